@@ -1,0 +1,190 @@
+"""Ways in and out: from whatever users bring to plain tensors, and from tensors to arrays."""
+
+import dis
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.core.dispatch import active, outside_listeners, run
+from autotape.core.registry import FUNCTIONS, OPS
+from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, TensorLike, WeakTensor, wrap
+from autotape.core.views import refreshed
+from autotape.errors import ArgumentError, ArgumentTypeError
+
+PYTHON_NUMBERS = (float, int, bool, complex)
+_USUAL_DTYPES = frozenset(map(np.dtype, ("float64", "float32", "int64", "int32", "bool")))
+
+
+def operand(value: TensorLike) -> Tensor:
+    """`value` as a plain, up-to-date Tensor. An array is borrowed, not copied."""
+    if type(value) is Tensor:
+        return value if value._view is None else refreshed(value)
+    if isinstance(value, Tensor):
+        return active().read(value) if value._id < 0 else wrap(value._data, value._id)
+    if isinstance(value, list | tuple) and holds_tensor(value):
+        return FUNCTIONS["stack"](value)  # type: ignore[no-any-return]
+    array = to_array(value)
+    return wrap(array if array.ndim else array.copy(), BORROWED)
+
+
+def owned(value: TensorLike) -> Tensor:
+    """Like `operand`, for those who keep the array: a borrowed one is copied."""
+    tensor = operand(value)
+    return wrap(tensor._data.copy()) if tensor._id == BORROWED else tensor
+
+
+def snapshot(value: TensorLike) -> Tensor:
+    """The value as it is now, under the same ID, safe from later writes."""
+    tensor = owned(value)
+    return wrap(tensor._data, tensor._id)
+
+
+def holds_tensor(nested: Sequence[Any]) -> bool:
+    kinds = set(map(type, nested))
+    if any(issubclass(kind, Tensor) for kind in kinds):
+        return True
+    if not any(issubclass(kind, list | tuple) for kind in kinds):
+        return False
+    return any(holds_tensor(item) for item in nested if isinstance(item, list | tuple))
+
+
+def is_array_like(value: Any) -> bool:
+    """Whether a leaf of a tree is an array of some kind, as opposed to a Python number or object."""
+    return hasattr(value, "__array__") and not isinstance(value, type | str | bytes)
+
+
+def to_array(value: Any, dtype: Any = None) -> Array:
+    """A numeric, aligned ndarray in native byte order, which shares memory with `value` if it can."""
+    if type(value) is np.ndarray and dtype is None and value.dtype in _USUAL_DTYPES and value.flags.aligned:
+        return value
+    if hasattr(value, "filled") and hasattr(value, "mask"):
+        raise ArgumentTypeError(
+            "a masked array cannot be a tensor, since its mask would be lost. "
+            "Pass array.filled(value), and apply the mask with at.where."
+        )
+    if hasattr(value, "toarray"):
+        raise ArgumentTypeError("a sparse matrix cannot be a tensor. Pass matrix.toarray().")
+    array = np.asarray(value)
+    if array.dtype.kind == "O" and hasattr(value, "iloc"):
+        array = _from_mixed_columns(value, array)
+    elif array.dtype.kind == "O" and dtype is not None and all(type(x) is int for x in array.flat):
+        array = array.astype(dtype)  # integers beyond 64 bits
+    check_numeric(array.dtype, f"this {type(value).__name__}")
+    if dtype is not None:
+        dtype = check_numeric(np.dtype(dtype), "the requested dtype")
+        # NumPy checks the range of Python integers, though not of an array's.
+        array = np.asarray(array if is_array_like(value) else value, dtype)
+    return np.require(array, array.dtype.newbyteorder("="), "A")
+
+
+def check_numeric(dtype: np.dtype[Any], what: str) -> np.dtype[Any]:
+    if dtype.kind not in "biufc":
+        kind = {"O": "object", "U": "string", "S": "string", "T": "string"}.get(dtype.kind, "non-numeric")
+        raise ArgumentTypeError(
+            f"tensors hold numbers or booleans, but {what} gives an array of {kind} dtype ({dtype}). "
+            "Convert the values to numbers first."
+        )
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def _from_mixed_columns(table: Any, objects: Array) -> Array:
+    """pandas gives objects for booleans beside numbers, and for its nullable dtypes."""
+    dtypes = list(table.dtypes) if table.ndim == 2 else [table.dtype]
+    dtypes = [getattr(dtype, "numpy_dtype", dtype) for dtype in dtypes]
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in dtypes):
+        return objects
+    if table.isna().to_numpy().any():
+        return np.asarray(table.astype(np.result_type(*dtypes, 0.0)))
+    return objects.astype(np.result_type(*dtypes))
+
+
+def promote(values: Sequence[TensorLike]) -> tuple[Tensor, ...]:
+    """The operands of an elementwise op, with each Python number in the dtype of its partners."""
+    weak = (*PYTHON_NUMBERS, WeakTensor)
+    items = [value if type(value) in weak else operand(value) for value in values]
+    if all(type(item) is Tensor for item in items):
+        return tuple(items)
+    dtype = np.result_type(
+        *[x.dtype if type(x) is Tensor else 0.0 if type(x) is WeakTensor else x for x in items]
+    )
+    return tuple([x if type(x) is Tensor else cast(x, dtype) for x in items])
+
+
+def cast(value: TensorLike, dtype: np.dtype[Any]) -> Tensor:
+    """`value` as an operand of `dtype`, which may be `value` itself."""
+    if type(value) in PYTHON_NUMBERS:
+        return wrap(np.array(value, dtype), BORROWED)
+    tensor = operand(value)
+    if tensor._data.dtype == dtype:
+        return tensor
+    return run(OPS["astype"], (tensor,), {"dtype": dtype})  # type: ignore[no-any-return]
+
+
+def peek(value: TensorLike, action: str) -> Array:
+    """The array, for a use through which no gradient could flow, such as a branch."""
+    data = operand(value)._data
+    if type(data) is not np.ndarray:
+        raise data.refusal(action)
+    return data
+
+
+def values(value: TensorLike, action: str, on_purpose: bool) -> Array:
+    """The array, for a use that loses the gradient. Unless that is on purpose, a recording tape objects."""
+    tensor, top = operand(value), active()
+    array = peek(tensor, action)
+    top.release(tensor, action, on_purpose)
+    if not on_purpose:
+        for listener in outside_listeners(top):
+            listener.refuse_if_result(tensor)
+    return array
+
+
+def _number(tensor: Tensor) -> Any:
+    if tensor.size != 1:
+        raise ArgumentTypeError(f"a tensor of shape {tensor.shape} is not one number")
+    # `"%f" % tensor` also asks for a float, and formatting must always work.
+    formatting = bool(active().records) and _is_percent_operation(sys._getframe(2))
+    return values(tensor, "Converting it to a Python number", formatting).item()
+
+
+def _is_percent_operation(frame: Any) -> bool:
+    operation, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    return dis.opname[operation] == "BINARY_OP" and bytes([operation, argument]) in _PERCENT_CODE
+
+
+_PERCENT_CODE = compile("a % b; a %= b", "<formatting>", "exec").co_code
+
+
+def _shown(tensor: Tensor) -> Any:
+    return (tensor if tensor._id < 0 else operand(tensor))._data
+
+
+def static_int(value: Any, what: str) -> int:
+    """A size or an axis, which may come as any kind of integer."""
+    try:
+        return value.__index__()  # type: ignore[no-any-return]
+    except AttributeError:
+        raise ArgumentTypeError(f"{what} must be an integer, but is {value!r}") from None
+
+
+def static_shape(shape: Any) -> tuple[int, ...]:
+    sizes = shape if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0) else (shape,)
+    return tuple([size if type(size) is int else static_int(size, "a size") for size in sizes])
+
+
+def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """NumPy's, several times faster."""
+    result = list(max(shapes, key=len, default=()))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and size != result[axis]:
+                listed = " ".join(map(str, shapes))
+                raise ArgumentError(f"operands could not be broadcast together with shapes {listed}")
+    return tuple(result)
+
+
+HOOKS.update(values=values, peek=peek, number=_number, shown=_shown)

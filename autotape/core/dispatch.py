@@ -1,0 +1,174 @@
+"""The chain of interpreters through which every op, and every use of a Variable, passes.
+
+Tapes, vmap and the tracer are links of this one chain. It ends in `EAGER`, which computes, or in a
+tracer, which writes a graph.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+import numpy as np
+
+from autotape.core.registry import OVERRIDES, Attributes, Op
+from autotape.core.tensor import Tensor, wrap
+
+Inputs = tuple[Tensor, ...]
+Reader = Callable[[Tensor], Tensor]
+
+
+class Listener(Protocol):
+    """A tape's record, as code outside its chain sees it."""
+
+    def overhear(self, op: Op, inputs: Inputs, result: Any) -> None: ...
+
+    def refuse_if_result(self, tensor: Tensor) -> None: ...
+
+
+# Records that must learn of ops outside their own chain, so that no gradient is lost in silence.
+LISTENERS: dict[int, weakref.ref[Listener]] = {}
+
+
+class Interpreter:
+    """A link that passes everything on. Subclasses step in where they have something to do."""
+
+    __slots__ = ("below", "records")
+    below: Interpreter
+    records: tuple[Any, ...]  # of the tapes that are open in this context, outermost first
+
+    def __init__(self, below: Interpreter) -> None:
+        self.below = below
+        self.records = below.records
+
+    def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        """The op's result: a new Tensor, or a tuple of them."""
+        return self.below.apply(op, inputs, attributes)
+
+    def read(self, variable: Tensor) -> Tensor:
+        """The Variable's value, as a plain tensor with the Variable's ID."""
+        return self.below.read(variable)
+
+    def assign(self, variable: Tensor, value: Tensor) -> None:
+        self.below.assign(variable, value)
+
+    def freeze(self) -> Reader:
+        """A function that will read Variables as they are now."""
+        return self.below.freeze()
+
+    def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
+        """The tensor's values are about to go where no gradient can follow."""
+        self.below.release(tensor, action, on_purpose)
+
+    def chain(self) -> Iterator[Interpreter]:
+        link = self
+        while link.below is not link:
+            yield link
+            link = link.below
+        yield link
+
+
+class _Moment:
+    """The values that Variables had at some point, noted as they are assigned afterwards."""
+
+    def __init__(self) -> None:
+        self.earlier_values: dict[int, Any] = {}
+        self.next: _Moment | None = None
+
+    def read(self, variable: Tensor) -> Tensor:
+        moment: _Moment | None = self
+        while moment and variable._id not in moment.earlier_values:
+            moment = moment.next
+        return wrap(moment.earlier_values[variable._id] if moment else variable._data, variable._id)
+
+
+class Eager(Interpreter):
+    """The end of the chain: it computes."""
+
+    __slots__ = ("_moment",)
+
+    def __init__(self) -> None:
+        self.below = self
+        self.records = ()
+        # Weak, so that old values are kept only while someone may still ask for them.
+        self._moment: Callable[[], _Moment | None] = lambda: None
+
+    def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        arrays = []
+        for tensor in inputs:
+            data = tensor._data
+            if type(data) is not np.ndarray:
+                raise data.refusal(f"Computing {op.name}")
+            arrays.append(data)
+        result = op.compute(*arrays, **attributes) if attributes else op.compute(*arrays)
+        if type(result) is np.ndarray:
+            return wrap(result)
+        if isinstance(result, tuple):
+            return tuple([wrap(np.asarray(part)) for part in result])
+        return wrap(np.asarray(result))
+
+    def read(self, variable: Tensor) -> Tensor:
+        return wrap(variable._data, variable._id)
+
+    def assign(self, variable: Tensor, value: Tensor) -> None:
+        if type(value._data) is not np.ndarray:
+            raise value._data.refusal("Assigning it to a Variable")
+        self.store(variable, value._data)
+
+    def store(self, variable: Tensor, array: Any) -> None:
+        if moment := self._moment():
+            moment.earlier_values.setdefault(variable._id, variable._data)
+        variable._data = array
+
+    def freeze(self) -> Reader:
+        last = self._moment()
+        if last and not last.earlier_values:
+            return last.read
+        moment = _Moment()
+        if last:
+            last.next = moment
+        self._moment = weakref.ref(moment)
+        return moment.read
+
+    def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
+        pass
+
+
+EAGER = Eager()
+ACTIVE: ContextVar[Interpreter] = ContextVar("autotape_interpreter", default=EAGER)
+active = ACTIVE.get
+
+
+def run(op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+    """Send an op down the chain. The inputs are plain tensors, as `convert.operand` makes them."""
+    top = active()
+    if op.overridden:
+        op = OVERRIDES.get().get(op.name, op)
+    if len(LISTENERS) == len(top.records):
+        return top.apply(op, inputs, attributes)
+    result = top.apply(op, inputs, attributes)
+    for listener in outside_listeners(top):
+        listener.overhear(op, inputs, result)
+    return result
+
+
+def outside_listeners(top: Interpreter) -> list[Listener]:
+    listeners = [reference() for reference in list(LISTENERS.values())]
+    return [listener for listener in listeners if listener is not None and listener not in top.records]
+
+
+def unobserved() -> bool:
+    """Whether nothing would notice the ops run now, so that one kernel may stand in for several."""
+    return active() is EAGER
+
+
+@contextmanager
+def interpreting(interpreter: Interpreter) -> Iterator[None]:
+    token = ACTIVE.set(interpreter)
+    try:
+        yield
+    finally:
+        ACTIVE.reset(token)

@@ -1,0 +1,88 @@
+"""Runs a small function of elementwise ops as one kernel, without leaving eager execution."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.core.convert import operand
+from autotape.core.dispatch import unobserved
+from autotape.core.graph import Graph, Value
+from autotape.core.registry import Family, Spec
+from autotape.core.tensor import Array, Tensor, TensorLike, wrap
+from autotape.core.tracing import trace_closed
+from autotape.kernels.maps import Map, Step, has_formula
+
+Tensors = Callable[..., Sequence[Tensor]]
+
+
+def fuse(function: Tensors) -> Callable[..., list[Array] | None]:
+    """`function` on arrays, which broadcast. The result is None where no kernel can compute it."""
+    maps: dict[Any, Map | None] = {}
+    launchers: dict[Any, Any] = {}
+
+    def launcher_for(arrays: Sequence[Array]) -> Any:
+        dtypes = tuple([array.dtype for array in arrays])
+        if dtypes not in maps:
+            specs = [Spec((), dtype) for dtype in dtypes]
+            real = all(dtype.kind != "c" for dtype in dtypes)
+            maps[dtypes] = _as_map(trace_closed(function, specs, "a fused rule")) if real else None
+        found = maps[dtypes]
+        return found and found.launcher(arrays)
+
+    def call(*arrays: Array) -> list[Array] | None:
+        key: tuple[Any, ...] = ()
+        for array in arrays:
+            if type(array) is not np.ndarray:
+                return None
+            key += (array.shape, array.strides, array.dtype)
+        try:
+            launcher = launchers[key]
+        except KeyError:
+            if len(launchers) > 512:
+                launchers.clear()
+            launcher = launchers[key] = launcher_for(arrays)
+        return launcher and launcher(arrays)  # type: ignore[no-any-return]
+
+    return call
+
+
+def fused(function: Tensors) -> Tensors:
+    """Decorates a pure function of elementwise ops, whose results all have the broadcast shape."""
+    kernel = fuse(function)
+
+    @functools.wraps(function)
+    def call(*inputs: TensorLike) -> Sequence[Tensor]:
+        tensors = list(map(operand, inputs))
+        arrays = kernel(*[tensor._data for tensor in tensors]) if unobserved() else None
+        return function(*tensors) if arrays is None else list(map(wrap, arrays))
+
+    return call
+
+
+def _as_map(graph: Graph) -> Map | None:
+    slots = {value: position for position, value in enumerate(graph.inputs)}
+    steps: list[Step] = []
+
+    def add(value: Value, step: Step) -> int:
+        slots[value] = len(graph.inputs) + len(steps)
+        steps.append(step)
+        return slots[value]
+
+    def slot(value: Value) -> int:
+        if value.constant is None:
+            return slots[value]
+        return add(value, Step("constant", (), value.dtype, value.constant.item()))
+
+    for node in graph.nodes:
+        (output, *others), dtypes = node.outputs, [value.dtype for value in node.inputs]
+        if others or node.op.family is not Family.ELEMENTWISE or node.op.body:
+            return None
+        if not has_formula(node.op.name, dtypes, output.dtype):
+            return None
+        add(output, Step(node.op.name, tuple(map(slot, node.inputs)), output.dtype))
+    if not all(has_formula("copy", [value.dtype], value.dtype) for value in (*graph.inputs, *graph.outputs)):
+        return None
+    outputs = tuple(map(slot, graph.outputs))
+    return Map(tuple(value.dtype for value in graph.inputs), tuple(steps), outputs)

@@ -1,0 +1,108 @@
+"""The Graph: a traced function as a list of ops on values of known shape and dtype."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from autotape.core.registry import Attributes, Op, Shape
+from autotape.core.tensor import Array, Placeholder
+from autotape.errors import TraceError, user_line
+
+
+class Value(Placeholder):
+    """An input of a graph, a constant, or the result of a node."""
+
+    __slots__ = ("constant", "dtype", "shape", "trace")
+
+    def __init__(self, shape: Shape, dtype: np.dtype[Any], trace: Any = None, constant: Array | None = None):
+        self.shape = shape
+        self.dtype = dtype
+        self.trace = trace
+        self.constant = constant
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def refusal(self, action: str) -> Exception:
+        if self.trace is None or not self.trace.is_open:
+            return TraceError(
+                f"a traced tensor escaped from {self.trace.title if self.trace else 'a trace'} and was used at "
+                f"{user_line()}. It has no values. Return it from the function, or assign it to an at.Variable, "
+                "in place of storing it in a list, an attribute or a global."
+            )
+        return TraceError(
+            f"{action} at {user_line()} needs the values of a tensor, but {self.trace.title} is being traced, "
+            "and knows only shapes and dtypes. Use at.cond or at.where in place of `if` and of boolean masks, "
+            "at.while_loop or at.scan for loops, Python integers for shapes, and at.define_op for code that "
+            "needs arrays."
+        )
+
+    def __repr__(self) -> str:
+        return f"traced {type_name(self)}"
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: Op
+    inputs: tuple[Value, ...]
+    attributes: Attributes
+    outputs: tuple[Value, ...]
+    returns_tuple: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    """What a trace recorded. Printing it lists the ops in order."""
+
+    inputs: Sequence[Value]
+    nodes: list[Node]
+    outputs: Sequence[Value]
+    # The values by the IDs of the tensors that held them, for custom gradients that closed over those.
+    by_tensor_id: dict[int, Value] = field(default_factory=dict)
+    derived: dict[Any, Any] = field(default_factory=dict)  # a cache of its gradients and compiled forms
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines({}))
+
+    def _lines(self, names: dict[Value, str]) -> list[str]:
+        def use(value: Value) -> str:
+            if value.constant is None:
+                return names[value]
+            return repr(value.constant.item()) if not value.shape else f"constant {type_name(value)}"
+
+        def define(values: Sequence[Value]) -> str:
+            names.update({value: f"v{len(names) + i}" for i, value in enumerate(values)})
+            return ", ".join(f"{names[value]}: {type_name(value)}" for value in values)
+
+        lines = [f"graph({define(self.inputs)}):"]
+        for node in self.nodes:
+            nested = {key: item for key, item in node.attributes.items() if isinstance(item, Graph)}
+            plain = [f"{key}={_shown(item)}" for key, item in node.attributes.items() if key not in nested]
+            arguments = ", ".join([*map(use, node.inputs), *plain])
+            lines.append(f"  {define(node.outputs)} = {node.op.name}({arguments})")
+            for key, graph in nested.items():
+                head, *rest = graph._lines(dict(names))
+                lines += [f"    {key} = {head}", *[f"    {line}" for line in rest]]
+        return [*lines, f"  return {', '.join(map(use, self.outputs))}"]
+
+
+def type_name(value: Value) -> str:
+    return f"{value.dtype}[{','.join(map(str, value.shape))}]"
+
+
+def _shown(attribute: Any) -> str:
+    if isinstance(attribute, slice):
+        return f"{attribute.start}:{'' if attribute.stop is None else attribute.stop}:{attribute.step}"
+    if isinstance(attribute, tuple):
+        return f"({', '.join(map(_shown, attribute))})"
+    return str(getattr(attribute, "__name__", attribute))

@@ -1,0 +1,247 @@
+"""What a tape keeps: the IDs that it watches, and an entry for each op."""
+
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from autotape.core.dispatch import LISTENERS, Inputs, Interpreter
+from autotape.core.registry import ZERO_SLOPE, Attributes, Gradient, Op, Rule, Shape
+from autotape.core.tensor import BORROWED, Tensor
+from autotape.core.variable import ASSIGNING
+from autotape.errors import GradientError
+
+Wanted = tuple[bool, ...]
+
+# Why an entry passes no gradient. The first two are meant; the others would make a gradient wrong.
+CUT = "cut"
+FLAT = "flat"
+UNWATCHED = (
+    "it was used before tape.watch was called on it, so those ops were not recorded. "
+    "Watch it before its first use."
+)
+OTHER_THREAD = (
+    "part of the target was computed from it in another thread or task, which this tape does not record. "
+    "Do that work in the tape's own thread, or pass the result through at.stop_gradient."
+)
+WHILE_CLOSED = (
+    "part of the target was computed from it while the tape was not open. "
+    "Do that work inside the `with` block, or pass the result through at.stop_gradient."
+)
+OWN_GRADIENT = (
+    "the target depends on a gradient from this same tape, which does not record its own backward pass. "
+    "Nest two tapes for a second derivative, or pass the gradient through at.stop_gradient."
+)
+# A closed persistent tape follows this many outside ops, in case it is entered again.
+_PATIENCE = 10_000
+
+
+class Plan:
+    """Which of an op's rules run for a given choice of wanted inputs, and what they need saved."""
+
+    __slots__ = ("fused", "saved", "saves_out", "steps", "wanted")
+
+    def __init__(self, op: Op, gradient: Gradient, wanted: Wanted) -> None:
+        last = len(op.inputs) - 1
+        self.wanted = wanted
+        self.fused: dict[Any, Any] = {}  # see fusing.py
+        by_input = {rule.wrt: rule for rule in gradient.rules}
+        steps: dict[Rule | None, list[int]] = {}  # None stands for a missing rule
+        for position, is_wanted in enumerate(wanted):
+            if is_wanted:
+                steps.setdefault(by_input.get(min(position, last)) or by_input.get(None), []).append(position)
+        self.steps = tuple(steps.items())
+        names = {name for rule in steps if rule for name in rule.arguments}
+        self.saved = tuple(i for i in range(len(wanted)) if op.inputs[min(i, last)] in names)
+        self.saves_out = "out" in names
+
+
+def plan_for(op: Op, gradient: Gradient, wanted: Wanted) -> Plan:
+    plan: Plan | None = gradient.plans.get(wanted)
+    if plan is None:
+        plan = Plan(op, gradient, wanted)
+        if len(wanted) <= 8:
+            gradient.plans[wanted] = plan
+    return plan
+
+
+class Entry(NamedTuple):
+    """One op. Entries through which no gradient flows hold only the first four fields."""
+
+    op: Op | None
+    input_ids: Sequence[int]
+    output_ids: Any  # an ID, or a tuple of them
+    plan: Any  # a Plan, or the reason why there is none
+    gradient: Gradient = ZERO_SLOPE
+    attributes: Attributes = {}  # noqa: RUF012
+    specs: Sequence[tuple[Shape, Any]] = ()  # of the inputs
+    saved: Sequence[Any] = ()  # the arrays of plan.saved
+    out: Any = None  # the output's array, if saved; with several outputs, each one's array or spec
+
+
+_make_entry = tuple.__new__
+
+
+def ids_of(result: Any) -> Any:
+    return result._id if type(result) is Tensor else tuple([part._id for part in result])
+
+
+def as_ids(output_ids: Any) -> tuple[int, ...]:
+    return output_ids if type(output_ids) is tuple else (output_ids,)
+
+
+class Record:
+    """The state of one tape."""
+
+    def __init__(self, watches_variables: bool) -> None:
+        self.watches_variables = watches_variables
+        self.is_open = False
+        self.paused = 0  # by stop_recording: ops leave a note
+        self.muted = 0  # by the tape's own backward pass, or for good once it is spent
+        self.clear()
+
+    def clear(self) -> None:
+        self.entries: list[Entry] = []
+        self.watched: set[int] = set()
+        self.variables: dict[int, Tensor] = {}
+        self.tracked: set[int] = set()  # the watched IDs, and those of all that was recorded from them
+        self.strays: set[int] = set()  # computed from tracked IDs where the tape could not record
+        self.may_have_gaps = False
+        self.lost_count = False
+
+    def watch(self, tensor: Tensor) -> None:
+        if tensor._id not in self.tracked and self.entries:
+            self.may_have_gaps = True
+        self.watched.add(tensor._id)
+        self.tracked.add(tensor._id)
+
+    def is_recording(self, tensor: Tensor) -> bool:
+        return self.is_open and not self.paused and not self.muted and tensor._id in self.tracked
+
+    def is_source(self, tensor: Tensor) -> bool:
+        return self.is_open and not self.muted and tensor._id in self.watched
+
+    def note_gap(self, op: Op | None, input_ids: Iterable[int], output_ids: Any, reason: str) -> None:
+        self.entries.append(Entry(op, tuple(input_ids), output_ids, reason))
+        self.strays.update(as_ids(output_ids))
+        self.may_have_gaps = True
+
+    def listen(self) -> None:
+        key = id(self)
+        LISTENERS[key] = weakref.ref(self, lambda _: LISTENERS.pop(key, None))
+
+    @property
+    def is_listening(self) -> bool:
+        return id(self) in LISTENERS
+
+    def stop_listening(self) -> None:
+        LISTENERS.pop(id(self), None)
+
+    def overhear(self, op: Op, inputs: Inputs, result: Any) -> None:
+        if self.muted:
+            return
+        if self.is_open:
+            for tensor in inputs:
+                self.refuse_if_result(tensor)
+        ids = [tensor._id for tensor in inputs]
+        related = any(
+            i in self.tracked or i in self.strays or (i < 0 and self.watches_variables) for i in ids
+        )
+        if related and _why_not_recorded(op, result) is None:
+            self.note_gap(op, ids, ids_of(result), OTHER_THREAD if self.is_open else WHILE_CLOSED)
+            if not self.is_open and len(self.strays) > _PATIENCE:
+                self.lost_count = True
+                self.stop_listening()
+
+    def refuse_if_result(self, tensor: Tensor) -> None:
+        if self.is_recording(tensor) and tensor._id not in self.watched:
+            raise GradientError(
+                "this tensor is a result of a tape that is open in another thread or task, and a tape "
+                "records only where it was entered. Do the work there, give this thread a tape of its own, "
+                "or hand over at.stop_gradient(t)."
+            )
+
+
+def _why_not_recorded(op: Op, result: Any) -> str | None:
+    parts = (result,) if type(result) is Tensor else result
+    if not any(part._data.dtype.kind in "fc" for part in parts):
+        return CUT
+    if op.gradient is ZERO_SLOPE:
+        return CUT if op.name == "stop_gradient" else FLAT
+    return None
+
+
+class Recorder(Interpreter):
+    """An open tape's link in the chain. It passes each op on, and then records it."""
+
+    __slots__ = ("record",)
+
+    def __init__(self, below: Interpreter, record: Record) -> None:
+        self.below = below
+        self.records = (*below.records, record)
+        self.record = record
+
+    def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        result = self.below.apply(op, inputs, attributes)
+        record = self.record
+        if record.muted or not record.is_open:
+            return result
+        tracked = record.tracked
+        ids, flags, specs = [], [], []
+        for tensor in inputs:
+            data = tensor._data
+            ids.append(tensor._id)
+            flags.append(tensor._id in tracked)
+            specs.append((data.shape, data.dtype))
+        gradient = op.gradient
+        single = type(result) is Tensor
+        usual = single and gradient is not ZERO_SLOPE and result._data.dtype.kind == "f"
+        reason = CUT if record.paused else None if usual else _why_not_recorded(op, result)
+        if reason or True not in flags:
+            record.entries.append(Entry(op, ids, ids_of(result), reason or UNWATCHED))
+            return result
+
+        wanted = tuple(flags)
+        plan = gradient.plans.get(wanted) or plan_for(op, gradient, wanted)
+        saved = []
+        for position in plan.saved:
+            data = inputs[position]._data
+            saved.append(data.copy() if ids[position] == BORROWED and data.ndim else data)
+        if single:
+            output_ids = result._id
+            out = result._data if plan.saves_out else None
+            tracked.add(output_ids)
+        else:
+            output_ids = ids_of(result)
+            out = [(part._data if plan.saves_out else None, part.shape, part.dtype) for part in result]
+            tracked.update(part._id for part in result if part.dtype.kind in "fc")
+        fields = (op, ids, output_ids, plan, gradient, attributes, specs, saved, out)
+        record.entries.append(_make_entry(Entry, fields))
+        return result
+
+    def read(self, variable: Any) -> Tensor:
+        record = self.record
+        if (
+            variable._id not in record.tracked
+            and record.watches_variables
+            and variable.trainable
+            and not record.muted
+            and variable._data.dtype.kind in "fc"
+        ):
+            record.watched.add(variable._id)
+            record.tracked.add(variable._id)
+            record.variables[variable._id] = variable
+        return self.below.read(variable)
+
+    def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
+        if not on_purpose and self.record.is_recording(tensor):
+            remedy = (
+                "Assign at.stop_gradient(value) if no gradient should flow through it."
+                if action == ASSIGNING
+                else "Keep it a tensor: use at.array([...]) in place of np.array, NumPy's functions in place "
+                "of math's, and write into at.zeros(...) in place of an ndarray. "
+                "To leave the tape on purpose, call .numpy(), .item() or at.stop_gradient."
+            )
+            raise GradientError(
+                f"a tape is recording this tensor. {action} would lose the gradient. {remedy}"
+            )
+        self.below.release(tensor, action, on_purpose)

@@ -1,0 +1,215 @@
+"""The tables of ops and of their backward rules. Built-in ops and users' ops share them."""
+
+import copy
+import difflib
+import enum
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from autotape.errors import ArgumentError, ArgumentTypeError, UnknownOpError
+
+F = TypeVar("F", bound=Callable[..., Any])
+Shape = tuple[int, ...]
+Attributes = dict[str, Any]
+
+
+class Spec(NamedTuple):
+    """A shape and a dtype, without values."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+
+
+class Family(enum.Enum):
+    """How an op's output relates to its inputs, which settles how it is inferred, batched and fused."""
+
+    ELEMENTWISE = enum.auto()  # inputs broadcast
+    REDUCTION = enum.auto()  # one input; attributes `axis` (a sorted tuple) and `keepdims`
+    ALONG_AXIS = enum.auto()  # one input, whose shape the output keeps; attribute `axis` (an int)
+    VIEW = enum.auto()  # one input, whose memory the output may share
+    GATHER = enum.auto()  # moves elements from place to place
+    CONTRACTION = enum.auto()
+    OPAQUE = enum.auto()
+
+
+class Case:
+    """Inputs for an op's tests: a tuple is the shape of random values, anything else a fixed array."""
+
+    def __init__(self, *inputs: Any, **attributes: Any) -> None:
+        self.inputs = inputs
+        self.attributes = attributes
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    function: Callable[..., Any]
+    arguments: tuple[str, ...]  # the names that follow the upstream gradient
+    wrt: int | None  # the input whose gradient it returns, or None for all of them
+    by_keyword: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Gradient:
+    """An op's rules. Registering replaces the whole object, so a tape keeps the rules that it saw."""
+
+    rules: tuple[Rule, ...] = ()
+    plans: dict[Any, Any] = field(default_factory=dict)  # the sweep's cache
+
+
+ZERO_SLOPE = Gradient()
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    """The declaration of a primitive."""
+
+    name: str
+    compute: Callable[..., Any]  # arrays in, an array or a tuple of arrays out
+    family: Family
+    inputs: tuple[str, ...]
+    variadic: bool = False  # the last name stands for any number of inputs
+    attributes: tuple[str, ...] = ()
+    infer: Callable[..., Any] | None = None  # Specs in, Specs out; None leaves it to the family
+    expand: Callable[..., Any] | None = None  # the same function in simpler ops, which the compiler can fuse
+    domain: Any = None  # (low, high) or a range of integers; or one of those per input
+    cases: Sequence[Case] = ()  # needed where the family does not settle shapes and attributes
+    selects: bool = False  # its rules only move the upstream about, and so cannot make a NaN
+    holomorphic: bool = True  # its rules are written without conjugates
+    body: Callable[..., Any] | None = None  # a user's function, as it was given to define_op
+    gradient: Gradient = field(default_factory=Gradient)
+    overridden: int = 0  # how many override_gradient blocks are open for it, in any thread
+
+
+OPS: dict[str, Op] = {}
+# The public functions, by their NumPy names. Tensor's methods and NumPy's protocols look here.
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+# Counts replaced ops and rules, which outdate compiled code.
+changes: Counter[str] = Counter()
+OVERRIDES: ContextVar[Mapping[str, Op]] = ContextVar("autotape_overrides", default={})  # noqa: B039
+
+
+def find_op(name: str) -> Op:
+    if name in OPS:
+        return OPS[name]
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"expected the name of an op, as a string, but got {name!r}")
+    if name in FUNCTIONS:
+        raise UnknownOpError(
+            f"{name!r} is a composite or an alias, and has no rule of its own. "
+            "Wrap the call in at.custom_gradient, or name one of at.registered_ops()."
+        )
+    close = difflib.get_close_matches(name, OPS, 1)
+    hint = f"Did you mean {close[0]!r}?" if close else "Define it with at.define_op first."
+    raise UnknownOpError(f"no op is named {name!r}. {hint}")
+
+
+def registered_ops() -> list[str]:
+    """The names of all ops, built-in and user-defined."""
+    return sorted(OPS)
+
+
+def add_op(op: Op, replace: bool = False) -> None:
+    if old := OPS.get(op.name):
+        if not (replace or (old.body and op.body and _same_function(old.body, op.body))):
+            raise ArgumentError(f"an op named {op.name!r} exists. Pick another name, or pass replace=True.")
+        if (old.inputs, old.attributes) == (op.inputs, op.attributes):
+            op.gradient = old.gradient if old.gradient is ZERO_SLOPE else Gradient(old.gradient.rules)
+        changes["registry"] += 1
+    OPS[op.name] = op
+
+
+def register_gradient(name: str, *, wrt: str | None = None, replace: bool = False) -> Callable[[F], F]:
+    """Register the decorated function as the backward rule of the op `name`.
+
+    The rule takes the upstream gradient and then, by name, any of the op's inputs and attributes, or
+    `out`. Only those are saved. It returns one gradient per input, or with `wrt` that input's alone.
+    """
+    op = find_op(name)
+
+    def register(function: F) -> F:
+        rule = _parse_rule(op, function, wrt)
+        old = op.gradient.rules
+        rivals = [r for r in old if r.wrt is None or rule.wrt is None or r.wrt == rule.wrt]
+        if rivals or op.gradient is ZERO_SLOPE:
+            if not replace and not (rivals and all(_same_function(r.function, function) for r in rivals)):
+                raise ArgumentError(
+                    f"{name!r} already has a gradient. Pass replace=True to replace it, "
+                    "or use at.override_gradient for one block."
+                )
+            changes["registry"] += 1
+        # A rule for one input leaves an earlier rule for all of them in charge of the others.
+        kept = [r for r in old if rule.wrt is not None and r.wrt != rule.wrt]
+        op.gradient = Gradient((*kept, rule))
+        return function
+
+    return register
+
+
+def not_differentiable(name: str, *, replace: bool = False) -> None:
+    """Declare that no gradient flows through the op `name`, as none does through `round`."""
+    op = find_op(name)
+    if op.gradient.rules:
+        if not replace:
+            raise ArgumentError(f"{name!r} already has a gradient. Pass replace=True to drop it.")
+        changes["registry"] += 1
+    op.gradient = ZERO_SLOPE
+
+
+@contextmanager
+def override_gradient(name: str, rule: Callable[..., Any]) -> Iterator[None]:
+    """Use `rule` as the backward rule of the `name` ops that are recorded inside the block."""
+    op = find_op(name)
+    variant = copy.copy(op)
+    variant.gradient = Gradient((_parse_rule(op, rule, None),))
+    token = OVERRIDES.set({**OVERRIDES.get(), name: variant})
+    op.overridden += 1
+    try:
+        yield
+    finally:
+        op.overridden -= 1
+        OVERRIDES.reset(token)
+
+
+def is_builtin(function: Callable[..., Any]) -> bool:
+    return (getattr(function, "__module__", None) or "").startswith("autotape.gradients.")
+
+
+def _parse_rule(op: Op, function: Callable[..., Any], wrt: str | None) -> Rule:
+    parameters = list(inspect.signature(function).parameters.values())
+    if not parameters or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
+        raise ArgumentError(
+            f"a rule for {op.name!r} takes the upstream gradient and then names what it needs, "
+            "without *args or **kwargs"
+        )
+    offered = [*op.inputs, *op.attributes, "out"]
+    # Built-in rules may also ask for the inputs' shapes, and for which gradients are wanted.
+    known = [*offered, "shapes", "wanted"] if is_builtin(function) else offered
+    for parameter in parameters[1:]:
+        if parameter.name not in known and parameter.default is parameter.empty:
+            raise ArgumentError(
+                f"the rule for {op.name!r} names {parameter.name!r}, which the op does not have. "
+                f"After the upstream gradient it may name: {', '.join(offered)}."
+            )
+    if wrt is not None and wrt not in op.inputs:
+        raise ArgumentError(f"{op.name!r} has no input {wrt!r}. Its inputs are: {', '.join(op.inputs)}.")
+    names = tuple(p.name for p in parameters[1:] if p.name in known)
+    by_keyword = len(names) < len(parameters) - 1 or any(p.kind is p.KEYWORD_ONLY for p in parameters)
+    return Rule(function, names, None if wrt is None else op.inputs.index(wrt), by_keyword)
+
+
+def _same_function(old: Any, new: Any) -> bool:
+    """Whether `new` is `old` defined again, as when a notebook cell is run twice."""
+    if old is new:
+        return True
+    names = [(getattr(f, "__module__", None), getattr(f, "__qualname__", None)) for f in (old, new)]
+    if names[0] != names[1] or names[0][1] is None:
+        return False
+    # Lambdas and throwaway names are shared by unrelated functions.
+    return old.__name__ not in ("<lambda>", "_") or bool(old.__code__ == new.__code__)

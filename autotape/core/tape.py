@@ -1,0 +1,269 @@
+"""The gradient tape."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from autotape.core.convert import cast, operand, owned
+from autotape.core.dispatch import ACTIVE, active, run, unobserved
+from autotape.core.paths import find_gap, leading_to, reached_from
+from autotape.core.record import OWN_GRADIENT, Record, Recorder
+from autotape.core.registry import FUNCTIONS, OPS
+from autotape.core.sweep import sweep
+from autotape.core.tensor import Tensor, wrap
+from autotape.core.tree import Structure, flatten, flatten_like, leaf_names
+from autotape.core.variable import Variable
+from autotape.errors import ArgumentError, ArgumentTypeError, GradientError
+
+Unconnected = Literal["auto", "zero", "none", "error"]
+
+
+class GradientTape:
+    """Records the ops on watched tensors inside a `with` block, and differentiates them afterwards.
+
+    A tape gives one gradient unless it is `persistent`. It watches the trainable Variables that the
+    block uses, unless `watch_accessed_variables` is false.
+    """
+
+    def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
+        self._persistent = persistent
+        self._record = Record(watch_accessed_variables)
+        self._entered = False
+        self._spent = False
+
+    def __enter__(self) -> Self:
+        record = self._record
+        if record.is_open:
+            raise GradientError(
+                "this tape is already open. Nest a second tape in place of entering it twice."
+            )
+        if self._spent or (self._entered and not self._persistent):
+            raise GradientError(
+                "this tape has been used, and cannot be entered again. "
+                "Make a new GradientTape for each step, or pass persistent=True."
+            )
+        if record.lost_count:
+            raise GradientError(
+                "too many ops ran on this tape's tensors while it was closed for it to be entered again. "
+                "Make a new GradientTape, or call reset()."
+            )
+        self._entered = record.is_open = True
+        record.listen()
+        ACTIVE.set(Recorder(active(), record))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        record = self._record
+        record.is_open = False
+        if not self._persistent:
+            record.stop_listening()
+        # Tapes may close in any order: a closed one lets ops pass until it comes to the top.
+        top = active()
+        while type(top) is Recorder and not top.record.is_open:
+            top = top.below
+        ACTIVE.set(top)
+
+    def watch(self, tree: Any) -> None:
+        """Record what is computed from the tensors in `tree` from now on."""
+        leaves, structure = flatten(tree)
+        _require_tensors(leaves, structure, "watch", "the argument")
+        record = self._record
+        for leaf in leaves:
+            if leaf._data.dtype.kind in "fc":
+                record.watch(leaf if leaf._view is None else operand(leaf))
+                if isinstance(leaf, Variable):
+                    record.variables[leaf._id] = leaf
+
+    def watched_variables(self) -> tuple[Variable, ...]:
+        """The Variables that the tape watches, in the order in which it met them."""
+        return tuple(self._record.variables.values())  # type: ignore[arg-type]
+
+    @contextmanager
+    def stop_recording(self) -> Iterator[None]:
+        """What is computed inside this block is a constant to the tape."""
+        self._record.paused += 1
+        try:
+            yield
+        finally:
+            self._record.paused -= 1
+
+    def reset(self) -> None:
+        """Forget all that was watched and recorded, as if the tape were new."""
+        self._record.clear()
+        self._record.muted -= self._spent
+        self._spent = False
+        self._entered = self._record.is_open
+
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: Unconnected = "auto",
+    ) -> Any:
+        """The gradient of the sum of `target` with respect to each of `sources`, in the same tree.
+
+        `output_gradients` weights the elements of `target`. With `unconnected_gradients="auto"`, it is
+        an error if a source was never watched or if the target depends on no source, and other unused
+        sources get zeros. With "zero" or "none" they all get that, and with "error" they all raise.
+        """
+        if unconnected_gradients not in ("auto", "zero", "none", "error"):
+            raise ArgumentError(
+                f"unconnected_gradients must be 'auto', 'zero', 'none' or 'error', not {unconnected_gradients!r}"
+            )
+        if self._spent:
+            raise GradientError(
+                "this tape has given its gradient. Ask for all sources in one call, or pass persistent=True."
+            )
+        record = self._record
+        leaves, structure = flatten(sources)
+        _require_tensors(leaves, structure, "gradient", "sources")
+        source_ids = {leaf._id for leaf in leaves} & record.tracked
+        seeds = _seeds(target, output_gradients)
+        relevant = None if record.watched <= source_ids else reached_from(record.entries, source_ids)
+        self._check_paths(
+            [tensor_id for tensor_id, _ in seeds], leaves, structure, unconnected_gradients, relevant
+        )
+
+        entries = list(record.entries) if self._persistent else record.entries
+        self._spent = not self._persistent
+        record.muted += 1
+        top = active()
+        # Stepping off the chain lets the sweep see that nothing observes it.
+        token = ACTIVE.set(top.below) if type(top) is Recorder and top.record is record else None
+        try:
+            with np.errstate(all="ignore"):
+                found = sweep(entries, seeds, source_ids, relevant)
+            absent = unconnected_gradients == "none"
+            gradients = [_as_result(found.get(leaf._id), leaf, absent) for leaf in leaves]
+        finally:
+            if token:
+                ACTIVE.reset(token)
+            if self._persistent:
+                record.muted -= 1
+            else:
+                entries.clear()
+                record.tracked = set()
+        if self._persistent and record.is_listening:
+            made = tuple(gradient._id for gradient in gradients if gradient is not None)
+            record.note_gap(None, [i for seed in seeds for i in (seed[0], seed[1]._id)], made, OWN_GRADIENT)
+        return structure.unflatten(gradients)
+
+    def _check_paths(
+        self,
+        targets: list[int],
+        leaves: list[Tensor],
+        structure: Structure,
+        mode: str,
+        relevant: set[int] | None,
+    ) -> None:
+        """Raise, before anything is used up, if a gradient would be wrong or is unexpectedly missing."""
+        record = self._record
+        ids = [leaf._id for leaf in leaves]
+
+        def failure(position: int, reason: str) -> GradientError:
+            name = leaf_names(structure, "sources")[position] if structure.num_nodes > 1 else "the source"
+            label = getattr(leaves[position], "name", None)
+            return GradientError(f"no gradient for {name}{'' if label is None else f' ({label})'}: {reason}")
+
+        counted = [leaf._id for leaf in leaves if self._counts_as_watched(leaf)]
+        if record.may_have_gaps and (gap := find_gap(record.entries, counted, targets)):
+            raise failure(ids.index(gap[0]), gap[1])
+        if mode in ("zero", "none"):
+            return
+        if len(counted) < len(leaves):
+            position = next(i for i, leaf in enumerate(leaves) if not self._counts_as_watched(leaf))
+            raise failure(position, _why_unwatched(leaves[position]))
+        if mode == "error":
+            used = leading_to(record.entries, targets)
+            for position, source in enumerate(ids):
+                if source not in used:
+                    raise failure(
+                        position, "the target does not depend on it, and unconnected_gradients='error'"
+                    )
+        elif (
+            leaves
+            and (record.tracked if relevant is None else relevant).isdisjoint(targets)
+            and reached_from(record.entries, ids, through_flat_ops=True).isdisjoint(targets)
+        ):
+            raise GradientError(
+                "the target does not depend on any of the sources. Compute it inside the `with` block, from "
+                "the watched tensors, and not through .numpy(), .item(), at.stop_gradient or integers. "
+                "If a zero gradient is what you expect, pass unconnected_gradients='zero'."
+            )
+
+    def _counts_as_watched(self, source: Tensor) -> bool:
+        record = self._record
+        return source._id in record.tracked or (
+            source.dtype.kind in "fc"
+            and (
+                (isinstance(source, Variable) and source.trainable and record.watches_variables)
+                or source._id in record.strays
+            )
+        )
+
+    def __repr__(self) -> str:
+        record = self._record
+        state = "spent" if self._spent else "open" if record.is_open else "closed"
+        return f"<GradientTape, {state}: {len(record.watched)} watched, {len(record.entries)} ops>"
+
+
+def _require_tensors(leaves: list[Any], structure: Structure, method: str, what: str) -> None:
+    for position, leaf in enumerate(leaves):
+        if not isinstance(leaf, Tensor):
+            name = leaf_names(structure, what)[position]
+            remedy = (
+                "Pass its .trainable_variables."
+                if hasattr(leaf, "trainable_variables")
+                else "Make it one with at.tensor or at.Variable, watch it, and compute with that."
+            )
+            raise _NotATensor(f"tape.{method} takes tensors, but {name} is a {type(leaf).__name__}. {remedy}")
+
+
+class _NotATensor(GradientError, ArgumentTypeError):
+    pass
+
+
+def _why_unwatched(source: Tensor) -> str:
+    if source.dtype.kind not in "fc":
+        return f"its dtype is {source.dtype}, which is not floating point. Cast it to a float before watching it."
+    if isinstance(source, Variable):
+        cause = "watch_accessed_variables is off" if source.trainable else "the Variable is not trainable"
+        return f"it was never watched, since {cause}. Call tape.watch on it before using it."
+    return "it was never watched. Call tape.watch on it before using it, or make it an at.Variable."
+
+
+def _seeds(target: Any, output_gradients: Any) -> list[tuple[int, Tensor]]:
+    """(ID, upstream gradient) for each floating-point leaf of the target."""
+    leaves, structure = (
+        ([target], None) if type(target) is Tensor and output_gradients is None else flatten(target)
+    )
+    weights: list[Any] = [None] * len(leaves)
+    if structure is not None:
+        _require_tensors(leaves, structure, "gradient", "target")
+        if output_gradients is not None:
+            try:
+                weights = flatten_like(structure, output_gradients, "output_gradients")
+            except ArgumentError as error:
+                raise GradientError(str(error)) from None
+    seeds = []
+    for leaf, weight in zip(leaves, weights, strict=True):
+        shape, dtype = leaf._data.shape, leaf._data.dtype
+        if dtype.kind not in "fc":
+            continue
+        seed = wrap(np.ones(shape, dtype)) if weight is None else owned(weight)
+        if seed._data.shape != shape:
+            raise GradientError(
+                f"output_gradients has shape {seed.shape} where the target has shape {shape}. They must match."
+            )
+        seeds.append(((leaf if leaf._view is None else operand(leaf))._id, cast(seed, dtype)))
+    return seeds
+
+
+def _as_result(gradient: Tensor | None, source: Tensor, may_be_absent: bool) -> Tensor | None:
+    """A tensor with an ID of its own: the sweep may hand one tensor to several sources."""
+    if gradient is None:
+        return None if may_be_absent else FUNCTIONS["zeros"](source.shape, source.dtype)
+    return wrap(gradient._data) if unobserved() else run(OPS["copy"], (gradient,), {})  # type: ignore[no-any-return]

@@ -1,0 +1,398 @@
+"""The Tensor: an array that nothing writes into, and an ID by which tapes know it.
+
+Its methods look their functions up late, so that the ops can import this module.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from autotape.core.registry import FUNCTIONS, Shape
+from autotape.errors import ArgumentTypeError
+
+Array = NDArray[Any]
+Axis = int | tuple[int, ...] | None
+TensorLike = Any  # a tensor, or whatever NumPy makes an array of
+
+# IDs come from a counter, since id() is recycled. Variables take negative ones.
+next_id = itertools.count(1).__next__
+# The ID of an operand that came as a NumPy array or a scalar. Whoever keeps its array must copy it.
+BORROWED = 0
+
+_functions: dict[str, Callable[..., Tensor]] = FUNCTIONS
+# Filled by the modules above this one: "values", "ufunc", "array_function" and the like.
+HOOKS: dict[str, Callable[..., Any]] = {}
+
+
+def _operator(name: str) -> Callable[[Tensor, TensorLike], Tensor]:
+    return lambda self, other: _functions[name](self, other)
+
+
+def _reflected(name: str) -> Callable[[Tensor, TensorLike], Tensor]:
+    return lambda self, other: _functions[name](other, self)
+
+
+def _in_place(name: str) -> Callable[[Tensor, TensorLike], Tensor]:
+    return lambda self, other: self._update(_functions[name], other)
+
+
+class Tensor:
+    """An n-dimensional array whose operations a tape can record. It behaves as a NumPy array does."""
+
+    __slots__ = ("__weakref__", "_data", "_id", "_view")
+    __array_priority__ = 1000
+    __pandas_priority__ = 5000  # so that `frame * tensor` comes here
+
+    _data: Any  # an ndarray, or a Placeholder
+    _id: int
+    _view: Any  # None, or how it was cut from another tensor: see views.py
+
+    def __init__(self, data: TensorLike, dtype: DTypeLike | None = None) -> None:
+        made = _functions["array"](data, dtype)
+        self._data, self._id, self._view = made._data, made._id, None
+
+    @property
+    def shape(self) -> Shape:
+        return self._data.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._data.dtype  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        return len(self._data.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._data.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def T(self) -> Tensor:
+        return _functions["transpose"](self)
+
+    @property
+    def mT(self) -> Tensor:
+        return _functions["swapaxes"](self, -1, -2)
+
+    @property
+    def real(self) -> Tensor:
+        return _functions["real"](self)
+
+    @property
+    def imag(self) -> Tensor:
+        return _functions["imag"](self)
+
+    # Ways out of the tape
+
+    def numpy(self) -> Array:
+        """A writable copy of the values. No gradient flows through it."""
+        return np.array(HOOKS["values"](self, ".numpy()", True), order="C")
+
+    def item(self, *index: Any) -> Any:
+        """One value as a Python number. No gradient flows through it."""
+        return HOOKS["values"](self, ".item()", True).item(*index)
+
+    def tolist(self) -> Any:
+        """The values as nested lists. No gradient flows through them."""
+        return HOOKS["values"](self, ".tolist()", True).tolist()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        view = HOOKS["values"](self, "Converting it to a NumPy array", False).view()
+        view.flags.writeable = False
+        return np.array(view, dtype, copy=copy)
+
+    def __float__(self) -> float:
+        return float(HOOKS["number"](self))
+
+    def __complex__(self) -> complex:
+        return complex(HOOKS["number"](self))
+
+    def __int__(self) -> int:
+        return int(HOOKS["peek"](self, "int()"))
+
+    def __index__(self) -> int:
+        return HOOKS["peek"](self, "Using it as a Python integer").__index__()  # type: ignore[no-any-return]
+
+    def __bool__(self) -> bool:
+        return bool(HOOKS["peek"](self, "A Python `if`, `while` or bool()"))
+
+    def __format__(self, spec: str) -> str:
+        return format(HOOKS["peek"](self, "Formatting it"), spec) if spec else str(self)
+
+    def __str__(self) -> str:
+        return str(HOOKS["shown"](self))
+
+    def __repr__(self) -> str:
+        return self._describe("Tensor(")
+
+    def _describe(self, opening: str, extra: str = "") -> str:
+        data = HOOKS["shown"](self)
+        if not isinstance(data, np.ndarray):
+            return f"{opening}{data}{extra})"
+        shape = "" if 0 < data.size <= np.get_printoptions()["threshold"] else f", shape={data.shape}"
+        values = np.array2string(data, separator=", ", prefix=opening)
+        return f"{opening}{values}{shape}, dtype={data.dtype}{extra})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self.numpy(),)
+
+    def __copy__(self) -> Tensor:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.copy()
+
+    # NumPy's protocols
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return HOOKS["ufunc"](ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return HOOKS["array_function"](function, args, kwargs)
+
+    # Indexing and writing
+
+    def __len__(self) -> int:
+        if not self._data.shape:
+            raise ArgumentTypeError("len() of a 0-d tensor")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __contains__(self, value: TensorLike) -> bool:
+        return bool((self == value).any())
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return HOOKS["getitem"](self, index)  # type: ignore[no-any-return]
+
+    def __setitem__(self, index: Any, value: TensorLike) -> None:
+        HOOKS["overwrite"](self, HOOKS["with_item"](self, index, value))
+
+    def _update(self, function: Callable[..., Tensor], other: TensorLike) -> Tensor:
+        result = function(self, other)
+        if not self._data.shape:
+            return result  # a 0-d tensor rebinds, as a NumPy scalar does
+        HOOKS["overwrite"](self, result)
+        return self
+
+    def fill(self, value: TensorLike) -> None:
+        self[...] = value
+
+    # Operators
+
+    __add__, __radd__, __iadd__ = _operator("add"), _reflected("add"), _in_place("add")
+    __sub__, __rsub__, __isub__ = _operator("subtract"), _reflected("subtract"), _in_place("subtract")
+    __mul__, __rmul__, __imul__ = _operator("multiply"), _reflected("multiply"), _in_place("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operator("divide"), _reflected("divide"), _in_place("divide")
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _reflected("floor_divide")
+    __ifloordiv__ = _in_place("floor_divide")
+    __mod__, __rmod__, __imod__ = _operator("remainder"), _reflected("remainder"), _in_place("remainder")
+    __divmod__, __rdivmod__ = _operator("divmod"), _reflected("divmod")
+    __rpow__, __ipow__ = _reflected("power"), _in_place("power")
+    __matmul__, __rmatmul__, __imatmul__ = _operator("matmul"), _reflected("matmul"), _in_place("matmul")
+    __and__, __rand__ = _operator("bitwise_and"), _reflected("bitwise_and")
+    __iand__ = _in_place("bitwise_and")
+    __or__, __ror__, __ior__ = _operator("bitwise_or"), _reflected("bitwise_or"), _in_place("bitwise_or")
+    __xor__, __rxor__ = _operator("bitwise_xor"), _reflected("bitwise_xor")
+    __ixor__ = _in_place("bitwise_xor")
+    __lshift__, __rlshift__ = _operator("left_shift"), _reflected("left_shift")
+    __ilshift__ = _in_place("left_shift")
+    __rshift__, __rrshift__ = _operator("right_shift"), _reflected("right_shift")
+    __irshift__ = _in_place("right_shift")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+    def __pow__(self, exponent: TensorLike) -> Tensor:
+        if type(exponent) in (int, float) and self._data.dtype.kind == "f":  # NumPy's shortcuts
+            if exponent == 2:
+                return _functions["square"](self)
+            if exponent == 0.5:
+                return _functions["sqrt"](self)
+        return _functions["power"](self, exponent)
+
+    def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
+        return NotImplemented if _is_not_numeric(other) else _functions["equal"](self, other)
+
+    def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
+        return NotImplemented if _is_not_numeric(other) else _functions["not_equal"](self, other)
+
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Tensor:
+        return _functions["negative"](self)
+
+    def __pos__(self) -> Tensor:
+        return _functions["positive"](self)
+
+    def __abs__(self) -> Tensor:
+        return _functions["absolute"](self)
+
+    def __invert__(self) -> Tensor:
+        return _functions["invert"](self)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return int(self.round()) if ndigits is None else self.round(ndigits)
+
+    # NumPy's methods
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+        return _functions["astype"](self, dtype, copy=copy)
+
+    def copy(self, order: str = "C") -> Tensor:
+        return _functions["copy"](self, order)
+
+    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
+        return _functions["reshape"](self, shape[0] if len(shape) == 1 else shape, order)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return _functions["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        return _functions["swapaxes"](self, axis1, axis2)
+
+    def squeeze(self, axis: Axis = None) -> Tensor:
+        return _functions["squeeze"](self, axis)
+
+    def ravel(self, order: str = "C") -> Tensor:
+        return _functions["ravel"](self, order)
+
+    def flatten(self, order: str = "C") -> Tensor:
+        return self.ravel(order).copy()
+
+    def take(self, indices: TensorLike, axis: int | None = None, mode: str = "raise") -> Tensor:
+        return _functions["take"](self, indices, axis, mode=mode)
+
+    def nonzero(self) -> tuple[Tensor, ...]:
+        return tuple(_functions["nonzero"](self))
+
+    def dot(self, other: TensorLike) -> Tensor:
+        return _functions["dot"](self, other)
+
+    def conj(self) -> Tensor:
+        return _functions["conjugate"](self)
+
+    conjugate = conj
+
+    def clip(self, min: TensorLike = None, max: TensorLike = None, out: Any = None) -> Tensor:
+        return _functions["clip"](self, min, max, out)
+
+    def round(self, decimals: int = 0, out: Any = None) -> Tensor:
+        return _functions["round"](self, decimals, out)
+
+    def sum(
+        self, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False, **options: Any
+    ) -> Tensor:
+        return _functions["sum"](self, axis, dtype, out, keepdims, **options)
+
+    def prod(
+        self, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False, **options: Any
+    ) -> Tensor:
+        return _functions["prod"](self, axis, dtype, out, keepdims, **options)
+
+    def mean(
+        self, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False, **options: Any
+    ) -> Tensor:
+        return _functions["mean"](self, axis, dtype, out, keepdims, **options)
+
+    def var(
+        self, axis: Axis = None, dtype: Any = None, out: Any = None, ddof: float = 0, **options: Any
+    ) -> Tensor:
+        return _functions["var"](self, axis, dtype, out, ddof, **options)
+
+    def std(
+        self, axis: Axis = None, dtype: Any = None, out: Any = None, ddof: float = 0, **options: Any
+    ) -> Tensor:
+        return _functions["std"](self, axis, dtype, out, ddof, **options)
+
+    def max(self, axis: Axis = None, out: Any = None, keepdims: bool = False, **options: Any) -> Tensor:
+        return _functions["max"](self, axis, out, keepdims, **options)
+
+    def min(self, axis: Axis = None, out: Any = None, keepdims: bool = False, **options: Any) -> Tensor:
+        return _functions["min"](self, axis, out, keepdims, **options)
+
+    def any(self, axis: Axis = None, out: Any = None, keepdims: bool = False, **options: Any) -> Tensor:
+        return _functions["any"](self, axis, out, keepdims, **options)
+
+    def all(self, axis: Axis = None, out: Any = None, keepdims: bool = False, **options: Any) -> Tensor:
+        return _functions["all"](self, axis, out, keepdims, **options)
+
+    def argmax(self, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
+        return _functions["argmax"](self, axis, out, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
+        return _functions["argmin"](self, axis, out, keepdims=keepdims)
+
+
+def _is_not_numeric(value: object) -> bool:
+    return value is None or value is Ellipsis or isinstance(value, str | bytes)
+
+
+class WeakTensor(Tensor):
+    """A Python float that became an input of a trace. Like the float, it adopts its partner's dtype."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Self:
+        weak = object.__new__(cls)
+        weak._data, weak._id, weak._view = tensor._data, tensor._id, None
+        return weak
+
+    def _update(self, function: Callable[..., Tensor], other: TensorLike) -> Tensor:
+        return _keeping_weak(function)(self, other)
+
+
+def _keeping_weak(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def operator(*operands: Any) -> Tensor:
+        result = method(*operands)
+        among_numbers = all(type(x) in (WeakTensor, float, int, bool) for x in operands)
+        return WeakTensor.of(result) if among_numbers else result
+
+    return operator
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(WeakTensor, _method, _keeping_weak(getattr(Tensor, _method)))
+for _method in ("__neg__", "__pos__", "__abs__"):
+    setattr(WeakTensor, _method, _keeping_weak(getattr(Tensor, _method)))
+
+
+class Placeholder:
+    """What a traced or batched tensor holds in place of an array."""
+
+    __slots__ = ()
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def refusal(self, action: str) -> Exception:
+        """The error for an action that needs the values."""
+        raise NotImplementedError
+
+
+_new = object.__new__
+
+
+def wrap(data: Any, tensor_id: int | None = None) -> Tensor:
+    """A tensor over `data`, which is neither checked nor copied. The ID is fresh unless given."""
+    tensor = _new(Tensor)
+    tensor._data = data
+    tensor._id = next_id() if tensor_id is None else tensor_id
+    tensor._view = None
+    return tensor

@@ -1,0 +1,84 @@
+"""Trees: nestings of tuples, named tuples, lists, dicts and dataclasses. None is an empty tree."""
+
+import dataclasses
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import optree
+
+from autotape.errors import ArgumentError
+
+Structure = optree.PyTreeSpec
+
+_NAMESPACE = "autotape"
+_leaf_types: set[type] = set()
+_dataclasses: set[type] = set()
+_registering = threading.Lock()
+
+# Never left, so that our namespace keeps the key order of dicts for good.
+_keep_key_order = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
+_keep_key_order.__enter__()
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """The leaves in order, and the structure whose `unflatten` puts them back."""
+    leaves, structure = optree.tree_flatten(tree, None, namespace=_NAMESPACE)
+    if _leaf_types.issuperset(map(type, leaves)):
+        return leaves, structure
+    with _registering:
+        for kind in set(map(type, leaves)) - _dataclasses:
+            if dataclasses.is_dataclass(kind):
+                _register_dataclass(kind)
+            else:
+                _leaf_types.add(kind)
+    return flatten(tree)
+
+
+def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
+    """The parts of `tree` that stand where `structure` has leaves. Errors call the tree `what`."""
+    try:
+        return structure.flatten_up_to(tree)
+    except ValueError as error:
+        raise ArgumentError(
+            f"{what} must have the structure {describe(structure)}, but has {describe(flatten(tree)[1])}"
+        ) from error
+
+
+def describe(structure: Structure) -> str:
+    """The structure as Python would print it, with a star for each leaf."""
+    return repr(structure.unflatten([_Star()] * structure.num_leaves))
+
+
+def leaf_names(structure: Structure, root: str) -> list[str]:
+    """How a user would write each leaf, such as `params['w'][0]`."""
+    return [accessor.codify(root) for accessor in structure.accessors()]
+
+
+def tree_map(f: Callable[..., Any], tree: Any, *more: Any) -> Any:
+    """Apply `f` to each leaf of `tree`, with the matching leaves of `more` as further arguments."""
+    leaves, structure = flatten(tree)
+    others = [flatten_like(structure, other, f"tree {n} of tree_map") for n, other in enumerate(more, 2)]
+    return structure.unflatten(map(f, leaves, *others))
+
+
+class _Star:
+    def __repr__(self) -> str:
+        return "*"
+
+
+def _register_dataclass(kind: Any) -> None:
+    names = tuple(field.name for field in dataclasses.fields(kind))
+
+    def split(node: Any) -> Any:
+        return [getattr(node, name) for name in names], None, names
+
+    def join(_: Any, children: Any) -> Any:
+        # Skips __post_init__, whose checks are meant for values and not for their gradients.
+        node = object.__new__(kind)
+        for name, child in zip(names, children, strict=True):
+            object.__setattr__(node, name, child)
+        return node
+
+    optree.register_pytree_node(kind, split, join, path_entry_type=optree.GetAttrEntry, namespace=_NAMESPACE)
+    _dataclasses.add(kind)

@@ -1,0 +1,90 @@
+"""The Variable: a tensor that keeps its ID while its value is assigned."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from autotape.core.convert import PYTHON_NUMBERS, cast, operand, owned, peek, to_array
+from autotape.core.dispatch import active, run
+from autotape.core.registry import FUNCTIONS, OPS
+from autotape.core.tensor import HOOKS, Tensor, TensorLike, next_id
+from autotape.core.views import conformed
+from autotape.errors import ArgumentError, ArgumentTypeError
+
+ASSIGNING = "Assigning it to a Variable"
+
+
+class Variable(Tensor):
+    """A tensor of fixed shape and dtype whose value can be assigned. Tapes watch it if it is trainable.
+
+    Tensors that were read from it earlier keep their values.
+    """
+
+    __slots__ = ("name", "trainable")
+
+    def __init__(
+        self,
+        value: TensorLike,
+        dtype: DTypeLike | None = None,
+        trainable: bool = True,
+        name: str | None = None,
+    ) -> None:
+        initial = FUNCTIONS["array"](value, dtype)
+        self._data = to_array(peek(initial, "Making a Variable from it"))
+        active().release(initial, "Making a Variable from it", False)
+        self._id, self._view = -next_id(), None
+        self.trainable = trainable
+        self.name = name
+
+    def assign(self, value: TensorLike) -> "Variable":
+        """Take `value`, which has the Variable's shape or is one number."""
+        data = self._data
+        if type(value) in PYTHON_NUMBERS and np.result_type(data.dtype, value) == data.dtype:
+            value = cast(value, data.dtype)
+        tensor = owned(value)
+        top = active()
+        top.release(tensor, ASSIGNING, False)
+        if tensor._data.shape != data.shape:
+            if tensor._data.shape:
+                raise ArgumentError(f"cannot assign shape {tensor.shape} to {self._title()}")
+            tensor = operand(FUNCTIONS["broadcast_to"](tensor, data.shape))
+        if tensor._data.dtype != data.dtype:
+            if not np.can_cast(tensor.dtype, data.dtype, "same_kind"):
+                raise ArgumentTypeError(f"cannot assign {tensor.dtype} to {self._title()}. Cast it first.")
+            tensor = cast(tensor, data.dtype)
+        top.assign(self, tensor)
+        return self
+
+    def assign_add(self, delta: TensorLike) -> "Variable":
+        return self._update(FUNCTIONS["add"], delta)
+
+    def assign_sub(self, delta: TensorLike) -> "Variable":
+        return self._update(FUNCTIONS["subtract"], delta)
+
+    def __setitem__(self, index: Any, value: TensorLike) -> None:
+        self.assign(HOOKS["with_item"](self._detached(), index, value))
+
+    def _update(self, function: Callable[..., Tensor], other: TensorLike) -> "Variable":
+        return self.assign(conformed(self, function(self._detached(), other)))
+
+    def _detached(self) -> Tensor:
+        return run(OPS["stop_gradient"], (active().read(self),), {})  # type: ignore[no-any-return]
+
+    def _title(self) -> str:
+        name = "a Variable" if self.name is None else f"the Variable {self.name!r}"
+        return f"{name} of shape {self.shape} and dtype {self.dtype}"
+
+    def __repr__(self) -> str:
+        name = "" if self.name is None else f", name={self.name!r}"
+        return self._describe("Variable(", name + ("" if self.trainable else ", trainable=False"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._data, None, self.trainable, self.name)
+
+    def __copy__(self) -> "Variable":
+        return type(self)(self._data, None, self.trainable, self.name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Variable":
+        return self.__copy__()

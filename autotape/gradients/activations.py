@@ -1,0 +1,34 @@
+"""Derivatives of the activation functions."""
+
+import math
+
+from autotape.core.registry import register_gradient
+from autotape.core.tensor import Tensor
+from autotape.ops import elementwise as ew
+from autotape.ops.activations import sigmoid, tanh_slope
+
+
+@register_gradient("relu")
+def relu_gradient(g: Tensor, out: Tensor) -> Tensor:
+    return ew.where(out <= 0, 0, g)  # type: ignore[no-any-return]
+
+
+@register_gradient("sigmoid")
+def sigmoid_gradient(g: Tensor, x: Tensor) -> Tensor:
+    # out * (1 - out) would be 0 in the upper tail, where out rounds to 1.
+    return g * (0.25 * tanh_slope(0.5 * x))
+
+
+@register_gradient("softplus")
+def softplus_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * sigmoid(x)
+
+
+@register_gradient("tanh_slope")
+def tanh_slope_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    return g * (-2 * out * ew.tanh(x))
+
+
+@register_gradient("ndtr")
+def ndtr_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * (ew.exp(-0.5 * ew.square(x)) * (1 / math.sqrt(2 * math.pi)))

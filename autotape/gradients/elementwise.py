@@ -1,0 +1,295 @@
+"""Derivatives of arithmetic and the elementary functions.
+
+The sweep undoes broadcasting and casts, conjugates, and applies the zero rule. Each formula is chosen
+to keep its digits, and not to overflow, wherever the derivative is representable.
+"""
+
+import math
+
+import numpy as np
+
+from autotape.core.registry import register_gradient
+from autotape.core.tensor import Tensor
+from autotape.ops import elementwise as ew
+from autotape.ops.activations import sigmoid, tanh_slope
+from autotape.ops.logic import isnan
+
+
+@register_gradient("add")
+def add_gradient(g: Tensor) -> tuple[Tensor, Tensor]:
+    return g, g
+
+
+@register_gradient("subtract", wrt="x")
+@register_gradient("remainder", wrt="x")
+@register_gradient("positive", wrt="x")
+@register_gradient("copy", wrt="x")
+@register_gradient("astype", wrt="x")
+@register_gradient("real", wrt="x")
+def unchanged(g: Tensor) -> Tensor:
+    return g
+
+
+@register_gradient("subtract", wrt="y")
+@register_gradient("negative", wrt="x")
+def negated(g: Tensor) -> Tensor:
+    return -g
+
+
+@register_gradient("conjugate")
+def conjugate_gradient(g: Tensor) -> Tensor:
+    return g.conj()
+
+
+@register_gradient("imag")
+def imag_gradient(g: Tensor) -> Tensor:
+    return g * 1j
+
+
+@register_gradient("multiply", wrt="x")
+def multiply_gradient_x(g: Tensor, y: Tensor) -> Tensor:
+    return g * y
+
+
+@register_gradient("multiply", wrt="y")
+def multiply_gradient_y(g: Tensor, x: Tensor) -> Tensor:
+    return g * x
+
+
+@register_gradient("divide", wrt="x")
+def divide_gradient_x(g: Tensor, y: Tensor) -> Tensor:
+    return g / y
+
+
+@register_gradient("divide", wrt="y")
+def divide_gradient_y(g: Tensor, y: Tensor, out: Tensor) -> Tensor:
+    return -g * (out / y)
+
+
+@register_gradient("remainder", wrt="y")
+def remainder_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return -g * (x // y)
+
+
+@register_gradient("power", wrt="x")
+def power_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    y = y.astype(g.dtype, copy=False)
+    # x ** 0 is constant, also at 0. The first test alone settles it for a constant exponent.
+    flat = y == 0
+    if y.ndim or type(flat._data) is not np.ndarray or flat:
+        flat = flat & (x == 0)
+    return g * (y * ew.power(x, ew.where(flat, 1, y - 1)))
+
+
+@register_gradient("power", wrt="y")
+def power_gradient_y(g: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
+    constant = (x == 0) & (y.real >= 0)
+    return g * (out * ew.log(ew.where(constant, 1, x.astype(g.dtype, copy=False))))
+
+
+def _share(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
+    return ew.where(wins, g, ew.where(ties, g * 0.5, 0))  # type: ignore[no-any-return]
+
+
+@register_gradient("maximum", wrt="x")
+def maximum_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return _share(g, (x > y) | isnan(x), x == y)
+
+
+@register_gradient("maximum", wrt="y")
+def maximum_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return maximum_gradient_x(g, y, x)
+
+
+@register_gradient("minimum", wrt="x")
+def minimum_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return _share(g, (x < y) | isnan(x), x == y)
+
+
+@register_gradient("minimum", wrt="y")
+def minimum_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return minimum_gradient_x(g, y, x)
+
+
+@register_gradient("where", wrt="x")
+def where_gradient_x(g: Tensor, condition: Tensor) -> Tensor:
+    return ew.where(condition, g, 0)  # type: ignore[no-any-return]
+
+
+@register_gradient("where", wrt="y")
+def where_gradient_y(g: Tensor, condition: Tensor) -> Tensor:
+    return ew.where(condition, 0, g)  # type: ignore[no-any-return]
+
+
+@register_gradient("zero_rule")
+def zero_rule_gradient(g: Tensor, x: Tensor, upstream: Tensor) -> tuple[Tensor, None]:
+    return ew.where((upstream == 0) & isnan(x), 0, g), None
+
+
+@register_gradient("absolute")
+def absolute_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * ew.sign(x)
+
+
+@register_gradient("sign")
+def sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor | None:
+    if x.dtype.kind != "c":
+        return None
+    return ew.where(x == 0, 0, 1j * out * (g * out.conj()).imag / abs(x))  # type: ignore[no-any-return]
+
+
+@register_gradient("copysign")
+def copysign_gradient(g: Tensor, x: Tensor, out: Tensor) -> tuple[Tensor, None]:
+    return g * (ew.sign(x) * ew.sign(out)), None
+
+
+@register_gradient("hypot", wrt="x")
+def hypot_gradient_x(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    return g * ew.where(out == 0, 0, x / out)  # type: ignore[no-any-return]
+
+
+@register_gradient("hypot", wrt="y")
+def hypot_gradient_y(g: Tensor, y: Tensor, out: Tensor) -> Tensor:
+    return hypot_gradient_x(g, y, out)
+
+
+@register_gradient("arctan2", wrt="x")
+def arctan2_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    radius = ew.hypot(x, y)
+    return g * (y / radius / radius)
+
+
+@register_gradient("arctan2", wrt="y")
+def arctan2_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return -arctan2_gradient_x(g, y, x)
+
+
+@register_gradient("logaddexp", wrt="x")
+def logaddexp_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    both_infinite = (x == y) & (abs(x) == math.inf)
+    return g * sigmoid(ew.where(both_infinite, 0, x - y))
+
+
+@register_gradient("logaddexp", wrt="y")
+def logaddexp_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return logaddexp_gradient_x(g, y, x)
+
+
+@register_gradient("square")
+def square_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * (2 * x)
+
+
+@register_gradient("reciprocal")
+def reciprocal_gradient(g: Tensor, out: Tensor) -> Tensor:
+    return -g * out * out
+
+
+@register_gradient("sqrt")
+def sqrt_gradient(g: Tensor, out: Tensor) -> Tensor:
+    return g / (2 * out)
+
+
+@register_gradient("cbrt")
+def cbrt_gradient(g: Tensor, out: Tensor) -> Tensor:
+    return g / (3 * ew.square(out))
+
+
+@register_gradient("exp")
+def exp_gradient(g: Tensor, out: Tensor) -> Tensor:
+    return g * out
+
+
+@register_gradient("exp2")
+def exp2_gradient(g: Tensor, out: Tensor) -> Tensor:
+    return g * (out * math.log(2))
+
+
+@register_gradient("expm1")
+def expm1_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * ew.exp(x)
+
+
+@register_gradient("log")
+def log_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g / x
+
+
+@register_gradient("log2")
+def log2_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * (1 / math.log(2)) / x
+
+
+@register_gradient("log10")
+def log10_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * (1 / math.log(10)) / x
+
+
+@register_gradient("log1p")
+def log1p_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g / (1 + x)
+
+
+@register_gradient("sin")
+def sin_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * ew.cos(x)
+
+
+@register_gradient("cos")
+def cos_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return -g * ew.sin(x)
+
+
+@register_gradient("tan")
+def tan_gradient(g: Tensor, out: Tensor) -> Tensor:
+    return g * (1 + ew.square(out))
+
+
+def _one_minus_square(x: Tensor) -> Tensor:
+    # Near 1 the product keeps the value's digits; near 0 the square keeps those of its slope.
+    return ew.where(abs(x) < 0.5, 1 - ew.square(x), (1 - x) * (1 + x))  # type: ignore[no-any-return]
+
+
+@register_gradient("arcsin")
+def arcsin_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g / ew.sqrt(_one_minus_square(x))
+
+
+@register_gradient("arccos")
+def arccos_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return -arcsin_gradient(g, x)
+
+
+@register_gradient("arctan")
+def arctan_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g / (1 + ew.square(x))
+
+
+@register_gradient("sinh")
+def sinh_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * ew.cosh(x)
+
+
+@register_gradient("cosh")
+def cosh_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * ew.sinh(x)
+
+
+@register_gradient("tanh")
+def tanh_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * tanh_slope(x)
+
+
+@register_gradient("arcsinh")
+def arcsinh_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g / (ew.sqrt(1 + ew.square(x)) if x.dtype.kind == "c" else ew.hypot(x, 1))
+
+
+@register_gradient("arccosh")
+def arccosh_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g / ew.sqrt(x - 1) / ew.sqrt(x + 1)
+
+
+@register_gradient("arctanh")
+def arctanh_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g / _one_minus_square(x)

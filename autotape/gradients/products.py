@@ -1,0 +1,41 @@
+"""Gradients of the matrix product. The sweep sums over the batch axes that were broadcast."""
+
+import math
+
+from autotape.core.registry import Shape, register_gradient
+from autotape.core.tensor import Tensor
+from autotape.ops.products import matmul_op
+from autotape.ops.shapes import reshape_op, transpose_op
+
+
+def _transposed(x: Tensor) -> Tensor:
+    rank = x.ndim
+    return transpose_op(x, axes=(*range(rank - 2), rank - 1, rank - 2))  # type: ignore[no-any-return]
+
+
+def _rows(x: Tensor) -> Tensor:
+    """All batches as one matrix, so that one product sums over them."""
+    return x if x.ndim == 2 else reshape_op(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+@register_gradient("matmul", wrt="x")
+def matmul_gradient_x(g: Tensor, y: Tensor, shapes: list[Shape]) -> Tensor:
+    if y.ndim == 1:
+        return g[..., None] * y
+    if len(shapes[0]) == 1:
+        return matmul_op(y, g) if y.ndim == 2 else matmul_op(y, g[..., None])[..., 0]  # type: ignore[no-any-return]
+    if len(shapes[0]) == 2 and y.ndim > 2:
+        return matmul_op(_transposed(_rows(_transposed(g))), _rows(_transposed(y)))  # type: ignore[no-any-return]
+    return matmul_op(g, _transposed(y))  # type: ignore[no-any-return]
+
+
+@register_gradient("matmul", wrt="y")
+def matmul_gradient_y(g: Tensor, x: Tensor, shapes: list[Shape]) -> Tensor:
+    rank = len(shapes[1])
+    if x.ndim == 1:
+        return x * g if rank == 1 else x[:, None] * g[..., None, :]
+    if rank == 1:
+        return matmul_op(g if g.ndim == 1 else g.ravel(), _rows(x))  # type: ignore[no-any-return]
+    if rank == 2:
+        x, g = _rows(x), _rows(g)
+    return matmul_op(_transposed(x), g)  # type: ignore[no-any-return]

@@ -1,0 +1,39 @@
+"""Gradients of the ops that rearrange and join."""
+
+import itertools
+
+from autotape.core.registry import Shape, register_gradient
+from autotape.core.tensor import Tensor
+from autotape.ops.shapes import reshape_op, transpose_op
+
+
+@register_gradient("reshape")
+def reshape_gradient(g: Tensor, shapes: list[Shape]) -> Tensor:
+    return reshape_op(g, shape=shapes[0])  # type: ignore[no-any-return]
+
+
+@register_gradient("transpose")
+def transpose_gradient(g: Tensor, axes: tuple[int, ...]) -> Tensor:
+    return transpose_op(g, axes=tuple(map(axes.index, range(len(axes)))))  # type: ignore[no-any-return]
+
+
+@register_gradient("broadcast_to")
+def broadcast_gradient(g: Tensor) -> Tensor:
+    return g  # the sweep sums it back
+
+
+@register_gradient("concatenate")
+def concatenate_gradient(
+    g: Tensor, axis: int, shapes: list[Shape], wanted: tuple[bool, ...]
+) -> list[Tensor | None]:
+    edges = itertools.pairwise(itertools.accumulate((shape[axis] for shape in shapes), initial=0))
+    before = (slice(None),) * axis
+    return [
+        g[(*before, slice(*pair))] if needed else None for pair, needed in zip(edges, wanted, strict=True)
+    ]
+
+
+@register_gradient("stack")
+def stack_gradient(g: Tensor, axis: int, wanted: tuple[bool, ...]) -> list[Tensor | None]:
+    before = (slice(None),) * axis
+    return [g[(*before, position)] if needed else None for position, needed in enumerate(wanted)]

@@ -1,0 +1,40 @@
+"""Gradients of softmax and its relatives."""
+
+import numpy as np
+
+from autotape.core.registry import register_gradient
+from autotape.core.tensor import Tensor
+from autotape.gradients.reductions import with_kept_axes
+from autotape.gradients.shortcut import with_kernel
+from autotape.kernels import softmax as kernels
+from autotape.ops import elementwise as ew
+from autotape.ops.reductions import Axes
+from autotape.ops.softmax import softmax
+
+
+@register_gradient("logsumexp")
+@with_kernel(kernels.logsumexp_gradient)
+def logsumexp_gradient(g: Tensor, x: Tensor, axis: Axes) -> Tensor:
+    # exp(x - out) would lose as many digits as out has before the point.
+    return with_kept_axes(g, x.shape, axis) * softmax(x, axis)
+
+
+@register_gradient("softmax")
+@with_kernel(lambda g, out, axis: kernels.along_axis("softmax_gradient", axis, g, out))
+def softmax_gradient(g: Tensor, out: Tensor, axis: int) -> Tensor:
+    # A weight of zero contributes nothing, whatever its upstream: the entropy of a masked row is finite.
+    weighted = ew.zero_rule(g * out, out)
+    return weighted - out * weighted.sum(axis, keepdims=True)  # type: ignore[no-any-return]
+
+
+@register_gradient("log_softmax")
+@with_kernel(lambda g, out, axis: kernels.along_axis("log_softmax_gradient", axis, g, out))
+def log_softmax_gradient(g: Tensor, out: Tensor, axis: int) -> Tensor:
+    return g - ew.exp(out) * g.sum(axis, keepdims=True)
+
+
+@register_gradient("cross_entropy", wrt="logits")
+@with_kernel(kernels.cross_entropy_gradient)
+def cross_entropy_gradient(g: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
+    picked = labels[..., None] == np.arange(logits.shape[-1])
+    return ew.zero_rule(g[..., None] * (softmax(logits) - picked), g[..., None])  # type: ignore[no-any-return]

@@ -1,0 +1,81 @@
+"""The disk cache of object code. Whatever goes wrong here costs a recompile, and nothing else.
+
+A file is the SHA-256 of its key and payload, followed by the payload.
+"""
+
+import contextlib
+import hashlib
+import os
+import threading
+from pathlib import Path
+
+_SUFFIX = ".atcode"
+_DEFAULT_LIMIT_MB = 512
+_bytes_until_trim = 0
+
+
+def directory() -> Path:
+    if chosen := os.environ.get("AUTOTAPE_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "autotape")
+
+
+def limit() -> int:
+    """The size in bytes beyond which the files used longest ago are deleted."""
+    return int(float(os.environ.get("AUTOTAPE_CACHE_LIMIT_MB") or _DEFAULT_LIMIT_MB) * 2**20)
+
+
+def load(key: str) -> bytes | None:
+    path = directory() / f"{key}{_SUFFIX}"
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    if content[:32] != _checksum(key, content[32:]):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return content[32:]
+
+
+def store(key: str, payload: bytes) -> None:
+    global _bytes_until_trim
+    folder = directory()
+    draft = folder / f"draft-{os.getpid()}-{threading.get_ident()}-{os.urandom(4).hex()}{_SUFFIX}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(_checksum(key, payload) + payload)
+        draft.replace(folder / f"{key}{_SUFFIX}")
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+    _bytes_until_trim -= len(payload)
+    if _bytes_until_trim < 0:
+        _bytes_until_trim = limit() // 16
+        trim(limit() - _bytes_until_trim)
+
+
+def files() -> list[tuple[float, int, Path]]:
+    """(time of last use, size, path) of each of our files, oldest first."""
+    found = []
+    with contextlib.suppress(OSError):
+        for path in directory().glob(f"*{_SUFFIX}"):
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                found.append((status.st_mtime, status.st_size, path))
+    return sorted(found)
+
+
+def trim(size: int) -> None:
+    listed = files()
+    total = sum(length for _, length, _ in listed)
+    for _, length, path in listed:
+        if total <= size and size:
+            break
+        with contextlib.suppress(OSError):
+            path.unlink()
+        total -= length
+
+
+def _checksum(key: str, payload: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + payload).digest()

@@ -1,0 +1,65 @@
+"""Gather and scatter with integer indices on the leading axes. Indices are checked before memory is touched."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotape.errors import OutOfRangeError
+from autotape.kernels.handwritten import kernel
+from autotape.kernels.runtime import chunks_for, get_num_threads
+
+Array = NDArray[Any]
+_LARGE_GATHER, _LARGE_SCATTER = 16384, 512
+
+
+def index_error(index: int, size: int) -> OutOfRangeError:
+    return OutOfRangeError(f"index {index} is out of bounds for an axis with size {size}")
+
+
+def _places(indices: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    """The row that the indices name, if the indexed axes were flattened into one."""
+    places: Any = None
+    for index, size in zip(indices, shape, strict=False):
+        wide = index.astype(np.int64, copy=False)
+        if wide.size and np.maximum.reduce(wide.view(np.uint64), None) >= size:
+            for extreme in (int(index.min()), int(index.max())):
+                if not -size <= extreme < size:
+                    raise index_error(extreme, size)
+            wide = wide % size
+        places = wide if places is None else places * size + wide
+    return np.asarray(places, order="C")
+
+
+def gather(x: Array, indices: Sequence[Array]) -> Array:
+    places, rest = _places(indices, x.shape), x.shape[len(indices) :]
+    length = math.prod(rest)
+    if places.size * length < _LARGE_GATHER or x.dtype.char not in "fd" or not x.flags.c_contiguous:
+        return np.asarray(x[tuple(indices)])
+    out = np.empty(places.shape + rest, x.dtype)
+    chunks = chunks_for(out.nbytes / 6 + 4 * places.size, places.size)
+    kernel("gathers.gather", x.dtype).launch(chunks, chunks, out, x, places, places.size, length)
+    return out
+
+
+def scatter_add(values: Array, indices: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    places, out = _places(indices, shape), np.zeros(shape, values.dtype)
+    if values.size < _LARGE_SCATTER or values.dtype.char not in "fd":
+        np.add.at(out, tuple(indices), values)
+        return out
+    length = values.size // places.size
+    # Every chunk reads all the places, which pays only if the rows are long.
+    chunks = chunks_for(values.nbytes / 4, get_num_threads() if length >= 16 else 1)
+    launch = kernel("gathers.scatter_add", values.dtype).launch
+    launch(chunks, chunks, out, np.ascontiguousarray(values), places, places.size, length, out.size // length)
+    return out
+
+
+def scatter(x: Array, values: Array, indices: Sequence[Array]) -> Array:
+    places, out, rest = _places(indices, x.shape), x.copy(), x.shape[len(indices) :]
+    # Flat, forward-running indices make NumPy write in order, whatever the layout of the given ones.
+    rows = out.reshape((math.prod(x.shape[: len(indices)]), *rest))
+    rows[places.ravel()] = np.ascontiguousarray(values).reshape((places.size, *rest))
+    return out

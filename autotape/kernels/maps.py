@@ -1,0 +1,149 @@
+"""Elementwise kernels for eager execution: a short program, run over broadcast arrays of any shape."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotape.kernels import runtime
+
+Array = NDArray[Any]
+DEPTH = 4  # the loops of a kernel; the last is vectorised
+
+
+class Step(NamedTuple):
+    name: str  # a formula, or "constant"
+    arguments: tuple[int, ...]  # numbered through the inputs and then the steps
+    dtype: np.dtype[Any]
+    number: Any = None
+
+
+class Map(NamedTuple):
+    inputs: tuple[np.dtype[Any], ...]
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+
+    def output_dtypes(self) -> list[np.dtype[Any]]:
+        dtypes = [*self.inputs, *(step.dtype for step in self.steps)]
+        return [dtypes[output] for output in self.outputs]
+
+    def _cycles(self) -> float:
+        """About how long an element takes."""
+        formulas = _formulas().FORMULAS
+        work = sum(formulas[step.name].cost for step in self.steps if step.arguments)
+        dtypes = [*self.inputs, *self.output_dtypes()]
+        return (work + 4 * len(dtypes)) * max(dtype.itemsize for dtype in dtypes) / 64  # type: ignore[no-any-return]
+
+    def launcher(self, arrays: Sequence[Array]) -> Callable[[Sequence[Array]], list[Array]] | None:
+        """A function that runs the program on arrays laid out as these are, or None for too many axes."""
+        shape = np.broadcast_shapes(*[array.shape for array in arrays])
+        steps = [_element_strides(array, shape) for array in arrays]
+        # The outputs follow the memory order of the first input that spans every axis, as NumPy's do.
+        model = next(
+            (s for s in steps if all(step or size == 1 for step, size in zip(s, shape, strict=True))), None
+        )
+        order = sorted(range(len(shape)), key=lambda axis: -abs(model[axis]) if model else axis)
+        loops = _merged([(shape[axis], [s[axis] for s in steps]) for axis in order if shape[axis] != 1])
+        if len(loops) > DEPTH:
+            return None
+        loops = [(1, [1] * len(arrays))] * (DEPTH - len(loops)) + loops
+        inner_strides = tuple(step if step in (0, 1) else None for step in loops[-1][1])
+        launch = _kernel(repr(self), self, inner_strides)
+
+        extents = [extent for extent, _ in loops]
+        split = next((axis for axis, extent in enumerate(extents) if extent >= 16), int(np.argmax(extents)))
+        chunks = runtime.chunks_for(
+            self._cycles() * math.prod(extents[:-1]) * (extents[-1] + 8), extents[split]
+        )
+        share = -(-extents[split] // max(chunks, 1))
+        if split == DEPTH - 1:
+            share += -share % 64  # whole cache lines
+        plan = np.array(
+            [split, share, *extents, *[step for _, strides in loops for step in strides]], np.int64
+        )
+        dtypes = self.output_dtypes()
+        empty: Any = np.empty
+        if [axis for axis in order if shape[axis] != 1] != [
+            axis for axis, size in enumerate(shape) if size != 1
+        ]:
+            stored, back = [shape[axis] for axis in order], np.argsort(order)
+            empty = lambda _, dtype: np.empty(stored, dtype).transpose(back)  # noqa: E731
+
+        def call(inputs: Sequence[Array]) -> list[Array]:
+            outputs = []
+            for dtype in dtypes:
+                outputs.append(empty(shape, dtype))
+            launch(chunks, plan, *outputs, *inputs)
+            return outputs
+
+        return call
+
+
+def single(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
+    """The op `name` through a kernel where there is a vectorised one, and otherwise through `plain`."""
+    launchers: dict[Any, Any] = {}
+
+    def launcher_for(arrays: Sequence[Array]) -> Any:
+        dtypes = tuple([array.dtype for array in arrays])
+        with np.errstate(all="ignore"):
+            result = plain(*[np.ones(1, dtype) for dtype in dtypes]).dtype
+        if not has_formula(name, dtypes, result) or _formulas().FORMULAS[name].cost >= 100:
+            return None
+        step = Step(name, tuple(range(len(arrays))), result)
+        return Map(dtypes, (step,), (len(arrays),)).launcher(arrays)
+
+    def call(*arrays: Array) -> Any:
+        key: tuple[Any, ...] = ()
+        for array in arrays:
+            key += (array.shape, array.strides, array.dtype)
+        try:
+            launcher = launchers[key]
+        except KeyError:
+            if len(launchers) > 512:
+                launchers.clear()
+            launcher = launchers[key] = launcher_for(arrays)
+        return launcher(arrays)[0] if launcher else plain(*arrays)
+
+    return call
+
+
+def has_formula(name: str, inputs: Sequence[np.dtype[Any]], result: np.dtype[Any]) -> bool:
+    return _formulas().has_formula(name, inputs, result)  # type: ignore[no-any-return]
+
+
+def _formulas() -> Any:
+    from autotape.kernels import formulas  # late, since it loads llvmlite
+
+    return formulas
+
+
+def _element_strides(array: Array, shape: tuple[int, ...]) -> list[int]:
+    own = [
+        0 if size == 1 else step // array.itemsize
+        for size, step in zip(array.shape, array.strides, strict=True)
+    ]
+    return [0] * (len(shape) - array.ndim) + own
+
+
+def _merged(loops: list[tuple[int, list[int]]]) -> list[tuple[int, list[int]]]:
+    """Neighbouring loops become one where every array steps through them evenly."""
+    merged = loops[:1]
+    for extent, strides in loops[1:]:
+        if merged[-1][1] == [step * extent for step in strides]:
+            merged[-1] = (merged[-1][0] * extent, strides)
+        else:
+            merged.append((extent, strides))
+    return merged
+
+
+@functools.cache
+def _kernel(description: str, program: Map, inner_strides: tuple[int | None, ...]) -> runtime.Launch:
+    """`description` tells programs apart that differ only in the sign of a zero."""
+    from autotape.kernels import map_code
+
+    return runtime.kernel(
+        f"{description} {inner_strides}", lambda: map_code.source(*program, inner_strides, DEPTH)
+    )[1]

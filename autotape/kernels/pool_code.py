@@ -1,0 +1,186 @@
+"""The native half of the runtime: the door from Python, and the workers that share a kernel's chunks.
+
+One job runs at a time. Its chunks are claimed from one word that holds the range still to do: the
+caller takes them from the front and workers from the back, so each tends to see the same memory
+again, and the caller never waits for a worker that has not woken. A caller that finds the pool busy
+runs all its chunks alone.
+"""
+
+from typing import Any
+
+from llvmlite import binding as llvm
+from llvmlite import ir
+
+from autotape.kernels.ir import (
+    ADDRESS,
+    BOOL,
+    FLOAT64,
+    INT32,
+    INT64,
+    Cell,
+    Code,
+    Lanes,
+    Pointer,
+    llvm_type,
+    new_module,
+)
+from autotape.kernels.pool_layout import (
+    BLOCK,
+    BUSY,
+    DONE,
+    ENTRY,
+    PARALLEL,
+    RANGE,
+    SIZE,
+    SLOT_SIZE,
+    SLOTS,
+    WORKERS,
+)
+
+_WORD, _VOID = llvm_type(INT64), ir.VoidType()
+_ENTRY_TYPE = ir.FunctionType(_WORD, [ADDRESS, _WORD])
+_SPINS = 160  # rounds of about 4 us that an idle worker waits before it sleeps
+_OBJECT_HEADER_WORDS = object.__basicsize__ // 8  # an ndarray's data pointer follows; the type precedes it
+
+
+def source() -> list[str]:
+    module = new_module()
+    state = ir.GlobalVariable(module, ir.ArrayType(_WORD, SIZE), "state")
+    state.initializer, state.align = ir.Constant(state.value_type, None), 128
+    _define_drain(module, state)
+    _define_parallel(module, state)
+    _define_work(module, state)
+    _define_launch(module)
+    return [str(module)]
+
+
+def call_entry(entry: Lanes, block: Pointer, chunk: Lanes | int) -> Lanes:
+    code = entry.code
+    function = code.builder.inttoptr(entry.ir, _ENTRY_TYPE.as_pointer())
+    address = code.builder.bitcast(block.ir, ADDRESS)
+    return Lanes(code, code.builder.call(function, [address, code.integer(chunk).ir]), INT64)
+
+
+def call_parallel(entry: Lanes, block: Pointer, chunks: Lanes | int) -> None:
+    entry.code.call(PARALLEL, _VOID, entry.ir, block.as_integer().ir, entry.code.integer(chunks).ir)
+
+
+def _load(place: Pointer) -> Lanes:
+    return Lanes(place.code, place.code.builder.load_atomic(place.ir, "seq_cst", 8), INT64)
+
+
+def _change(place: Pointer, how: str, value: Lanes | int) -> Lanes:
+    """An atomic update, which gives the old value."""
+    code = place.code
+    return Lanes(code, code.builder.atomic_rmw(how, place.ir, code.integer(value).ir, "seq_cst"), INT64)
+
+
+def _swap_if(place: Pointer, expected: Lanes | int, new: Lanes | int) -> Lanes:
+    code = place.code
+    outcome = code.builder.cmpxchg(place.ir, code.integer(expected).ir, code.integer(new).ir, "seq_cst")
+    return Lanes(code, code.builder.extract_value(outcome, 1), BOOL)
+
+
+def _spin_once(code: Code, waiting: Any) -> None:
+    """Wait a few microseconds, or until `waiting()` fails; then offer the core to whoever else wants it."""
+    turns = Cell(code.integer(0))
+    with code.repeat(lambda: waiting() & (turns.value < 64)):
+        turns.value += 1
+        if llvm.get_process_triple().startswith("x86"):
+            code.call("llvm.x86.sse2.pause", _VOID)
+    with code.when(turns.value == 64):
+        code.call("sched_yield", llvm_type(INT32))
+
+
+def _nothing_left(state: Pointer) -> Lanes:
+    pending = _load(state + RANGE)
+    return (pending >> 32) >= (pending & 0xFFFFFFFF)  # type: ignore[no-any-return]
+
+
+def _define_drain(module: Any, shared: Any) -> None:
+    code = Code.define(module, "drain", _VOID, llvm_type(BOOL), internal=True)
+    state, from_front = Pointer(code, shared, INT64), Lanes(code, code.builder.function.args[0], BOOL)
+    with code.repeat(lambda: ~_nothing_left(state)):
+        pending = _load(state + RANGE)
+        front, back = pending >> 32, pending & 0xFFFFFFFF
+        rest = from_front.select(pending + (1 << 32), pending - 1)
+        with code.when(front < back), code.when(_swap_if(state + RANGE, pending, rest)):
+            # The job is read only now: it cannot be replaced while one of its chunks is unfinished.
+            call_entry(state[ENTRY], code.pointer(state[BLOCK], INT64), from_front.select(front, back - 1))
+            _change(state + DONE, "add", 1)
+    code.builder.ret_void()
+
+
+def _define_parallel(module: Any, shared: Any) -> None:
+    code = Code.define(module, PARALLEL, _VOID, _WORD, _WORD, _WORD)
+    state = Pointer(code, shared, INT64)
+    entry, block, chunks = (Lanes(code, argument, INT64) for argument in code.builder.function.args)
+    workers = _load(state + WORKERS).at_most(chunks - 1)
+    with code.when(workers > 0), code.when(_swap_if(state + BUSY, 0, 1)):
+        state[ENTRY], state[BLOCK], state[DONE] = entry, block, 0
+        _change(state + RANGE, "xchg", chunks)
+        with code.loop(0, workers) as worker:
+            slot = state + SLOTS + worker * SLOT_SIZE
+            with code.when(_load(slot) == 1), code.when(_swap_if(slot, 1, 0)):
+                code.call("PyThread_release_lock", _VOID, slot[1].ir)
+        code.call("drain", None, code.constant(True, BOOL).ir)
+        with code.repeat(lambda: _load(state + DONE) < chunks):
+            _spin_once(code, lambda: _load(state + DONE) < chunks)
+        _change(state + BUSY, "xchg", 0)
+        code.builder.ret_void()
+    with code.loop(0, chunks) as chunk:
+        call_entry(entry, code.pointer(block, INT64), chunk)
+    code.builder.ret_void()
+
+
+def _define_work(module: Any, shared: Any) -> None:
+    """A worker's whole life. Its slot holds a flag that says it is asleep, and the lock that it sleeps on."""
+    code = Code.define(module, "work", _VOID, _WORD)
+    state, number = Pointer(code, shared, INT64), Lanes(code, code.builder.function.args[0], INT64)
+    slot = state + SLOTS + number * SLOT_SIZE
+    with code.repeat(lambda: code.constant(True, BOOL)):
+        # A job that arrives just as the worker falls asleep is done without it.
+        _change(slot, "xchg", 1)
+        code.call("PyThread_acquire_lock", llvm_type(INT32), slot[1].ir, code.constant(1, INT32).ir)
+        idle = Cell(code.integer(0))
+        with code.repeat(lambda: (idle.value < _SPINS) & (number < _load(state + WORKERS))):
+            idle.value += 1
+            with code.when(~_nothing_left(state)):
+                code.call("drain", None, code.constant(False, BOOL).ir)
+                idle.value = 0
+            _spin_once(code, lambda: _nothing_left(state))
+    code.builder.ret_void()
+
+
+def _define_launch(module: Any) -> None:
+    """The Python function `launch(entry, chunks, *arguments)`. It is bound to the ndarray type."""
+    code = Code.define(module, "launch", _WORD, _WORD, ADDRESS, _WORD)
+    array_type, objects, count = code.builder.function.args
+    float_type = Pointer(code, ir.GlobalVariable(module, _WORD, "PyFloat_Type"), INT64).as_integer()
+    words = Pointer(code, code.builder.alloca(_WORD, count), INT64)
+    with code.loop(0, Lanes(code, count, INT64)) as position:
+        item = Pointer(code, objects, INT64)[position]
+        fields = code.pointer(item, INT64) + _OBJECT_HEADER_WORDS
+        with code.either(fields[-1] == Lanes(code, array_type, INT64)) as (if_array, if_number):
+            with if_array:
+                words[position] = fields[0]
+            with if_number, code.either(fields[-1] == float_type) as (if_float, if_integer):
+                with if_float:
+                    number = code.call("PyFloat_AsDouble", llvm_type(FLOAT64), item.ir)
+                    words[position] = Lanes(code, number, FLOAT64).view(INT64)
+                with if_integer:
+                    words[position] = Lanes(code, code.call("PyLong_AsLongLong", _WORD, item.ir), INT64)
+    entry, chunks, block = words[0], words[1], words + 2
+    status = Cell(code.integer(0))
+    with code.either(chunks == 0) as (if_brief, if_long):
+        with if_brief:
+            status.value = call_entry(entry, block, 0)
+        with if_long:
+            thread = code.call("PyEval_SaveThread", _WORD)
+            with code.either(chunks == 1) as (if_alone, if_shared):
+                with if_alone:
+                    status.value = call_entry(entry, block, 0)
+                with if_shared:
+                    call_parallel(entry, block, chunks)
+            code.call("PyEval_RestoreThread", _VOID, thread)
+    code.builder.ret(code.call("PyLong_FromLongLong", _WORD, status.value.ir))

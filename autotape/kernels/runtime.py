@@ -1,0 +1,140 @@
+"""Launching kernels, and the threads that they run on.
+
+A kernel is a native function of a block of arguments and a chunk number. Its result must not depend
+on which thread runs a chunk, nor on how many chunks there are unless the data's size fixes that.
+"""
+
+import _thread
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.errors import ArgumentError
+from autotape.kernels.pool_layout import MAX_THREADS, PARALLEL, SIZE, SLOT_SIZE, SLOTS, WORKERS
+
+Launch = Callable[..., int]
+_METH_FASTCALL = 0x80
+# The work, in rough cycles, that is worth a chunk, and below which releasing the GIL is not.
+_GRAIN, _BRIEF = 24_000, 4_000
+
+_threads: int | None = None
+_pool: "_Pool | None" = None
+_starting = threading.RLock()
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+class _Pool:
+    def __init__(self) -> None:
+        from autotape.kernels import objects
+
+        def source() -> list[str]:
+            from autotape.kernels import pool_code
+
+            return pool_code.source()
+
+        self.library = objects.load("runtime", source, ())
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # workers are in this code until the process ends
+        objects.export(PARALLEL, self.library.address(PARALLEL))
+        self.state = (ctypes.c_int64 * SIZE).from_address(self.library.address("state"))
+        self.started = 0
+        self.kernels: list[objects.Library] = []
+        self.definition = _MethodDefinition(b"launch", self.library.address("launch"), _METH_FASTCALL, None)
+        prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+        make_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+        self.launch: Launch = make_function(ctypes.addressof(self.definition), np.ndarray, None)
+        os.register_at_fork(after_in_child=self.restart)
+        self.resize()
+
+    def resize(self) -> None:
+        wanted = get_num_threads() - 1
+        new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+        acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+        work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self.library.address("work"))
+        with contextlib.suppress(RuntimeError):  # the system refuses more threads; the caller does the work
+            while self.started < wanted:
+                lock = self.state[SLOTS + SLOT_SIZE * self.started + 1] = new_lock()
+                acquire(("PyThread_acquire_lock", ctypes.pythonapi))(lock, 1)
+                _thread.start_new_thread(work, (self.started,))
+                self.started += 1
+        self.state[WORKERS] = min(wanted, self.started)
+
+    def restart(self) -> None:
+        """A forked child has the parent's state, but none of its workers."""
+        ctypes.memset(self.state, 0, ctypes.sizeof(self.state))
+        self.started = 0
+        self.resize()
+
+
+os.register_at_fork(
+    before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release
+)
+
+
+def get_num_threads() -> int:
+    """How many threads the kernels use, the calling one included."""
+    global _threads
+    if _threads is None:
+        setting = os.environ.get("AUTOTAPE_NUM_THREADS", "").strip()
+        if setting:
+            _threads = _checked(int(setting) if setting.isdecimal() else setting, "AUTOTAPE_NUM_THREADS")
+        else:
+            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+            _threads = min(cores or 1, MAX_THREADS)
+    return _threads
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads the kernels use. Results are the same to the bit for any count."""
+    global _threads
+    with _starting:
+        _threads = _checked(count, "the number of threads")
+        if _pool:
+            _pool.resize()
+
+
+def _checked(count: Any, what: str) -> int:
+    if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_THREADS:
+        raise ArgumentError(f"{what} must be an integer from 1 to {MAX_THREADS}, not {count!r}")
+    return int(count)
+
+
+def kernel(description: str, sources: Callable[[], Sequence[str]]) -> tuple[int, Launch]:
+    """Load for good the function `entry` of some LLVM modules: its address, and a function that runs it.
+
+    That function is `launch(chunks, *arguments)`. Zero chunks means one, without releasing the GIL.
+    """
+    from autotape.kernels import objects
+
+    pool = start()
+    pool.kernels.append(library := objects.load(description, sources, ["entry"]))
+    address = library.address("entry")
+    return address, functools.partial(pool.launch, address)
+
+
+def start() -> _Pool:
+    global _pool
+    if _pool is None:
+        with _starting:
+            _pool = _pool or _Pool()
+    return _pool
+
+
+def chunks_for(cycles: float, most: int) -> int:
+    """How many chunks to launch for this much work, if it can be cut into `most` parts."""
+    if cycles < 2 * _GRAIN:
+        return int(cycles > _BRIEF)
+    return min(int(cycles // _GRAIN), most, 8 * get_num_threads())

@@ -1,0 +1,1 @@
+"""Declarations of the primitives, and the public functions composed of them. One family to a file."""

@@ -1,0 +1,45 @@
+"""Activation functions, and the slopes that their gradients need at full precision."""
+
+from typing import Any
+
+import numpy as np
+
+from autotape.core.tensor import Array
+from autotape.ops.declare import unary
+
+_ALWAYS = 2  # NumPy has no single call for these, so the kernel wins at any size
+
+
+def _floating(x: Array) -> Array:
+    return x.astype(np.result_type(x.dtype, 1.0), copy=False)
+
+
+def _sigmoid(x: Array) -> Any:
+    x = _floating(x)
+    decay = np.exp(np.where(x.real > 0, -x, x))
+    return np.where(x.real > 0, 1, decay) / (1 + decay)
+
+
+def _tanh_slope(x: Array) -> Any:
+    x = _floating(x)
+    decay = np.exp(np.where(x.real > 0, -x, x)) ** 2
+    return 4 * decay / (1 + decay) ** 2
+
+
+def _softplus(x: Array) -> Any:
+    x = _floating(x)
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _ndtr(x: Array) -> Any:
+    from scipy import special
+
+    x = _floating(x)
+    return special.ndtr(x.astype(np.promote_types(x.dtype, float))).astype(x.dtype)
+
+
+relu = unary("relu", lambda x: np.maximum(x, 0), doc="max(x, 0). The slope at 0 is 0.", kernel_from=512)
+sigmoid = unary("sigmoid", _sigmoid, "special.expit", kernel_from=_ALWAYS, doc="1 / (1 + exp(-x)).")
+softplus = unary("softplus", _softplus, kernel_from=_ALWAYS, doc="log(1 + exp(x)), without overflow.")
+tanh_slope = unary("tanh_slope", _tanh_slope, kernel_from=_ALWAYS, doc="1 / cosh(x) ** 2.")
+ndtr = unary("ndtr", _ndtr, "special.ndtr", doc="The standard normal distribution function.")

@@ -1,0 +1,208 @@
+"""Arithmetic and the elementary functions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autotape.core.convert import broadcast_shapes, cast, check_numeric, operand, owned, promote
+from autotape.core.registry import FUNCTIONS, Case, Family
+from autotape.core.tensor import Array, Tensor, TensorLike
+from autotape.core.tree import tree_map
+from autotape.errors import ArgumentError
+from autotape.kernels.maps import single
+from autotape.kernels.reductions import reduce
+from autotape.ops.declare import (
+    ANY,
+    LARGE,
+    POSITIVE,
+    UNIT,
+    binary,
+    deliver,
+    primitive,
+    public,
+    refuse_options,
+    unary,
+)
+
+add = binary("add", np.add, selects=True)
+subtract = binary("subtract", np.subtract, selects=True)
+multiply = binary("multiply", np.multiply)
+divide = true_divide = binary("divide", np.divide, "true_divide", domain=(ANY, POSITIVE))
+floor_divide = binary("floor_divide", np.floor_divide, domain=(ANY, POSITIVE), differentiable=False)
+remainder = mod = binary("remainder", np.remainder, "mod", domain=(ANY, POSITIVE))
+power = pow = binary("power", np.power, "pow", domain=(POSITIVE, ANY))
+maximum = binary("maximum", np.maximum)
+minimum = binary("minimum", np.minimum)
+copysign = binary("copysign", np.copysign)
+hypot = binary("hypot", np.hypot)
+arctan2 = atan2 = binary("arctan2", np.arctan2, "atan2")
+logaddexp = binary("logaddexp", np.logaddexp, kernel_from=64)
+
+negative = unary("negative", np.negative, selects=True)
+positive = unary("positive", np.positive, selects=True)
+absolute = abs = unary("absolute", np.absolute, "abs", holomorphic=False)
+square = unary("square", np.square)
+reciprocal = unary("reciprocal", np.reciprocal, domain=POSITIVE)
+sqrt = unary("sqrt", np.sqrt, domain=POSITIVE)
+cbrt = unary("cbrt", np.cbrt, domain=POSITIVE)
+exp = unary("exp", np.exp)
+exp2 = unary("exp2", np.exp2)
+expm1 = unary("expm1", np.expm1)
+log = unary("log", np.log, domain=POSITIVE)
+log2 = unary("log2", np.log2, domain=POSITIVE)
+log10 = unary("log10", np.log10, domain=POSITIVE)
+log1p = unary("log1p", np.log1p, domain=(-1.0, math.inf))
+sin = unary("sin", np.sin, kernel_from=512)
+cos = unary("cos", np.cos, kernel_from=512)
+tan = unary("tan", np.tan, domain=(-math.pi / 2, math.pi / 2))
+arcsin = asin = unary("arcsin", np.arcsin, "asin", domain=UNIT)
+arccos = acos = unary("arccos", np.arccos, "acos", domain=UNIT)
+arctan = atan = unary("arctan", np.arctan, "atan")
+sinh = unary("sinh", np.sinh)
+cosh = unary("cosh", np.cosh)
+tanh = unary("tanh", np.tanh)
+arcsinh = asinh = unary("arcsinh", np.arcsinh, "asinh")
+arccosh = acosh = unary("arccosh", np.arccosh, "acosh", domain=(1.0, math.inf))
+arctanh = atanh = unary("arctanh", np.arctanh, "atanh", domain=UNIT)
+
+sign = unary("sign", np.sign, holomorphic=False)
+floor = unary("floor", np.floor, differentiable=False)
+ceil = unary("ceil", np.ceil, differentiable=False)
+trunc = unary("trunc", np.trunc, differentiable=False)
+rint = unary("rint", np.rint, differentiable=False)
+
+conjugate = conj = unary("conjugate", np.conjugate, "conj", selects=True, holomorphic=False)
+
+_where_kernel = single("where", np.where)
+
+
+@primitive("where", Family.ELEMENTWISE, selects=True, cases=[Case([[True], [False]], (3,), (2, 3))])
+def where_op(condition: Array, x: Array, y: Array) -> Any:
+    large = max(condition.size, x.size, y.size) >= LARGE // 4
+    return (_where_kernel if large else np.where)(condition, x, y)
+
+
+@primitive("zero_rule", Family.ELEMENTWISE, selects=True)
+def zero_rule(x: Array, upstream: Array) -> Any:
+    """`x`, with zero where it is NaN and `upstream` is zero."""
+    if x.size and x.shape == broadcast_shapes(x.shape, upstream.shape):
+        total = np.vdot(x, x) if x.size < LARGE else reduce(np.add, x, tuple(range(x.ndim)), False)
+        if total == total:  # no NaN, as is usual
+            return x
+    return np.where((upstream == 0) & np.isnan(x), 0, x)
+
+
+@primitive("astype", Family.ELEMENTWISE, selects=True, cases=[Case((2, 3), dtype=np.dtype(float))])
+def astype_op(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    return x.astype(dtype)
+
+
+@primitive("copy", Family.ELEMENTWISE, selects=True)
+def copy_op(x: Array) -> Array:
+    """The same values under a new ID. A slice lets go of the array that it was cut from."""
+    return x if x.base is None else x.copy()
+
+
+@primitive("stop_gradient", Family.ELEMENTWISE, selects=True, differentiable=False)
+def stop_gradient_op(x: Array) -> Array:
+    return x
+
+
+@primitive("real", Family.ELEMENTWISE, selects=True, holomorphic=False)
+def real_op(x: Array) -> Array:
+    return x.real
+
+
+@primitive("imag", Family.ELEMENTWISE, selects=True, holomorphic=False)
+def imag_op(x: Array) -> Array:
+    return x.imag
+
+
+@public()
+def stop_gradient(x: Any) -> Any:
+    """The same values, through which no gradient flows. `x` may be a tree."""
+    return tree_map(stop_gradient_op, x)
+
+
+@public()
+def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
+    """`x` in another dtype. Gradients flow between floating-point dtypes."""
+    refuse_options("astype", device=None if device == "cpu" else device)
+    dtype = check_numeric(np.dtype(dtype), "the requested dtype")
+    tensor = owned(x)
+    if tensor.dtype != dtype:
+        return cast(tensor, dtype)
+    return x if isinstance(x, Tensor) and not copy else copy_op(tensor)  # type: ignore[no-any-return]
+
+
+@public()
+def copy(a: TensorLike, order: str = "K", subok: bool = False) -> Tensor:
+    """A tensor with the same values, which can be written without changing `a`."""
+    return copy_op(a)  # type: ignore[no-any-return]
+
+
+@public()
+def real(val: TensorLike) -> Tensor:
+    """The real part."""
+    return real_op(val)  # type: ignore[no-any-return]
+
+
+@public()
+def imag(val: TensorLike) -> Tensor:
+    """The imaginary part."""
+    return imag_op(val)  # type: ignore[no-any-return]
+
+
+@public()
+def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None, /) -> Any:
+    """`x` where the condition holds, and `y` elsewhere. The branch not taken cannot spoil the gradient."""
+    if x is None and y is None:
+        return FUNCTIONS["nonzero"](condition)
+    if x is None or y is None:
+        raise ArgumentError("either both or neither of x and y should be given")
+    return where_op(cast(condition, np.dtype(bool)), *promote((x, y)))
+
+
+@public()
+def clip(
+    a: TensorLike,
+    a_min: TensorLike = None,
+    a_max: TensorLike = None,
+    out: Any = None,
+    *,
+    min: TensorLike = None,
+    max: TensorLike = None,
+) -> Tensor:
+    """`a` limited to an interval. Exactly at a bound, `a` and the bound share the gradient."""
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ArgumentError("clip takes each bound once: as a_min and a_max, or as min and max")
+    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    result = source = operand(a)
+    if result.dtype.kind in "iu":  # as in NumPy, a bound beyond the dtype's range is no bound
+        info = np.iinfo(result.dtype)
+        low = None if type(low) is int and low <= info.min else low
+        high = None if type(high) is int and high >= info.max else high
+    result = result if low is None else maximum(result, low)
+    result = result if high is None else minimum(result, high)
+    return deliver(copy_op(result) if result is source else result, out)  # type: ignore[no-any-return]
+
+
+@primitive("round", Family.ELEMENTWISE, differentiable=False, cases=[Case((2, 3), decimals=1)])
+def round_op(x: Array, *, decimals: int) -> Array:
+    return np.round(x, decimals).copy() if x.dtype.kind in "iu" else np.round(x, decimals)
+
+
+@public("round", "around")
+def round(a: TensorLike, decimals: int = 0, out: Any = None) -> Tensor:
+    """Round to the nearest value with so many decimals, and halves to even. The slope is zero."""
+    return deliver(round_op(a, decimals=decimals.__index__()), out)  # type: ignore[no-any-return]
+
+
+around = round
+
+
+@public()
+def divmod(x: TensorLike, y: TensorLike, /) -> tuple[Tensor, Tensor]:
+    """`(x // y, x % y)`."""
+    return floor_divide(x, y), remainder(x, y)

@@ -1,0 +1,69 @@
+"""Matrix products."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autotape.core.convert import operand
+from autotape.core.registry import Case, Family, Spec
+from autotape.core.tensor import Array, Tensor, TensorLike
+from autotape.errors import ArgumentError
+from autotape.kernels import matmul as kernels
+from autotape.ops.declare import deliver, primitive, public, with_options
+from autotape.ops.shapes import moveaxis
+
+
+def _product_spec(x: Spec, y: Spec) -> Spec:
+    if not x.shape or not y.shape or x.shape[-1] != y.shape[-min(2, len(y.shape))]:
+        raise ArgumentError(
+            f"matmul cannot multiply shapes {x.shape} and {y.shape}: the last axis of the first must match the "
+            "second to last of the second, or its only one"
+        )
+    columns = y.shape[-1:] if len(y.shape) > 1 else ()
+    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    return Spec(batch + x.shape[-2:-1] + columns, np.result_type(x.dtype, y.dtype))
+
+
+@primitive(
+    "matmul",
+    Family.CONTRACTION,
+    infer=_product_spec,
+    cases=[
+        Case((2, 3), (3, 4)),
+        Case((3,), (3,)),
+        Case((2, 3), (3,)),
+        Case((3,), (3, 2)),
+        Case((2, 2, 3), (3,)),
+        Case((3,), (2, 3, 2)),
+        Case((2, 2, 3), (3, 2)),
+        Case((2, 3), (2, 3, 2)),
+        Case((2, 1, 2, 3), (3, 3, 1)),
+        Case((2, 0), (0, 3)),
+    ],
+)
+def matmul_op(x: Array, y: Array) -> Any:
+    if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-2 if y.ndim > 1 else 0]:
+        _product_spec(Spec(x.shape, x.dtype), Spec(y.shape, y.dtype))
+    return kernels.matmul(x, y)
+
+
+@public()
+def matmul(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
+    """The matrix product, over the last two axes. Leading axes broadcast, and vectors are allowed."""
+    if out is not None or options:
+        return with_options(matmul, (x, y), out, **options)  # type: ignore[no-any-return]
+    return matmul_op(x, y)  # type: ignore[no-any-return]
+
+
+@public()
+def dot(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
+    """The sum of products over the last axis of `a` and the second to last of `b`."""
+    a, b = operand(a), operand(b)
+    if not a.ndim or not b.ndim:
+        return deliver(a * b, out)  # type: ignore[no-any-return]
+    if b.ndim <= 2:
+        return deliver(matmul_op(a, b), out)  # type: ignore[no-any-return]
+    rest = b.shape[:-2] + b.shape[-1:]
+    columns = moveaxis(b, -2, 0).reshape((b.shape[-2], math.prod(rest)))
+    return deliver(matmul_op(a, columns).reshape(a.shape[:-1] + rest), out)  # type: ignore[no-any-return]
