@@ -23,6 +23,7 @@ from numpy import (
 )
 
 from autotape import gradients as _gradients  # noqa: F401 (registers the rules)
+from autotape import nn
 from autotape.core import protocols as _protocols  # noqa: F401 (answers NumPy's dispatch)
 from autotape.core.tape import GradientTape
 from autotape.core.tensor import Tensor
@@ -284,6 +285,7 @@ __all__ = [
     "moveaxis",
     "multiply",
     "nan",
+    "nn",
     "negative",
     "newaxis",
     "nonzero",

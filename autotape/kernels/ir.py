@@ -329,7 +329,8 @@ class Code:
         scalar = ir.Constant(llvm_type(dtype), number if dtype.kind == "f" else int(number))
         if not width:
             return Lanes(self, scalar, dtype)
-        splat = ir.FormattedConstant(llvm_type(dtype, width), f"splat ({scalar})")
+        splat = ir.FormattedConstant(scalar.type, f"splat ({scalar})")
+        splat.type = llvm_type(dtype, width)  # given at once, llvmlite would spell out every lane
         return Lanes(self, splat, dtype, width)
 
     def integer(self, value: Lanes | int) -> Lanes:

@@ -1,0 +1,7 @@
+"""Layers, activations and losses."""
+
+from autotape.nn.functions import cross_entropy, gelu, silu
+from autotape.ops.activations import relu, sigmoid, softplus
+from autotape.ops.softmax import log_softmax, softmax
+
+__all__ = ["cross_entropy", "gelu", "log_softmax", "relu", "sigmoid", "silu", "softmax", "softplus"]

@@ -1,0 +1,28 @@
+"""Activations and losses."""
+
+import math
+
+from autotape.core.convert import operand
+from autotape.core.tensor import Tensor, TensorLike
+from autotape.ops.activations import ndtr, sigmoid
+from autotape.ops.softmax import cross_entropies
+
+
+def silu(x: TensorLike) -> Tensor:
+    """x * sigmoid(x)."""
+    x = operand(x)
+    return x * sigmoid(x)
+
+
+def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
+    """x times the standard normal distribution function of x, or the usual approximation with tanh."""
+    x = operand(x)
+    if not approximate:
+        return x * ndtr(x)
+    # (1 + tanh(u)) / 2 is sigmoid(2 u), which keeps its digits in the lower tail.
+    return x * sigmoid(x * (math.sqrt(8 / math.pi) * (1 + 0.044715 * x * x)))
+
+
+def cross_entropy(logits: TensorLike, labels: TensorLike) -> Tensor:
+    """The mean of `-log_softmax(logits)` at each example's integer label. The classes are the last axis."""
+    return cross_entropies(logits, labels).mean()
