@@ -24,7 +24,7 @@ def operand(value: TensorLike) -> Tensor:
     if isinstance(value, Tensor):
         return active().read(value) if value._id < 0 else wrap(value._data, value._id)
     if isinstance(value, list | tuple) and holds_tensor(value):
-        return FUNCTIONS["stack"](value)  # type: ignore[no-any-return]
+        return FUNCTIONS["stack"](value)
     array = to_array(value)
     return wrap(array if array.ndim else array.copy(), BORROWED)
 
@@ -119,7 +119,7 @@ def cast(value: TensorLike, dtype: np.dtype[Any]) -> Tensor:
     tensor = operand(value)
     if tensor._data.dtype == dtype:
         return tensor
-    return run(OPS["astype"], (tensor,), {"dtype": dtype})  # type: ignore[no-any-return]
+    return run(OPS["astype"], (tensor,), {"dtype": dtype})
 
 
 def peek(value: TensorLike, action: str) -> Array:
@@ -164,7 +164,7 @@ def _shown(tensor: Tensor) -> Any:
 def static_int(value: Any, what: str) -> int:
     """A size or an axis, which may come as any kind of integer."""
     try:
-        return value.__index__()  # type: ignore[no-any-return]
+        return value.__index__()
     except AttributeError:
         raise ArgumentTypeError(f"{what} must be an integer, but is {value!r}") from None
 

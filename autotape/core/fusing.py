@@ -43,7 +43,7 @@ def fuse(function: Tensors) -> Callable[..., list[Array] | None]:
             if len(launchers) > 512:
                 launchers.clear()
             launcher = launchers[key] = launcher_for(arrays)
-        return launcher and launcher(arrays)  # type: ignore[no-any-return]
+        return launcher and launcher(arrays)
 
     return call
 

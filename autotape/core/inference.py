@@ -12,7 +12,7 @@ from autotape.core.registry import Attributes, Family, Op, Shape, Spec
 def infer(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Spec | list[Spec]:
     """A Spec, or a list of them for an op that returns a tuple. Raises what the op would for bad shapes."""
     if op.infer is not None:
-        return op.infer(*[Spec(x.shape, x.dtype) for x in inputs], **attributes)  # type: ignore[no-any-return]
+        return op.infer(*[Spec(x.shape, x.dtype) for x in inputs], **attributes)
     shapes = [x.shape for x in inputs]
     if op.family is Family.ELEMENTWISE:
         return _probe(op, inputs, [(1,)] * len(inputs), attributes, broadcast_shapes(*shapes))

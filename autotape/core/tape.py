@@ -266,4 +266,4 @@ def _as_result(gradient: Tensor | None, source: Tensor, may_be_absent: bool) -> 
     """A tensor with an ID of its own: the sweep may hand one tensor to several sources."""
     if gradient is None:
         return None if may_be_absent else FUNCTIONS["zeros"](source.shape, source.dtype)
-    return wrap(gradient._data) if unobserved() else run(OPS["copy"], (gradient,), {})  # type: ignore[no-any-return]
+    return wrap(gradient._data) if unobserved() else run(OPS["copy"], (gradient,), {})

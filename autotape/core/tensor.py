@@ -59,11 +59,11 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        return self._data.shape  # type: ignore[no-any-return]
+        return self._data.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._data.dtype  # type: ignore[no-any-return]
+        return self._data.dtype
 
     @property
     def ndim(self) -> int:
@@ -126,7 +126,7 @@ class Tensor:
         return int(HOOKS["peek"](self, "int()"))
 
     def __index__(self) -> int:
-        return HOOKS["peek"](self, "Using it as a Python integer").__index__()  # type: ignore[no-any-return]
+        return HOOKS["peek"](self, "Using it as a Python integer").__index__()
 
     def __bool__(self) -> bool:
         return bool(HOOKS["peek"](self, "A Python `if`, `while` or bool()"))
@@ -179,7 +179,7 @@ class Tensor:
         return bool((self == value).any())
 
     def __getitem__(self, index: Any) -> Tensor:
-        return HOOKS["getitem"](self, index)  # type: ignore[no-any-return]
+        return HOOKS["getitem"](self, index)
 
     def __setitem__(self, index: Any, value: TensorLike) -> None:
         HOOKS["overwrite"](self, HOOKS["with_item"](self, index, value))

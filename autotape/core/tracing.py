@@ -90,7 +90,7 @@ class Tracer(Interpreter):
     def initial_value(self, variable: Tensor) -> Value:
         if variable._id not in self.reads:
             if not self.is_open:
-                return variable._data  # type: ignore[no-any-return]
+                return variable._data
             self.reads[variable._id] = variable, Value(variable.shape, variable.dtype, self)
             self.by_tensor_id[variable._id] = self.reads[variable._id][1]
         return self.reads[variable._id][1]

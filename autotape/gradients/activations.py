@@ -10,7 +10,7 @@ from autotape.ops.activations import sigmoid, tanh_slope
 
 @register_gradient("relu")
 def relu_gradient(g: Tensor, out: Tensor) -> Tensor:
-    return ew.where(out <= 0, 0, g)  # type: ignore[no-any-return]
+    return ew.where(out <= 0, 0, g)
 
 
 @register_gradient("sigmoid")

@@ -88,7 +88,7 @@ def power_gradient_y(g: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
 
 
 def _share(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
-    return ew.where(wins, g, ew.where(ties, g * 0.5, 0))  # type: ignore[no-any-return]
+    return ew.where(wins, g, ew.where(ties, g * 0.5, 0))
 
 
 @register_gradient("maximum", wrt="x")
@@ -113,12 +113,12 @@ def minimum_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @register_gradient("where", wrt="x")
 def where_gradient_x(g: Tensor, condition: Tensor) -> Tensor:
-    return ew.where(condition, g, 0)  # type: ignore[no-any-return]
+    return ew.where(condition, g, 0)
 
 
 @register_gradient("where", wrt="y")
 def where_gradient_y(g: Tensor, condition: Tensor) -> Tensor:
-    return ew.where(condition, 0, g)  # type: ignore[no-any-return]
+    return ew.where(condition, 0, g)
 
 
 @register_gradient("zero_rule")
@@ -135,7 +135,7 @@ def absolute_gradient(g: Tensor, x: Tensor) -> Tensor:
 def sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor | None:
     if x.dtype.kind != "c":
         return None
-    return ew.where(x == 0, 0, 1j * out * (g * out.conj()).imag / abs(x))  # type: ignore[no-any-return]
+    return ew.where(x == 0, 0, 1j * out * (g * out.conj()).imag / abs(x))
 
 
 @register_gradient("copysign")
@@ -145,7 +145,7 @@ def copysign_gradient(g: Tensor, x: Tensor, out: Tensor) -> tuple[Tensor, None]:
 
 @register_gradient("hypot", wrt="x")
 def hypot_gradient_x(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    return g * ew.where(out == 0, 0, x / out)  # type: ignore[no-any-return]
+    return g * ew.where(out == 0, 0, x / out)
 
 
 @register_gradient("hypot", wrt="y")
@@ -247,7 +247,7 @@ def tan_gradient(g: Tensor, out: Tensor) -> Tensor:
 
 def _one_minus_square(x: Tensor) -> Tensor:
     # Near 1 the product keeps the value's digits; near 0 the square keeps those of its slope.
-    return ew.where(abs(x) < 0.5, 1 - ew.square(x), (1 - x) * (1 + x))  # type: ignore[no-any-return]
+    return ew.where(abs(x) < 0.5, 1 - ew.square(x), (1 - x) * (1 + x))
 
 
 @register_gradient("arcsin")

@@ -24,12 +24,12 @@ def getitem_gradient(g: Tensor, index: Slices) -> Piece:
 
 @register_gradient("setitem", wrt="x")
 def setitem_gradient_x(g: Tensor, index: Slices) -> Tensor:
-    return setitem_op(g, _zeros(sliced_shape(index), g), index=index)  # type: ignore[no-any-return]
+    return setitem_op(g, _zeros(sliced_shape(index), g), index=index)
 
 
 @register_gradient("setitem", wrt="values")
 def setitem_gradient_values(g: Tensor, index: Slices) -> Tensor:
-    return getitem_op(g, index=index).copy()  # type: ignore[no-any-return]
+    return getitem_op(g, index=index).copy()
 
 
 @register_gradient("add_slices")
@@ -44,21 +44,21 @@ def gather_gradient(g: Tensor, indices: tuple[Tensor, ...]) -> Piece:
 
 @register_gradient("scatter_add", wrt="values")
 def scatter_add_gradient(g: Tensor, indices: tuple[Tensor, ...]) -> Tensor:
-    return gather(g, *indices)  # type: ignore[no-any-return]
+    return gather(g, *indices)
 
 
 @register_gradient("scatter", wrt="x")
 def scatter_gradient_x(g: Tensor, indices: tuple[Tensor, ...], shapes: list[Shape]) -> Tensor:
-    return scatter(g, _zeros(shapes[1], g), *indices)  # type: ignore[no-any-return]
+    return scatter(g, _zeros(shapes[1], g), *indices)
 
 
 @register_gradient("scatter", wrt="values")
 def scatter_gradient_values(g: Tensor, indices: tuple[Tensor, ...]) -> Tensor:
     picked = np.broadcast_shapes(*[index.shape for index in indices])
     if math.prod(picked) == 1:
-        return gather(g, *indices)  # type: ignore[no-any-return]
+        return gather(g, *indices)
     # Of several writes to one place, only the last reaches the output.
     writes = arange(math.prod(picked)).reshape(picked)
     survivors = gather(scatter(_zeros(g.shape[: len(indices)], writes), writes, *indices), *indices)
     survives = (survivors == writes).reshape(picked + (1,) * (g.ndim - len(indices)))
-    return ew.where(survives, gather(g, *indices), 0)  # type: ignore[no-any-return]
+    return ew.where(survives, gather(g, *indices), 0)

@@ -10,7 +10,7 @@ from autotape.ops.shapes import reshape_op, transpose_op
 
 def _transposed(x: Tensor) -> Tensor:
     rank = x.ndim
-    return transpose_op(x, axes=(*range(rank - 2), rank - 1, rank - 2))  # type: ignore[no-any-return]
+    return transpose_op(x, axes=(*range(rank - 2), rank - 1, rank - 2))
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -23,10 +23,10 @@ def matmul_gradient_x(g: Tensor, y: Tensor, shapes: list[Shape]) -> Tensor:
     if y.ndim == 1:
         return g[..., None] * y
     if len(shapes[0]) == 1:
-        return matmul_op(y, g) if y.ndim == 2 else matmul_op(y, g[..., None])[..., 0]  # type: ignore[no-any-return]
+        return matmul_op(y, g) if y.ndim == 2 else matmul_op(y, g[..., None])[..., 0]
     if len(shapes[0]) == 2 and y.ndim > 2:
-        return matmul_op(_transposed(_rows(_transposed(g))), _rows(_transposed(y)))  # type: ignore[no-any-return]
-    return matmul_op(g, _transposed(y))  # type: ignore[no-any-return]
+        return matmul_op(_transposed(_rows(_transposed(g))), _rows(_transposed(y)))
+    return matmul_op(g, _transposed(y))
 
 
 @register_gradient("matmul", wrt="y")
@@ -35,7 +35,7 @@ def matmul_gradient_y(g: Tensor, x: Tensor, shapes: list[Shape]) -> Tensor:
     if x.ndim == 1:
         return x * g if rank == 1 else x[:, None] * g[..., None, :]
     if rank == 1:
-        return matmul_op(g if g.ndim == 1 else g.ravel(), _rows(x))  # type: ignore[no-any-return]
+        return matmul_op(g if g.ndim == 1 else g.ravel(), _rows(x))
     if rank == 2:
         x, g = _rows(x), _rows(g)
-    return matmul_op(_transposed(x), g)  # type: ignore[no-any-return]
+    return matmul_op(_transposed(x), g)

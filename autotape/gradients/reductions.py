@@ -15,12 +15,12 @@ def with_kept_axes(reduced: Tensor, shape: Shape, axis: Axes) -> Tensor:
     kept = reduced_shape(shape, axis, True)
     if kept[len(kept) - reduced.ndim :] == reduced.shape:
         return reduced
-    return reshape_op(reduced, shape=kept)  # type: ignore[no-any-return]
+    return reshape_op(reduced, shape=kept)
 
 
 @register_gradient("sum")
 def sum_gradient(g: Tensor, axis: Axes, shapes: list[Shape]) -> Tensor:
-    return broadcast_op(with_kept_axes(g, shapes[0], axis), shape=shapes[0])  # type: ignore[no-any-return]
+    return broadcast_op(with_kept_axes(g, shapes[0], axis), shape=shapes[0])
 
 
 @register_gradient("mean")
@@ -33,7 +33,7 @@ def mean_gradient(g: Tensor, axis: Axes, shapes: list[Shape]) -> Tensor:
 def extremum_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     winners = (x == with_kept_axes(out, x.shape, axis)) | isnan(x)
     share = with_kept_axes(g, x.shape, axis) / winners.sum(axis, g.real.dtype, keepdims=True)
-    return ew.where(winners, share, 0)  # type: ignore[no-any-return]
+    return ew.where(winners, share, 0)
 
 
 @register_gradient("prod")

@@ -9,12 +9,12 @@ from autotape.ops.shapes import reshape_op, transpose_op
 
 @register_gradient("reshape")
 def reshape_gradient(g: Tensor, shapes: list[Shape]) -> Tensor:
-    return reshape_op(g, shape=shapes[0])  # type: ignore[no-any-return]
+    return reshape_op(g, shape=shapes[0])
 
 
 @register_gradient("transpose")
 def transpose_gradient(g: Tensor, axes: tuple[int, ...]) -> Tensor:
-    return transpose_op(g, axes=tuple(map(axes.index, range(len(axes)))))  # type: ignore[no-any-return]
+    return transpose_op(g, axes=tuple(map(axes.index, range(len(axes)))))
 
 
 @register_gradient("broadcast_to")

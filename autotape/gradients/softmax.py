@@ -24,7 +24,7 @@ def logsumexp_gradient(g: Tensor, x: Tensor, axis: Axes) -> Tensor:
 def softmax_gradient(g: Tensor, out: Tensor, axis: int) -> Tensor:
     # A weight of zero contributes nothing, whatever its upstream: the entropy of a masked row is finite.
     weighted = ew.zero_rule(g * out, out)
-    return weighted - out * weighted.sum(axis, keepdims=True)  # type: ignore[no-any-return]
+    return weighted - out * weighted.sum(axis, keepdims=True)
 
 
 @register_gradient("log_softmax")
@@ -37,4 +37,4 @@ def log_softmax_gradient(g: Tensor, out: Tensor, axis: int) -> Tensor:
 @with_kernel(kernels.cross_entropy_gradient)
 def cross_entropy_gradient(g: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
     picked = labels[..., None] == np.arange(logits.shape[-1])
-    return ew.zero_rule(g[..., None] * (softmax(logits) - picked), g[..., None])  # type: ignore[no-any-return]
+    return ew.zero_rule(g[..., None] * (softmax(logits) - picked), g[..., None])

@@ -19,16 +19,16 @@ class Formula(NamedTuple):
 
 def maximum(x: Lanes, y: Lanes) -> Lanes:
     larger = (x > y).select(x, y)
-    return (x != x).select(x, larger) if x.dtype.kind == "f" else larger  # type: ignore[no-any-return]
+    return (x != x).select(x, larger) if x.dtype.kind == "f" else larger
 
 
 def minimum(x: Lanes, y: Lanes) -> Lanes:
     smaller = (x < y).select(x, y)
-    return (x != x).select(x, smaller) if x.dtype.kind == "f" else smaller  # type: ignore[no-any-return]
+    return (x != x).select(x, smaller) if x.dtype.kind == "f" else smaller
 
 
 def _sign(x: Lanes) -> Lanes:
-    return (x > 0).select(1, (x < 0).select(-1, (x == 0).select(0, x)))  # type: ignore[no-any-return]
+    return (x > 0).select(1, (x < 0).select(-1, (x == 0).select(0, x)))
 
 
 def _rounding(name: str) -> Callable[[Lanes], Lanes]:
@@ -50,7 +50,7 @@ def _remainder(x: Lanes, y: Lanes) -> Lanes:
         return _integer_divmod(x, y)[1]
     rest = from_libm("fmod")(x, y)
     signed = ((rest < 0) != (y < 0)).select(rest + y, rest)
-    return (rest == 0).select(y.full(0).intrinsic("copysign", y), signed)  # type: ignore[no-any-return]
+    return (rest == 0).select(y.full(0).intrinsic("copysign", y), signed)
 
 
 def _floor_divide(x: Lanes, y: Lanes) -> Lanes:
@@ -59,27 +59,27 @@ def _floor_divide(x: Lanes, y: Lanes) -> Lanes:
     rest = from_libm("fmod")(x, y)
     whole = ((x - rest) / y).intrinsic("rint")
     whole = ((rest != 0) & ((rest < 0) != (y < 0))).select(whole - 1, whole)
-    return (y == 0).select(x / y, (whole == 0).select(whole.intrinsic("copysign", x / y), whole))  # type: ignore[no-any-return]
+    return (y == 0).select(x / y, (whole == 0).select(whole.intrinsic("copysign", x / y), whole))
 
 
 def _shift(shift: Callable[[Lanes, Lanes], Lanes]) -> Callable[[Lanes, Lanes], Lanes]:
     def emit(x: Lanes, count: Lanes) -> Lanes:
         last = 8 * x.dtype.itemsize - 1
         too_far = (count > last) | (count < 0)
-        return too_far.select(shift(shift(x, x.full(last)), x.full(1)), shift(x, count & last))  # type: ignore[no-any-return]
+        return too_far.select(shift(shift(x, x.full(last)), x.full(1)), shift(x, count & last))
 
     return emit
 
 
 def _logaddexp(x: Lanes, y: Lanes) -> Lanes:
-    return maximum(x, y) + vm.softplus((x == y).select(0.0, -abs(x - y)))  # type: ignore[no-any-return]
+    return maximum(x, y) + vm.softplus((x == y).select(0.0, -abs(x - y)))
 
 
 def _random_bits(seed: Lanes, position: Lanes) -> Lanes:
     def mix(z: Lanes) -> Lanes:
         z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
         z = (z ^ (z >> 27)) * 0x94D049BB133111EB
-        return z ^ (z >> 31)  # type: ignore[no-any-return]
+        return z ^ (z >> 31)
 
     return mix(mix(position * 0x9E3779B97F4A7C15 + seed) ^ seed)
 
@@ -175,7 +175,7 @@ def apply_formula(name: str, arguments: Sequence[Lanes], result: Dtype) -> Lanes
         argument.astype(BOOL if name == "where" and i == 0 else working)
         for i, argument in enumerate(arguments)
     ]
-    return FORMULAS[name].emit(*values)  # type: ignore[no-any-return]
+    return FORMULAS[name].emit(*values)
 
 
 def _working_dtype(name: str, inputs: Sequence[Dtype], result: Dtype) -> Dtype:

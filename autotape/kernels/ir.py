@@ -110,10 +110,10 @@ class Lanes:
 
     def at_most(self, bound: Any) -> Lanes:
         """The lesser of the two. A NaN in `self` stays."""
-        return (self > bound).select(bound, self)  # type: ignore[no-any-return]
+        return (self > bound).select(bound, self)
 
     def at_least(self, bound: Any) -> Lanes:
-        return (self < bound).select(bound, self)  # type: ignore[no-any-return]
+        return (self < bound).select(bound, self)
 
     def spread(self, width: int) -> Lanes:
         """A scalar copied into every lane. A vector stays as it is."""
@@ -164,7 +164,7 @@ class Lanes:
         if dtype == source:
             return self
         if dtype.kind == "b":
-            return self != 0  # type: ignore[no-any-return]
+            return self != 0
         if source.kind == "f" and dtype.kind != "f":
             return self._to_integer(dtype)
         wider = source.kind == "b" or dtype.itemsize > source.itemsize
@@ -186,9 +186,9 @@ class Lanes:
         limit = 2.0 ** (8 * wide.itemsize - 1)
         signed = (abs(self) < limit).select(self, -limit)._converted("fptosi", wide).astype(dtype)
         if dtype != np.uint64:
-            return signed  # type: ignore[no-any-return]
+            return signed
         large = (self >= limit) & (self < 2 * limit)
-        return large.select(large.select(self, 0.0)._converted("fptoui", dtype), signed)  # type: ignore[no-any-return]
+        return large.select(large.select(self, 0.0)._converted("fptoui", dtype), signed)
 
 
 class Pointer:
@@ -347,7 +347,7 @@ class Code:
             return Lanes(
                 self, ir.Constant(llvm_type(BOOL, width), [i < count for i in range(width)]), BOOL, width
             )
-        return self.ramp(width, dtype=INT32) < count.at_most(width).astype(INT32)  # type: ignore[no-any-return]
+        return self.ramp(width, dtype=INT32) < count.at_most(width).astype(INT32)
 
     def matched(self, *values: Any) -> list[Lanes]:
         """The values at one width, with Python numbers in the dtype of the others."""

@@ -35,7 +35,7 @@ class Map(NamedTuple):
         formulas = _formulas().FORMULAS
         work = sum(formulas[step.name].cost for step in self.steps if step.arguments)
         dtypes = [*self.inputs, *self.output_dtypes()]
-        return (work + 4 * len(dtypes)) * max(dtype.itemsize for dtype in dtypes) / 64  # type: ignore[no-any-return]
+        return (work + 4 * len(dtypes)) * max(dtype.itemsize for dtype in dtypes) / 64
 
     def launcher(self, arrays: Sequence[Array]) -> Callable[[Sequence[Array]], list[Array]] | None:
         """A function that runs the program on arrays laid out as these are, or None for too many axes."""
@@ -111,7 +111,7 @@ def single(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def has_formula(name: str, inputs: Sequence[np.dtype[Any]], result: np.dtype[Any]) -> bool:
-    return _formulas().has_formula(name, inputs, result)  # type: ignore[no-any-return]
+    return _formulas().has_formula(name, inputs, result)
 
 
 def _formulas() -> Any:

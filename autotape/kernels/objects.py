@@ -44,7 +44,7 @@ class Library:
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:
-        return self._engine.get_global_value_address(name)  # type: ignore[no-any-return]
+        return self._engine.get_global_value_address(name)
 
 
 def load(description: str, sources: Callable[[], Sequence[str]], exported: Sequence[str]) -> Library:
@@ -82,7 +82,7 @@ def optimised(sources: Sequence[str], exported: Sequence[str]) -> Any:
 
 def assembly(sources: Sequence[str], exported: Sequence[str]) -> str:
     """The machine instructions, for those who tune kernels."""
-    return _machine().emit_assembly(optimised(sources, exported))  # type: ignore[no-any-return]
+    return _machine().emit_assembly(optimised(sources, exported))
 
 
 def export(name: str, address: int) -> None:

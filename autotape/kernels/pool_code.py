@@ -94,7 +94,7 @@ def _spin_once(code: Code, waiting: Any) -> None:
 
 def _nothing_left(state: Pointer) -> Lanes:
     pending = _load(state + RANGE)
-    return (pending >> 32) >= (pending & 0xFFFFFFFF)  # type: ignore[no-any-return]
+    return (pending >> 32) >= (pending & 0xFFFFFFFF)
 
 
 def _define_drain(module: Any, shared: Any) -> None:

@@ -57,7 +57,7 @@ def _nearest_multiple(x: Lanes, pieces: Sequence[float]) -> tuple[Lanes, Lanes]:
 
 def _power_of_two(k: Lanes, x: Lanes) -> Lanes:
     info = np.finfo(x.dtype)
-    return ((k + (info.maxexp - 1)) << info.nmant).view(x.dtype)  # type: ignore[no-any-return]
+    return ((k + (info.maxexp - 1)) << info.nmant).view(x.dtype)
 
 
 def _ln2_pieces(x: Lanes) -> list[float]:
@@ -78,14 +78,14 @@ def exp(x: Lanes) -> Lanes:
     k, q = _split_exp(vanishes.select(0.0, x.at_most(_by_precision(x, 89, 710))))
     half = k >> 1  # two factors, since 2**k alone may not be a normal number
     first = _power_of_two(half, x)
-    return vanishes.select(0.0, q.times_plus(first, first) * _power_of_two(k - half, x))  # type: ignore[no-any-return]
+    return vanishes.select(0.0, q.times_plus(first, first) * _power_of_two(k - half, x))
 
 
 @subroutine
 def expm1(x: Lanes) -> Lanes:
     k, q = _split_exp(x.at_least(-40).at_most(_by_precision(x, 89, 710)))
     half = _power_of_two(k - 1, x)
-    return (abs(x) < 2.0**-60).select(x, q.times_plus(half, half - 0.5) * 2)  # type: ignore[no-any-return]
+    return (abs(x) < 2.0**-60).select(x, q.times_plus(half, half - 0.5) * 2)
 
 
 @subroutine
@@ -93,19 +93,19 @@ def tanh(x: Lanes) -> Lanes:
     k, q = _split_exp(abs(x).at_most(20) * 2)
     scale = _power_of_two(k, x)
     grown = q.times_plus(scale, scale - 1)
-    return (grown / (grown + 2)).intrinsic("copysign", x)  # type: ignore[no-any-return]
+    return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
 @subroutine
 def tanh_slope(x: Lanes) -> Lanes:
     decay = exp(abs(x) * -2)
-    return decay * 4 / decay.times_plus(decay + 2, 1)  # type: ignore[no-any-return]
+    return decay * 4 / decay.times_plus(decay + 2, 1)
 
 
 @subroutine
 def sigmoid(x: Lanes) -> Lanes:
     decay = exp(-abs(x))
-    return (x > 0).select(1.0, decay) / (decay + 1)  # type: ignore[no-any-return]
+    return (x > 0).select(1.0, decay) / (decay + 1)
 
 
 @subroutine
@@ -124,14 +124,14 @@ def log(x: Lanes) -> Lanes:
     high, low = _ln2_pieces(x)
     result = k.times_plus(high, s.times_plus(square.times_plus(series, -f), k * low) + f)
     special = (x == 0).select(-math.inf, (x < 0).select(math.nan, x))
-    return ((x > 0) & (x < math.inf)).select(result, special)  # type: ignore[no-any-return]
+    return ((x > 0) & (x < math.inf)).select(result, special)
 
 
 @subroutine
 def log1p(x: Lanes) -> Lanes:
     rounded = x + 1
     lost = (x - (rounded - 1)) / rounded
-    return (x == 0).select(x, log(rounded) + (lost == lost).select(lost, 0.0))  # type: ignore[no-any-return]
+    return (x == 0).select(x, log(rounded) + (lost == lost).select(lost, 0.0))
 
 
 @subroutine
@@ -141,7 +141,7 @@ def softplus(x: Lanes) -> Lanes:
     s = decay / (decay + 2)
     square = s * s
     series = polynomial(square, [2 / (2 * n + 1) for n in range(1, _by_precision(x, 8, 17))])
-    return x.at_least(0.0) + s.times_plus(square.times_plus(series, -decay), decay)  # type: ignore[no-any-return]
+    return x.at_least(0.0) + s.times_plus(square.times_plus(series, -decay), decay)
 
 
 def _sine(x: Lanes, quarter_turns: int, libm_name: str) -> Lanes:

@@ -96,7 +96,7 @@ def full(
     device: Any = None,
 ) -> Tensor:
     """A tensor filled with `fill_value`, to which gradients flow."""
-    return copy_op(broadcast_to(asarray(fill_value, dtype, device=device), shape))  # type: ignore[no-any-return]
+    return copy_op(broadcast_to(asarray(fill_value, dtype, device=device), shape))
 
 
 def _like(a: TensorLike, dtype: DTypeLike | None, shape: Any) -> tuple[Any, Any]:

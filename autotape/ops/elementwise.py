@@ -133,25 +133,25 @@ def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: Any = Non
     tensor = owned(x)
     if tensor.dtype != dtype:
         return cast(tensor, dtype)
-    return x if isinstance(x, Tensor) and not copy else copy_op(tensor)  # type: ignore[no-any-return]
+    return x if isinstance(x, Tensor) and not copy else copy_op(tensor)
 
 
 @public()
 def copy(a: TensorLike, order: str = "K", subok: bool = False) -> Tensor:
     """A tensor with the same values, which can be written without changing `a`."""
-    return copy_op(a)  # type: ignore[no-any-return]
+    return copy_op(a)
 
 
 @public()
 def real(val: TensorLike) -> Tensor:
     """The real part."""
-    return real_op(val)  # type: ignore[no-any-return]
+    return real_op(val)
 
 
 @public()
 def imag(val: TensorLike) -> Tensor:
     """The imaginary part."""
-    return imag_op(val)  # type: ignore[no-any-return]
+    return imag_op(val)
 
 
 @public()
@@ -185,7 +185,7 @@ def clip(
         high = None if type(high) is int and high >= info.max else high
     result = result if low is None else maximum(result, low)
     result = result if high is None else minimum(result, high)
-    return deliver(copy_op(result) if result is source else result, out)  # type: ignore[no-any-return]
+    return deliver(copy_op(result) if result is source else result, out)
 
 
 @primitive("round", Family.ELEMENTWISE, differentiable=False, cases=[Case((2, 3), decimals=1)])
@@ -196,7 +196,7 @@ def round_op(x: Array, *, decimals: int) -> Array:
 @public("round", "around")
 def round(a: TensorLike, decimals: int = 0, out: Any = None) -> Tensor:
     """Round to the nearest value with so many decimals, and halves to even. The slope is zero."""
-    return deliver(round_op(a, decimals=decimals.__index__()), out)  # type: ignore[no-any-return]
+    return deliver(round_op(a, decimals=decimals.__index__()), out)
 
 
 around = round

@@ -214,7 +214,7 @@ def _to_front(x: Tensor, axes: Any, undo: bool = False) -> Tensor:
 def _getitem(x: Tensor, index: Any) -> Tensor:
     slices, axes, indices, place = _parse(x._data.shape, index)
     if not indices:
-        return getitem_op(x, index=slices)  # type: ignore[no-any-return]
+        return getitem_op(x, index=slices)
     rank = len(_index_shape(indices))
     gathered = gather(_to_front(_sliced(x, slices), axes), *indices)
     result = _to_front(gathered, range(place, place + rank), undo=True)
@@ -233,10 +233,10 @@ def with_item(x: TensorLike, index: Any, value: TensorLike) -> Tensor:
     ):
         # One value under a mask needs no shape that depends on data.
         mask = reshape(index, index.shape + (1,) * (x.ndim - index.ndim))
-        return where(mask, reshape(value, ()), x)  # type: ignore[no-any-return]
+        return where(mask, reshape(value, ()), x)
     slices, axes, indices, place = _parse(x.shape, index)
     if not indices:
-        return setitem_op(x, _fitted(value, sliced_shape(slices)), index=slices)  # type: ignore[no-any-return]
+        return setitem_op(x, _fitted(value, sliced_shape(slices)), index=slices)
     window = _sliced(x, slices)
     front, picked = _to_front(window, axes), _index_shape(indices)
     rest = front.shape[len(axes) :]
@@ -283,7 +283,7 @@ def take(
         raise ArgumentError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     if mode != "raise":
         indices = indices % a.shape[axis] if mode == "wrap" else clip(indices, 0, a.shape[axis] - 1)
-    return deliver(_getitem(a, (slice(None),) * axis + (indices,)), out)  # type: ignore[no-any-return]
+    return deliver(_getitem(a, (slice(None),) * axis + (indices,)), out)
 
 
 @public()

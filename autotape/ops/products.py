@@ -52,8 +52,8 @@ def matmul_op(x: Array, y: Array) -> Any:
 def matmul(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
     """The matrix product, over the last two axes. Leading axes broadcast, and vectors are allowed."""
     if out is not None or options:
-        return with_options(matmul, (x, y), out, **options)  # type: ignore[no-any-return]
-    return matmul_op(x, y)  # type: ignore[no-any-return]
+        return with_options(matmul, (x, y), out, **options)
+    return matmul_op(x, y)
 
 
 @public()
@@ -61,9 +61,9 @@ def dot(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
     """The sum of products over the last axis of `a` and the second to last of `b`."""
     a, b = operand(a), operand(b)
     if not a.ndim or not b.ndim:
-        return deliver(a * b, out)  # type: ignore[no-any-return]
+        return deliver(a * b, out)
     if b.ndim <= 2:
-        return deliver(matmul_op(a, b), out)  # type: ignore[no-any-return]
+        return deliver(matmul_op(a, b), out)
     rest = b.shape[:-2] + b.shape[-1:]
     columns = moveaxis(b, -2, 0).reshape((b.shape[-2], math.prod(rest)))
-    return deliver(matmul_op(a, columns).reshape(a.shape[:-1] + rest), out)  # type: ignore[no-any-return]
+    return deliver(matmul_op(a, columns).reshape(a.shape[:-1] + rest), out)

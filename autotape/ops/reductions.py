@@ -27,7 +27,7 @@ def sum_op(x: Array, *, axis: Axes, keepdims: bool) -> Any:
 
 
 def _expand_mean(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
-    return sum_op(x * 1.0, axis=axis, keepdims=keepdims) / count_of(x.shape, axis)  # type: ignore[no-any-return]
+    return sum_op(x * 1.0, axis=axis, keepdims=keepdims) / count_of(x.shape, axis)
 
 
 @primitive("mean", Family.REDUCTION, selects=True, expand=_expand_mean)
@@ -67,7 +67,7 @@ def _expand_position(extreme: Callable[..., Tensor]) -> Callable[..., Tensor]:
         size = x.shape[axis[0]]
         positions = np.arange(size).reshape((size,) + (1,) * (x.ndim - 1 - axis[0]))
         hits = (x == extreme(x, axis=axis, keepdims=True)) | (x != x)
-        return min_op(ew.where(hits, positions, size), axis=axis, keepdims=keepdims)  # type: ignore[no-any-return]
+        return min_op(ew.where(hits, positions, size), axis=axis, keepdims=keepdims)
 
     return expand
 
@@ -127,7 +127,7 @@ def sum(
 ) -> Tensor:
     """The sum over some axes, by default all."""
     result = _accumulate(sum_op, 0, operand(a), axis, dtype, keepdims, where)
-    return deliver(result if initial is None else result + cast(initial, result.dtype), out)  # type: ignore[no-any-return]
+    return deliver(result if initial is None else result + cast(initial, result.dtype), out)
 
 
 @public()
@@ -142,7 +142,7 @@ def prod(
 ) -> Tensor:
     """The product over some axes. Its gradient is right when factors are zero."""
     result = _accumulate(prod_op, 1, operand(a), axis, dtype, keepdims, where)
-    return deliver(result if initial is None else result * cast(initial, result.dtype), out)  # type: ignore[no-any-return]
+    return deliver(result if initial is None else result * cast(initial, result.dtype), out)
 
 
 def _count(x: Tensor, axis: Axis, keepdims: bool, where: TensorLike, dtype: np.dtype[Any]) -> Any:
@@ -164,10 +164,10 @@ def mean(
     """The mean over some axes, by default all."""
     x = operand(a)
     if where is True:
-        return deliver(_accumulate(mean_op, 0, x, axis, dtype, keepdims, True), out)  # type: ignore[no-any-return]
+        return deliver(_accumulate(mean_op, 0, x, axis, dtype, keepdims, True), out)
     total = sum(x, axis, dtype, keepdims=keepdims, where=where) * 1.0
     result = total / _count(x, axis, keepdims, where, total.dtype)
-    return deliver(result if dtype is None else cast(result, np.dtype(dtype)), out)  # type: ignore[no-any-return]
+    return deliver(result if dtype is None else cast(result, np.dtype(dtype)), out)
 
 
 @public()
@@ -191,12 +191,12 @@ def var(
     squares = (deviations * deviations.conj()).real if x.dtype.kind == "c" else ew.square(deviations)
     freedom = _count(x, axis, keepdims, where, squares.dtype) - float(ddof or correction or 0)
     freedom = ew.maximum(freedom, 0) if isinstance(freedom, Tensor) else builtins.max(freedom, 0)
-    return deliver(sum(squares, axis, keepdims=keepdims, where=where) / freedom, out)  # type: ignore[no-any-return]
+    return deliver(sum(squares, axis, keepdims=keepdims, where=where) / freedom, out)
 
 
 def root_with_flat_zero(x: Tensor) -> Tensor:
     """The square root of a sum of squares. At zero, its kink, the gradient is zero."""
-    return ew.where(x == 0, 0, ew.sqrt(x))  # type: ignore[no-any-return]
+    return ew.where(x == 0, 0, ew.sqrt(x))
 
 
 @public()
@@ -214,7 +214,7 @@ def std(
 ) -> Tensor:
     """The standard deviation. Where it is zero, so is its gradient."""
     variance = var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    return deliver(root_with_flat_zero(variance), out)  # type: ignore[no-any-return]
+    return deliver(root_with_flat_zero(variance), out)
 
 
 def _extreme(
@@ -231,7 +231,7 @@ def _extreme(
         return broadcast_to(initial, reduced_shape(x.shape, axes, keepdims)).copy()
     if where is not True:
         x = ew.where(broadcast_to(where, x.shape), x, initial)
-    return pair(op(x, axis=axes, keepdims=bool(keepdims)), initial)  # type: ignore[no-any-return]
+    return pair(op(x, axis=axes, keepdims=bool(keepdims)), initial)
 
 
 @public("max", "amax")
@@ -244,7 +244,7 @@ def max(
     where: TensorLike = True,
 ) -> Tensor:
     """The largest element. Ties share the gradient evenly."""
-    return deliver(_extreme(max_op, ew.maximum, a, axis, keepdims, initial, where), out)  # type: ignore[no-any-return]
+    return deliver(_extreme(max_op, ew.maximum, a, axis, keepdims, initial, where), out)
 
 
 @public("min", "amin")
@@ -257,7 +257,7 @@ def min(
     where: TensorLike = True,
 ) -> Tensor:
     """The smallest element. Ties share the gradient evenly."""
-    return deliver(_extreme(min_op, ew.minimum, a, axis, keepdims, initial, where), out)  # type: ignore[no-any-return]
+    return deliver(_extreme(min_op, ew.minimum, a, axis, keepdims, initial, where), out)
 
 
 amax, amin = max, min
@@ -268,7 +268,7 @@ def any(
     a: TensorLike, axis: Axis = None, out: Any = None, keepdims: bool = False, *, where: TensorLike = True
 ) -> Tensor:
     """Whether any element is true."""
-    return deliver(_accumulate(any_op, False, operand(a), axis, None, keepdims, where), out)  # type: ignore[no-any-return]
+    return deliver(_accumulate(any_op, False, operand(a), axis, None, keepdims, where), out)
 
 
 @public()
@@ -276,7 +276,7 @@ def all(
     a: TensorLike, axis: Axis = None, out: Any = None, keepdims: bool = False, *, where: TensorLike = True
 ) -> Tensor:
     """Whether all elements are true."""
-    return deliver(_accumulate(all_op, True, operand(a), axis, None, keepdims, where), out)  # type: ignore[no-any-return]
+    return deliver(_accumulate(all_op, True, operand(a), axis, None, keepdims, where), out)
 
 
 def _position(op: Callable[..., Tensor], a: TensorLike, axis: int | None, keepdims: bool) -> Tensor:
@@ -290,10 +290,10 @@ def _position(op: Callable[..., Tensor], a: TensorLike, axis: int | None, keepdi
 @public()
 def argmax(a: TensorLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
     """The index of the first largest element."""
-    return deliver(_position(argmax_op, a, axis, keepdims), out)  # type: ignore[no-any-return]
+    return deliver(_position(argmax_op, a, axis, keepdims), out)
 
 
 @public()
 def argmin(a: TensorLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Tensor:
     """The index of the first smallest element."""
-    return deliver(_position(argmin_op, a, axis, keepdims), out)  # type: ignore[no-any-return]
+    return deliver(_position(argmin_op, a, axis, keepdims), out)

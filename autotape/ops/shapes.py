@@ -115,7 +115,7 @@ def transpose(a: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(static_shape(axes), a.ndim)
     if len(order) != a.ndim:
         raise ArgumentError(f"axes {axes} don't match a tensor of shape {a.shape}")
-    return transpose_op(a, axes=order)  # type: ignore[no-any-return]
+    return transpose_op(a, axes=order)
 
 
 permute_dims = transpose
@@ -128,7 +128,7 @@ def swapaxes(a: TensorLike, axis1: int, axis2: int) -> Tensor:
     order = list(range(rank := a.ndim))
     first, second = normalize_axis_index(axis1, rank), normalize_axis_index(axis2, rank)
     order[first], order[second] = second, first
-    return transpose_op(a, axes=tuple(order))  # type: ignore[no-any-return]
+    return transpose_op(a, axes=tuple(order))
 
 
 @public()
@@ -145,7 +145,7 @@ def moveaxis(a: TensorLike, source: int | Sequence[int], destination: int | Sequ
 @public()
 def broadcast_to(array: TensorLike, shape: Any, subok: bool = False) -> Tensor:
     """A read-only view in a larger shape."""
-    return broadcast_op(array, shape=static_shape(shape))  # type: ignore[no-any-return]
+    return broadcast_op(array, shape=static_shape(shape))
 
 
 @public()
@@ -198,7 +198,7 @@ def concatenate(
         raise ArgumentError(
             f"concatenate needs the same number of dimensions, at least one, but got {shapes}"
         )
-    return deliver(concatenate_op(*parts, axis=normalize_axis_index(axis, parts[0].ndim)), out)  # type: ignore[no-any-return]
+    return deliver(concatenate_op(*parts, axis=normalize_axis_index(axis, parts[0].ndim)), out)
 
 
 concat = concatenate
@@ -212,7 +212,7 @@ def stack(
     parts = _parts(arrays, "stack", dtype, casting)
     if len(shapes := {part.shape for part in parts}) > 1:
         raise ArgumentError(f"all input arrays must have the same shape, but got {sorted(shapes)}")
-    return deliver(stack_op(*parts, axis=normalize_axis_index(axis, parts[0].ndim + 1)), out)  # type: ignore[no-any-return]
+    return deliver(stack_op(*parts, axis=normalize_axis_index(axis, parts[0].ndim + 1)), out)
 
 
 @public()

@@ -23,7 +23,7 @@ from autotape.ops.shapes import reshape
 def _shift(x: Tensor, axis: int | Axes) -> Tensor:
     """The maximum where it is finite. Subtracting it changes no result, and prevents overflow."""
     top = ew.stop_gradient_op(x.real).max(axis, keepdims=True)
-    return ew.where(isfinite(top), top, 0)  # type: ignore[no-any-return]
+    return ew.where(isfinite(top), top, 0)
 
 
 def _expand_logsumexp(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
@@ -45,7 +45,7 @@ def _expand_log_softmax(x: Tensor, *, axis: int | Axes) -> Tensor:
 def _expand_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     classes = logits.shape[-1]
     picked = check_labels(labels, classes=classes)[..., None] == np.arange(classes)
-    return -ew.where(picked, _expand_log_softmax(logits, axis=-1), 0).sum(-1)  # type: ignore[no-any-return]
+    return -ew.where(picked, _expand_log_softmax(logits, axis=-1), 0).sum(-1)
 
 
 @primitive(

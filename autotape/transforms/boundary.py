@@ -31,7 +31,7 @@ def tensors_of(tree: Any, what: str) -> tuple[list[Tensor], Structure]:
 def fresh(tensor: Tensor) -> Tensor:
     """The same value under a new ID, so that it is not mistaken for the same tensor in a closure."""
     tensor = operand(tensor)
-    return wrap(tensor._data) if unobserved() else run(OPS["copy"], (tensor,), {})  # type: ignore[no-any-return]
+    return wrap(tensor._data) if unobserved() else run(OPS["copy"], (tensor,), {})
 
 
 def wants_arrays(leaves: Iterable[Any]) -> bool:

@@ -130,7 +130,7 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[A
 
     def pullback(upstream: Any) -> tuple[Any, ...]:
         gradients = structure.unflatten(tape.gradient(target, sources, upstream, "zero"))
-        return to_arrays(gradients) if as_arrays and wants_arrays(flatten(upstream)[0]) else gradients  # type: ignore[no-any-return]
+        return to_arrays(gradients) if as_arrays and wants_arrays(flatten(upstream)[0]) else gradients
 
     value = output_structure.unflatten(map(fresh, outputs))
     return to_arrays(value) if as_arrays else value, pullback

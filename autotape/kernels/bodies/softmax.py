@@ -30,7 +30,7 @@ _maximum = lifted(formulas.maximum)
 @lifted
 def _finite_maximum(vector: Lanes) -> Lanes:
     top = vector.fold(formulas.maximum)
-    return (abs(top) < inf).select(top, 0.0).spread(vector.width)  # type: ignore[no-any-return]
+    return (abs(top) < inf).select(top, 0.0).spread(vector.width)
 
 
 @helper
@@ -122,7 +122,7 @@ def cross_entropy(chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data
 
 @lifted
 def _indicator(model: Lanes, position: Lanes) -> Lanes:
-    return (model.code.ramp(model.width) == position).astype(model.dtype)  # type: ignore[no-any-return]
+    return (model.code.ramp(model.width) == position).astype(model.dtype)
 
 
 def cross_entropy_gradient(

@@ -91,7 +91,7 @@ def lifted(function: Callable[..., Any]) -> Any:
 
 def helper(function: F) -> F:
     """A numba function that kernels call."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)(function)  # type: ignore[no-any-return]
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)(function)
 
 
 def _overload(symbol: Any, function: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
@@ -188,7 +188,7 @@ def times_plus(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 @lifted
 def share_start(chunk: Lanes, chunks: Lanes, total: Lanes) -> Lanes:
     """Where a chunk's share of `total` items starts. Zero chunks means one."""
-    return chunk * total // chunks.at_least(1)  # type: ignore[no-any-return]
+    return chunk * total // chunks.at_least(1)
 
 
 exp, log = lifted(vector_math.exp), lifted(vector_math.log)
