@@ -1,0 +1,70 @@
+"""Feeding data to a training loop."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from autotape.core.convert import static_int, to_array
+from autotape.core.tree import flatten, leaf_names
+from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.random import Seed, as_generator
+
+__all__ = ["batches"]
+
+
+class batches:
+    """An iterator over one epoch. Each batch is `tree` with a copy of the same rows of every leaf.
+
+    Tensors give tensors. Arrays give arrays, and so do pandas objects, whose rows are taken by position.
+    Pass one Generator as `rng` for all epochs: a seed gives the same order each time.
+    """
+
+    def __init__(
+        self, tree: Any, batch_size: int, shuffle: bool = True, drop_last: bool = False, rng: Seed = None
+    ) -> None:
+        self._batch_size = static_int(batch_size, "batch_size")
+        if self._batch_size < 1:
+            raise ArgumentError(f"batch_size must be at least 1, but is {batch_size}")
+        leaves, self._structure = flatten(tree)
+        rows = _count_rows(leaves, leaf_names(self._structure, "tree"))
+        self._leaves = [_from_table(leaf) if hasattr(leaf, "to_numpy") else leaf for leaf in leaves]
+        order = as_generator(rng).permutation(rows).numpy() if shuffle else np.arange(rows)
+        self._order = order[: rows - rows % self._batch_size] if drop_last else order
+        self._position = 0
+
+    def __len__(self) -> int:
+        """The number of batches in the whole epoch."""
+        return -(-len(self._order) // self._batch_size)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        rows = self._order[self._position : self._position + self._batch_size]
+        if not len(rows):
+            raise StopIteration
+        self._position += len(rows)
+        return self._structure.unflatten([leaf[rows] for leaf in self._leaves])
+
+
+def _count_rows(leaves: list[Any], names: list[str]) -> int:
+    if not leaves:
+        raise ArgumentError("there is nothing to batch. Pass an array, or a tree of arrays.")
+    for leaf, name in zip(leaves, names, strict=True):
+        if not getattr(leaf, "shape", None):
+            raise ArgumentTypeError(
+                f"{name}, of type {type(leaf).__name__}, has no rows. Each leaf must be an array, a tensor "
+                "or a pandas object. A list counts as part of the tree: pass np.array(list)."
+            )
+    counts = [leaf.shape[0] for leaf in leaves]
+    if len(set(counts)) > 1:
+        listed = ", ".join(f"{name} has {count}" for name, count in zip(names, counts, strict=True))
+        raise ArgumentError(f"all leaves must have the same number of rows, but {listed}")
+    return counts[0]
+
+
+def _from_table(table: Any) -> Any:
+    try:
+        return to_array(table)
+    except ArgumentTypeError:  # text and dates cannot be tensors, but can be batched beside them
+        return table.to_numpy()
