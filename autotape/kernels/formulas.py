@@ -112,7 +112,6 @@ FORMULAS: dict[str, Formula] = {
     "expm1": Formula(vm.expm1, "f", 14),
     "log": Formula(vm.log, "f", 24),
     "log1p": Formula(vm.log1p, "f", 36),
-    "log2": Formula(from_libm("log2"), "f", _SLOW),
     "logaddexp": Formula(_logaddexp, "f", 40),
     "sin": Formula(vm.sin, "f", 20),
     "cos": Formula(vm.cos, "f", 20),
@@ -149,11 +148,11 @@ _COMPARISONS = {
 FORMULAS |= {name: Formula(getattr(operator, short), _ALL, 1) for name, short in _COMPARISONS.items()}
 FORMULAS |= {name: Formula(lambda x: x, _ALL, 0) for name in ("astype", "copy", "positive", "stop_gradient")}
 FORMULAS |= {name: Formula(_rounding(name), _ALL, 1) for name in ("floor", "ceil", "trunc", "rint")}
-FORMULAS |= {
-    name: Formula(from_libm(name.replace("arc", "a")), "f", _SLOW)
-    for name in "tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot cbrt exp2 log10".split()  # noqa: SIM905
-}
+_FROM_LIBM = "tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot cbrt exp2 log2 log10"
+FORMULAS |= {name: Formula(from_libm(name.replace("arc", "a")), "f", _SLOW) for name in _FROM_LIBM.split()}
 _PREDICATES = {*_COMPARISONS, "isnan", "isinf", "isfinite", "signbit"}
+# Arguments that are only tested against zero, which a cast to the working dtype could round them to.
+_CONDITIONS = {("where", 0), ("zero_rule", 1)}
 
 
 def is_native(dtype: Dtype) -> bool:
@@ -172,8 +171,7 @@ def has_formula(name: str, inputs: Sequence[Dtype], result: Dtype) -> bool:
 def apply_formula(name: str, arguments: Sequence[Lanes], result: Dtype) -> Lanes:
     working = _working_dtype(name, [argument.dtype for argument in arguments], result)
     values = [
-        argument.astype(BOOL if name == "where" and i == 0 else working)
-        for i, argument in enumerate(arguments)
+        argument.astype(BOOL if (name, i) in _CONDITIONS else working) for i, argument in enumerate(arguments)
     ]
     return FORMULAS[name].emit(*values)
 

@@ -156,7 +156,7 @@ def _sine(x: Lanes, quarter_turns: int, libm_name: str) -> Lanes:
     result = Cell(value if quarter_turns else (x == 0).select(x, value))
     large = abs(x) > 1e5  # needs more digits of pi
     with x.code.when(large.any(), likely=False):
-        result.value = large.select(from_libm(libm_name)(x), value)
+        result.value = large.select(from_libm(libm_name)(x), result.value)
     return result.value
 
 

@@ -115,7 +115,7 @@ def _multiply_block(
     width = lanes(c)
     span, panel_size = _VECTORS * width, (_DEPTH + 16) * _VECTORS * width
     passes = (k + _DEPTH - 1) // _DEPTH
-    stride = (k + passes - 1) // passes
+    stride = max((k + passes - 1) // passes, 1)
     packs = not (
         _MAY_SKIP_PACKING and b_column == 1 and (m <= 3 * ROWS or stride * abs(b_row) <= 512 * width)
     )

@@ -70,7 +70,7 @@ def columns(kind: str) -> Any:
                 min(strip, inner - left),
             )
             # Short rows keep their totals in a register all the way down; long ones are read in order.
-            stretch = count if span <= 2 * width else 8
+            stretch = max(count, 1) if span <= 2 * width else 8
             for top in range(0, count, stretch):
                 bottom = min(top + stretch, count)
                 for i in range(0, span, width):
