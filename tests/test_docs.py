@@ -1,0 +1,41 @@
+"""The manual's Python examples run, and its links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+
+
+def script_of(page):
+    """The page with all but its Python blocks blanked, so that a traceback gives the page's line numbers."""
+    lines, language = [], None
+    for line in page.read_text(encoding="utf-8").splitlines():
+        if line.startswith("```"):
+            language, line = line[3:].strip() if language is None else None, ""
+        lines.append(line if language == "python" else "")
+    assert language is None, "a block is never closed"
+    return "\n".join(lines)
+
+
+def test_examples_run(page, tmp_path):
+    """Each page has a process of its own, since examples register ops."""
+    script = tmp_path / f"{page.stem}_examples.py"
+    script.write_text(script_of(page), encoding="utf-8")
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    done = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
