@@ -1,5 +1,8 @@
 """Reverse-mode automatic differentiation for NumPy."""
 
+import importlib as _importlib
+import types as _types
+
 from numpy import (
     bool,
     complex64,
@@ -22,9 +25,10 @@ from numpy import (
     uint64,
 )
 
+from autotape import data, nn, optim, random
 from autotape import gradients as _gradients  # noqa: F401 (registers the rules)
-from autotape import nn
 from autotape.core import protocols as _protocols  # noqa: F401 (answers NumPy's dispatch)
+from autotape.core.registry import not_differentiable, override_gradient, register_gradient, registered_ops
 from autotape.core.tape import GradientTape
 from autotape.core.tensor import Tensor
 from autotape.core.tree import tree_map
@@ -165,6 +169,10 @@ from autotape.ops.shapes import (
     transpose,
 )
 from autotape.ops.softmax import logsumexp
+from autotape.ops.sorting import argsort
+from autotape.ops.user import define_op
+from autotape.transforms.custom import custom_gradient
+from autotape.transforms.recompute import recompute_grad
 from autotape.transforms.reverse import grad, value_and_grad, vjp
 
 __version__ = "0.1.0"
@@ -193,6 +201,7 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "argsort",
     "around",
     "array",
     "array_split",
@@ -226,6 +235,9 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "custom_gradient",
+    "data",
+    "define_op",
     "divide",
     "divmod",
     "dot",
@@ -285,22 +297,29 @@ __all__ = [
     "moveaxis",
     "multiply",
     "nan",
-    "nn",
     "negative",
     "newaxis",
+    "nn",
     "nonzero",
+    "not_differentiable",
     "not_equal",
     "ones",
     "ones_like",
+    "optim",
+    "override_gradient",
     "permute_dims",
     "pi",
     "positive",
     "pow",
     "power",
     "prod",
+    "random",
     "ravel",
     "real",
     "reciprocal",
+    "recompute_grad",
+    "register_gradient",
+    "registered_ops",
     "remainder",
     "reshape",
     "right_shift",
@@ -343,3 +362,10 @@ __all__ = [
 ]
 
 _allocator.keep_freed_memory()
+
+
+def __getattr__(name: str) -> _types.ModuleType:
+    """Modules with heavy imports load on first use."""
+    if name in ("testing",):
+        return _importlib.import_module(f"autotape.{name}")
+    raise AttributeError(f"module 'autotape' has no attribute {name!r}")

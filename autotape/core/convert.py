@@ -170,13 +170,13 @@ def static_int(value: Any, what: str) -> int:
 
 
 def static_shape(shape: Any) -> tuple[int, ...]:
-    sizes = shape if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0) else (shape,)
+    sizes = shape if isinstance(shape, tuple | list) or getattr(shape, "ndim", None) else (shape,)
     return tuple([size if type(size) is int else static_int(size, "a size") for size in sizes])
 
 
 def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     """NumPy's, several times faster."""
-    result = list(max(shapes, key=len, default=()))
+    result = list(max(shapes, key=len)) if shapes else []
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:

@@ -52,6 +52,10 @@ class Interpreter:
         """The Variable's value, as a plain tensor with the Variable's ID."""
         return self.below.read(variable)
 
+    def read_for_update(self, variable: Tensor) -> Tensor:
+        """The value that an assignment now would replace, even where `read` shows an earlier one."""
+        return self.below.read_for_update(variable)
+
     def assign(self, variable: Tensor, value: Tensor) -> None:
         self.below.assign(variable, value)
 
@@ -112,6 +116,8 @@ class Eager(Interpreter):
 
     def read(self, variable: Tensor) -> Tensor:
         return wrap(variable._data, variable._id)
+
+    read_for_update = read
 
     def assign(self, variable: Tensor, value: Tensor) -> None:
         if type(value._data) is not np.ndarray:

@@ -36,15 +36,15 @@ class Value(Placeholder):
     def refusal(self, action: str) -> Exception:
         if self.trace is None or not self.trace.is_open:
             return TraceError(
-                f"a traced tensor escaped from {self.trace.title if self.trace else 'a trace'} and was used at "
-                f"{user_line()}. It has no values. Return it from the function, or assign it to an at.Variable, "
-                "in place of storing it in a list, an attribute or a global."
+                f"a traced tensor escaped from {self.trace.title if self.trace else 'a trace'} and was "
+                f"used at {user_line()}. It has no values. Return it from the function, or assign it to an "
+                "at.Variable, in place of storing it in a list, an attribute or a global."
             )
         return TraceError(
-            f"{action} at {user_line()} needs the values of a tensor, but {self.trace.title} is being traced, "
-            "and knows only shapes and dtypes. Use at.cond or at.where in place of `if` and of boolean masks, "
-            "at.while_loop or at.scan for loops, Python integers for shapes, and at.define_op for code that "
-            "needs arrays."
+            f"{action} at {user_line()} needs the values of a tensor, but {self.trace.title} is being "
+            "traced, and knows only shapes and dtypes. Use at.cond or at.where in place of `if` and of "
+            "boolean masks, at.while_loop or at.scan for loops, Python integers for shapes, and "
+            "at.define_op for code that needs arrays."
         )
 
     def __repr__(self) -> str:

@@ -53,6 +53,7 @@ class Rule:
     arguments: tuple[str, ...]  # the names that follow the upstream gradient
     wrt: int | None  # the input whose gradient it returns, or None for all of them
     by_keyword: bool
+    built_in: bool  # and so trusted: its results need no checks, and it has no side effects
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,8 @@ class Op:
     selects: bool = False  # its rules only move the upstream about, and so cannot make a NaN
     holomorphic: bool = True  # its rules are written without conjugates
     body: Callable[..., Any] | None = None  # a user's function, as it was given to define_op
+    defaults: Attributes = field(default_factory=dict)  # of that function's attributes
+    scalar_code: Any = None  # that function in numba's hands, if it is elementwise
     gradient: Gradient = field(default_factory=Gradient)
     overridden: int = 0  # how many override_gradient blocks are open for it, in any thread
 
@@ -177,10 +180,6 @@ def override_gradient(name: str, rule: Callable[..., Any]) -> Iterator[None]:
         OVERRIDES.reset(token)
 
 
-def is_builtin(function: Callable[..., Any]) -> bool:
-    return (getattr(function, "__module__", None) or "").startswith("autotape.gradients.")
-
-
 def _parse_rule(op: Op, function: Callable[..., Any], wrt: str | None) -> Rule:
     parameters = list(inspect.signature(function).parameters.values())
     if not parameters or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
@@ -190,7 +189,8 @@ def _parse_rule(op: Op, function: Callable[..., Any], wrt: str | None) -> Rule:
         )
     offered = [*op.inputs, *op.attributes, "out"]
     # Built-in rules may also ask for the inputs' shapes, and for which gradients are wanted.
-    known = [*offered, "shapes", "wanted"] if is_builtin(function) else offered
+    built_in = (getattr(function, "__module__", None) or "").startswith("autotape.gradients.")
+    known = [*offered, "shapes", "wanted"] if built_in else offered
     for parameter in parameters[1:]:
         if parameter.name not in known and parameter.default is parameter.empty:
             raise ArgumentError(
@@ -201,7 +201,7 @@ def _parse_rule(op: Op, function: Callable[..., Any], wrt: str | None) -> Rule:
         raise ArgumentError(f"{op.name!r} has no input {wrt!r}. Its inputs are: {', '.join(op.inputs)}.")
     names = tuple(p.name for p in parameters[1:] if p.name in known)
     by_keyword = len(names) < len(parameters) - 1 or any(p.kind is p.KEYWORD_ONLY for p in parameters)
-    return Rule(function, names, None if wrt is None else op.inputs.index(wrt), by_keyword)
+    return Rule(function, names, None if wrt is None else op.inputs.index(wrt), by_keyword, built_in)
 
 
 def _same_function(old: Any, new: Any) -> bool:

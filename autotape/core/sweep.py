@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.convert import cast, operand, owned
-from autotape.core.dispatch import run, unobserved
+from autotape.core.dispatch import active, interpreting, run, unobserved
 from autotape.core.fusing import fuse
+from autotape.core.leaks import LeakWatch, first_order_only
 from autotape.core.record import Entry, Plan, plan_for
-from autotape.core.registry import FUNCTIONS, OPS, Family, Op, Shape, is_builtin
+from autotape.core.registry import FUNCTIONS, OPS, Family, Op, Rule, Shape
 from autotape.core.tensor import BORROWED, Tensor, wrap
 from autotape.errors import GradientError
 
@@ -128,13 +129,13 @@ def _upstreams(entry: Entry, parts: Iterable[Tensor | None]) -> Any:
 
 def _fused_rules(entry: Entry, plan: Plan, g: Tensor) -> Any:
     """The results of a built-in elementwise op's rules from one kernel, or None if there is none."""
-    op, input_ids, output_id, recorded, _, attributes, specs, saved, out = entry
+    op, input_ids, output_id, recorded, _, attributes, _, saved, out = entry
     if type(output_id) is not int:
         return None
     key = (recorded, *attributes.items()) if attributes else recorded
     if key not in plan.fused:
         # Users' rules are not traced: they may have side effects, or read state that changes.
-        if not plan.steps or not all(rule and is_builtin(rule.function) for rule, _ in plan.steps):
+        if not plan.steps or not all(rule and rule.built_in for rule, _ in plan.steps):
             return None
         blank = Entry(op, [BORROWED] * len(input_ids), BORROWED, recorded, attributes=attributes)
         positions = [position for _, some in plan.steps for position in some]
@@ -159,42 +160,59 @@ def _apply_rules(entry: Entry, plan: Plan, g: Any) -> list[tuple[int, Any]]:
     """(input position, gradient) for each wanted input that gets one."""
     op = entry.op
     assert op is not None
-    # A holomorphic op's rule multiplies by the derivative, and the gradient needs its conjugate.
-    conjugate = op.holomorphic and _is_complex(g)
-    if conjugate:
-        g = tuple(part.conj() for part in g) if type(g) is tuple else g.conj()
     found = []
     for rule, positions in plan.steps:
         if rule is None:
             raise _missing_rule(op, positions[0])
         arguments = [_argument(entry, plan, name) for name in rule.arguments]
-        trusted = op.body is None and is_builtin(rule.function)
-        upstream = g if trusted else _aliases(g)  # a user's rule may write into its upstream
         try:
-            if rule.by_keyword:
-                returned = rule.function(upstream, **dict(zip(rule.arguments, arguments, strict=True)))
-            else:
-                returned = rule.function(upstream, *arguments)
+            parts = (_built_in_rule if rule.built_in else _users_rule)(entry, rule, positions, g, arguments)
         except Exception as error:
             error.add_note(f"This happened in the gradient of {op.name!r}.")
             raise
-        single = rule.wrt is not None and not (op.variadic and rule.wrt == len(op.inputs) - 1)
-        if not single and not (
-            trusted and isinstance(returned, tuple | list) and type(returned) is not Piece
-        ):
-            returned = _one_per_input(op, returned, len(entry.input_ids) - (rule.wrt or 0))
-        for position in positions:
-            part = returned if single else returned[position - (rule.wrt or 0)]
-            if part is None:
-                continue
-            if not trusted:
-                part = _checked(entry, position, part, g)
-            if conjugate:
-                part = part._replace(values=part.values.conj()) if type(part) is Piece else part.conj()
-            if not (op.selects and trusted) and type(g) is not tuple:
-                part = _zero_rule(entry, g, part)
-            found.append((position, part))
+        plain = (op.selects and rule.built_in) or type(g) is tuple
+        for position, part in zip(positions, parts):  # noqa: B905
+            if part is not None:
+                found.append((position, part if plain else _zero_rule(entry, g, part)))
     return found
+
+
+def _built_in_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, arguments: list[Any]) -> list[Any]:
+    op: Any = entry.op
+    # A holomorphic op's rule multiplies by the derivative, and the gradient needs its conjugate.
+    conjugate = op.holomorphic and _is_complex(g)
+    returned = rule.function(_conjugate(g) if conjugate else g, *arguments)
+    if type(returned) is tuple or type(returned) is list:
+        parts = [returned[position - (rule.wrt or 0)] for position in positions]
+    else:
+        parts = [returned]
+    return list(map(_conjugate, parts)) if conjugate else parts
+
+
+def _conjugate(part: Any) -> Any:
+    if type(part) is Piece:
+        return part._replace(values=part.values.conj())
+    return None if part is None else tuple(map(_conjugate, part)) if type(part) is tuple else part.conj()
+
+
+def _users_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, arguments: list[Any]) -> list[Any]:
+    op: Any = entry.op
+    watch = LeakWatch(active())
+    with interpreting(watch):
+        # Aliases, since the rule may write into its upstream.
+        if rule.by_keyword:
+            returned = rule.function(_aliases(g), **dict(zip(rule.arguments, arguments, strict=True)))
+        else:
+            returned = rule.function(_aliases(g), *arguments)
+    if rule.wrt is not None and not (op.variadic and rule.wrt == len(op.inputs) - 1):
+        returned = (returned,)
+    else:
+        returned = _one_per_input(op, returned, len(entry.input_ids) - (rule.wrt or 0))
+    parts = [(position, returned[position - (rule.wrt or 0)]) for position in positions]
+    return [
+        None if part is None else first_order_only(_checked(entry, i, part, g), watch.leaked, repr(op.name))
+        for i, part in parts
+    ]
 
 
 def _is_complex(g: Any) -> bool:
@@ -241,7 +259,7 @@ def _zero_rule(entry: Entry, g: Tensor, part: Any) -> Any:
 
 
 def _one_per_input(op: Op, returned: Any, count: int) -> Any:
-    several = isinstance(returned, tuple | list) and type(returned) is not Piece
+    several = isinstance(returned, tuple | list)
     parts = returned if several else (returned,)
     if len(parts) != count:
         raise GradientError(

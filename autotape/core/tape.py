@@ -111,7 +111,7 @@ class GradientTape:
         """
         if unconnected_gradients not in ("auto", "zero", "none", "error"):
             raise ArgumentError(
-                f"unconnected_gradients must be 'auto', 'zero', 'none' or 'error', not {unconnected_gradients!r}"
+                f"unconnected_gradients is {unconnected_gradients!r}, not 'auto', 'zero', 'none' or 'error'"
             )
         if self._spent:
             raise GradientError(
@@ -228,7 +228,7 @@ class _NotATensor(GradientError, ArgumentTypeError):
 
 def _why_unwatched(source: Tensor) -> str:
     if source.dtype.kind not in "fc":
-        return f"its dtype is {source.dtype}, which is not floating point. Cast it to a float before watching it."
+        return f"its dtype is {source.dtype}, which is not floating point. Cast it to a float first."
     if isinstance(source, Variable):
         cause = "watch_accessed_variables is off" if source.trainable else "the Variable is not trainable"
         return f"it was never watched, since {cause}. Call tape.watch on it before using it."
@@ -256,7 +256,7 @@ def _seeds(target: Any, output_gradients: Any) -> list[tuple[int, Tensor]]:
         seed = wrap(np.ones(shape, dtype)) if weight is None else owned(weight)
         if seed._data.shape != shape:
             raise GradientError(
-                f"output_gradients has shape {seed.shape} where the target has shape {shape}. They must match."
+                f"output_gradients has shape {seed.shape} where the target has shape {shape}. Match them."
             )
         seeds.append(((leaf if leaf._view is None else operand(leaf))._id, cast(seed, dtype)))
     return seeds

@@ -82,6 +82,8 @@ class Tracer(Interpreter):
     def read(self, variable: Tensor) -> Tensor:
         return self._read(variable, self.writes)
 
+    read_for_update = read
+
     def _read(self, variable: Tensor, writes: dict[int, tuple[Tensor, Value]]) -> Tensor:
         if variable._id in writes:
             return wrap(writes[variable._id][1], variable._id)

@@ -70,7 +70,7 @@ class Variable(Tensor):
         return self.assign(conformed(self, function(self._detached(), other)))
 
     def _detached(self) -> Tensor:
-        return run(OPS["stop_gradient"], (active().read(self),), {})
+        return run(OPS["stop_gradient"], (active().read_for_update(self),), {})
 
     def _title(self) -> str:
         name = "a Variable" if self.name is None else f"the Variable {self.name!r}"

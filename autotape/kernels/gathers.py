@@ -1,4 +1,4 @@
-"""Gather and scatter with integer indices on the leading axes. Indices are checked before memory is touched."""
+"""Gather and scatter with integer indices on the leading axes. Indices are checked first."""
 
 import math
 from collections.abc import Sequence

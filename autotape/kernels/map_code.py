@@ -16,7 +16,7 @@ def source(
     inner_strides: Sequence[int | None],
     depth: int,
 ) -> list[str]:
-    """The arguments are the plan, the outputs and the inputs. An inner stride of None is read from the plan."""
+    """The arguments are the plan, the outputs and the inputs. The plan gives inner strides of None."""
     code, block, chunk = Code.entry(module := new_module(), "entry")
     dtypes = [*inputs, *(step.dtype for step in steps)]
     width = cpu().lanes(max(4, *(dtype.itemsize for dtype in dtypes)))

@@ -1,6 +1,7 @@
 """Plans and launches matrix products."""
 
 import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ _SEGMENT = 4096
 
 
 class Product(NamedTuple):
-    """Launch as `kernel.launch(chunks, chunks, plan, out, *operands)`, with the operands swapped if it says so."""
+    """Launch as `kernel.launch(chunks, chunks, plan, out, *operands)`, the operands `swapped` or not."""
 
     kernel: Kernel
     chunks: int
@@ -76,9 +77,7 @@ class Matrices(NamedTuple):
             for p in zip((*self.batch, self.rows), (*self.batch_strides, self.row_stride), strict=True)
             if p[0] > 1
         ]
-        if not loops or any(
-            outer[1] != inner[0] * inner[1] for outer, inner in zip(loops, loops[1:], strict=False)
-        ):
+        if not loops or any(outer[1] != inner[0] * inner[1] for outer, inner in itertools.pairwise(loops)):
             return self
         return Matrices(
             (), (), math.prod(self.batch) * self.rows, self.columns, loops[-1][1], self.column_stride

@@ -41,9 +41,9 @@ def public(*names: str) -> Callable[[F], F]:
     return register
 
 
-def signature_of(body: Callable[..., Any]) -> dict[str, Any]:
+def signature_of(signature: inspect.Signature) -> dict[str, Any]:
     """An op's inputs are its body's positional parameters, and its attributes the keyword-only ones."""
-    parameters = inspect.signature(body).parameters.values()
+    parameters = signature.parameters.values()
     return {
         "inputs": tuple(p.name for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)),
         "variadic": any(p.kind is p.VAR_POSITIONAL for p in parameters),
@@ -58,7 +58,7 @@ def primitive(name: str, family: Family, **fields: Any) -> Callable[[Callable[..
     """
 
     def declare(body: Callable[..., Any]) -> Callable[..., Any]:
-        op = _add(name, body, family, **signature_of(body), **fields)
+        op = _add(name, body, family, **signature_of(inspect.signature(body)), **fields)
 
         def call(*inputs: TensorLike, **attributes: Any) -> Any:
             return run(op, tuple(map(operand, inputs)), attributes)
@@ -88,7 +88,7 @@ def unary(
 ) -> Unary:
     """Declare an elementwise op of one input, as a public function with a ufunc's signature.
 
-    `plain` computes it in NumPy. From `kernel_from` elements on, the formula of this name does, if there is one.
+    `plain` computes it in NumPy. From `kernel_from` elements on, any formula of this name does.
     """
     kernel = single(name, plain)
 
@@ -161,7 +161,7 @@ def with_options(
     subok: bool = True,
     **unknown: Any,
 ) -> Any:
-    """Call an elementwise function as a ufunc's keyword arguments ask. Tensors have no visible memory order."""
+    """Call an elementwise function as a ufunc's keyword arguments ask. Tensors show no memory order."""
     refuse_options(function.__name__, **unknown)
     if dtype is not None:
         dtype = np.dtype(dtype)

@@ -1,14 +1,15 @@
 """What transforms do with trees on the way in and out."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import PYTHON_NUMBERS, is_array_like, operand, owned
+from autotape.core.convert import PYTHON_NUMBERS, is_array_like, operand, snapshot
 from autotape.core.dispatch import run, unobserved
 from autotape.core.registry import OPS
-from autotape.core.tensor import Tensor, wrap
+from autotape.core.tensor import Tensor, WeakTensor, wrap
 from autotape.core.tree import Structure, flatten, leaf_names, tree_map
 from autotape.errors import ArgumentTypeError
 
@@ -25,7 +26,39 @@ def tensors_of(tree: Any, what: str) -> tuple[list[Tensor], Structure]:
             remedy = " Use a GradientTape for a module's Variables." if hasattr(leaf, "variables") else ""
             name = leaf_names(structure, what)[position]
             raise ArgumentTypeError(f"{name} is a {type(leaf).__name__}, not an array or a number.{remedy}")
-    return [wrap(tensor._data, tensor._id) for tensor in map(owned, leaves)], structure
+    return list(map(snapshot, leaves)), structure
+
+
+def split_tensors(tree: Any) -> tuple[list[Tensor], Callable[[Iterable[Tensor]], Any]]:
+    """The tensors and arrays among the leaves, and a function that puts others in their places."""
+    arguments = Arguments(tree)
+    tensors, arguments.tensors = arguments.tensors, []
+    return tensors, arguments.filled_with
+
+
+class Arguments:
+    """A tree whose tensors and arrays are taken out, as they are now. Its other leaves pass unchanged."""
+
+    def __init__(self, tree: Any) -> None:
+        leaves, self.structure = flatten(tree)
+        self.positions = [position for position, leaf in enumerate(leaves) if is_array_like(leaf)]
+        self.tensors = [snapshot(leaves[position]) for position in self.positions]
+        self._weak = {position for position in self.positions if type(leaves[position]) is WeakTensor}
+        self._others = [None if is_array_like(leaf) else leaf for leaf in leaves]
+
+    def aliases(self) -> list[Tensor]:
+        return list(map(fresh, self.tensors))
+
+    def filled_with(self, tensors: Iterable[Tensor]) -> Any:
+        leaves = list(self._others)
+        for position, tensor in zip(self.positions, tensors, strict=True):
+            leaves[position] = WeakTensor.of(tensor) if position in self._weak else tensor
+        return self.structure.unflatten(leaves)
+
+
+def title_of(f: Any) -> str:
+    """How messages name a function."""
+    return title_of(f.func) if isinstance(f, functools.partial) else getattr(f, "__name__", type(f).__name__)
 
 
 def fresh(tensor: Tensor) -> Tensor:

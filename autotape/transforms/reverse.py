@@ -128,7 +128,7 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[A
     tape._record.stop_listening()  # it is never entered again
     target = output_structure.unflatten(outputs)
 
-    def pullback(upstream: Any) -> tuple[Any, ...]:
+    def pullback(upstream: Any) -> Any:
         gradients = structure.unflatten(tape.gradient(target, sources, upstream, "zero"))
         return to_arrays(gradients) if as_arrays and wants_arrays(flatten(upstream)[0]) else gradients
 

@@ -1,0 +1,90 @@
+"""Links of the chain for running a function whose gradient is taken care of separately."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from autotape.core.dispatch import Inputs, Interpreter, Reader
+from autotape.core.leaks import LeakWatch
+from autotape.core.paths import leading_to
+from autotape.core.record import CUT, UNWATCHED, Entry, as_ids, ids_of
+from autotape.core.registry import Attributes, Op
+from autotape.core.tensor import BORROWED, Tensor, next_id, wrap
+
+
+class Observer(LeakWatch):
+    """Finds out what a function takes from its closure."""
+
+    def __init__(self, below: Interpreter) -> None:
+        super().__init__(below)
+        self.first_id = next_id()
+        self.entries: list[Entry] = []
+        self.variables: dict[int, Tensor] = {}
+        self._outside: dict[int, Tensor] = {}
+
+    def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        result = self.below.apply(op, inputs, attributes)
+        self._meet(inputs)
+        reason = CUT if op.name == "stop_gradient" else UNWATCHED
+        self.entries.append(Entry(op, [tensor._id for tensor in inputs], ids_of(result), reason))
+        return result
+
+    def read(self, variable: Tensor) -> Tensor:
+        self.variables[variable._id] = variable
+        return self.below.read(variable)
+
+    def made(self) -> set[int]:
+        return {i for entry in self.entries for i in as_ids(entry.output_ids)}
+
+    def captured(self, results: Iterable[Tensor]) -> list[Tensor]:
+        """The floating-point tensors, older than this observer, on which the results may depend."""
+        self._meet(ends := [*results, *self.leaked])
+        used = leading_to(self.entries, [end._id for end in ends])
+        return [tensor for i, tensor in self._outside.items() if i in used]
+
+    def _meet(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            if BORROWED != tensor._id < self.first_id and tensor._data.dtype.kind in "fc":
+                self._outside.setdefault(tensor._id, wrap(tensor._data, tensor._id))
+
+
+class Past(Interpreter):
+    """Shows Variables as they were. Updates still start from their present values."""
+
+    def __init__(self, below: Interpreter, reader: Reader) -> None:
+        super().__init__(below)
+        self._reader = reader
+        self._assigned: set[int] = set()
+
+    def read(self, variable: Tensor) -> Tensor:
+        present = self.below.read(variable)  # which tells the tapes of it
+        return present if variable._id in self._assigned else self._reader(variable)
+
+    def assign(self, variable: Tensor, value: Tensor) -> None:
+        self._assigned.add(variable._id)
+        self.below.assign(variable, value)
+
+
+class Rehearsal(Interpreter):
+    """Shows Variables as they were, and keeps assignments to itself."""
+
+    def __init__(self, below: Interpreter, reader: Reader) -> None:
+        super().__init__(below)
+        self._reader = reader
+        self._values: dict[int, Any] = {}
+
+    def read(self, variable: Tensor) -> Tensor:
+        self.below.read(variable)
+        return self._read(variable, self._values)
+
+    def read_for_update(self, variable: Tensor) -> Tensor:
+        return self._read(variable, self._values)
+
+    def _read(self, variable: Tensor, values: dict[int, Any]) -> Tensor:
+        return wrap(values[variable._id], variable._id) if variable._id in values else self._reader(variable)
+
+    def assign(self, variable: Tensor, value: Tensor) -> None:
+        self._values[variable._id] = value._data
+
+    def freeze(self) -> Reader:
+        values = dict(self._values)
+        return lambda variable: self._read(variable, values)
