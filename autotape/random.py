@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from autotape.core.convert import PYTHON_NUMBERS, broadcast_shapes, cast, operand, static_int, static_shape
+from autotape.core.dispatch import active
 from autotape.core.fusing import fused
 from autotape.core.registry import Shape
 from autotape.core.tensor import Tensor, TensorLike, WeakTensor, wrap
@@ -55,7 +56,7 @@ class Generator:
         """The next words of the stream. Nothing else reads or advances the state."""
         offsets = wrap(np.arange(math.prod(shape), dtype=_WORD).reshape(shape))
         with self._lock:
-            seed, start = operand(self._seed), operand(self._position)
+            seed, start = operand(self._seed), active().read_for_update(self._position)
             self._position.assign(start + offsets.size)
         return _hashed(seed, start, offsets)[0]
 

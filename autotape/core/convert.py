@@ -2,12 +2,12 @@
 
 import dis
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from autotape.core.dispatch import active, outside_listeners, run
+from autotape.core.dispatch import active, release, run
 from autotape.core.registry import FUNCTIONS, OPS
 from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.views import refreshed
@@ -42,12 +42,20 @@ def snapshot(value: TensorLike) -> Tensor:
 
 
 def holds_tensor(nested: Sequence[Any]) -> bool:
+    return _holds(lambda kind: issubclass(kind, Tensor), nested)
+
+
+def _is_masked(kind: type) -> bool:
+    return hasattr(kind, "filled") and hasattr(kind, "mask")  # importing np.ma is slow
+
+
+def _holds(wanted: Callable[[type], bool], nested: Sequence[Any]) -> bool:
     kinds = set(map(type, nested))
-    if any(issubclass(kind, Tensor) for kind in kinds):
+    if any(map(wanted, kinds)):
         return True
     if not any(issubclass(kind, list | tuple) for kind in kinds):
         return False
-    return any(holds_tensor(item) for item in nested if isinstance(item, list | tuple))
+    return any(_holds(wanted, item) for item in nested if isinstance(item, list | tuple))
 
 
 def is_array_like(value: Any) -> bool:
@@ -59,12 +67,12 @@ def to_array(value: Any, dtype: Any = None) -> Array:
     """A numeric, aligned ndarray in native byte order, which shares memory with `value` if it can."""
     if type(value) is np.ndarray and dtype is None and value.dtype in _USUAL_DTYPES and value.flags.aligned:
         return value
-    if hasattr(value, "filled") and hasattr(value, "mask"):
+    if _holds(_is_masked, [value]):
         raise ArgumentTypeError(
             "a masked array cannot be a tensor, since its mask would be lost. "
             "Pass array.filled(value), and apply the mask with at.where."
         )
-    if hasattr(value, "toarray"):
+    if hasattr(type(value), "toarray"):
         raise ArgumentTypeError("a sparse matrix cannot be a tensor. Pass matrix.toarray().")
     array = np.asarray(value)
     if array.dtype.kind == "O" and hasattr(value, "iloc"):
@@ -132,12 +140,9 @@ def peek(value: TensorLike, action: str) -> Array:
 
 def values(value: TensorLike, action: str, on_purpose: bool) -> Array:
     """The array, for a use that loses the gradient. Unless that is on purpose, a recording tape objects."""
-    tensor, top = operand(value), active()
+    tensor = operand(value)
     array = peek(tensor, action)
-    top.release(tensor, action, on_purpose)
-    if not on_purpose:
-        for listener in outside_listeners(top):
-            listener.refuse_if_result(tensor)
+    release(tensor, action, on_purpose)
     return array
 
 

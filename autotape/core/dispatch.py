@@ -31,18 +31,20 @@ class Listener(Protocol):
 
 # Records that must learn of ops outside their own chain, so that no gradient is lost in silence.
 LISTENERS: dict[int, weakref.ref[Listener]] = {}
+_listener_keys = LISTENERS.keys()
 
 
 class Interpreter:
     """A link that passes everything on. Subclasses step in where they have something to do."""
 
-    __slots__ = ("below", "records")
+    __slots__ = ("below", "record_keys", "records")
     below: Interpreter
     records: tuple[Any, ...]  # of the tapes that are open in this context, outermost first
+    record_keys: frozenset[int]  # theirs in LISTENERS
 
     def __init__(self, below: Interpreter) -> None:
         self.below = below
-        self.records = below.records
+        self.records, self.record_keys = below.records, below.record_keys
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         """The op's result: a new Tensor, or a tuple of them."""
@@ -66,6 +68,10 @@ class Interpreter:
     def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
         """The tensor's values are about to go where no gradient can follow."""
         self.below.release(tensor, action, on_purpose)
+
+    def check_write(self, tensor: Tensor) -> None:
+        """Raise if the tensor must not be written into."""
+        self.below.check_write(tensor)
 
     def chain(self) -> Iterator[Interpreter]:
         link = self
@@ -96,7 +102,7 @@ class Eager(Interpreter):
 
     def __init__(self) -> None:
         self.below = self
-        self.records = ()
+        self.records, self.record_keys = (), frozenset()
         # Weak, so that old values are kept only while someone may still ask for them.
         self._moment: Callable[[], _Moment | None] = lambda: None
 
@@ -142,6 +148,9 @@ class Eager(Interpreter):
     def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
         pass
 
+    def check_write(self, tensor: Tensor) -> None:
+        pass
+
 
 EAGER = Eager()
 ACTIVE: ContextVar[Interpreter] = ContextVar("autotape_interpreter", default=EAGER)
@@ -153,7 +162,7 @@ def run(op: Op, inputs: Inputs, attributes: Attributes) -> Any:
     top = active()
     if op.overridden:
         op = OVERRIDES.get().get(op.name, op)
-    if len(LISTENERS) == len(top.records):
+    if _listener_keys == top.record_keys:
         return top.apply(op, inputs, attributes)
     result = top.apply(op, inputs, attributes)
     for listener in outside_listeners(top):
@@ -164,6 +173,15 @@ def run(op: Op, inputs: Inputs, attributes: Attributes) -> Any:
 def outside_listeners(top: Interpreter) -> list[Listener]:
     listeners = [reference() for reference in list(LISTENERS.values())]
     return [listener for listener in listeners if listener is not None and listener not in top.records]
+
+
+def release(tensor: Tensor, action: str, on_purpose: bool) -> None:
+    """Tell every tape, in any thread, that the tensor's values go where no gradient can follow."""
+    top = active()
+    top.release(tensor, action, on_purpose)
+    if not on_purpose and _listener_keys != top.record_keys:
+        for listener in outside_listeners(top):
+            listener.refuse_if_result(tensor)
 
 
 def unobserved() -> bool:

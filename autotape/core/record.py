@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from autotape.core.dispatch import LISTENERS, Inputs, Interpreter
@@ -31,8 +32,14 @@ OWN_GRADIENT = (
     "the target depends on a gradient from this same tape, which does not record its own backward pass. "
     "Nest two tapes for a second derivative, or pass the gradient through at.stop_gradient."
 )
+MISSED_FORWARD = (
+    "the target depends on the gradient from another tape, whose forward pass this tape did not see. "
+    "For a second derivative, open this tape around the other one."
+)
 # A closed persistent tape follows this many outside ops, in case it is entered again.
 _PATIENCE = 10_000
+# The records that stop_recording has paused. Tasks that were started earlier go on recording.
+PAUSED: ContextVar[tuple["Record", ...]] = ContextVar("autotape_paused", default=())
 
 
 class Plan:
@@ -95,7 +102,7 @@ class Record:
     def __init__(self, watches_variables: bool) -> None:
         self.watches_variables = watches_variables
         self.is_open = False
-        self.paused = 0  # by stop_recording: ops leave a note
+        self.pauses = 0  # open stop_recording blocks, in any thread or task
         self.muted = 0  # by the tape's own backward pass, or for good once it is spent
         self.clear()
 
@@ -105,6 +112,8 @@ class Record:
         self.variables: dict[int, Tensor] = {}
         self.tracked: set[int] = set()  # the watched IDs, and those of all that was recorded from them
         self.strays: set[int] = set()  # computed from tracked IDs where the tape could not record
+        self.roots: set[int] = set()  # of the watched views
+        self.passed_over: set[int] = set()  # Variables that were read while they were not trainable
         self.may_have_gaps = False
         self.lost_count = False
 
@@ -113,12 +122,15 @@ class Record:
             self.may_have_gaps = True
         self.watched.add(tensor._id)
         self.tracked.add(tensor._id)
+        if tensor._view is not None:
+            self.roots.add(tensor._view.root._id)
+
+    @property
+    def paused(self) -> bool:
+        return bool(self.pauses) and self in PAUSED.get()
 
     def is_recording(self, tensor: Tensor) -> bool:
         return self.is_open and not self.paused and not self.muted and tensor._id in self.tracked
-
-    def is_source(self, tensor: Tensor) -> bool:
-        return self.is_open and not self.muted and tensor._id in self.watched
 
     def note_gap(self, op: Op | None, input_ids: Iterable[int], output_ids: Any, reason: str) -> None:
         self.entries.append(Entry(op, tuple(input_ids), output_ids, reason))
@@ -178,12 +190,15 @@ class Recorder(Interpreter):
     def __init__(self, below: Interpreter, record: Record) -> None:
         self.below = below
         self.records = (*below.records, record)
+        self.record_keys = below.record_keys | {id(record)}
         self.record = record
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         result = self.below.apply(op, inputs, attributes)
         record = self.record
         if record.muted or not record.is_open:
+            if not record.is_open and record.is_listening:
+                record.overhear(op, inputs, result)
             return result
         tracked = record.tracked
         ids, flags, specs = [], [], []
@@ -195,7 +210,9 @@ class Recorder(Interpreter):
         gradient = op.gradient
         single = type(result) is Tensor
         usual = single and gradient is not ZERO_SLOPE and result._data.dtype.kind == "f"
-        reason = CUT if record.paused else None if usual else _why_not_recorded(op, result)
+        reason = None if usual else _why_not_recorded(op, result)
+        if record.pauses and record.paused:
+            reason = CUT
         if reason or True not in flags:
             record.entries.append(Entry(op, ids, ids_of(result), reason or UNWATCHED))
             return result
@@ -223,14 +240,30 @@ class Recorder(Interpreter):
         if (
             variable._id not in record.tracked
             and record.watches_variables
-            and variable.trainable
             and not record.muted
             and variable._data.dtype.kind in "fc"
         ):
-            record.watched.add(variable._id)
-            record.tracked.add(variable._id)
-            record.variables[variable._id] = variable
+            if variable.trainable:
+                record.watched.add(variable._id)
+                record.tracked.add(variable._id)
+                record.variables[variable._id] = variable
+                record.may_have_gaps |= variable._id in record.passed_over
+            else:
+                record.passed_over.add(variable._id)
         return self.below.read(variable)
+
+    def check_write(self, tensor: Tensor) -> None:
+        record = self.record
+        if (
+            record.is_open
+            and not record.muted
+            and (tensor._id in record.watched or tensor._id in record.roots)
+        ):
+            raise GradientError(
+                "this tensor is watched, so it cannot be written into: the gradient would have no source. "
+                "Write into a copy (y = x.copy()), or use an at.Variable."
+            )
+        self.below.check_write(tensor)
 
     def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
         if not on_purpose and self.record.is_recording(tensor):

@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from autotape.core.convert import cast, operand, owned
-from autotape.core.dispatch import ACTIVE, active, run, unobserved
+from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved
 from autotape.core.paths import find_gap, leading_to, reached_from
-from autotape.core.record import OWN_GRADIENT, Record, Recorder
+from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Record, Recorder
 from autotape.core.registry import FUNCTIONS, OPS
 from autotape.core.sweep import sweep
 from autotape.core.tensor import Tensor, wrap
@@ -30,6 +30,7 @@ class GradientTape:
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._persistent = persistent
         self._record = Record(watch_accessed_variables)
+        self._enclosing: frozenset[int] = frozenset()
         self._entered = False
         self._spent = False
 
@@ -51,6 +52,7 @@ class GradientTape:
             )
         self._entered = record.is_open = True
         record.listen()
+        self._enclosing = active().record_keys
         ACTIVE.set(Recorder(active(), record))
         return self
 
@@ -72,7 +74,10 @@ class GradientTape:
         record = self._record
         for leaf in leaves:
             if leaf._data.dtype.kind in "fc":
-                record.watch(leaf if leaf._view is None else operand(leaf))
+                if leaf._view is not None:
+                    fresh = operand(leaf)
+                    leaf._data, leaf._id, leaf._view = fresh._data, fresh._id, fresh._view
+                record.watch(leaf)
                 if isinstance(leaf, Variable):
                     record.variables[leaf._id] = leaf
 
@@ -83,11 +88,13 @@ class GradientTape:
     @contextmanager
     def stop_recording(self) -> Iterator[None]:
         """What is computed inside this block is a constant to the tape."""
-        self._record.paused += 1
+        token = PAUSED.set((*PAUSED.get(), self._record))
+        self._record.pauses += 1
         try:
             yield
         finally:
-            self._record.paused -= 1
+            self._record.pauses -= 1
+            PAUSED.reset(token)
 
     def reset(self) -> None:
         """Forget all that was watched and recorded, as if the tape were new."""
@@ -120,17 +127,24 @@ class GradientTape:
         record = self._record
         leaves, structure = flatten(sources)
         _require_tensors(leaves, structure, "gradient", "sources")
-        source_ids = {leaf._id for leaf in leaves} & record.tracked
-        seeds = _seeds(target, output_gradients)
+        source_ids = {leaf._id for leaf in leaves if self._counts_as_watched(leaf)}
+        seeds = _seeds(target, output_gradients, record)
         relevant = None if record.watched <= source_ids else reached_from(record.entries, source_ids)
-        self._check_paths(
-            [tensor_id for tensor_id, _ in seeds], leaves, structure, unconnected_gradients, relevant
-        )
+        targets = [tensor_id for tensor_id, _ in seeds]
+        self._check_paths(targets, leaves, source_ids, structure, unconnected_gradients, relevant)
+        top = active()
+        for other in top.records:
+            if other is not record and id(other) not in self._enclosing and not other.muted:
+                other.note_gap(
+                    None,
+                    record.watched,
+                    tuple(record.tracked - record.watched - other.tracked),
+                    MISSED_FORWARD,
+                )
 
         entries = list(record.entries) if self._persistent else record.entries
         self._spent = not self._persistent
         record.muted += 1
-        top = active()
         # Stepping off the chain lets the sweep see that nothing observes it.
         token = ACTIVE.set(top.below) if type(top) is Recorder and top.record is record else None
         try:
@@ -155,6 +169,7 @@ class GradientTape:
         self,
         targets: list[int],
         leaves: list[Tensor],
+        watched: set[int],
         structure: Structure,
         mode: str,
         relevant: set[int] | None,
@@ -168,14 +183,15 @@ class GradientTape:
             label = getattr(leaves[position], "name", None)
             return GradientError(f"no gradient for {name}{'' if label is None else f' ({label})'}: {reason}")
 
-        counted = [leaf._id for leaf in leaves if self._counts_as_watched(leaf)]
-        if record.may_have_gaps and (gap := find_gap(record.entries, counted, targets)):
+        if record.may_have_gaps and (
+            gap := find_gap(record.entries, watched | (record.strays & set(ids)), targets)
+        ):
             raise failure(ids.index(gap[0]), gap[1])
         if mode in ("zero", "none"):
             return
-        if len(counted) < len(leaves):
-            position = next(i for i, leaf in enumerate(leaves) if not self._counts_as_watched(leaf))
-            raise failure(position, _why_unwatched(leaves[position]))
+        if not watched.issuperset(ids):
+            position = next(i for i, source in enumerate(ids) if source not in watched)
+            raise failure(position, _why_unwatched(leaves[position], record))
         if mode == "error":
             used = leading_to(record.entries, targets)
             for position, source in enumerate(ids):
@@ -197,11 +213,10 @@ class GradientTape:
     def _counts_as_watched(self, source: Tensor) -> bool:
         record = self._record
         return source._id in record.tracked or (
-            source.dtype.kind in "fc"
-            and (
-                (isinstance(source, Variable) and source.trainable and record.watches_variables)
-                or source._id in record.strays
-            )
+            isinstance(source, Variable)
+            and source.trainable
+            and record.watches_variables
+            and source.dtype.kind in "fc"
         )
 
     def __repr__(self) -> str:
@@ -226,7 +241,9 @@ class _NotATensor(GradientError, ArgumentTypeError):
     pass
 
 
-def _why_unwatched(source: Tensor) -> str:
+def _why_unwatched(source: Tensor, record: Record) -> str:
+    if source._id in record.strays:
+        return "it was computed or written where the tape did not record. Ask for the gradient before that."
     if source.dtype.kind not in "fc":
         return f"its dtype is {source.dtype}, which is not floating point. Cast it to a float first."
     if isinstance(source, Variable):
@@ -235,7 +252,7 @@ def _why_unwatched(source: Tensor) -> str:
     return "it was never watched. Call tape.watch on it before using it, or make it an at.Variable."
 
 
-def _seeds(target: Any, output_gradients: Any) -> list[tuple[int, Tensor]]:
+def _seeds(target: Any, output_gradients: Any, record: Record) -> list[tuple[int, Tensor]]:
     """(ID, upstream gradient) for each floating-point leaf of the target."""
     leaves, structure = (
         ([target], None) if type(target) is Tensor and output_gradients is None else flatten(target)
@@ -258,8 +275,20 @@ def _seeds(target: Any, output_gradients: Any) -> list[tuple[int, Tensor]]:
             raise GradientError(
                 f"output_gradients has shape {seed.shape} where the target has shape {shape}. Match them."
             )
-        seeds.append(((leaf if leaf._view is None else operand(leaf))._id, cast(seed, dtype)))
+        seeds.append(((leaf if leaf._view is None else _recut(leaf, record))._id, cast(seed, dtype)))
     return seeds
+
+
+def _recut(view: Tensor, record: Record) -> Tensor:
+    """A view whose root was written inside the block is cut again, and the tape must see that."""
+    if record.is_open:
+        return operand(view)
+    record.is_open = True
+    try:
+        with interpreting(Recorder(active(), record)):
+            return operand(view)
+    finally:
+        record.is_open = False
 
 
 def _as_result(gradient: Tensor | None, source: Tensor, may_be_absent: bool) -> Tensor | None:

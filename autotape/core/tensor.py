@@ -219,10 +219,11 @@ class Tensor:
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
 
     def __pow__(self, exponent: TensorLike) -> Tensor:
-        if type(exponent) in (int, float) and self._data.dtype.kind == "f":  # NumPy's shortcuts
-            if exponent == 2:
+        if type(exponent) in (int, float):  # NumPy's shortcuts
+            floating = self._data.dtype.kind == "f"
+            if exponent == 2 and (floating or type(exponent) is int):
                 return _functions["square"](self)
-            if exponent == 0.5:
+            if exponent == 0.5 and floating:
                 return _functions["sqrt"](self)
         return _functions["power"](self, exponent)
 
@@ -251,7 +252,16 @@ class Tensor:
 
     # NumPy's methods
 
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+    def astype(
+        self,
+        dtype: DTypeLike,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Tensor:
+        if casting != "unsafe" and not np.can_cast(self.dtype, dtype, casting):
+            raise ArgumentTypeError(f"cannot cast {self.dtype} to {np.dtype(dtype)} with {casting=}")
         return _functions["astype"](self, dtype, copy=copy)
 
     def copy(self, order: str = "C") -> Tensor:
@@ -275,8 +285,13 @@ class Tensor:
     def flatten(self, order: str = "C") -> Tensor:
         return self.ravel(order).copy()
 
-    def take(self, indices: TensorLike, axis: int | None = None, mode: str = "raise") -> Tensor:
-        return _functions["take"](self, indices, axis, mode=mode)
+    def take(
+        self, indices: TensorLike, axis: int | None = None, out: Any = None, mode: str = "raise"
+    ) -> Tensor:
+        return _functions["take"](self, indices, axis, out, mode)
+
+    def argsort(self, axis: int | None = -1, kind: Any = None, **options: Any) -> Tensor:
+        return _functions["argsort"](self, axis, kind, **options)
 
     def nonzero(self) -> tuple[Tensor, ...]:
         return tuple(_functions["nonzero"](self))
@@ -311,14 +326,26 @@ class Tensor:
         return _functions["mean"](self, axis, dtype, out, keepdims, **options)
 
     def var(
-        self, axis: Axis = None, dtype: Any = None, out: Any = None, ddof: float = 0, **options: Any
+        self,
+        axis: Axis = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        **options: Any,
     ) -> Tensor:
-        return _functions["var"](self, axis, dtype, out, ddof, **options)
+        return _functions["var"](self, axis, dtype, out, ddof, keepdims, **options)
 
     def std(
-        self, axis: Axis = None, dtype: Any = None, out: Any = None, ddof: float = 0, **options: Any
+        self,
+        axis: Axis = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        **options: Any,
     ) -> Tensor:
-        return _functions["std"](self, axis, dtype, out, ddof, **options)
+        return _functions["std"](self, axis, dtype, out, ddof, keepdims, **options)
 
     def max(self, axis: Axis = None, out: Any = None, keepdims: bool = False, **options: Any) -> Tensor:
         return _functions["max"](self, axis, out, keepdims, **options)

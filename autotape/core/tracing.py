@@ -24,7 +24,7 @@ class Tracer(Interpreter):
     def __init__(self, title: str) -> None:
         self.below = self
         self.outer = active()
-        self.records = self.outer.records
+        self.records, self.record_keys = self.outer.records, self.outer.record_keys
         self.title = title
         self.is_open = False
         self.first_id = next_id()
@@ -107,6 +107,9 @@ class Tracer(Interpreter):
 
     def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
         self.outer.release(tensor, action, on_purpose)
+
+    def check_write(self, tensor: Tensor) -> None:
+        self.outer.check_write(tensor)
 
     def graph(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
         return Graph(inputs, self.nodes, outputs, self.by_tensor_id)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from autotape.core.convert import PYTHON_NUMBERS, cast, operand, owned, peek, to_array
-from autotape.core.dispatch import active, run
+from autotape.core.dispatch import active, release, run
 from autotape.core.registry import FUNCTIONS, OPS
 from autotape.core.tensor import HOOKS, Tensor, TensorLike, next_id
 from autotape.core.views import conformed
@@ -33,7 +33,7 @@ class Variable(Tensor):
     ) -> None:
         initial = FUNCTIONS["array"](value, dtype)
         self._data = to_array(peek(initial, "Making a Variable from it"))
-        active().release(initial, "Making a Variable from it", False)
+        release(initial, "Making a Variable from it", False)
         self._id, self._view = -next_id(), None
         self.trainable = trainable
         self.name = name
@@ -44,8 +44,7 @@ class Variable(Tensor):
         if type(value) in PYTHON_NUMBERS and np.result_type(data.dtype, value) == data.dtype:
             value = cast(value, data.dtype)
         tensor = owned(value)
-        top = active()
-        top.release(tensor, ASSIGNING, False)
+        release(tensor, ASSIGNING, False)
         if tensor._data.shape != data.shape:
             if tensor._data.shape:
                 raise ArgumentError(f"cannot assign shape {tensor.shape} to {self._title()}")
@@ -54,7 +53,7 @@ class Variable(Tensor):
             if not np.can_cast(tensor.dtype, data.dtype, "same_kind"):
                 raise ArgumentTypeError(f"cannot assign {tensor.dtype} to {self._title()}. Cast it first.")
             tensor = cast(tensor, data.dtype)
-        top.assign(self, tensor)
+        active().assign(self, tensor)
         return self
 
     def assign_add(self, delta: TensorLike) -> "Variable":

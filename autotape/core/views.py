@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.dispatch import active, run
-from autotape.core.registry import FUNCTIONS, OPS, Attributes, Op
+from autotape.core.registry import FUNCTIONS, OPS, Attributes, Op, Shape
 from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, wrap
-from autotape.errors import ArgumentError, ArgumentTypeError, GradientError
+from autotape.errors import ArgumentError, ArgumentTypeError
 
 
 class View(NamedTuple):
@@ -31,28 +31,57 @@ class View(NamedTuple):
 
 def note_view(result: Tensor, original: Tensor, source: Tensor, op: Op, attributes: Attributes) -> None:
     """Mark `result` as cut from the user's `original`, which entered the op as `source`."""
+    if op.name == "reshape" and reshape_copies(source, attributes["shape"]):
+        return
     parent = source._view
     fields = (original, source._data) if parent is None else parent[:2]
     result._view = tuple.__new__(View, (*fields, parent, op, attributes))
 
 
+def is_contiguous(tensor: Tensor) -> bool:
+    return _laid_out_like(tensor).flags.c_contiguous
+
+
+def reshape_copies(tensor: Tensor, shape: Shape) -> bool:
+    """Whether NumPy would need a copy."""
+    model = _laid_out_like(tensor)
+    if model.flags.c_contiguous:
+        return False
+    try:
+        model.reshape(shape, copy=False)
+    except ValueError:
+        return True
+    return False
+
+
+def _laid_out_like(tensor: Tensor) -> Array:
+    """A traced tensor has no array. Its root then counts as being in C order."""
+    if type(tensor._data) is np.ndarray:
+        return tensor._data
+    view: View | None = tensor._view
+    return np.empty(tensor.shape, bool) if view is None else _cut(view, np.empty(view.root.shape, bool))
+
+
+def _cut(view: View, array: Array) -> Array:
+    for step in view.steps():
+        array = np.asarray(step.op.compute(array, **step.attributes))
+    return array
+
+
 def refreshed(tensor: Tensor) -> Tensor:
-    """The view, cut again if its root has been written. What was read from a Variable keeps its values."""
+    """The view, cut again if its root has been written. What was read from a Variable keeps its values.
+
+    The user's tensor stays stale: the new cut is known only to the tapes and traces that are active now.
+    """
     view: View = tensor._view
     root = view.root
     if root._data is view.root_data or _is_variable(root):
-        return tensor
-    if _positions(view) is None:
-        tensor._view = None
         return tensor
     fresh = root
     for step in view.steps():
         fresh = run(step.op, (fresh,), step.attributes)
     fresh._view = view._replace(root_data=root._data)
-    if type(fresh._data) is not type(tensor._data):
-        return fresh  # a placeholder must not outlive its trace inside the user's tensor
-    tensor._data, tensor._id, tensor._view = fresh._data, fresh._id, fresh._view
-    return tensor
+    return fresh
 
 
 def overwrite(target: Tensor, value: Tensor) -> None:
@@ -61,16 +90,24 @@ def overwrite(target: Tensor, value: Tensor) -> None:
     if _is_variable(target):
         target.assign(value)  # type: ignore[attr-defined]
         return
-    for record in active().records:
-        if record.is_source(target):
-            raise GradientError(
-                "this tensor is watched, so it cannot be written into: the gradient would have no source. "
-                "Write into a copy (y = x.copy()), or use an at.Variable."
-            )
     view: View | None = target._view
-    if view is not None:
-        view = _write_into_root(view, value)
-    target._data, target._id, target._view = value._data, value._id, view
+    if view is None or not _is_variable(view.root):
+        active().check_write(target)
+    if view is None:
+        target._data, target._id = _in_layout_of(target._data, value._data), value._id
+    else:
+        target._view, target._data, target._id = _write_into_root(view, value), value._data, value._id
+
+
+def _in_layout_of(old: Any, new: Any) -> Any:
+    """The layout decides which later reshapes are views, so a write keeps it. The result is never `old`."""
+    if type(old) is not np.ndarray or type(new) is not np.ndarray:
+        return new
+    if old.strides == new.strides or 0 in old.strides:
+        return new.view() if new is old else new
+    result = np.empty_like(old)
+    result[...] = new
+    return result
 
 
 def conformed(target: Tensor, value: Tensor) -> Tensor:
@@ -87,7 +124,7 @@ def conformed(target: Tensor, value: Tensor) -> Tensor:
     return value.astype(target.dtype)
 
 
-def _write_into_root(view: View, value: Tensor) -> View | None:
+def _write_into_root(view: View, value: Tensor) -> View:
     root = view.root
     current = active().read(root) if _is_variable(root) else root
     if _is_variable(root) and current._data is not view.root_data:
@@ -95,30 +132,18 @@ def _write_into_root(view: View, value: Tensor) -> View | None:
             "this tensor was cut from a Variable that has been assigned since. "
             "Write into the Variable itself, or into a copy of the tensor."
         )
+    if any(step.op.name in ("broadcast_to", "real", "imag") for step in view.steps()):
+        raise ArgumentError(
+            "a broadcast view, and the real or imaginary part of a tensor, is read-only. Write into a copy."
+        )
     if view.parent is None and view.op.name == "getitem":
         updated = run(OPS["setitem"], (current, value), view.attributes)
-    elif (positions := _positions(view)) is None:
-        return None
-    elif not positions.flags.writeable:
-        raise ArgumentError("this view is read-only, as in NumPy. Write into a copy of it.")
     else:
-        flat = HOOKS["with_item"](FUNCTIONS["ravel"](current), wrap(positions, BORROWED), value)
+        positions = wrap(_cut(view, np.arange(root.size).reshape(root.shape)), BORROWED)
+        flat = HOOKS["with_item"](FUNCTIONS["ravel"](current), positions, value)
         updated = run(OPS["reshape"], (flat,), {"shape": root.shape})
     overwrite(root, updated)
-    return view._replace(root_data=active().read(root)._data if _is_variable(root) else root._data)
-
-
-def _positions(view: View) -> Array | None:
-    """Where in the flattened root each element lies, or None if NumPy would have made a copy."""
-    base = np.arange(view.root.size).reshape(view.root.shape)
-    if type(view.root_data) is np.ndarray and view.root_data.flags.f_contiguous:
-        base = base.copy("F")
-    positions = base
-    for step in view.steps():
-        positions = step.op.compute(positions, **step.attributes)
-        if step.op.name == "broadcast_to":
-            positions.flags.writeable = False
-    return positions if np.may_share_memory(positions, base) else None
+    return view._replace(root_data=active().read(root)._data) if _is_variable(root) else view
 
 
 def _is_variable(tensor: Tensor) -> bool:

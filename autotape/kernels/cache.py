@@ -9,6 +9,8 @@ import os
 import threading
 from pathlib import Path
 
+from autotape.errors import ArgumentError
+
 _SUFFIX = ".atcode"
 _DEFAULT_LIMIT_MB = 512
 _bytes_until_trim = 0
@@ -22,7 +24,11 @@ def directory() -> Path:
 
 def limit() -> int:
     """The size in bytes beyond which the files used longest ago are deleted."""
-    return int(float(os.environ.get("AUTOTAPE_CACHE_LIMIT_MB") or _DEFAULT_LIMIT_MB) * 2**20)
+    setting = os.environ.get("AUTOTAPE_CACHE_LIMIT_MB") or _DEFAULT_LIMIT_MB
+    try:
+        return int(float(setting) * 2**20)
+    except (ValueError, OverflowError):
+        raise ArgumentError(f"AUTOTAPE_CACHE_LIMIT_MB must be a number, not {setting!r}") from None
 
 
 def load(key: str) -> bytes | None:

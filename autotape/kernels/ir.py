@@ -257,7 +257,7 @@ class Pointer:
         self.code.call("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     def _addresses(self, offsets: Lanes) -> Any:
-        addresses = self.code.builder.gep(self.ir, [offsets.ir])
+        addresses = self.code.builder.gep(self.ir, [offsets.ir], source_etype=llvm_type(self._stored))
         addresses.type = ir.VectorType(self.ir.type, offsets.width)  # llvmlite assumes a scalar index
         return addresses
 

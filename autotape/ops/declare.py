@@ -69,7 +69,7 @@ def primitive(name: str, family: Family, **fields: Any) -> Callable[[Callable[..
         def call_view(x: TensorLike, **attributes: Any) -> Any:
             source = owned(x)
             result = run(op, (source,), attributes)
-            if isinstance(x, Tensor) and result._data.shape and source._data.shape:
+            if isinstance(x, Tensor) and x._id != BORROWED and result._data.shape and source._data.shape:
                 note_view(result, x, source, op, attributes)
             return result
 
@@ -163,16 +163,22 @@ def with_options(
 ) -> Any:
     """Call an elementwise function as a ufunc's keyword arguments ask. Tensors show no memory order."""
     refuse_options(function.__name__, **unknown)
+    if where is not True and operand(where).dtype.kind != "b":
+        raise ArgumentTypeError(f"`where` must be boolean, not {operand(where).dtype}")
+    if dtype is None and casting in ("no", "equiv"):
+        dtype = np.result_type(*[x.dtype for x in promote(inputs)])
     if dtype is not None:
         dtype = np.dtype(dtype)
+        # The dtype of a comparison or a test is that of its result alone.
+        is_test = dtype.kind == "b" and function(*[np.ones((), np.int8)] * len(inputs)).dtype.kind == "b"
         inputs = [x if type(x) in PYTHON_NUMBERS else operand(x) for x in inputs]
         for x in inputs:
             given = x.dtype if isinstance(x, Tensor) else np.result_type(dtype, x)
-            if dtype.kind != "b" and not np.can_cast(given, dtype, casting):
+            if not is_test and not np.can_cast(given, dtype, casting):
                 raise ArgumentTypeError(
                     f"{function.__name__} cannot cast {given} to {dtype} with casting={casting!r}"
                 )
-        if dtype.kind != "b":
+        if not is_test:
             inputs = [cast(x, dtype) for x in inputs]
     result = function(*inputs)
     if dtype is not None:

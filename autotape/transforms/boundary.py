@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, is_array_like, operand, snapshot
-from autotape.core.dispatch import run, unobserved
+from autotape.core.dispatch import LISTENERS, run, unobserved
 from autotape.core.registry import OPS
 from autotape.core.tensor import Tensor, WeakTensor, wrap
 from autotape.core.tree import Structure, flatten, leaf_names, tree_map
@@ -64,7 +64,7 @@ def title_of(f: Any) -> str:
 def fresh(tensor: Tensor) -> Tensor:
     """The same value under a new ID, so that it is not mistaken for the same tensor in a closure."""
     tensor = operand(tensor)
-    return wrap(tensor._data) if unobserved() else run(OPS["copy"], (tensor,), {})
+    return wrap(tensor._data) if unobserved() and not LISTENERS else run(OPS["copy"], (tensor,), {})
 
 
 def wants_arrays(leaves: Iterable[Any]) -> bool:
