@@ -191,8 +191,10 @@ def arange(
     _only_cpu("arange", device)
     if stop is None:
         start, stop = 0, start
-    bounds = [peek(v, "at.arange")[()] if isinstance(v, Tensor) else v for v in (start, stop, step)]
-    values = to_array(np.arange(*bounds, dtype=dtype))  # type: ignore[call-overload]
+    bounds: list[Any] = [
+        peek(v, "at.arange")[()] if isinstance(v, Tensor) else v for v in (start, stop, step)
+    ]
+    values = to_array(np.arange(*bounds, dtype=dtype))
     if values.dtype.kind == "f" and (isinstance(start, Tensor) or isinstance(step, Tensor)):
         return cast(start + step * wrap(np.arange(values.size, dtype=values.dtype)), values.dtype)
     return wrap(values)
@@ -213,12 +215,12 @@ def linspace(
     """`num` evenly spaced values. Gradients flow to `start` and `stop`."""
     _only_cpu("linspace", device)
     if not holds_tensor([start, stop]):
-        values, spacing = np.linspace(start, stop, num, endpoint, True, dtype, axis)
+        values, spacing = np.linspace(start, stop, num, endpoint, retstep=True, dtype=dtype, axis=axis)
         return (wrap(values), tensor(spacing)) if retstep else wrap(values)
     start, stop = (asarray(end) if isinstance(end, list | tuple) else end for end in (start, stop))
     span = stop * 1.0 - start
-    share, spacing = np.linspace(0, 1, num, endpoint, True, span.dtype)
-    share = wrap(share.reshape((num,) + (1,) * span.ndim))
+    steps, spacing = np.linspace(0, 1, num, endpoint, retstep=True, dtype=span.dtype)
+    share = wrap(steps.reshape((num,) + (1,) * span.ndim))
     result = moveaxis(start * (1 - share) + stop * share, 0, axis)
     if dtype is not None:
         result = astype(np.floor(result) if np.dtype(dtype).kind in "iu" else result, dtype)

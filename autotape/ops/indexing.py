@@ -117,7 +117,9 @@ def _parse(shape: Shape, index: Any) -> _Selection:
         raise OutOfRangeError(f"too many indices for a tensor of shape {shape}: {used} were indexed")
 
     slices: list[int | slice | None] = []
-    axes, indices, positions = [], [], []  # of the index arrays: in the sliced tensor, and among the items
+    indices: list[Tensor] = []
+    axes: list[int] = []  # of the index arrays, in the sliced tensor
+    positions: list[int] = []  # and among the items
     axis = kept = place = 0
     for position, item in enumerate(items if ellipses else [*items, ...]):
         if advanced and (type(item) is Tensor or type(item) is int):

@@ -17,8 +17,8 @@ from autotape.ops.shapes import moveaxis
 def _product_spec(x: Spec, y: Spec) -> Spec:
     if not x.shape or not y.shape or x.shape[-1] != y.shape[-min(2, len(y.shape))]:
         raise ArgumentError(
-            f"matmul cannot multiply shapes {x.shape} and {y.shape}: the last axis of the first must match the "
-            "second to last of the second, or its only one"
+            f"matmul cannot multiply shapes {x.shape} and {y.shape}: the last axis of the first must match "
+            "the second to last of the second, or its only one"
         )
     columns = y.shape[-1:] if len(y.shape) > 1 else ()
     batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])

@@ -39,7 +39,7 @@ def mean_op(x: Array, *, axis: Axes, keepdims: bool) -> Any:
 
 @primitive("prod", Family.REDUCTION)
 def prod_op(x: Array, *, axis: Axes, keepdims: bool) -> Any:
-    return np.multiply.reduce(x, axis, keepdims=keepdims)
+    return x.prod(axis, keepdims=keepdims)
 
 
 @primitive("max", Family.REDUCTION)
