@@ -1,0 +1,53 @@
+"""Values inside a domain: None, an open interval `(low, high)`, or a range of integers."""
+
+import math
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from autotape.core.tensor import Array
+from autotape.errors import ArgumentError
+
+Domain = tuple[float, float] | range | None
+# How far values go from zero, or from the end of the domain that is nearest to it.
+NEAR, FAR = 3.0, 30.0
+
+
+def per_input(domain: Any, count: int) -> list[Domain]:
+    """An op's domain for each of `count` inputs. The last one given also serves any further inputs."""
+    if domain is None or isinstance(domain, range) or all(np.isscalar(end) for end in domain):
+        return [domain] * count
+    return [domain[min(position, len(domain) - 1)] for position in range(count)]
+
+
+def elements(domain: Domain) -> st.SearchStrategy[Any]:
+    """Short decimals. Many are whole, so that zeros and ties turn up and failures shrink to round numbers."""
+    if isinstance(domain, range):
+        return st.sampled_from(domain)
+    low, high = _bounds(domain, NEAR)
+    digits = 2 - math.floor(math.log10(high - low))
+    decimals = st.integers(math.ceil(low * 10**digits), math.floor(high * 10**digits))
+    fractions = decimals.map(lambda count: count / 10**digits)
+    if math.ceil(low) > high:
+        return fractions
+    return st.integers(math.ceil(low), math.floor(high)).map(float) | fractions
+
+
+def spread_over(domain: Domain, shares: Array, reach: float) -> Array:
+    """Shares between 0 and 1, mapped onto the domain."""
+    if isinstance(domain, range):
+        return np.asarray(domain.start + domain.step * (shares * len(domain)).astype(np.int64))
+    low, high = _bounds(domain, reach)
+    return np.asarray(low + shares * (high - low))
+
+
+def _bounds(domain: tuple[float, float] | None, reach: float) -> tuple[float, float]:
+    low, high = (-math.inf, math.inf) if domain is None else domain
+    if not low < high:
+        raise ArgumentError(f"a domain is (low, high) with low < high, or a range, but this is {domain!r}")
+    margin = min(0.1, 0.02 * (high - low))  # the ends are often poles
+    if reach == FAR and math.isfinite(high - low):
+        return low + margin, high - margin
+    centre = min(max(0.0, low), high)
+    return max(low + margin, centre - reach), min(high - margin, centre + reach)

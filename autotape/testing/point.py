@@ -1,0 +1,98 @@
+"""A function at a point, with the trees of its arguments and results flattened away."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from autotape.core.convert import is_array_like, operand, owned
+from autotape.core.tape import GradientTape
+from autotape.core.tensor import Array, Tensor, wrap
+from autotape.core.tree import flatten, leaf_names
+from autotape.transforms.boundary import is_differentiable, is_numeric
+
+
+@dataclass(frozen=True)
+class Point:
+    function: Callable[[Sequence[Any]], Any]  # from stand-ins for `arrays` to a tree
+    arrays: Sequence[Array]  # the floating-point leaves of the arguments
+    names: Sequence[str]
+
+    @classmethod
+    def of(cls, f: Callable[..., Any], args: Sequence[Any], names: Sequence[str]) -> Self:
+        """`f` at `args`. Leaves that are not floating point reach `f` as they are."""
+        leaves, structure = flatten(tuple(args))
+        labels = [n for arg, name in zip(args, names, strict=True) for n in leaf_names(flatten(arg)[1], name)]
+        moving = [i for i, leaf in enumerate(leaves) if is_floating(leaf)]
+
+        def function(values: Sequence[Any]) -> Any:
+            given = dict(zip(moving, values, strict=True))
+            return f(*structure.unflatten([given.get(i, leaf) for i, leaf in enumerate(leaves)]))
+
+        return cls(function, [operand(leaves[i]).numpy() for i in moving], [labels[i] for i in moving])
+
+    def moved_to(self, arrays: Sequence[Array]) -> Self:
+        return replace(self, arrays=[np.asarray(array) for array in arrays])
+
+    def in_precision(self, real: type[np.floating[Any]]) -> Self:
+        dtypes = {"f": np.dtype(real), "c": np.result_type(real, 1j)}
+        return self.moved_to([array.astype(dtypes[array.dtype.kind]) for array in self.arrays])
+
+    def random(self) -> np.random.Generator:
+        """Seeded by the point itself, so that a pasted case fails as the original did."""
+        return np.random.default_rng([zlib.crc32(array.tobytes()) for array in self.arrays])
+
+    def values(self) -> list[Array]:
+        """The numeric leaves of the result."""
+        return arrays_of(self.function([wrap(array) for array in self.arrays]))
+
+    def floating_values(self) -> list[Array]:
+        return [value for value in self.values() if is_differentiable(value.dtype)]
+
+    def gradients(self, upstreams: Sequence[Array]) -> list[Array]:
+        """The gradient of each array, given one upstream for each floating-point result."""
+        return arrays_of(self._pull([wrap(array) for array in self.arrays], upstreams))
+
+    def backward(self, upstreams: Sequence[Array], masks: Sequence[Array]) -> "Point":
+        """The backward pass, as a function of the inputs and of those upstreams that `masks` keep."""
+        count = len(self.arrays)
+
+        def function(tensors: Sequence[Tensor]) -> list[Tensor]:
+            kept = [g if m.all() else g * m for g, m in zip(tensors[count:], masks, strict=True)]
+            return self._pull(tensors[:count], kept)
+
+        names = [*self.names, *["upstream"] * len(upstreams)]
+        return Point(function, [*self.arrays, *upstreams], names)
+
+    def _pull(self, tensors: Sequence[Tensor], upstreams: Sequence[Any]) -> list[Tensor]:
+        with GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(list(tensors))
+            results = [owned(leaf) for leaf in flatten(self.function(tensors))[0] if is_floating(leaf)]
+        return tape.gradient(results, list(tensors), list(upstreams), "zero")
+
+
+def is_floating(leaf: Any) -> bool:
+    if type(leaf) in (float, complex):
+        return True
+    return is_array_like(leaf) and is_differentiable(
+        leaf.dtype if isinstance(leaf, Tensor) else np.asarray(leaf).dtype
+    )
+
+
+def arrays_of(tree: Any) -> list[Array]:
+    return [operand(leaf)._data for leaf in flatten(tree)[0] if is_numeric(leaf)]
+
+
+def random_like(rng: np.random.Generator, arrays: Sequence[Array]) -> list[Array]:
+    """Values of either sign that are never near zero, where they would hide an element."""
+
+    def draw(shape: tuple[int, ...]) -> Any:
+        values = rng.uniform(-1, 1, shape)
+        return values + np.copysign(0.5, values)
+
+    return [
+        np.asarray(draw(a.shape) + 1j * draw(a.shape) if a.dtype.kind == "c" else draw(a.shape), a.dtype)
+        for a in arrays
+    ]

@@ -1,0 +1,86 @@
+"""What a failed check says."""
+
+import dataclasses
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from autotape.core.convert import is_array_like
+from autotape.core.registry import Shape
+from autotape.core.tensor import Tensor
+
+_LONGEST_CASE = 4000
+
+
+class Failure(Exception):
+    """A property that does not hold. The checks add its subject and its case."""
+
+    def __init__(self, summary: str, details: Mapping[str, str] | None = None) -> None:
+        super().__init__(summary)
+        self.details = details or {}
+
+    def report(self, subject: str, case: str) -> AssertionError:
+        width = max(map(len, self.details), default=0)
+        lines = [f"{subject}: {self}", *(f"  {k:{width}}  {v}" for k, v in self.details.items())]
+        if len(case) > _LONGEST_CASE:
+            lines.append("The inputs are too large to print.")
+        else:
+            lines += ["To reproduce:", *(f"    {line}" for line in case.splitlines())]
+        error = AssertionError("\n".join(lines))
+        error.__cause__, error.__suppress_context__ = self.__cause__, True
+        return error
+
+
+@contextmanager
+def errors_as_failures(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except Failure:
+        raise
+    except Exception as error:
+        raise Failure(f"{doing} raised {type(error).__name__}: {error}") from error
+
+
+def element(name: str, shape: Shape, position: int) -> str:
+    return f"{name}[{', '.join(map(str, np.unravel_index(position, shape)))}]" if shape else name
+
+
+def name_of(f: Callable[..., Any]) -> str:
+    """How a test would write `f`, or "f" if it has no name."""
+    name = getattr(f, "__name__", "")
+    for module, prefix in (("autotape", "at"), ("autotape.nn", "at.nn"), ("numpy", "np")):
+        if vars(sys.modules[module]).get(name) is f:
+            return f"{prefix}.{name}"
+    return name if name.isidentifier() else "f"
+
+
+def source(value: Any) -> str:
+    """Code that rebuilds a tree of inputs to the last bit."""
+    if isinstance(value, np.dtype):
+        return f"np.dtype({value.name!r})"
+    if is_array_like(value):
+        array = value.numpy() if isinstance(value, Tensor) else np.asarray(value)
+        maker = "at.tensor" if isinstance(value, Tensor) else "np.array"
+        dtype = "" if array.dtype == float else f", {array.dtype.name!r}"
+        if not array.size:
+            return f"{maker}([]{dtype}).reshape({array.shape})"
+        return f"{maker}({source(array.tolist())}{dtype})"
+    if isinstance(value, float):
+        return re.sub("inf|nan", r"np.\g<0>", repr(value))
+    if isinstance(value, complex):
+        return f"complex({source(value.real)}, {source(value.imag)})"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {source(item)}" for key, item in value.items()) + "}"
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = [f"{f.name}={source(getattr(value, f.name))}" for f in dataclasses.fields(value)]
+        return f"{type(value).__name__}({', '.join(fields)})"
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(source, value))
+        if hasattr(value, "_fields"):
+            return f"{type(value).__name__}({items})"
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    return repr(value)

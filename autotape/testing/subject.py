@@ -1,0 +1,111 @@
+"""What check_op tests: an op of the registry, or any function of tensors."""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotape.core.convert import operand
+from autotape.core.dispatch import run
+from autotape.core.registry import FUNCTIONS, OPS, ZERO_SLOPE, Family, Op, find_op
+from autotape.errors import ArgumentTypeError
+from autotape.testing.report import name_of
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    source: str  # how a test would write it
+    call: Callable[..., Any]  # inputs by position, attributes by keyword
+    reference: Callable[..., Any] | None  # the same in NumPy
+    op: Op | None = None
+
+    @property
+    def differentiable(self) -> bool:
+        return self.op is None or self.op.gradient is not ZERO_SLOPE
+
+    @property
+    def is_builtin_op(self) -> bool:
+        return self.op is not None and self.op.body is None
+
+
+def subject_of(target: str | Callable[..., Any]) -> Subject:
+    if isinstance(target, str):
+        if target in OPS or target not in FUNCTIONS:
+            return _of_op(find_op(target))
+        return Subject(target, repr(target), FUNCTIONS[target], _numpy_function(target))
+    if not callable(target):
+        raise ArgumentTypeError(f"check_op takes the name of an op or a function, but got {target!r}")
+    # functools.wraps copies `_op` onto wrappers, which are functions in their own right.
+    op = getattr(target, "_op", None)
+    if isinstance(op, Op) and not hasattr(getattr(target, "__wrapped__", None), "_op"):
+        return _of_op(op)
+    name = next((name for name, function in FUNCTIONS.items() if function is target), None)
+    if name in OPS and OPS[name].family is Family.ELEMENTWISE and not OPS[name].cases:
+        return _of_op(OPS[name])
+    # A function written with NumPy's calls is its own reference, once it is given arrays.
+    reference = target if name is None else _numpy_function(name)
+    return Subject(getattr(target, "__name__", repr(target)), name_of(target), target, reference)
+
+
+def input_names(f: Callable[..., Any], count: int) -> list[str]:
+    names = [p.name for p in _parameters(f) if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in _parameters(f) if p.kind is p.VAR_POSITIONAL), "args")
+    return [*names[:count], *(f"{rest}[{i}]" for i in range(count - len(names)))]
+
+
+def input_counts(subject: Subject) -> list[int]:
+    """How many inputs a call may have, leaving parameters with defaults alone."""
+    if subject.op:
+        count, variadic = len(subject.op.inputs), subject.op.variadic
+    elif isinstance(subject.call, np.ufunc):
+        count, variadic = subject.call.nin, False
+    else:
+        positional = [p for p in _parameters(subject.call) if p.kind < p.KEYWORD_ONLY]
+        count = max(1, sum(p.default is p.empty for p in positional))
+        variadic = not positional or positional[-1].kind is inspect.Parameter.VAR_POSITIONAL
+    return [count, count + 1] if variadic else [count]
+
+
+def _parameters(f: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(f).parameters.values())
+    except ValueError:  # some functions written in C have none
+        return []
+
+
+def _of_op(op: Op) -> Subject:
+    def call(*inputs: Any, **attributes: Any) -> Any:
+        return run(op, tuple(map(operand, inputs)), attributes)
+
+    function = _numpy_function(op.name) if op.body is None else None
+    reference = function and functools.partial(_call_numpy, function, op)
+    return Subject(op.name, repr(op.name), call, reference, op)
+
+
+def _numpy_function(name: str) -> Callable[..., Any] | None:
+    """NumPy's or SciPy's function of this name, or of one of its aliases."""
+    aliases = [alias for alias, function in FUNCTIONS.items() if function is FUNCTIONS.get(name)]
+    for alias in (name, *aliases, f"linalg.{name}", f"fft.{name}"):
+        module, _, leaf = alias.rpartition(".")
+        path = f"scipy.{module}" if module in ("special", "stats") else f"numpy.{module}".rstrip(".")
+        if module in ("", "linalg", "fft", "special", "stats"):
+            function = getattr(importlib.import_module(path), leaf, None)
+            if callable(function):
+                return function
+    return None
+
+
+def _call_numpy(function: Callable[..., Any], op: Op, *inputs: Any, **attributes: Any) -> Any:
+    """Ops spell a few arguments in their own way."""
+    if op.name == "astype":
+        return function(*inputs, attributes["dtype"])
+    if op.family is Family.REDUCTION and not inputs[0].ndim:
+        return function(*inputs)  # with an axis or keepdims, SciPy would return one dimension
+    if op.family is Family.REDUCTION and len(attributes["axis"]) == 1:
+        attributes["axis"] = attributes["axis"][0]
+    return function(inputs, **attributes) if op.variadic else function(*inputs, **attributes)
