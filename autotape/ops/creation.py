@@ -25,9 +25,12 @@ def array(
     *,
     copy: bool | None = True,
     order: str = "K",
+    subok: bool = False,
     ndmin: int = 0,
+    ndmax: int = 0,
 ) -> Tensor:
     """Like `tensor`, with NumPy's further arguments."""
+    refuse_options("array", ndmax=ndmax or None)
     result = asarray(object, dtype, copy=copy)
     return result.reshape((1,) * (ndmin - result.ndim) + result.shape) if ndmin > result.ndim else result
 
@@ -185,12 +188,12 @@ def identity(n: int, dtype: DTypeLike | None = None) -> Tensor:
 
 @public()
 def arange(
-    start: Any, /, stop: Any = None, step: Any = 1, dtype: DTypeLike | None = None, *, device: Any = None
+    start: Any = None, stop: Any = None, step: Any = 1, dtype: DTypeLike | None = None, *, device: Any = None
 ) -> Tensor:
     """Evenly spaced values in a half-open interval. Gradients flow to `start` and `step`."""
     _only_cpu("arange", device)
-    if stop is None:
-        start, stop = 0, start
+    if start is None or stop is None:
+        start, stop = 0, start if stop is None else stop
     bounds: list[Any] = [
         peek(v, "at.arange")[()] if isinstance(v, Tensor) else v for v in (start, stop, step)
     ]

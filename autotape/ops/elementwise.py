@@ -1,14 +1,16 @@
 """Arithmetic and the elementary functions."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import broadcast_shapes, cast, check_numeric, operand, owned, promote
-from autotape.core.registry import FUNCTIONS, Case, Family
-from autotape.core.tensor import Array, Tensor, TensorLike
+from autotape.core.convert import broadcast_shapes, cast, check_numeric, operand, owned, promote, snapshot
+from autotape.core.registry import FUNCTIONS, OPS, Case, Family
+from autotape.core.tensor import BORROWED, Array, Tensor, TensorLike
 from autotape.core.tree import tree_map
+from autotape.core.views import note_view
 from autotape.errors import ArgumentError
 from autotape.kernels.maps import single
 from autotape.kernels.reductions import reduce
@@ -23,6 +25,7 @@ from autotape.ops.declare import (
     public,
     refuse_options,
     unary,
+    with_options,
 )
 
 add = binary("add", np.add, selects=True)
@@ -139,19 +142,32 @@ def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: Any = Non
 @public()
 def copy(a: TensorLike, order: str = "K", subok: bool = False) -> Tensor:
     """A tensor with the same values, which can be written without changing `a`."""
-    return copy_op(a)
+    result = copy_op(a)
+    if order in ("C", "F") and type(result._data) is np.ndarray:
+        result._data = np.asarray(result._data, order="C" if order == "C" else "F")
+    return result
 
 
 @public()
 def real(val: TensorLike) -> Tensor:
     """The real part."""
-    return real_op(val)
+    return _part(real_op, "real", val)
 
 
 @public()
 def imag(val: TensorLike) -> Tensor:
     """The imaginary part."""
-    return imag_op(val)
+    return _part(imag_op, "imag", val)
+
+
+def _part(op: Callable[..., Tensor], name: str, x: TensorLike) -> Tensor:
+    """As in NumPy, a part is a view."""
+    if name == "real" and type(x) is Tensor and x._data.dtype.kind != "c":
+        return x
+    result = op(x)
+    if isinstance(x, Tensor) and x._id != BORROWED and x.ndim:
+        note_view(result, x, operand(x), OPS[name], {})
+    return result
 
 
 @public()
@@ -173,11 +189,14 @@ def clip(
     *,
     min: TensorLike = None,
     max: TensorLike = None,
+    **options: Any,
 ) -> Tensor:
     """`a` limited to an interval. Exactly at a bound, `a` and the bound share the gradient."""
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise ArgumentError("clip takes each bound once: as a_min and a_max, or as min and max")
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    if options:
+        return with_options(lambda x: clip(x, low, high), (a,), out, **options)
     result = source = operand(a)
     if result.dtype.kind in "iu":  # as in NumPy, a bound beyond the dtype's range is no bound
         info = np.iinfo(result.dtype)
@@ -203,6 +222,7 @@ around = round
 
 
 @public()
-def divmod(x: TensorLike, y: TensorLike, /) -> tuple[Tensor, Tensor]:
+def divmod(x: TensorLike, y: TensorLike, /, out: Any = (None, None), **options: Any) -> tuple[Tensor, Tensor]:
     """`(x // y, x % y)`."""
-    return floor_divide(x, y), remainder(x, y)
+    x, y = map(snapshot, promote((x, y)))  # either may be in `out`
+    return floor_divide(x, y, out[0], **options), remainder(x, y, out[1], **options)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autotape.core.convert import PYTHON_NUMBERS, cast, operand, peek
-from autotape.core.registry import Case, Family, Shape, Spec
+from autotape.core.convert import cast, holds_tensor, operand, peek, to_array
+from autotape.core.registry import OPS, Case, Family, Shape, Spec
 from autotape.core.tensor import HOOKS, Array, Tensor, TensorLike, wrap
+from autotape.core.views import note_view
 from autotape.errors import ArgumentError, OutOfRangeError
 from autotape.kernels import gathers
 from autotape.ops.declare import deliver, primitive, public
@@ -158,8 +159,8 @@ def _item(item: Any) -> Any:
     """One part of an index: an int, a slice, None, an ellipsis, or a Tensor of integers or booleans."""
     if type(item) is int or type(item) is slice or item is None or item is ...:
         return item
-    if isinstance(item, np.integer):
-        return int(item)
+    if hasattr(item, "__index__") and not hasattr(item, "__len__") and not isinstance(item, bool | np.bool):
+        return item.__index__()
     try:
         tensor = operand(np.zeros(0, np.intp) if isinstance(item, list | tuple) and not item else item)
     except TypeError:
@@ -216,7 +217,10 @@ def _to_front(x: Tensor, axes: Any, undo: bool = False) -> Tensor:
 def _getitem(x: Tensor, index: Any) -> Tensor:
     slices, axes, indices, place = _parse(x._data.shape, index)
     if not indices:
-        return getitem_op(x, index=slices)
+        result = getitem_op(x, index=slices)
+        if not result._data.shape and x._data.shape and type(index) is tuple and any(i is ... for i in index):
+            note_view(result, x, operand(x), OPS["getitem"], {"index": slices})  # NumPy's 0-d view
+        return result
     rank = len(_index_shape(indices))
     gathered = gather(_to_front(_sliced(x, slices), axes), *indices)
     result = _to_front(gathered, range(place, place + rank), undo=True)
@@ -227,7 +231,9 @@ def _getitem(x: Tensor, index: Any) -> Tensor:
 def with_item(x: TensorLike, index: Any, value: TensorLike) -> Tensor:
     """What `x` would be after `x[index] = value`."""
     x = operand(x)
-    value = cast(value, x.dtype) if type(value) in PYTHON_NUMBERS else cast(operand(value), x.dtype)
+    if isinstance(value, list | tuple) and not holds_tensor(value):
+        value = to_array(value, x.dtype)  # which checks the range of integers
+    value = cast(value, x.dtype)
     if (
         getattr(index, "dtype", None) == np.dtype(bool)
         and value.size == 1

@@ -165,6 +165,8 @@ def mean(
     x = operand(a)
     if where is True:
         return deliver(_accumulate(mean_op, 0, x, axis, dtype, keepdims, True), out)
+    if dtype is None and x.dtype == np.float16:  # whose sum would overflow
+        return deliver(cast(mean(x, axis, np.float32, None, keepdims, where=where), x.dtype), out)
     total = sum(x, axis, dtype, keepdims=keepdims, where=where) * 1.0
     result = total / _count(x, axis, keepdims, where, total.dtype)
     return deliver(result if dtype is None else cast(result, np.dtype(dtype)), out)

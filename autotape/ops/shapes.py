@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from autotape.core.convert import broadcast_shapes, cast, operand, peek, static_int, static_shape
 from autotape.core.registry import Case, Family, Shape, Spec
 from autotape.core.tensor import Array, Axis, Tensor, TensorLike
+from autotape.core.views import is_contiguous, reshape_copies
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import deliver, primitive, public, refuse_options
 
@@ -97,6 +98,8 @@ def reshape(a: TensorLike, /, shape: Any, order: str = "C", *, copy: bool | None
     refuse_options("reshape", order=None if order == "C" else order)
     if min(sizes, default=0) < 0 or math.prod(sizes) != a.size:
         sizes = np.broadcast_to(0, a.shape).reshape(sizes).shape
+    if copy is False and reshape_copies(operand(a), sizes):
+        raise ArgumentError("this reshape needs a copy, but copy=False forbids one")
     result: Tensor = reshape_op(a, shape=sizes)
     return result.copy() if copy else result
 
@@ -105,7 +108,10 @@ def reshape(a: TensorLike, /, shape: Any, order: str = "C", *, copy: bool | None
 def ravel(a: TensorLike, order: str = "C") -> Tensor:
     """The elements along one axis."""
     a = as_tensor(a)
-    return reshape(a, (a.size,), order)
+    result = reshape(a, (a.size,), order)
+    if result._view is not None and not is_contiguous(operand(a if order == "C" else transpose(a))):
+        result._view = None  # unlike reshape, NumPy's ravel copies whatever is not contiguous
+    return result
 
 
 @public("transpose", "permute_dims")
