@@ -171,7 +171,9 @@ from autotape.ops.shapes import (
 from autotape.ops.softmax import logsumexp
 from autotape.ops.sorting import argsort
 from autotape.ops.user import define_op
+from autotape.transforms.control import cond, scan, while_loop
 from autotape.transforms.custom import custom_gradient
+from autotape.transforms.function import eval_shape, function
 from autotape.transforms.recompute import recompute_grad
 from autotape.transforms.reverse import grad, value_and_grad, vjp
 
@@ -229,6 +231,7 @@ __all__ = [
     "complex128",
     "concat",
     "concatenate",
+    "cond",
     "conj",
     "conjugate",
     "copy",
@@ -245,6 +248,7 @@ __all__ = [
     "empty",
     "empty_like",
     "equal",
+    "eval_shape",
     "exp",
     "exp2",
     "expand_dims",
@@ -257,6 +261,7 @@ __all__ = [
     "floor_divide",
     "full",
     "full_like",
+    "function",
     "get_num_threads",
     "grad",
     "greater",
@@ -325,6 +330,7 @@ __all__ = [
     "right_shift",
     "rint",
     "round",
+    "scan",
     "set_num_threads",
     "sign",
     "signbit",
@@ -357,6 +363,7 @@ __all__ = [
     "var",
     "vjp",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

@@ -181,7 +181,7 @@ def static_shape(shape: Any) -> tuple[int, ...]:
 
 def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     """NumPy's, several times faster."""
-    result = list(max(shapes, key=len)) if shapes else []
+    result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:

@@ -67,9 +67,8 @@ class Graph:
     inputs: Sequence[Value]
     nodes: list[Node]
     outputs: Sequence[Value]
-    # The values by the IDs of the tensors that held them, for custom gradients that closed over those.
-    by_tensor_id: dict[int, Value] = field(default_factory=dict)
-    derived: dict[Any, Any] = field(default_factory=dict)  # a cache of its gradients and compiled forms
+    # The inputs that came from closures, by tensor ID. A custom gradient may have closed over the same.
+    captured: dict[int, Value] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return "\n".join(self._lines({}))

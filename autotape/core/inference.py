@@ -1,5 +1,6 @@
 """The shapes and dtypes of an op's results, worked out from those of its inputs."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,12 +16,21 @@ def infer(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Spec | list[
         return op.infer(*[Spec(x.shape, x.dtype) for x in inputs], **attributes)
     shapes = [x.shape for x in inputs]
     if op.family is Family.ELEMENTWISE:
-        return _probe(op, inputs, [(1,)] * len(inputs), attributes, broadcast_shapes(*shapes))
+        shape = broadcast_shapes(*shapes)
+        if attributes or op.body:
+            return _probe(op, inputs, [(1,)] * len(inputs), attributes, shape)
+        return Spec(shape, _result_dtype(op.compute, *[x.dtype for x in inputs]))
     if op.family in (Family.REDUCTION, Family.ALONG_AXIS):
         (shape,) = shapes
         result = reduced_shape(shape, **attributes) if op.family is Family.REDUCTION else shape
         return _probe(op, inputs, [tuple(min(size, 1) for size in shape)], attributes, result)
     return _probe(op, inputs, shapes, attributes, None)
+
+
+@functools.cache
+def _result_dtype(compute: Any, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
+    with np.errstate(all="ignore"):
+        return compute(*[np.ones(1, dtype) for dtype in dtypes]).dtype
 
 
 def reduced_shape(shape: Shape, axis: tuple[int, ...], keepdims: bool) -> Shape:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,11 +20,27 @@ Shape = tuple[int, ...]
 Attributes = dict[str, Any]
 
 
-class Spec(NamedTuple):
-    """A shape and a dtype, without values."""
+class Spec(tuple[Shape, np.dtype[Any]]):
+    """A shape and a dtype, without values. It is no named tuple, so that it is a leaf of trees."""
 
-    shape: Shape
-    dtype: np.dtype[Any]
+    __slots__ = ()
+
+    def __new__(cls, shape: Shape, dtype: np.dtype[Any]) -> "Spec":
+        return tuple.__new__(cls, (shape, dtype))
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return tuple(self)
+
+    @property
+    def shape(self) -> Shape:
+        return self[0]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self[1]
+
+    def __repr__(self) -> str:
+        return f"Spec(shape={self.shape}, dtype={self.dtype})"
 
 
 class Family(enum.Enum):
@@ -82,6 +98,7 @@ class Op:
     domain: Any = None  # (low, high) or a range of integers; or one of those per input
     cases: Sequence[Case] = ()  # needed where the family does not settle shapes and attributes
     selects: bool = False  # its rules only move the upstream about, and so cannot make a NaN
+    runs_graphs: bool = False  # a loop, branch or call: private, and its rule gets None for unused outputs
     holomorphic: bool = True  # its rules are written without conjugates
     body: Callable[..., Any] | None = None  # a user's function, as it was given to define_op
     defaults: Attributes = field(default_factory=dict)  # of that function's attributes
@@ -115,7 +132,7 @@ def find_op(name: str) -> Op:
 
 def registered_ops() -> list[str]:
     """The names of all ops, built-in and user-defined."""
-    return sorted(OPS)
+    return sorted(name for name, op in OPS.items() if not op.runs_graphs)
 
 
 def add_op(op: Op, replace: bool = False) -> None:

@@ -123,6 +123,8 @@ def _upstreams(entry: Entry, parts: Iterable[Tensor | None]) -> Any:
     found = list(parts)
     if all(part is None for part in found):
         return None
+    if entry.op and entry.op.runs_graphs:
+        return tuple(found)
     zeros = FUNCTIONS["zeros"]
     return tuple(zeros(*out[1:]) if g is None else g for g, out in zip(found, entry.out, strict=True))
 
@@ -180,7 +182,7 @@ def _apply_rules(entry: Entry, plan: Plan, g: Any) -> list[tuple[int, Any]]:
 def _built_in_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, arguments: list[Any]) -> list[Any]:
     op: Any = entry.op
     # A holomorphic op's rule multiplies by the derivative, and the gradient needs its conjugate.
-    conjugate = op.holomorphic and _is_complex(g)
+    conjugate = op.holomorphic and not op.runs_graphs and _is_complex(g)
     returned = rule.function(_conjugate(g) if conjugate else g, *arguments)
     if type(returned) is tuple or type(returned) is list:
         parts = [returned[position - (rule.wrt or 0)] for position in positions]

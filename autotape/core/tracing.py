@@ -1,8 +1,11 @@
 """The tracer: an end of the interpreter chain that writes ops into a Graph in place of computing them."""
 
+import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +13,14 @@ from autotape.core.convert import operand
 from autotape.core.dispatch import EAGER, Inputs, Interpreter, Reader, active, interpreting
 from autotape.core.graph import Graph, Node, Value
 from autotape.core.inference import infer
-from autotape.core.registry import Attributes, Op, Spec
+from autotape.core.registry import OPS, Attributes, Op, Spec
 from autotape.core.tensor import BORROWED, Tensor, TensorLike, next_id, wrap
+from autotape.errors import TraceError, user_line
+
+
+class Write(NamedTuple):
+    value: Value
+    as_read: Value
 
 
 class Tracer(Interpreter):
@@ -27,12 +36,12 @@ class Tracer(Interpreter):
         self.records, self.record_keys = self.outer.records, self.outer.record_keys
         self.title = title
         self.is_open = False
-        self.first_id = next_id()
+        self.first_id: float = next_id()
+        self.arguments: set[int] = set()  # IDs of the tensors that stand for the caller's
         self.nodes: list[Node] = []
-        self.by_tensor_id: dict[int, Value] = {}
         self.captures: dict[Any, tuple[Tensor, Value]] = {}
         self.reads: dict[int, tuple[Tensor, Value]] = {}
-        self.writes: dict[int, tuple[Tensor, Value]] = {}
+        self.writes: dict[int, Write] = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -45,9 +54,7 @@ class Tracer(Interpreter):
             self.outer, self.records = EAGER, ()  # a cached graph must not keep tapes alive
 
     def new_tensor(self, spec: Any) -> Tensor:
-        tensor = wrap(Value(spec.shape, spec.dtype, self))
-        self.by_tensor_id[tensor._id] = tensor._data
-        return tensor
+        return wrap(Value(spec.shape, spec.dtype, self))
 
     def value_of(self, tensor: Tensor) -> Value:
         data = tensor._data
@@ -60,7 +67,6 @@ class Tracer(Interpreter):
         key = (tensor._id, id(data))  # a Variable's values all have one ID
         if key not in self.captures:
             self.captures[key] = wrap(data, tensor._id), Value(data.shape, data.dtype, self)
-            self.by_tensor_id[tensor._id] = self.captures[key][1]
         return self.captures[key][1]
 
     def _is_constant(self, tensor: Tensor) -> bool:
@@ -70,7 +76,7 @@ class Tracer(Interpreter):
         )
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
-        if all(map(self._is_constant, inputs)):
+        if not op.runs_graphs and all(map(self._is_constant, inputs)):
             return EAGER.apply(op, inputs, attributes)
         values = tuple(map(self.value_of, inputs))
         inferred = infer(op, values, attributes)
@@ -84,22 +90,25 @@ class Tracer(Interpreter):
 
     read_for_update = read
 
-    def _read(self, variable: Tensor, writes: dict[int, tuple[Tensor, Value]]) -> Tensor:
+    def _read(self, variable: Tensor, writes: dict[int, Write]) -> Tensor:
         if variable._id in writes:
-            return wrap(writes[variable._id][1], variable._id)
-        return wrap(self.initial_value(variable), variable._id)
+            return wrap(writes[variable._id].as_read, variable._id)
+        return wrap(self._initial_value(variable), variable._id)
 
-    def initial_value(self, variable: Tensor) -> Value:
+    def _initial_value(self, variable: Tensor) -> Value:
         if variable._id not in self.reads:
             if not self.is_open:
-                return variable._data
+                raise TraceError(
+                    f"a custom gradient inside {self.title} reads a Variable that the forward pass did not. "
+                    "Read it there too, as in `scale = variable.copy()`."
+                )
             self.reads[variable._id] = variable, Value(variable.shape, variable.dtype, self)
-            self.by_tensor_id[variable._id] = self.reads[variable._id][1]
         return self.reads[variable._id][1]
 
     def assign(self, variable: Tensor, value: Tensor) -> None:
-        # As eagerly, no gradient flows through an assignment.
-        self.writes[variable._id] = variable, self.value_of(value)
+        written, as_read = self.value_of(value), Value(variable.shape, variable.dtype, self)
+        self.nodes.append(standing_in(written, self._initial_value(variable), as_read))
+        self.writes[variable._id] = Write(written, as_read)
 
     def freeze(self) -> Reader:
         writes = dict(self.writes)
@@ -109,17 +118,65 @@ class Tracer(Interpreter):
         self.outer.release(tensor, action, on_purpose)
 
     def check_write(self, tensor: Tensor) -> None:
-        self.outer.check_write(tensor)
+        if tensor._id < self.first_id or tensor._id in self.arguments:
+            raise TraceError(
+                f"{self.title} writes into a tensor from outside at {user_line()}, which traced code cannot "
+                "do. Write `x = x + y` in place of `x += y`, write into x.copy(), or keep the state in an "
+                "at.Variable."
+            )
 
-    def graph(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
-        return Graph(inputs, self.nodes, outputs, self.by_tensor_id)
+
+def standing_in(value: Value, origin: Value, result: Value) -> Node:
+    """`result` is `value`, but its gradient goes to `origin`: all of a Variable's values are one source."""
+    attributes = {"count": 1, "backward": _to_origin}
+    return Node(OPS["custom_gradient"], (value, origin), attributes, (result,), True)
+
+
+def _to_origin(upstreams: Any, wanted: Any) -> Any:
+    return [None, upstreams[0]]
+
+
+def is_tracing() -> bool:
+    link = active()
+    while link.below is not link:
+        link = link.below
+    return link is not EAGER
 
 
 def trace_closed(function: Callable[..., Sequence[TensorLike]], specs: Sequence[Any], title: str) -> Graph:
     """The graph of a function that takes nothing from outside but its arguments and constants."""
-    tracer = Tracer(title)
+    with interpreting(EAGER):
+        tracer = Tracer(title)
+    tracer.first_id = -math.inf
     with tracer.running():
         arguments = [tracer.new_tensor(spec) for spec in specs]
         inputs = [argument._data for argument in arguments]
         outputs = [tracer.value_of(operand(result)) for result in function(*arguments)]
-    return tracer.graph(inputs, outputs)
+    if tracer.writes or tracer.captures:
+        raise TraceError(
+            f"{title} is compiled apart, so a custom gradient in it can neither assign Variables nor use "
+            "traced tensors that its forward pass did not. Open the tape inside the compiled function."
+        )
+    return Graph(inputs, tracer.nodes, outputs)
+
+
+# (weak reference to an object, name of an attribute, its value) for all that the current trace relied on
+_GUARDS: ContextVar[dict[Any, Any] | None] = ContextVar("autotape_guards", default=None)
+
+
+@contextmanager
+def noting_guards() -> Iterator[dict[Any, Any]]:
+    guards: dict[Any, Any] = {}
+    token = _GUARDS.set(guards)
+    try:
+        yield guards
+    finally:
+        _GUARDS.reset(token)
+
+
+def guarded(owner: Any, name: str) -> Any:
+    """An attribute of `owner`. If a function is being traced, it is traced again when that changes."""
+    value, guards = getattr(owner, name), _GUARDS.get()
+    if guards is not None:
+        guards.setdefault((id(owner), name), (weakref.ref(owner), name, value))
+    return value

@@ -2,6 +2,7 @@
 
 from autotape.gradients import (
     activations,
+    control,
     custom,
     elementwise,
     indexing,
@@ -11,4 +12,14 @@ from autotape.gradients import (
     softmax,
 )
 
-__all__ = ["activations", "custom", "elementwise", "indexing", "products", "reductions", "shapes", "softmax"]
+__all__ = [
+    "activations",
+    "control",
+    "custom",
+    "elementwise",
+    "indexing",
+    "products",
+    "reductions",
+    "shapes",
+    "softmax",
+]

@@ -19,7 +19,7 @@ def index_error(index: int, size: int) -> OutOfRangeError:
     return OutOfRangeError(f"index {index} is out of bounds for an axis with size {size}")
 
 
-def _places(indices: Sequence[Array], shape: tuple[int, ...]) -> Array:
+def flat_places(indices: Sequence[Array], shape: tuple[int, ...]) -> Array:
     """The row that the indices name, if the indexed axes were flattened into one."""
     places: Any = None
     for index, size in zip(indices, shape, strict=False):
@@ -34,7 +34,7 @@ def _places(indices: Sequence[Array], shape: tuple[int, ...]) -> Array:
 
 
 def gather(x: Array, indices: Sequence[Array]) -> Array:
-    places, rest = _places(indices, x.shape), x.shape[len(indices) :]
+    places, rest = flat_places(indices, x.shape), x.shape[len(indices) :]
     length = math.prod(rest)
     if places.size * length < _LARGE_GATHER or x.dtype.char not in "fd" or not x.flags.c_contiguous:
         return np.asarray(x[tuple(indices)])
@@ -45,7 +45,7 @@ def gather(x: Array, indices: Sequence[Array]) -> Array:
 
 
 def scatter_add(values: Array, indices: Sequence[Array], shape: tuple[int, ...]) -> Array:
-    places, out = _places(indices, shape), np.zeros(shape, values.dtype)
+    places, out = flat_places(indices, shape), np.zeros(shape, values.dtype)
     if values.size < _LARGE_SCATTER or values.dtype.char not in "fd":
         np.add.at(out, tuple(indices), values)
         return out
@@ -58,7 +58,7 @@ def scatter_add(values: Array, indices: Sequence[Array], shape: tuple[int, ...])
 
 
 def scatter(x: Array, values: Array, indices: Sequence[Array]) -> Array:
-    places, out, rest = _places(indices, x.shape), x.copy(), x.shape[len(indices) :]
+    places, out, rest = flat_places(indices, x.shape), x.copy(), x.shape[len(indices) :]
     # Flat, forward-running indices make NumPy write in order, whatever the layout of the given ones.
     rows = out.reshape((math.prod(x.shape[: len(indices)]), *rest))
     rows[places.ravel()] = np.ascontiguousarray(values).reshape((places.size, *rest))

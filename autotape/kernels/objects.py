@@ -23,7 +23,8 @@ from autotape.kernels.host import cpu
 # What generated code may call in the interpreter.
 _PYTHON_SYMBOLS = (
     "PyEval_SaveThread PyEval_RestoreThread PyLong_AsLongLong PyLong_FromLongLong PyFloat_AsDouble "
-    "PyFloat_Type PyThread_acquire_lock PyThread_release_lock"
+    "PyFloat_Type PyThread_acquire_lock PyThread_release_lock PyGILState_Ensure PyGILState_Release "
+    "PyErr_CheckSignals PyObject_CallOneArg Py_DecRef"
 )
 _lock = threading.RLock()
 

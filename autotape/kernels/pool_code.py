@@ -183,4 +183,6 @@ def _define_launch(module: Any) -> None:
                 with if_shared:
                     call_parallel(entry, block, chunks)
             code.call("PyEval_RestoreThread", _VOID, thread)
+    with code.when(status.value < 0):  # the kernel called Python, which raised
+        code.finish(0)
     code.builder.ret(code.call("PyLong_FromLongLong", _WORD, status.value.ir))

@@ -12,6 +12,8 @@ from numba.np.numpy_support import as_dtype, from_dtype
 from numpy.typing import NDArray
 
 from autotape.errors import ArgumentTypeError
+from autotape.kernels import objects
+from autotape.kernels.ir import BYTE, Lanes, each_lane, llvm_type
 
 Array = NDArray[Any]
 Dtype = np.dtype[Any]
@@ -26,12 +28,12 @@ class ScalarCode:
         self.name = name
         self._body = _jit(_positional(getattr(body, "py_func", body)))
         self._loops: dict[Any, Any] = {}
+        self._formulas: dict[Any, Any] = {}
 
     def __call__(self, inputs: Sequence[Array], attributes: Sequence[Any]) -> Any:
         shape = np.broadcast_shapes(*[x.shape for x in inputs])
-        wide = [x.astype(np.float32) if x.dtype == np.float16 else x for x in inputs]
-        flat = [np.require(np.broadcast_to(x, shape), requirements="C").reshape(-1) for x in wide]
-        dtypes, several = self.result_dtypes([x.dtype for x in wide], attributes)
+        flat = [np.require(np.broadcast_to(x, shape), _supported(x.dtype), "C").reshape(-1) for x in inputs]
+        dtypes, several = self.result_dtypes([x.dtype for x in inputs], attributes)
         outputs = [np.empty(shape, dtype) for dtype in dtypes]
         key = (len(inputs), len(attributes), len(outputs), several)
         if key not in self._loops:
@@ -41,6 +43,7 @@ class ScalarCode:
 
     def result_dtypes(self, inputs: Sequence[Dtype], attributes: Sequence[Any]) -> tuple[list[Dtype], bool]:
         """Also whether the function returns a tuple. Constants in its code do not widen float32."""
+        inputs = list(map(_supported, inputs))
         try:
             kinds = (*map(from_dtype, inputs), *map(numba.typeof, attributes))
             if kinds not in self._body.overloads:
@@ -57,6 +60,47 @@ class ScalarCode:
             dtypes = [np.result_type(*floating, d.type(0).item()) if d.kind in "fc" else d for d in dtypes]
         return dtypes, several
 
+    def formulas(self, inputs: Sequence[Dtype], attributes: Sequence[Any]) -> list[Any] | None:
+        """For each output, a function that emits a call to it. None if it can raise, as loops cannot."""
+        key = (*inputs, repr(attributes))
+        if key not in self._formulas:
+            dtypes, several = self.result_dtypes(inputs, attributes)
+            kinds = (*map(from_dtype, inputs), *map(numba.typeof, attributes))
+            # numba keeps each exception that compiled code may raise as a pickle.
+            plain = "picklebuf" not in self._body.inspect_llvm(kinds).partition("@_ZN7cpython")[0]
+            picks = [f"[{i}]" if several else "" for i in range(len(dtypes))]
+            made = [
+                self._formula(inputs, attributes, *pair) for pair in zip(dtypes, picks, strict=True) if plain
+            ]
+            self._formulas[key] = made or None
+        return self._formulas[key]
+
+    def _formula(self, inputs: Sequence[Dtype], attributes: Sequence[Any], dtype: Dtype, pick: str) -> Any:
+        xs = ", ".join(f"x{i}" for i in range(len(inputs)))
+        options = {f"a{i}": value for i, value in enumerate(attributes)}
+        function = eval(
+            f"lambda {xs}: body({', '.join([xs, *options])}){pick}", {"body": self._body, **options}
+        )
+        # Booleans cross the call as bytes.
+        passed, returned = ([BYTE if d.kind == "b" else d for d in some] for some in (inputs, [dtype]))
+        native = numba.cfunc(from_dtype(returned[0])(*map(from_dtype, passed)), error_model="numpy")(function)
+        objects.export(symbol := f"autotape_user_{next(_serial)}", native.address)
+
+        def call(*numbers: Lanes) -> Lanes:
+            code, arguments = (
+                numbers[0].code,
+                [x.astype(kind).ir for x, kind in zip(numbers, passed, strict=True)],
+            )
+            return Lanes(code, code.call(symbol, llvm_type(returned[0]), *arguments), returned[0]).astype(
+                dtype
+            )
+
+        def emit(*arguments: Lanes) -> Lanes:
+            return each_lane(call, dtype, *arguments)
+
+        emit.__dict__["native"] = native  # which owns the code
+        return emit
+
     def _loop(self, inputs: int, attributes: int, outputs: int, several: bool) -> Any:
         xs, options, ys = (
             [f"{c}{i}" for i in range(n)] for c, n in zip("xay", (inputs, attributes, outputs), strict=True)
@@ -68,6 +112,10 @@ class ScalarCode:
             f"def loop({', '.join(xs + options + ys)}):\n for i in range(y0.size): {targets} = {call}", scope
         )
         return _jit(scope["loop"])
+
+
+def _supported(dtype: Dtype) -> Dtype:
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
 def _positional(function: Any) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import MethodType, SimpleNamespace
 from typing import Any, Self
 
+from autotape.core.tracing import guarded
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentTypeError, UnsupportedError
 
@@ -40,7 +41,7 @@ class Module:
     @property
     def training(self) -> bool:
         """Whether the module is in training mode, as it is at first. `train` and `eval` change this."""
-        return self._training
+        return guarded(self, "_training")
 
     def train(self, mode: bool = True) -> Self:
         """Put this module, and all modules within it, in training mode."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import cast, operand, to_array
+from autotape.core.convert import broadcast_shapes, cast, operand, to_array
 from autotape.core.dispatch import run
 from autotape.core.registry import FUNCTIONS, OPS, Attributes, Family, Op, Spec, add_op
 from autotape.core.tensor import Array, Tensor, WeakTensor
@@ -64,6 +64,7 @@ def define_op(
             from autotape.kernels.scalar_code import ScalarCode
 
             op.scalar_code = code = ScalarCode(name, body)
+            op.infer = functools.partial(_elementwise_specs, op)
             op.compute = lambda *arrays, **given: code(arrays, [given[key] for key in op.attributes])
         else:
             op.infer = (
@@ -135,6 +136,14 @@ def _guarded(name: str, body: Callable[..., Any]) -> Callable[..., Any]:
         return tuple(map(own, result)) if isinstance(result, tuple) else own(result)
 
     return compute
+
+
+def _elementwise_specs(op: Op, /, *inputs: Spec, **attributes: Any) -> Spec | list[Spec]:
+    dtypes, several = op.scalar_code.result_dtypes(
+        [x.dtype for x in inputs], [attributes[key] for key in op.attributes]
+    )
+    specs = [Spec(broadcast_shapes(*[x.shape for x in inputs]), dtype) for dtype in dtypes]
+    return specs if several else specs[0]
 
 
 def _probed_specs(op: Op, /, *inputs: Spec, **attributes: Any) -> Spec | list[Spec]:

@@ -125,7 +125,7 @@ class _Backward:
                 returned, of_variables = self._split(returned, len(variables))
             found = self._of_arguments(returned)
             by_id = {
-                variable._id: self._checked(part, variable.shape, variable._title())  # type: ignore[attr-defined]
+                variable._id: self._checked(part, variable.shape, variable._title())
                 for variable, part in zip(variables, of_variables, strict=False)
             }
         found += [by_id.get(item._id) for item in self._captured]

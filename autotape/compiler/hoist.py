@@ -1,0 +1,21 @@
+"""Moves what is the same in every step out of a loop."""
+
+from autotape.core.graph import Graph, Value
+from autotape.core.registry import Family
+
+
+def split_invariants(body: Graph, shared: int) -> tuple[Graph, Graph]:
+    """A graph of the first `shared` inputs, and the body, which takes that graph's results first."""
+    fixed: set[Value] = set(body.inputs[:shared])
+    before, inside = [], []
+    for node in body.nodes:
+        # Outside the loop a broadcast would take memory. A user's opaque op may differ from call to call.
+        stays = node.op.name == "broadcast_to" or (node.op.body and node.op.family is Family.OPAQUE)
+        if not stays and all(value in fixed or value.constant is not None for value in node.inputs):
+            fixed.update(node.outputs)
+            before.append(node)
+        else:
+            inside.append(node)
+    used = {value for node in inside for value in node.inputs} | set(body.outputs)
+    handed = [value for node in before for value in node.outputs if value in used]
+    return Graph(body.inputs[:shared], before, handed), Graph([*handed, *body.inputs], inside, body.outputs)

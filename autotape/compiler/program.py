@@ -1,0 +1,85 @@
+"""The passes in order, and the compiled program that comes out of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.compiler.emit_driver import HEADER_BYTES, Driver, cycles_of
+from autotape.compiler.emit_kernel import BAD_INDEX
+from autotape.compiler.expressions import Expressions
+from autotape.compiler.group import group
+from autotape.compiler.loops import schedule
+from autotape.compiler.lower import lower
+from autotape.compiler.memory import ALIGNMENT, plan_memory
+from autotape.compiler.prune import prune
+from autotape.compiler.simplify import simplify
+from autotape.compiler.steps import Control, Kernel, Plan
+from autotape.core.graph import Graph
+from autotape.core.tensor import Array
+from autotape.kernels import objects, runtime
+from autotape.kernels.gathers import index_error
+from autotape.kernels.softmax import label_error
+
+__all__ = ["Program", "optimise", "plan_for", "prune"]
+
+_BRIEF_CYCLES = 4_000  # a program this short keeps the GIL
+
+
+def optimise(graph: Graph) -> Graph:
+    return prune(simplify(prune(graph)))
+
+
+def plan_for(graph: Graph) -> Plan:
+    """The steps of an optimised graph. Their memory is still to be planned."""
+    expressions = Expressions()
+    inputs, items, outputs = lower(graph, expressions, plan_for)
+    plan = Plan(inputs, [], outputs)
+    for step in group(items, outputs, expressions):
+        plan.steps += schedule(step, expressions) if isinstance(step, Kernel) else [step]
+        if isinstance(step, Control):
+            for name, inner in zip(
+                [k for k, v in step.node.attributes.items() if isinstance(v, Graph)], step.plans, strict=True
+            ):
+                count = step.node.attributes.get("carries", len(inner.outputs)) if name == "body" else 0
+                first = step.node.attributes.get("shared", len(inner.inputs) - count)
+                plan_memory(inner, range(first, first + count))
+    return plan
+
+
+class Program:
+    """A compiled graph. Any number of threads may run it at once: each takes an arena of its own."""
+
+    def __init__(self, graph: Graph) -> None:
+        plan = plan_for(optimise(graph))
+        plan_memory(plan)
+        driver, pool = Driver(plan), runtime.start()
+        self._library = objects.load(driver.source, lambda: [driver.source], ["entry"])
+        self._kept = driver.kept
+        self._table = np.array(driver.table, np.int64)
+        self._launch, self._entry = pool.launch, self._library.address("entry")
+        self._chunks = int(cycles_of(plan) > _BRIEF_CYCLES)
+        self._outputs = [(value.shape, value.dtype) for value in graph.outputs]
+        self._nbytes = HEADER_BYTES + plan.nbytes
+        self._arenas: list[Array] = []
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """The outputs are new arrays."""
+        arrays: list[Any] = []
+        for array in inputs:
+            arrays.append(array if array.flags.c_contiguous else np.ascontiguousarray(array))
+        outputs = []
+        for shape, dtype in self._outputs:
+            outputs.append(np.empty(shape, dtype))
+        try:
+            arena = self._arenas.pop()
+        except IndexError:
+            arena = np.empty(self._nbytes + ALIGNMENT, np.uint8)
+            arena = arena[-arena.ctypes.data % ALIGNMENT :]
+        try:
+            if self._launch(self._entry, self._chunks, arena, self._table, *arrays, *outputs):
+                kind, value, limit = arena[:24].view(np.int64).tolist()
+                raise (index_error if kind == BAD_INDEX else label_error)(value, limit)
+        finally:
+            self._arenas.append(arena)
+        return outputs

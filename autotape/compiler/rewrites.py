@@ -1,0 +1,289 @@
+"""Rewrites of single ops: into fewer, into cheaper, and into the few kinds that the later passes know.
+
+Each may change rounding, but keeps every NaN and infinity: `x * 0` and `x + 0` stay. A rewrite gets the
+simplifier and the op's inputs and attributes, and returns None to leave the op alone.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape.core.convert import broadcast_shapes, cast
+from autotape.core.inference import reduced_shape
+from autotape.core.registry import OPS, Family, Op, Shape, Spec
+from autotape.core.tensor import Array, Tensor, wrap
+from autotape.kernels import gathers
+from autotape.kernels.formulas import is_native as is_native_dtype
+from autotape.ops import elementwise as ew
+from autotape.ops import reductions
+from autotape.ops.indexing import add_slices
+from autotape.ops.shapes import broadcast_to, transpose
+
+__all__ = ["REWRITES", "is_native_dtype", "uniform"]
+
+REWRITES: dict[str, Callable[..., Any]] = {}
+Simplifier = Any
+# Past this many terms, a float32 sum is formed in float64.
+_LONG_SUM = 1024
+# A product with so few multiplications costs less as part of a fused loop than as a call.
+_TINY_PRODUCT = 256
+
+
+def _index_dtype(size: int) -> np.dtype[Any]:
+    return np.dtype(np.int32 if size < 2**31 else np.int64)
+
+
+def _checked_index(index: Array, *, size: int) -> Array:
+    return gathers.flat_places([index], (size,)).astype(_index_dtype(size))
+
+
+def _accumulate_at(x: Array, values: Array, *indices: Array) -> Array:
+    return x + gathers.scatter_add(values, indices, x.shape)
+
+
+# An index that is known to lie in range(size).
+CHECKED_INDEX = Op(
+    "checked_index",
+    _checked_index,
+    Family.ELEMENTWISE,
+    ("index",),
+    infer=lambda x, size: Spec(x.shape, _index_dtype(size)),
+)
+# `x` plus a scatter_add. In a loop it updates the carry in place, and not a table of zeros.
+ACCUMULATE_AT = Op(
+    "accumulate_at", _accumulate_at, Family.GATHER, ("x", "values", "indices"), infer=lambda x, *_: x
+)
+
+
+def uniform(data: Any) -> Any:
+    """The one number that fills a constant, or None."""
+    if type(data) is not np.ndarray or not data.size:
+        return None
+    data = data[tuple(0 if step == 0 else slice(None) for step in data.strides)]
+    first = data.flat[0]
+    if data.size > 1 and (data.flat[-1] != first or data.tobytes() != first.tobytes() * data.size):
+        return None
+    return first
+
+
+def _rewrite(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        REWRITES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def _number(x: Tensor) -> Any:
+    return None if x.ndim else uniform(x._data)
+
+
+def _as(x: Tensor, *others: Tensor) -> Tensor:
+    """`x` in the shape and dtype that combining it with the others would give."""
+    dtype = np.result_type(x.dtype, *[other.dtype for other in others])
+    return broadcast_to(cast(x, dtype), broadcast_shapes(x.shape, *[other.shape for other in others]))
+
+
+# Elementwise ops
+
+
+@_rewrite("copy", "stop_gradient", "positive", "real")
+def _same(_: Simplifier, x: Tensor) -> Tensor:
+    return x
+
+
+@_rewrite("conjugate")
+def _conjugate(_: Simplifier, x: Tensor) -> Tensor:
+    return cast(x, np.result_type(x.dtype, np.int8)) if x.dtype.kind == "b" else x
+
+
+@_rewrite("negative")
+def _negative(s: Simplifier, x: Tensor) -> Any:
+    return inner[0][0] if (inner := s.made_by(x, "negative")) else None
+
+
+@_rewrite("multiply")
+def _multiply(_: Simplifier, x: Tensor, y: Tensor) -> Any:
+    return _as(x, y) if _number(y) == 1 else _as(y, x) if _number(x) == 1 else None
+
+
+@_rewrite("divide")
+def _divide(_: Simplifier, x: Tensor, y: Tensor) -> Any:
+    number = _number(y)
+    exact = number is not None and y.dtype.kind == "f" and abs(math.frexp(number)[0]) == 0.5
+    return (
+        x * wrap(np.array(1 / number, y.dtype))
+        if exact and 2.0**-100 < abs(float(number)) < 2.0**100
+        else None
+    )
+
+
+@_rewrite("add")
+def _add(s: Simplifier, x: Tensor, y: Tensor) -> Any:
+    for total, part in ((x, y), (y, x)):
+        scattered = s.made_by(part, "accumulate_at")
+        if scattered and (total.shape, total.dtype) == (part.shape, part.dtype):
+            (base, *rest), _ = scattered
+            if uniform(base._data) == 0:
+                return s.emit(ACCUMULATE_AT, (total, *rest), {})
+    return None
+
+
+@_rewrite("power")
+def _power(_: Simplifier, x: Tensor, y: Tensor) -> Any:
+    exponent, dtype = _number(y), np.result_type(x.dtype, y.dtype)
+    if exponent is None or dtype.kind == "b" or not abs(exponent) <= 16 or (2 * float(exponent)) % 1:
+        return None
+    if exponent < 0 and dtype.kind != "f":
+        return None
+    x, (whole, half) = cast(x, dtype), divmod(abs(float(exponent)), 1)
+    if half:  # as pow has it, -inf and -0 count as positive
+        x = ew.where(x == -math.inf, math.inf, x + 0.0)
+    if exponent < 0:
+        x = ew.reciprocal(x)  # first, so that a result that is tiny does not pass through infinity
+    result, count = ew.sqrt(x) if half else broadcast_to(np.ones((), dtype), x.shape), int(whole)
+    while count:
+        result, x, count = result * x if count & 1 else result, x * x, count >> 1
+    return result
+
+
+@_rewrite("where")
+def _where(_: Simplifier, condition: Tensor, x: Tensor, y: Tensor) -> Any:
+    known = _number(condition)
+    return None if known is None else _as(x, y) if known else _as(y, x)
+
+
+@_rewrite("zero_rule")
+def _zero_rule(s: Simplifier, x: Tensor, upstream: Tensor) -> Any:
+    if x.shape != broadcast_shapes(x.shape, upstream.shape):
+        return None
+    if x._data is upstream._data or _number(upstream) not in (None, 0):
+        return x
+    if product := s.made_by(x, "multiply"):
+        a, b = product[0]
+        for factor, other in ((a, b), (b, a)):
+            if factor._data is upstream._data and _number(other) is not None and np.isfinite(_number(other)):
+                return x
+    return None
+
+
+@_rewrite("round")
+def _round(_: Simplifier, x: Tensor, *, decimals: int) -> Any:
+    if x.dtype.kind != "f" or not 0 <= decimals <= 22:
+        return None
+    return ew.rint(x * 10.0**decimals) / 10.0**decimals
+
+
+# Views
+
+
+@_rewrite("reshape")
+def _reshape(s: Simplifier, x: Tensor, *, shape: Shape) -> Any:
+    if shape == x.shape:
+        return x
+    return inner[0][0].reshape(shape) if (inner := s.made_by(x, "reshape")) else None
+
+
+@_rewrite("transpose")
+def _transpose(s: Simplifier, x: Tensor, *, axes: Shape) -> Any:
+    if list(axes) == sorted(axes):
+        return x
+    inner = s.made_by(x, "transpose")
+    return transpose(inner[0][0], [inner[1]["axes"][axis] for axis in axes]) if inner else None
+
+
+@_rewrite("broadcast_to")
+def _broadcast(s: Simplifier, x: Tensor, *, shape: Shape) -> Any:
+    if math.prod(shape) == x.size:
+        return x.reshape(shape)
+    return broadcast_to(inner[0][0], shape) if (inner := s.made_by(x, "broadcast_to")) else None
+
+
+# Reductions and products
+
+
+def _reduction(name: str) -> Callable[..., Any]:
+    def rewrite(s: Simplifier, x: Tensor, *, axis: Shape, keepdims: bool) -> Any:
+        dtype = OPS[name].compute(np.ones(1, x.dtype), axis=(0,), keepdims=False).dtype
+        count, shape = reductions.count_of(x.shape, axis), reduced_shape(x.shape, axis, keepdims)
+        if count == 1:
+            return cast(x, dtype).reshape(shape)
+        wide = np.dtype(np.float64) if name == "sum" and dtype == np.float32 and count > _LONG_SUM else dtype
+        op = OPS[{"any": "max", "all": "min"}.get(name, name)]
+        return cast(s.emit(op, (cast(x, wide),), {"axis": axis, "keepdims": True}), dtype).reshape(shape)
+
+    return rewrite
+
+
+REWRITES.update({name: _reduction(name) for name in ("sum", "prod", "max", "min", "any", "all")})
+
+
+@_rewrite("matmul")
+def _matmul(s: Simplifier, x: Tensor, y: Tensor) -> Any:
+    dtype = np.result_type(x.dtype, y.dtype)
+    x, y = cast(x, dtype), cast(y, dtype)
+    a, b = x if x.ndim > 1 else x[None], y if y.ndim > 1 else y[:, None]
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    if b.ndim == 2:
+        m = a.size // k
+    if dtype.kind == "f" and min(m, k, n) > 1 and m * k * n > _TINY_PRODUCT:
+        return s.emit(OPS["matmul"], (x, y), {})
+    terms = a[..., None] * b[..., None, :, :]
+    result = terms.any(-2) if dtype.kind == "b" else cast(terms.sum(-2), dtype)
+    return result.reshape(result.shape[:-2] + x.shape[-2:-1] + (y.shape[-1:] if y.ndim > 1 else ()))
+
+
+# Joining and indexing
+
+
+def _joined(parts: tuple[Tensor, ...], axis: int, places: list[Any], shape: list[int]) -> Tensor:
+    dtype, whole = np.result_type(*{part.dtype for part in parts}), [slice(0, size, 1) for size in shape]
+    indices = tuple((*whole[:axis], place, *whole[axis + 1 :]) for place in places)
+    return add_slices(*[cast(part, dtype) for part in parts], shape=tuple(shape), indices=indices)
+
+
+@_rewrite("concatenate")
+def _concatenate(_: Simplifier, *parts: Tensor, axis: int) -> Tensor:
+    ends, shape = np.cumsum([part.shape[axis] for part in parts]).tolist(), list(parts[0].shape)
+    shape[axis] = ends[-1]
+    return _joined(parts, axis, [slice(*pair, 1) for pair in zip([0, *ends], ends, strict=False)], shape)
+
+
+@_rewrite("stack")
+def _stack(_: Simplifier, *parts: Tensor, axis: int) -> Tensor:
+    shape = list(parts[0].shape)
+    return _joined(parts, axis, list(range(len(parts))), [*shape[:axis], len(parts), *shape[axis:]])
+
+
+def _checked(s: Simplifier, indices: tuple[Tensor, ...], shape: Shape) -> list[Tensor]:
+    return [
+        index
+        if (done := s.made_by(index, "checked_index")) and done[1]["size"] == size
+        else s.apply(CHECKED_INDEX, (index,), {"size": size})
+        for index, size in zip(indices, shape, strict=False)
+    ]
+
+
+@_rewrite("gather")
+def _gather(s: Simplifier, x: Tensor, *indices: Tensor) -> Tensor:
+    return s.emit(OPS["gather"], (x, *_checked(s, indices, x.shape)), {})
+
+
+@_rewrite("scatter")
+def _scatter(s: Simplifier, x: Tensor, values: Tensor, *indices: Tensor) -> Tensor:
+    return s.emit(OPS["scatter"], (x, values, *_checked(s, indices, x.shape)), {})
+
+
+@_rewrite("scatter_add")
+def _scatter_add(s: Simplifier, values: Tensor, *indices: Tensor, shape: Shape) -> Any:
+    if not math.prod(shape):
+        return None
+    zeros = broadcast_to(np.zeros((), values.dtype), shape)
+    return s.emit(ACCUMULATE_AT, (zeros, values, *_checked(s, indices, shape)), {})
+
+
+@_rewrite("astype")
+def _astype(_: Simplifier, x: Tensor, *, dtype: np.dtype[Any]) -> Any:
+    return x if x.dtype == dtype else None

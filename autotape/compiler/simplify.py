@@ -1,0 +1,138 @@
+"""Common subexpressions and constants. Runs a graph through a tracer that also applies the rewrites."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.compiler import hoist
+from autotape.compiler.rewrites import REWRITES, is_native_dtype, uniform
+from autotape.core.convert import broadcast_shapes
+from autotape.core.dispatch import EAGER, Inputs, interpreting
+from autotape.core.graph import Graph, Node, Value
+from autotape.core.registry import OPS, Attributes, Family, Op
+from autotape.core.replay import replay
+from autotape.core.tensor import BORROWED, Array, Tensor, wrap
+from autotape.core.tracing import Tracer
+
+
+def simplify(graph: Graph, known: Sequence[Array | None] = ()) -> Graph:
+    """`known` has the values of those of the first inputs that are constants."""
+    with interpreting(EAGER):
+        tracer = _Simplifier("a compiled function")
+    with tracer.running(), np.errstate(all="ignore"):
+        inputs = [tracer.new_tensor(value) for value in graph.inputs]
+        given = [x if array is None else wrap(array) for x, array in zip(inputs, known, strict=False)]
+        outputs = replay(graph, given + inputs[len(given) :])
+        return Graph([x._data for x in inputs], tracer.nodes, list(map(tracer.value_of, outputs)))
+
+
+class _Simplifier(Tracer):
+    def __init__(self, title: str) -> None:
+        super().__init__(title)
+        self._results: dict[Any, Any] = {}
+        self._constants: dict[Any, Value] = {}
+        self._producers: dict[Value, Node] = {}
+
+    def _is_constant(self, tensor: Tensor) -> bool:
+        return type(tensor._data) is np.ndarray
+
+    def value_of(self, tensor: Tensor) -> Value:
+        data = tensor._data
+        if type(data) is not np.ndarray:
+            return data
+        key = (data.shape, data.dtype, data.tobytes()) if data.size <= 1024 else id(data)
+        if key not in self._constants:
+            self._constants[key] = Value(data.shape, data.dtype, self, data)
+        return self._constants[key]
+
+    def made_by(self, tensor: Tensor, name: str) -> tuple[list[Tensor], Attributes] | None:
+        """The inputs and attributes of the op that made the tensor, if it has that name."""
+        node = self._producers.get(tensor._data) if type(tensor._data) is Value else None
+        if node is None or node.op.name != name or node.op.body:
+            return None
+        return [wrap(x if x.constant is None else x.constant) for x in node.inputs], node.attributes
+
+    def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        if op.runs_graphs:
+            return self._control(op, inputs, attributes)
+        if (
+            op.family is Family.ELEMENTWISE
+            and (result := self._before_broadcasting(op, inputs, attributes)) is not None
+        ):
+            return result
+        if not op.body and not all(map(self._is_constant, inputs)):
+            native = all(is_native_dtype(x.dtype) and x.size for x in inputs)
+            if op.name == "custom_gradient":
+                return inputs[: attributes["count"]]
+            if (
+                native
+                and op.name in REWRITES
+                and (result := REWRITES[op.name](self, *inputs, **attributes)) is not None
+            ):
+                return result
+            if native and op.expand:
+                return op.expand(*inputs, **attributes)
+        return self.emit(op, inputs, attributes)
+
+    def emit(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        """The op as it is. A user's opaque op is never merged with its twin: it may draw random numbers."""
+        mergeable = not op.runs_graphs and not (op.body and op.family is Family.OPAQUE)
+        plain = op.body and not all(type(item) in (int, float, bool, str) for item in attributes.values())
+        key = (
+            (op.compute, *map(self.value_of, inputs), repr(attributes))
+            if mergeable and not plain
+            else object()
+        )
+        if key not in self._results:
+            count = len(self.nodes)
+            self._results[key] = result = super().apply(op, inputs, attributes)
+            if len(self.nodes) > count:
+                self._producers.update(dict.fromkeys(self.nodes[-1].outputs, self.nodes[-1]))
+                if isinstance(result, Tensor) and not result.size and not op.body:
+                    self._results[key] = wrap(np.zeros(result.shape, result.dtype))
+        result = self._results[key]
+        # A tensor of its own each time, since a view takes note of its origin.
+        return tuple(wrap(part._data) for part in result) if type(result) is tuple else wrap(result._data)
+
+    def _before_broadcasting(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        """Compute on the values that are being broadcast, and broadcast the result."""
+        shape, narrow = broadcast_shapes(*[x.shape for x in inputs]), []
+        for tensor in inputs:
+            if source := self.made_by(tensor, "broadcast_to"):
+                tensor = source[0][0]
+            elif tensor.ndim and (number := uniform(tensor._data)) is not None:
+                tensor = wrap(np.array(number), BORROWED)
+            narrow.append(tensor)
+        if 0 in shape or all(a is b for a, b in zip(inputs, narrow, strict=True)):
+            return None
+        result = self.apply(op, tuple(narrow), attributes)
+        parts = [
+            self.apply(OPS["broadcast_to"], (x,), {"shape": shape})
+            for x in (result if type(result) is tuple else [result])
+        ]
+        return tuple(parts) if type(result) is tuple else parts[0]
+
+    def _control(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        known = [x._data if self._is_constant(x) else None for x in inputs]
+        if op.name == "call":
+            if known[0] is None:
+                return self.emit(op, inputs, attributes)
+            return tuple(replay(attributes["callee"].graph(int(known[0])), inputs[1:]))
+        if op.name == "cond":
+            if known[0] is not None:
+                return tuple(replay(attributes["if_true" if known[0] else "if_false"], inputs[1:]))
+            return self.emit(op, inputs, {name: simplify(g, known[1:]) for name, g in attributes.items()})
+        if op.name == "while_loop":
+            known = known[: len(inputs) - len(attributes["body"].outputs)]
+            return self.emit(op, inputs, {name: simplify(g, known) for name, g in attributes.items()})
+        shared, carries = attributes["shared"], attributes["carries"]
+        rows = [None if x is None or uniform(x) is None else x[0, ...] for x in known[shared + carries :]]
+        body = simplify(attributes["body"], [*known[:shared], *[None] * carries, *rows])
+        hoisted: list[Tensor] = []
+        if attributes["length"]:
+            before, body = hoist.split_invariants(body, shared)
+            hoisted = replay(before, inputs[:shared])
+        return self.emit(
+            op, (*hoisted, *inputs), {**attributes, "body": body, "shared": shared + len(hoisted)}
+        )

@@ -1,0 +1,98 @@
+"""Running a Graph again: as ops on tensors, so that tapes and other links see it, or on plain arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.core.dispatch import Inputs, Interpreter, active, interpreting, run
+from autotape.core.graph import Graph, Value
+from autotape.core.registry import OPS, ZERO_SLOPE, Attributes, Op
+from autotape.core.tape import GradientTape
+from autotape.core.tensor import Array, Tensor, wrap
+
+
+def replay(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    tensors = dict(zip(graph.inputs, inputs, strict=True))
+
+    def tensor_of(value: Value) -> Tensor:
+        return tensors[value] if value.constant is None else wrap(value.constant)
+
+    def translate(tensor: Tensor) -> Tensor:
+        if type(tensor._data) is Value and tensor._data in tensors:
+            return tensors[tensor._data]
+        return tensors.get(graph.captured.get(tensor._id), tensor)  # type: ignore[arg-type]
+
+    for node in graph.nodes:
+        attributes = node.attributes
+        if node.op.name == "custom_gradient":
+            attributes = {**attributes, "backward": translating(attributes["backward"], translate)}
+        result = run(node.op, tuple(map(tensor_of, node.inputs)), attributes)
+        tensors.update(zip(node.outputs, result if node.returns_tuple else (result,), strict=True))
+    return list(map(tensor_of, graph.outputs))
+
+
+class _Translator(Interpreter):
+    def __init__(self, below: Interpreter, translate: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(below)
+        self.translate = translate
+
+    def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        return self.below.apply(op, tuple(map(self.translate, inputs)), attributes)
+
+
+def translating(backward: Callable[..., Any], translate: Callable[[Tensor], Tensor]) -> Callable[..., Any]:
+    """A custom gradient closes over the tensors of the trace. Give it those of this run in their place."""
+
+    def translated(upstreams: Any, wanted: Any) -> Any:
+        with interpreting(_Translator(active(), translate)):
+            return [None if part is None else translate(part) for part in backward(upstreams, wanted)]
+
+    return translated
+
+
+def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+    arrays = dict(zip(graph.inputs, inputs, strict=True))
+
+    def array_of(value: Value) -> Array:
+        return arrays[value] if value.constant is None else value.constant
+
+    for node in graph.nodes:
+        result = node.op.compute(*map(array_of, node.inputs), **node.attributes)
+        arrays.update(
+            zip(node.outputs, map(np.asarray, result if node.returns_tuple else (result,)), strict=True)
+        )
+    return list(map(array_of, graph.outputs))
+
+
+def pull_back(
+    graph: Graph, inputs: Sequence[Tensor], wanted: Sequence[bool], upstreams: Sequence[Tensor | None]
+) -> list[Tensor]:
+    """The gradients of the wanted inputs. An output whose upstream is None contributes nothing."""
+    aliases = [run(OPS["copy"], (tensor,), {}) for tensor in inputs]
+    sources = [alias for alias, is_wanted in zip(aliases, wanted, strict=True) if is_wanted]
+    with GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(sources)
+        outputs = replay(graph, aliases)
+    targets = [output for output, g in zip(outputs, upstreams, strict=True) if g is not None]
+    return tape.gradient(targets, sources, [g for g in upstreams if g is not None], "zero")
+
+
+def varying(graph: Graph, inputs: Sequence[bool]) -> list[bool]:
+    """Which outputs a gradient could reach the marked inputs from."""
+    reached = {value for value, marked in zip(graph.inputs, inputs, strict=True) if marked}
+    for node in graph.nodes:
+        if node.op.gradient is not ZERO_SLOPE and not reached.isdisjoint(node.inputs):
+            reached.update(value for value in node.outputs if value.dtype.kind in "fc")
+    return [value in reached and value.dtype.kind in "fc" for value in graph.outputs]
+
+
+def varying_in_loop(body: Graph, inputs: Sequence[bool], shared: int, carries: int) -> list[bool]:
+    """The marks of a loop body's inputs, once they have spread through its carries."""
+    marks = list(inputs)
+    while True:
+        before = marks[shared : shared + carries]
+        after = [a or b for a, b in zip(before, varying(body, marks), strict=False)]
+        if after == before:
+            return marks
+        marks[shared : shared + carries] = after

@@ -1,0 +1,91 @@
+"""Gradients of loops, branches and calls. Each recomputes its graph from that graph's inputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from autotape.core.graph import Graph
+from autotape.core.registry import register_gradient
+from autotape.core.replay import pull_back, replay, varying_in_loop
+from autotape.core.tensor import Tensor
+from autotape.core.tracing import trace_closed
+from autotape.ops.control import Callee, Tensors, call_op, chosen, cond_with, scan_with, specs_of
+from autotape.ops.creation import arange, zeros_like
+
+Upstreams = Sequence[Tensor | None]
+Marks = tuple[bool, ...]
+
+
+def _spread(items: Sequence[Any], marks: Sequence[bool]) -> list[Any]:
+    """The items at the marked places, and None between."""
+    given = iter(items)
+    return [next(given) if marked else None for marked in marks]
+
+
+def _present(upstreams: Upstreams) -> Marks:
+    return tuple(g is not None for g in upstreams)
+
+
+@register_gradient("scan")
+def scan_gradient(
+    g: Upstreams,
+    inputs: Tensors,
+    out: Tensors,
+    body: Graph,
+    shared: int,
+    carries: int,
+    length: int,
+    reverse: bool,
+    wanted: Marks,
+) -> Any:
+    marks = varying_in_loop(body, wanted, shared, carries)
+    summed, carried = marks[:shared], marks[shared : shared + carries]
+    finals = [
+        zeros_like(x) if upstream is None else upstream for x, upstream in zip(out, g[:carries], strict=False)
+    ]
+    start = [*map(zeros_like, chosen(inputs[:shared], summed)), *chosen(finals, carried)]
+    rows, used = [*out[len(out) - carries :], *inputs[shared + carries :]], _present(g[carries:])
+
+    def step(*tensors: Tensor) -> Tensors:
+        sums, g_carry = tensors[: sum(summed)], tensors[sum(summed) : len(start)]
+        row, g_row = tensors[len(start) :][: len(rows)], tensors[len(start) + len(rows) :]
+        found = pull_back(
+            body, [*inputs[:shared], *row], marks, _spread(g_carry, carried) + _spread(g_row, used)
+        )
+        return [*[total + part for total, part in zip(sums, found, strict=False)], *found[len(sums) :]]
+
+    ends, stacked = scan_with(step, start, rows + chosen(g[carries:], used), length, not reverse)
+    return _spread([*ends, *stacked], marks)
+
+
+@register_gradient("cond")
+def cond_gradient(g: Upstreams, inputs: Tensors, if_true: Graph, if_false: Graph, wanted: Marks) -> Any:
+    def backward(branch: Graph) -> Any:
+        return lambda: pull_back(branch, inputs[1:], wanted[1:], g)
+
+    return _spread(cond_with(inputs[0], backward(if_true), backward(if_false)), wanted)
+
+
+@register_gradient("call")
+def call_gradient(g: Upstreams, inputs: Tensors, callee: Callee, wanted: Marks) -> Any:
+    backward = callee.gradient(specs_of(inputs[1:]), wanted[1:], _present(g))
+    return _spread(call_op(*inputs, *chosen(g, _present(g)), callee=backward), wanted)
+
+
+@register_gradient("while_loop")
+def while_gradient(g: Upstreams, inputs: Tensors, out: Tensors, body: Graph, wanted: Marks) -> Any:
+    shared, specs = len(inputs) - len(body.outputs), specs_of([out[-1], *inputs])
+
+    def as_scan(bound: int) -> Graph:
+        def loop(steps: Tensor, *values: Tensor) -> Tensors:
+            def step(*tensors: Tensor) -> Tensors:
+                *carry, position = tensors
+                return cond_with(
+                    position < steps, lambda: replay(body, [*values[:shared], *carry]), lambda: carry
+                )
+
+            return scan_with(step, values[shared:], [arange(bound)], bound)[0]
+
+        return trace_closed(loop, specs, "a while_loop")
+
+    callee = Callee("a while_loop", as_scan, specs_of(body.outputs))
+    return call_gradient(g[:-1], [out[-1], out[-1], *inputs], callee, (False, False, *wanted))[2:]

@@ -1,0 +1,170 @@
+"""Ops that run graphs: loops, branches and calls. The functions here take flat lists of tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.core.graph import Graph
+from autotape.core.registry import Family, Spec
+from autotape.core.replay import evaluate, pull_back, varying, varying_in_loop
+from autotape.core.staging import Staged, Trace, recorded, trace
+from autotape.core.tensor import HOOKS, Array, Tensor
+from autotape.core.tracing import Tracer, trace_closed
+from autotape.errors import TraceError
+from autotape.ops.declare import primitive
+
+Tensors = Sequence[Tensor]
+
+
+def specs_of(items: Sequence[Any]) -> list[Spec]:
+    return [Spec(item.shape, item.dtype) for item in items]
+
+
+def row_specs(xs: Sequence[Any]) -> list[Spec]:
+    return [Spec(x.shape[1:], x.dtype) for x in xs]
+
+
+def _scan_specs(
+    *inputs: Any, body: Graph, shared: int, carries: int, length: int, reverse: bool
+) -> list[Spec]:
+    stacked = [Spec((length, *y.shape), y.dtype) for y in body.outputs[carries:]]
+    return specs_of(body.outputs[:carries]) + stacked
+
+
+@primitive("scan", Family.OPAQUE, runs_graphs=True, infer=_scan_specs)
+def scan_op(*inputs: Array, body: Graph, shared: int, carries: int, length: int, reverse: bool) -> Any:
+    """`body` takes the shared inputs, the carries and a row of the others; it gives carries and rows."""
+    carry, xs = inputs[shared : shared + carries], inputs[shared + carries :]
+    ys = [np.empty((length, *y.shape), y.dtype) for y in body.outputs[carries:]]
+    for i in range(length)[:: -1 if reverse else 1]:
+        results = evaluate(body, [*inputs[:shared], *carry, *[x[i, ...] for x in xs]])
+        carry = tuple(results[:carries])
+        for y, row in zip(ys, results[carries:], strict=True):
+            y[i] = row
+    return (*carry, *ys)
+
+
+@primitive(
+    "cond", Family.OPAQUE, runs_graphs=True, infer=lambda *_, if_true, if_false: specs_of(if_true.outputs)
+)
+def cond_op(*inputs: Array, if_true: Graph, if_false: Graph) -> Any:
+    """The first input chooses the graph that gets the others."""
+    return tuple(evaluate(if_true if inputs[0] else if_false, inputs[1:]))
+
+
+@primitive(
+    "while_loop",
+    Family.OPAQUE,
+    runs_graphs=True,
+    infer=lambda *_, test, body: [*specs_of(body.outputs), Spec((), np.dtype(np.int64))],
+)
+def while_op(*inputs: Array, test: Graph, body: Graph) -> Any:
+    """The last inputs are the carries. The results are the final carries and the number of steps."""
+    values, steps = list(inputs), 0
+    shared = len(values) - len(body.outputs)
+    while evaluate(test, values)[0]:
+        values[shared:], steps = evaluate(body, values), steps + 1
+    return (*values[shared:], np.int64(steps))
+
+
+class Callee:
+    """A function that is compiled on its own. Its graph may depend on a bound that is known only at run time.
+
+    The gradient of a `while_loop` needs that: it is a scan over at least as many steps as the loop took.
+    """
+
+    def __init__(self, name: str, build: Callable[[int], Graph], results: list[Spec]) -> None:
+        self.__name__, self._build, self.results = name, build, results
+        self._graphs: dict[int, Graph] = {}
+        self._programs: dict[int, Any] = {}
+        self.derived: dict[Any, Callee] = {}
+
+    def graph(self, bound: int) -> Graph:
+        rounded = _rounded_up(bound)
+        if rounded not in self._graphs:
+            self._graphs[rounded] = self._build(rounded)
+        return self._graphs[rounded]
+
+    def program(self, bound: int) -> Any:
+        rounded = _rounded_up(bound)
+        if rounded not in self._programs:
+            self._programs[rounded] = HOOKS["compile"](self.graph(bound))
+        return self._programs[rounded]
+
+    def gradient(self, inputs: list[Spec], wanted: tuple[bool, ...], used: tuple[bool, ...]) -> "Callee":
+        """A function from the inputs and the upstreams of the used results to the wanted gradients."""
+
+        def build(bound: int) -> Graph:
+            def backward(*tensors: Tensor) -> Tensors:
+                given = iter(tensors[len(inputs) :])
+                upstreams = [next(given) if is_used else None for is_used in used]
+                return pull_back(self.graph(bound), tensors[: len(inputs)], wanted, upstreams)
+
+            return trace_closed(backward, inputs + chosen(self.results, used), name)
+
+        name = f"the gradient of {self.__name__}"
+        return self.derived.setdefault((wanted, used), Callee(name, build, chosen(inputs, wanted)))
+
+
+def _rounded_up(bound: int) -> int:
+    """Few sizes, so that few programs are compiled."""
+    return 1 << max(bound - 1, 15).bit_length()
+
+
+def chosen(items: Sequence[Any], marks: Sequence[bool]) -> list[Any]:
+    return [item for item, marked in zip(items, marks, strict=True) if marked]
+
+
+@primitive("call", Family.OPAQUE, runs_graphs=True, infer=lambda *_, callee: callee.results)
+def call_op(*inputs: Array, callee: Callee) -> Any:
+    """The first input is the bound."""
+    return tuple(callee.program(int(inputs[0])).run(inputs[1:]))
+
+
+def scan(body: Trace, carry: Tensors, xs: Tensors, length: int, reverse: bool) -> tuple[Tensors, Tensors]:
+    staged = Staged(body)
+    (graph,), shared, carry = staged.graphs, staged.shared(), [*staged.state(), *carry]
+    # Each step also gives the carries that it started from, for the gradient. The compiler drops the unused.
+    graph.outputs = [*graph.outputs, *graph.inputs[len(shared) : len(shared) + len(carry)]]
+    inputs = [*shared, *carry, *xs]
+    results = scan_op(
+        *inputs, body=graph, shared=len(shared), carries=len(carry), length=length, reverse=reverse
+    )
+    staged.assign(results, varying_in_loop(graph, recorded(inputs), len(shared), len(carry))[len(shared) :])
+    return results[len(staged.written) : len(carry)], results[len(carry) : len(results) - len(carry)]
+
+
+def scan_with(
+    step: Callable[..., Tensors], carry: Tensors, xs: Tensors, length: int, reverse: bool = False
+) -> tuple[Tensors, Tensors]:
+    """`step` takes the carries and the rows, and returns the same."""
+    return scan(trace(step, specs_of(carry) + row_specs(xs), Tracer("a loop")), carry, xs, length, reverse)
+
+
+def cond(pred: Tensor, if_true: Trace, if_false: Trace) -> Tensors:
+    staged = Staged(if_true, if_false)
+    inputs = [*staged.shared(), *staged.state()]
+    results = cond_op(pred, *inputs, if_true=staged.graphs[0], if_false=staged.graphs[1])
+    marks = [varying(graph, recorded(inputs)) for graph in staged.graphs]
+    staged.assign(results, list(map(any, zip(*marks, strict=True))))
+    return results[len(staged.written) :]
+
+
+def cond_with(pred: Tensor, if_true: Callable[[], Tensors], if_false: Callable[[], Tensors]) -> Tensors:
+    return cond(pred, *[trace(branch, (), Tracer("a branch")) for branch in (if_true, if_false)])
+
+
+def while_loop(test: Trace, body: Trace, carry: Tensors) -> Tensors:
+    if test.tracer.writes:
+        raise TraceError(
+            "the condition of a compiled while_loop cannot assign Variables or draw random numbers. "
+            "Do that in the body, and carry the outcome."
+        )
+    staged = Staged(test, body)
+    staged.graphs[0].outputs = test.outputs
+    shared, carry = staged.shared(), [*staged.state(), *carry]
+    *results, _ = while_op(*shared, *carry, test=staged.graphs[0], body=staged.graphs[1])
+    marks = varying_in_loop(staged.graphs[1], recorded([*shared, *carry]), len(shared), len(carry))
+    staged.assign(results, marks[len(shared) :])
+    return results[len(staged.written) :]

@@ -1,0 +1,265 @@
+"""`at.function`: trace once per signature, compile, and run."""
+
+import contextlib
+import functools
+import inspect
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.core.convert import is_array_like, owned
+from autotape.core.dispatch import EAGER, LISTENERS, active
+from autotape.core.graph import Graph
+from autotape.core.registry import OVERRIDES, Spec, changes
+from autotape.core.replay import varying
+from autotape.core.staging import Staged, recorded, trace
+from autotape.core.tensor import HOOKS, Tensor, wrap
+from autotape.core.tracing import Tracer, is_tracing, noting_guards
+from autotape.core.tree import Structure, flatten, tree_map
+from autotape.errors import TraceError, user_line
+from autotape.ops.control import Callee, call_op, specs_of
+from autotape.ops.elementwise import stop_gradient_op
+from autotape.transforms import signatures
+from autotape.transforms.boundary import title_of
+
+_MOST_TRACES = 64
+# A warning comes when this many traces were needed within twice as many calls.
+_FREQUENT = 6
+
+
+class _Traced:
+    """One trace of a function, and the program made from it."""
+
+    def __init__(self, f: Callable[..., Any], structure: Structure, leaves: list[Any], inputs: list[Tensor]):
+        tracer = Tracer(title_of(f))
+
+        def call(*tensors: Tensor) -> list[Tensor]:
+            tracer.arguments = {tensor._id for tensor in tensors}
+            arguments: Any = structure.unflatten(signatures.filled(leaves, tensors))
+            results, self._structure = flatten(f(*arguments[0], **arguments[1]))
+            self._fixed = [(i, result) for i, result in enumerate(results) if not is_array_like(result)]
+            return list(filter(is_array_like, results))
+
+        with noting_guards() as guards:
+            self._staged = staged = Staged(trace(call, specs_of(inputs), tracer))
+        (self.graph,) = staged.graphs
+        graph = self.graph
+        self._guards = [*guards.values(), *[(weakref.ref(v), "trainable", v.trainable) for v in staged.read]]
+        self._variables = [*staged.read, *staged.written]
+        self._captured = [tensor._data for tensor in staged.captured]
+        self._callee = Callee(tracer.title, lambda _: graph, specs_of(graph.outputs))
+        self._run: Any = None
+        self.new_variables = [v for v in staged.read if -v._id > tracer.first_id]
+
+    def is_current(self) -> bool:
+        for reference, name, value in self._guards:  # noqa: SIM110
+            if getattr(reference(), name, value) != value:
+                return False
+        return True
+
+    def run(self, inputs: list[Tensor], as_arrays: bool) -> Any:
+        """With no tape or other link in the way."""
+        if self._run is None:
+            self._run = self._callee.program(0).run
+        arrays = self._captured.copy()
+        for tensor in self._variables:
+            arrays.append(tensor._data)
+        for tensor in inputs:
+            arrays.append(tensor._data)
+        results = self._run(arrays)
+        if written := self._staged.written:
+            for variable, array in zip(written, results, strict=False):
+                EAGER.store(variable, array)
+            del results[: len(written)]
+        return self.tree(results if as_arrays and not self._variables else list(map(wrap, results)))
+
+    def run_as_op(self, inputs: list[Tensor], as_arrays: bool) -> Any:
+        staged = self._staged
+        operands = [*staged.shared(), *staged.state(), *inputs]
+        results = call_op(0, *operands, callee=self._callee)
+        staged.assign(results, varying(self.graph, recorded(operands)))
+        pairs = list(zip(results, self._differentiable, strict=True))[len(staged.written) :]
+        tensors = [result if varies else stop_gradient_op(result) for result, varies in pairs]
+        return self.tree([t.numpy() for t in tensors] if as_arrays and not self._variables else tensors)
+
+    @functools.cached_property
+    def _differentiable(self) -> list[bool]:
+        return varying(self.graph, [True] * len(self.graph.inputs))
+
+    def may_miss_a_source(self, inputs: list[Tensor]) -> bool:
+        """Whether a closure that the trace read may by now hold another tensor, which a tape is recording."""
+        given = {tensor._id for tensor in inputs}
+        return bool(self._captured) and any(
+            i > 0 and i not in given for record in active().records for i in record.tracked
+        )
+
+    def tree(self, results: list[Any]) -> Any:
+        for position, leaf in self._fixed:
+            results.insert(position, leaf)
+        return self._structure.unflatten(results)
+
+    def result_specs(self) -> Any:
+        return self.tree(specs_of(self.graph.outputs[len(self._staged.written) :]))
+
+
+class Function:
+    """A compiled function. See `at.function`."""
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self._f = f
+        self._traces: dict[tuple[Any, ...], list[_Traced]] = {}
+        self._keepers: dict[tuple[Any, ...], list[Any]] = {}
+        self._lock = threading.RLock()
+        self._calls = 0
+        self._traced_at: list[int] | None = []  # None once the warning is out
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        top = active()
+        if top is not EAGER and is_tracing():
+            return self._call_directly(args, kwargs)
+        traced, inputs, as_arrays = self._find(args, kwargs)
+        if top is EAGER and not LISTENERS:
+            return traced.run(inputs, as_arrays)
+        if traced.may_miss_a_source(inputs):
+            return self._call_directly(args, kwargs)
+        return traced.run_as_op(inputs, as_arrays and top is EAGER)
+
+    def _call_directly(self, args: Any, kwargs: Any) -> Any:
+        def as_tensor(leaf: Any) -> Any:
+            return owned(leaf) if is_array_like(leaf) and not isinstance(leaf, Tensor) else leaf
+
+        args, kwargs = tree_map(as_tensor, (args, kwargs))
+        return self._f(*args, **kwargs)
+
+    def trace(self, *args: Any, **kwargs: Any) -> Graph:
+        """The graph for these arguments, without the ops that no result needs. Nothing is run."""
+        return HOOKS["prune"](self._find(args, kwargs)[0].graph)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> Any:
+        if getattr(inspect.getmodule(self._f), title_of(self._f), None) is self:
+            return title_of(self._f)
+        return Function, (self._f,)
+
+    def __repr__(self) -> str:
+        return f"<compiled function {title_of(self._f)}: {sum(map(len, self._traces.values()))} trace(s)>"
+
+    def _find(self, args: Any, kwargs: Any) -> tuple[_Traced, list[Tensor], bool]:
+        leaves, structure = flatten((args, kwargs))
+        keys, inputs = signatures.split(leaves)
+        key = (structure, *keys, changes["registry"])
+        if overrides := OVERRIDES.get():
+            key += tuple((name, op.gradient.rules[0].function) for name, op in overrides.items())
+        self._calls += 1
+        for traced in self._traces.get(key, ()):
+            if traced.is_current():
+                break
+        else:
+            traced = self._trace(key, structure, leaves, inputs)
+        for leaf in leaves:
+            if isinstance(leaf, Tensor):
+                return traced, inputs, False
+        return traced, inputs, True
+
+    def _trace(self, key: Any, structure: Structure, leaves: list[Any], inputs: list[Tensor]) -> _Traced:
+        with self._lock:
+            for traced in self._traces.get(key, ()):  # another thread may have been first
+                if traced.is_current():
+                    return traced
+            first = kept = _Traced(self._f, structure, leaves, inputs)
+            if first.new_variables:
+                kept = _Traced(self._f, structure, leaves, inputs)
+                if kept.new_variables:
+                    raise TraceError(
+                        f"{title_of(self._f)}, called at {user_line()}, creates "
+                        f"{kept.new_variables[0]._title()} on every call. Create Variables, layers and "
+                        "generators outside, or on the first call only."
+                    )
+            self._warn_if_frequent(key)
+            if any(type(array) is not np.ndarray for array in kept._captured):
+                return first  # it holds tensors of a transform that is under way
+            if len(self._traces) >= _MOST_TRACES:
+                self._forget(next(iter(self._traces)))
+            self._traces[key] = [kept, *self._traces.get(key, ())][:8]
+            self._keepers[key] = self._keep_alive_or_watch(key, leaves)
+            return first
+
+    def _keep_alive_or_watch(self, key: Any, leaves: Sequence[Any]) -> list[Any]:
+        """A signature holds the id() of objects. It must go when they do, or they must stay."""
+        keepers = []
+        for leaf in leaves:
+            if not signatures.is_input(leaf):
+                if signatures.is_known_by_identity(leaf):
+                    with contextlib.suppress(TypeError):
+                        leaf = weakref.ref(leaf, lambda _: self._forget(key))
+                keepers.append(leaf)
+        return keepers
+
+    def _forget(self, key: Any) -> None:
+        self._traces.pop(key, None)
+        self._keepers.pop(key, None)
+
+    def _warn_if_frequent(self, key: Any) -> None:
+        if self._traced_at is not None:
+            self._traced_at = [*self._traced_at, self._calls][-_FREQUENT:]
+            if len(self._traced_at) == _FREQUENT and self._calls - self._traced_at[0] < 2 * _FREQUENT:
+                self._traced_at = None
+                names = []
+                with contextlib.suppress(ValueError):  # no signature
+                    kinds = inspect.signature(self._f).parameters.items()
+                    names = [name for name, p in kinds if p.kind <= p.POSITIONAL_OR_KEYWORD]
+                warnings.warn(
+                    f"{title_of(self._f)} is being retraced on most calls, which is slow: "
+                    f"{signatures.difference(self._last_key, key, names)}. Pass numbers that change as "
+                    "floats or arrays, keep shapes fixed, and reuse objects.",
+                    RuntimeWarning,
+                    stacklevel=5,
+                )
+        self._last_key: tuple[Any, ...] = key
+
+
+class _Method(functools.partial[Any]):
+    def trace(self, *args: Any, **kwargs: Any) -> Graph:
+        return self.func.trace(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
+
+
+def function(f: Callable[..., Any]) -> Function:
+    """`f`, traced once for each signature of its arguments and compiled to native code.
+
+    Arrays, tensors and Python floats are inputs. All other arguments are part of the signature.
+    Variables are read when the function is called, and assigned when it returns.
+    """
+    return f if isinstance(f, Function) else Function(f)
+
+
+def eval_shape(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The result of `f`, with `(shape, dtype)` in place of each tensor. Nothing is computed or assigned.
+
+    Such pairs, whose fields also have those names, may stand for arguments too.
+    """
+
+    def stand_in(leaf: Any) -> Any:
+        return np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape) if type(leaf) is Spec else leaf
+
+    leaves, structure = flatten((args, kwargs))
+    leaves = list(map(stand_in, leaves))
+    return _Traced(f, structure, leaves, signatures.split(leaves)[1]).result_specs()
+
+
+def _from_compiler(name: str) -> Callable[[Graph], Any]:
+    def call(graph: Graph) -> Any:
+        from autotape.compiler import program  # late, since it loads LLVM
+
+        return getattr(program, name)(graph)
+
+    return call
+
+
+HOOKS.update(compile=_from_compiler("Program"), prune=_from_compiler("prune"))

@@ -1,0 +1,97 @@
+"""What makes one call of a compiled function like another."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.core.convert import is_array_like, operand
+from autotape.core.tensor import BORROWED, Tensor, WeakTensor, wrap
+from autotape.core.tree import Structure, describe, leaf_names
+
+_WEAK = "a Python float"
+
+
+class Identity:
+    """Marks the part of a signature that stands for one object."""
+
+
+def split(leaves: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
+    """A hashable summary of each leaf, and the leaves that are inputs of the trace."""
+    keys: list[Any] = []
+    inputs = []
+    for leaf in leaves:
+        kind = type(leaf)
+        if kind is not Tensor or leaf._view is not None:
+            if kind is float or kind is WeakTensor:
+                keys.append(_WEAK)
+                inputs.append(wrap(np.array(leaf), BORROWED) if kind is float else operand(leaf))
+                continue
+            if not is_input(leaf):
+                keys.append(_static_key(leaf))
+                continue
+            leaf = operand(leaf)
+        keys.append((leaf._data.shape, leaf._data.dtype))
+        inputs.append(leaf)
+    return keys, inputs
+
+
+def filled(leaves: Sequence[Any], inputs: Sequence[Tensor]) -> list[Any]:
+    """The leaves, with these tensors in place of the inputs."""
+    given = iter(inputs)
+    return [
+        WeakTensor.of(next(given))
+        if type(leaf) in (float, WeakTensor)
+        else next(given)
+        if is_input(leaf)
+        else leaf
+        for leaf in leaves
+    ]
+
+
+def is_input(leaf: Any) -> bool:
+    """Variables are not: they are read where the function reads them."""
+    if isinstance(leaf, Tensor):
+        return type(leaf) in (Tensor, WeakTensor)
+    return type(leaf) is float or (is_array_like(leaf) and not isinstance(leaf, np.dtype))
+
+
+def is_known_by_identity(leaf: Any) -> bool:
+    kind: Any = type(leaf)
+    return kind.__hash__ is object.__hash__ or hasattr(kind, "_named_variables")
+
+
+def _static_key(leaf: Any) -> Any:
+    if is_known_by_identity(leaf):
+        return Identity, id(leaf)
+    # An object that cannot be hashed may change. What it prints usually shows that.
+    return type(leaf), leaf if isinstance(leaf, Hashable) else (id(leaf), repr(leaf))
+
+
+def argument_names(structure: Structure, parameters: Sequence[str]) -> list[str]:
+    """The name of each leaf of `(args, kwargs)`."""
+    args, kwargs = structure.children()
+    trees = [
+        (parameters[i] if i < len(parameters) else f"args[{i}]", tree)
+        for i, tree in enumerate(args.children())
+    ]
+    trees += zip(kwargs.entries(), kwargs.children(), strict=True)
+    return [name for root, tree in trees for name in leaf_names(tree, root)]
+
+
+def difference(old: tuple[Any, ...], new: tuple[Any, ...], parameters: Sequence[str]) -> str:
+    """Why the signature `new` needs another trace than `old`. Each starts with the arguments' structure."""
+    if old[0] != new[0]:
+        return f"the structure of its arguments went from {describe(old[0])} to {describe(new[0])}"
+    for name, before, after in zip(argument_names(new[0], parameters), old[1:], new[1:], strict=False):
+        if before != after:
+            return f"the argument {name!r} went from {_shown(before)} to {_shown(after)}"
+    return "a training mode, a trainable flag or a gradient rule changed"
+
+
+def _shown(key: Any) -> str:
+    if key is _WEAK:
+        return _WEAK
+    if key[0] is Identity:
+        return f"the object at {key[1]:#x}"
+    return repr(key[1]) if isinstance(key[0], type) else f"{key[1]} of shape {key[0]}"
