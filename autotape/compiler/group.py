@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from autotape.compiler.expressions import Buffer, Expr, Expressions, walk
-from autotape.compiler.steps import Kernel, Stage, Step
+from autotape.compiler.steps import Copy, Kernel, Stage, Step
 from autotape.core.registry import Shape
 
 Position = tuple[int, int]
@@ -34,7 +34,7 @@ def group(items: Sequence[Stage | Step], outputs: Sequence[Buffer], expressions:
     based: dict[Buffer, list[_Group]] = {}  # the writers that later pieces of a buffer must follow
     for count, item in enumerate(items, 1):
         if isinstance(item, Step):
-            groups.append(chosen := _Group((count, 0), item))
+            groups.append(chosen := _Group((-1 if isinstance(item, Copy) and item.first else count, 0), item))
             for buffer in item.writes:
                 writers[buffer][chosen] = None
                 based[buffer] = [chosen]

@@ -1,11 +1,9 @@
-"""Chooses each kernel's loops: their order, the vector axis, what is unrolled, and the chunks for threads.
-
-The choice depends on sizes alone, never on the number of threads, and so neither do the results.
-"""
+"""Chooses each kernel's loops: their order, the vector axis, and what is unrolled."""
 
 import math
 from collections.abc import Iterator
 
+from autotape.compiler.chunks import in_chunks
 from autotape.compiler.elements import cycles_of
 from autotape.compiler.expressions import Affine, Buffer, Expr, Expressions, strides_of
 from autotape.compiler.steps import Kernel, Loops, Stage, Step
@@ -14,7 +12,6 @@ from autotape.core.registry import Shape
 from autotape.kernels.host import cpu
 
 _MOST_UNROLLED_NODES = 700
-_GRAIN, _MOST_CHUNKS = 12_000, 64  # the first in cycles
 _CACHED_BYTES = 2**18
 
 
@@ -25,8 +22,8 @@ def schedule(kernel: Kernel, expressions: Expressions) -> list[Step]:
         (c._replace(cycles=_cycles(kernel, c)) for c in _candidates(kernel, extents)), key=lambda c: c.cycles
     )
     before, kernel = _repacked(kernel, loops, expressions)
-    kernel.loops = _with_chunks(kernel, loops)
-    after = _with_partial_results(kernel, expressions)
+    kernel, opening, after = in_chunks(kernel, loops, expressions)
+    before += opening
     return [
         *[step for stage in before for step in schedule(Kernel.of([stage]), expressions)],
         kernel,
@@ -88,13 +85,9 @@ def _candidates(kernel: Kernel, extents: Shape) -> Iterator[Loops]:
             yield Loops(extents, order, tuple(unrolled), vector, width)
 
 
-def _trips(axis: int, loops: Loops) -> int:
-    return -(-loops.extents[axis] // loops.width) if axis == loops.vector else loops.extents[axis]
-
-
 def _cycles(kernel: Kernel, loops: Loops) -> float:
     counts = [
-        math.prod([_trips(axis, loops) for axis in loops.order[:level]])
+        math.prod([loops.trips(axis) for axis in loops.order[:level]])
         for level in range(len(loops.order) + 1)
     ]
     vector = 0 if loops.vector is None else 1 << loops.vector
@@ -179,39 +172,3 @@ def _repacked(kernel: Kernel, loops: Loops, expressions: Expressions) -> tuple[l
             [s._replace(value=change(s.value), offset=change(s.offset)) for s in kernel.stages]
         )
     return stages, kernel
-
-
-def _with_chunks(kernel: Kernel, loops: Loops) -> Loops:
-    wanted = min(int(loops.cycles // _GRAIN) // 2 * 2, _MOST_CHUNKS)
-    if wanted < 2 or not loops.order or any(stage.offset.terms for stage in kernel.stages):
-        return loops
-
-    def most(axis: int) -> int:
-        """Each chunk along a reduced axis has results of its own, which must stay few."""
-        results = sum(s.target.size for s in kernel.stages if not s.offset.steps[axis])
-        whole_lines = _trips(axis, loops) // (8 if axis == loops.order[-1] == loops.vector else 1)
-        return min(wanted, whole_lines, int(loops.cycles // (8 * results + 1)))
-
-    split = next((axis for axis in loops.order if most(axis) >= min(wanted, 8)), max(loops.order, key=most))
-    if most(split) < 2:
-        return loops
-    share = -(-_trips(split, loops) // most(split))
-    chunks = -(-_trips(split, loops) // share)
-    return loops._replace(
-        split=split, share=share * (loops.width if split == loops.vector else 1), chunks=chunks
-    )
-
-
-def _with_partial_results(kernel: Kernel, expressions: Expressions) -> list[Stage]:
-    """Redirects the reductions that chunks share, and gives the stages that complete them."""
-    loops, completions = kernel.loops, []
-    for position, stage in enumerate(kernel.stages):
-        if loops.split is not None and not stage.offset.steps[loops.split]:
-            size, dtype = stage.target.size, stage.target.dtype
-            step = size + -size % (128 // dtype.itemsize)  # no cache line is shared
-            parts = Buffer(loops.chunks * step, dtype)
-            kernel.stages[position] = stage._replace(target=parts, chunk_step=step)
-            kernel.writes[kernel.writes.index(stage.target)] = parts
-            part = expressions.load(parts, Affine((step, 1)))
-            completions.append(Stage((loops.chunks, size), part, stage.target, Affine((0, 1)), stage.combine))
-    return completions

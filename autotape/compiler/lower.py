@@ -41,7 +41,7 @@ class _Lowering:
         )
         early = sum(value in self.layouts for value in graph.outputs)
         for value, buffer in pending[:early]:
-            self.fill(buffer, value)
+            self.items.append(Copy([self.layouts[value].buffer], [buffer], first=True))
         for node, kind in self.kinds.items():
             if handler := getattr(self, f"lower_{kind}", None):
                 handler(node)

@@ -25,8 +25,6 @@ __all__ = ["REWRITES", "is_native_dtype", "uniform"]
 
 REWRITES: dict[str, Callable[..., Any]] = {}
 Simplifier = Any
-# Past this many terms, a float32 sum is formed in float64.
-_LONG_SUM = 1024
 # A product with so few multiplications costs less as part of a fused loop than as a call.
 _TINY_PRODUCT = 256
 
@@ -161,11 +159,27 @@ def _zero_rule(s: Simplifier, x: Tensor, upstream: Tensor) -> Any:
         return None
     if x._data is upstream._data or _number(upstream) not in (None, 0):
         return x
-    if product := s.made_by(x, "multiply"):
-        a, b = product[0]
-        for factor, other in ((a, b), (b, a)):
-            if factor._data is upstream._data and _number(other) is not None and np.isfinite(_number(other)):
-                return x
+    if (chosen := s.made_by(x, "where")) and all(
+        y._data is upstream._data or _number(y) == 0 for y in chosen[0][1:]
+    ):
+        return x
+    factors = _other_factors(s, x, upstream)
+    if factors is None:
+        return None
+    if all(_number(factor) is not None and 0 < abs(_number(factor)) < math.inf for factor in factors):
+        return x
+    return ew.where(upstream != 0, x, 0)  # where the upstream is zero, a multiple of it is zero or NaN
+
+
+def _other_factors(s: Simplifier, x: Tensor, factor: Tensor, depth: int = 3) -> list[Tensor] | None:
+    """If `x` is a multiple of `factor`, what that is multiplied or divided by."""
+    if x._data is factor._data:
+        return []
+    for name, numerators in (("multiply", 2), ("divide", 1), ("negative", 1)) if depth else ():
+        inputs = made[0] if (made := s.made_by(x, name)) else []
+        for position, part in enumerate(inputs[:numerators]):
+            if (found := _other_factors(s, part, factor, depth - 1)) is not None:
+                return found + inputs[:position] + inputs[position + 1 :]
     return None
 
 
@@ -210,9 +224,8 @@ def _reduction(name: str) -> Callable[..., Any]:
         count, shape = reductions.count_of(x.shape, axis), reduced_shape(x.shape, axis, keepdims)
         if count == 1:
             return cast(x, dtype).reshape(shape)
-        wide = np.dtype(np.float64) if name == "sum" and dtype == np.float32 and count > _LONG_SUM else dtype
         op = OPS[{"any": "max", "all": "min"}.get(name, name)]
-        return cast(s.emit(op, (cast(x, wide),), {"axis": axis, "keepdims": True}), dtype).reshape(shape)
+        return s.emit(op, (cast(x, dtype),), {"axis": axis, "keepdims": True}).reshape(shape)
 
     return rewrite
 

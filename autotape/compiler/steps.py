@@ -42,6 +42,9 @@ class Loops(NamedTuple):
     share: int = 0
     chunks: int = 1
 
+    def trips(self, axis: int) -> int:
+        return -(-self.extents[axis] // self.width) if axis == self.vector else self.extents[axis]
+
 
 @dataclass(eq=False)
 class Step:
@@ -76,6 +79,7 @@ class Copy(Step):
     """Fills the one buffer that it writes from consecutive elements of the one that it reads."""
 
     start: int = 0
+    first: bool = False  # whether it goes before all other steps
 
 
 @dataclass(eq=False)

@@ -143,7 +143,7 @@ def _is_worth_storing(value: Value, cost: _Cost, uses: int) -> bool:
         return True
     nbytes = value.size * value.dtype.itemsize
     traffic = (
-        1 if nbytes <= 2**14 else 3 if nbytes <= 2**19 else 8
-    )  # cycles for a vector from L1, L2 or beyond
+        1 if nbytes <= 2**14 else 3 if nbytes <= 2**22 else 6
+    )  # cycles for a vector from L1, a larger cache or memory
     again = cost.cycles + sum(traffic if 2 * read.size > value.size else 0.5 for read in cost.reads)
     return (uses - 1) * again > (2 + uses) * traffic or (uses > 16 and cost.cycles > 2)
