@@ -9,7 +9,8 @@ import autotape as at
 from autotape.core.registry import OPS
 from autotape.testing import axes, broadcastable_shapes, check_gradients, check_op, indices, shapes, tensors
 
-BUILT_IN = sorted(name for name, op in OPS.items() if op.body is None)
+# Ops that run graphs get their attributes from a trace, so they are checked through the composites below.
+BUILT_IN = sorted(name for name, op in OPS.items() if op.body is None and not op.runs_graphs)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -36,16 +37,19 @@ COMPOSITES = {
     "broadcast_arrays": (np.broadcast_arrays, broadcasting(2)),
     "clip": (np.clip, broadcasting(3)),
     "concatenate_flat": (lambda x, y: np.concatenate([x, y], axis=None), inputs((2, 2), (3,))),
+    "cond": (lambda x, y: at.cond(x.sum() > y, np.multiply, np.hypot, x, y), inputs(2, ())),
     "cross_entropy": (at.nn.cross_entropy, st.tuples(tensors((3, 4)), tensors(3, domain=range(4)))),
     "divmod": (np.divmod, broadcasting(2, domain=(0, 9))),
     "dot": (np.dot, inputs((2, 3), (2, 3, 2)) | inputs((2, 3), (3,)) | inputs((), (2,))),
     "expand_dims": (lambda x: np.expand_dims(x, (0, -1)), inputs(None)),
+    "function": (at.function(lambda x, w: np.tanh(x @ w).sum(0)), inputs((2, 3), (3, 2))),
     "full": (lambda x: at.full((2, 3), x), inputs(()) | inputs(3)),
     "gelu": (at.nn.gelu, None),
     "gelu_approximate": (lambda x: at.nn.gelu(x, approximate=True), None),
     "linspace": (lambda start, stop: np.linspace(start, stop, 4), broadcasting(2)),
     "log_softmax": (at.nn.log_softmax, WITH_AXIS),
     "logsumexp": (at.logsumexp, WITH_AXIS),
+    "logsumexp_of_nothing": (lambda x: np.exp(at.logsumexp(x, 1)), inputs((2, 0))),
     "max": (np.max, WITH_AXIS),
     "max_where": (lambda x: np.max(x, 1, initial=0.5, where=MASK), inputs((2, 3))),
     "mean": (np.mean, WITH_AXIS),
@@ -57,6 +61,7 @@ COMPOSITES = {
     "prod_where": (lambda x: np.prod(x, 1, initial=2, where=MASK), inputs((2, 3))),
     "ravel": (np.ravel, inputs(None)),
     "reshape_fortran": (lambda x: np.reshape(x, (3, -1), order="F"), inputs((2, 3))),
+    "scan": (lambda c, xs: at.scan(lambda c, x: (np.sin(c) * x, c + x), c, xs), inputs(2, (3, 2))),
     "silu": (at.nn.silu, None),
     "softmax": (at.nn.softmax, WITH_AXIS),
     "split": (lambda x: np.split(x, [1, 3]), inputs((4, 2))),
@@ -73,6 +78,10 @@ COMPOSITES = {
     "var": (np.var, WITH_AXIS),
     "var_ddof": (lambda x: np.var(x, 1, ddof=1, keepdims=True), inputs((2, 3))),
     "where": (lambda x, y: np.where(x > 0, np.sqrt(x), y), broadcasting(2)),
+    "while_loop": (
+        lambda x, y: at.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, np.sin(s[1]) * y), (0, x))[1],
+        inputs(2, 2),
+    ),
 }
 
 

@@ -167,7 +167,8 @@ def _guesses(subject: Subject) -> list[Case]:
 def _reductions(subject: Subject) -> list[Case]:
     groups = [((), ()), ((3,), (0,)), ((2, 3), ()), ((2, 3), (0,)), ((2, 3), (1,)), ((2, 3, 2), (0, 2))]
     groups += [((2, 1, 2, 3), (1, 2)), ((2, 0), (0,))]
-    if subject.reference:  # which knows whether a reduction of nothing has a value
+    # NumPy says what a reduction of nothing gives. Other primitives leave that to their public function.
+    if hasattr(np, subject.name):
         groups.append(((2, 0), (1,)))
     return [Case(shape, axis=axis, keepdims=keep) for shape, axis in groups for keep in (False, True)]
 
