@@ -23,7 +23,8 @@ def train(
     variables = model.trainable_variables
     optimizer = at.optim.Adam(variables, LEARNING_RATE)
 
-    def step(x: NDArray[np.float32], y: NDArray[np.int64]) -> at.Tensor:
+    @at.function  # noise, forward, backward and update become one native program
+    def step(x: at.Tensor, y: at.Tensor) -> at.Tensor:
         noisy = rng.normal(x, PIXEL_NOISE)  # keeps the network from memorising so few images
         with at.GradientTape() as tape:
             loss = at.nn.cross_entropy(model(noisy), y)
