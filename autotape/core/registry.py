@@ -137,9 +137,11 @@ def registered_ops() -> list[str]:
 
 def add_op(op: Op, replace: bool = False) -> None:
     if old := OPS.get(op.name):
-        if not (replace or (old.body and op.body and _same_function(old.body, op.body))):
+        redefined = old.body and op.body and _same_function(old.body, op.body)
+        if not (replace or redefined):
             raise ArgumentError(f"an op named {op.name!r} exists. Pick another name, or pass replace=True.")
-        if (old.inputs, old.attributes) == (op.inputs, op.attributes):
+        # The rules of another function would give a wrong gradient.
+        if redefined and (old.inputs, old.attributes) == (op.inputs, op.attributes):
             op.gradient = old.gradient if old.gradient is ZERO_SLOPE else Gradient(old.gradient.rules)
         changes["registry"] += 1
     OPS[op.name] = op
@@ -188,12 +190,22 @@ def override_gradient(name: str, rule: Callable[..., Any]) -> Iterator[None]:
     op = find_op(name)
     variant = copy.copy(op)
     variant.gradient = Gradient((_parse_rule(op, rule, None),))
-    token = OVERRIDES.set({**OVERRIDES.get(), name: variant})
-    op.overridden += 1
+    with overriding({**OVERRIDES.get(), name: variant}):
+        yield
+
+
+@contextmanager
+def overriding(variants: Mapping[str, Op]) -> Iterator[None]:
+    """Inside the block, these ops, and no others, stand in for the registered ones."""
+    ops = [OPS[name] for name in variants]
+    token = OVERRIDES.set(variants)
+    for op in ops:
+        op.overridden += 1
     try:
         yield
     finally:
-        op.overridden -= 1
+        for op in ops:
+            op.overridden -= 1
         OVERRIDES.reset(token)
 
 

@@ -90,9 +90,11 @@ def define_op(
 def _signature(body: Callable[..., Any]) -> inspect.Signature:
     if count := getattr(body, "nin", 0):  # a ufunc
         names = "xyz"[:count] if count <= 3 else [f"x{i}" for i in range(1, count + 1)]
+        if hasattr(body, "__wrapped__"):  # numba made it from a function, whose names a rule will use
+            names = list(inspect.signature(body.__wrapped__).parameters)[:count]
         return inspect.Signature([_Parameter(name, _Parameter.POSITIONAL_ONLY) for name in names])
     try:
-        return inspect.signature(body)
+        return inspect.signature(body.pyfunc if isinstance(body, np.vectorize) else body)
     except ValueError:  # written in C
         return inspect.Signature([_Parameter("inputs", _Parameter.VAR_POSITIONAL)])
 

@@ -1,16 +1,21 @@
 """Recomputation in place of storage."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from autotape.core.dispatch import active, interpreting
-from autotape.core.record import Record
+from autotape.core.dispatch import Inputs, Interpreter, active, interpreting
+from autotape.core.paths import leading_to
+from autotape.core.record import PAUSED, Entry, Record, as_ids
+from autotape.core.registry import OVERRIDES, ZERO_SLOPE, Attributes, Op, overriding
 from autotape.core.tape import GradientTape
-from autotape.core.tensor import Tensor
+from autotape.core.tensor import BORROWED, Tensor, next_id
+from autotape.core.tree import flatten
+from autotape.core.variable import Variable
 from autotape.errors import GradientError
 from autotape.ops.custom import custom_op
 from autotape.ops.elementwise import stop_gradient_op
@@ -26,45 +31,124 @@ _ESCAPED = (
 def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, run again in the backward pass so that the tape need not keep its intermediate results.
 
-    The second run sees the same Variable values and random draws, and its assignments are dropped.
+    The second run sees the same Variable values, random draws and overridden rules, and its assignments
+    are dropped.
     """
 
     @functools.wraps(f, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
         top, arguments = active(), Arguments((args, kwargs))
+        leaves = flatten((args, kwargs))[0]
+        # Variables stay themselves, so that `f` can assign them. They get their gradients as captured ones.
+        kept = {i: leaves[at] for i, at in enumerate(arguments.positions) if isinstance(leaves[at], Variable)}
 
         def evaluate(aliases: Sequence[Tensor]) -> tuple[list[Tensor], Callable[[Any], Any]]:
-            args, kwargs = arguments.filled_with(aliases)
+            args, kwargs = arguments.filled_with(kept.get(i, alias) for i, alias in enumerate(aliases))
             return split_tensors(f(*args, **kwargs))
 
-        reader, observer = top.freeze(), Observer(top)
+        reader, overrides, first = top.freeze(), OVERRIDES.get(), _Run(top)
         with _muted(top.records):
-            aliases = arguments.aliases()
-            with interpreting(observer):
+            aliases = first.begin(arguments)
+            with interpreting(first):
                 results, rebuild = evaluate(aliases)
             values = list(map(stop_gradient_op, results))
-        captured = observer.captured(results)
-        for variable in observer.variables.values():
+        captured, ingredients = first.captured(results), first.ingredients(results)
+        span = range(first.first_id, next_id())
+        for variable in first.variables.values():
             top.read(variable)  # the tapes did not see it being read
         inputs = [*arguments.tensors, *captured]
+        first.refuse_losses(results, zip((*aliases, *captured), inputs, strict=True), title_of(f))
         for record in top.records:
             if not record.muted and not record.paused:
-                record.note_gap(None, [tensor._id for tensor in inputs], tuple(observer.made()), _ESCAPED)
+                record.note_gap(None, [tensor._id for tensor in inputs], tuple(first.inside), _ESCAPED)
 
         def backward(upstreams: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
-            with interpreting(Rehearsal(active(), reader)):
-                aliases = arguments.aliases()
+            with interpreting(Rehearsal(active(), reader)), overriding(overrides):
+                second = _Run(active(), span)
+                aliases = second.begin(arguments)
                 needed = zip((*aliases, *captured), wanted[len(values) :], strict=True)
                 sources = [tensor if is_wanted else None for tensor, is_wanted in needed]
-                with GradientTape(watch_accessed_variables=False) as tape:
+                with interpreting(second), GradientTape(watch_accessed_variables=False) as tape:
                     tape.watch(sources)
                     again = evaluate([alias.copy() for alias in aliases])[0]
-            _require_same(values, again, title_of(f))
+            # Equal results are not enough: at zero, `x * a` and `x * b` agree, and their gradients do not.
+            met = {tensor._id for tensor in second.captured(again)}
+            if not (
+                _same_results(values, again)
+                and second.ingredients(again) <= ingredients
+                and all(source is None or source._id in met for source in sources[len(aliases) :])
+            ):
+                raise GradientError(
+                    f"{title_of(f)} computed something else when recompute_grad ran it again, so its "
+                    "gradient would be wrong. Pass it what changes, such as a loop's variable or an array "
+                    "that is overwritten, as arguments. Draw random numbers from an at.random.Generator, "
+                    "and keep other state in Variables."
+                )
             return [*[None] * len(values), *tape.gradient(again, sources, list(upstreams), "none")]
 
         return rebuild(custom_op(*values, *inputs, count=len(values), backward=backward) if values else ())
 
     return call
+
+
+class _Run(Observer):
+    """Notes what one run is computed from, and what the tapes would object to if they saw it."""
+
+    def __init__(self, below: Interpreter, first_span: range | None = None) -> None:
+        super().__init__(below)
+        self.inside: set[int] = set()  # the IDs of the arguments, and of all that ops made
+        self._span = range(self.first_id, self.first_id) if first_span is None else first_span
+        self._marks: list[tuple[tuple[int, ...], list[Hashable]]] = []
+        self._differentiable: list[Entry] = []
+        self._lost: list[tuple[int, str]] = []
+        self._tapes = [record for record in below.records if not record.muted and not record.paused]
+        self._unrecorded: set[int] = set()
+
+    def begin(self, arguments: Arguments) -> list[Tensor]:
+        aliases = arguments.aliases()
+        self.inside.update(alias._id for alias in aliases)
+        return aliases
+
+    def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        result = super().apply(op, inputs, attributes)
+        made = as_ids(self.entries[-1].output_ids)
+        outside = [x for x in inputs if x._id not in self.inside and abs(x._id) not in self._span]
+        self._marks.append((made, [self._mark(x) for x in outside if type(x._data) is np.ndarray]))
+        self.inside.update(made)
+        if op.gradient is not ZERO_SLOPE and any(part.dtype.kind in "fc" for part in flatten(result)[0]):
+            self._differentiable.append(self.entries[-1])
+        if any(record in self._tapes for record in PAUSED.get()):
+            self._unrecorded.update(made)
+        return result
+
+    def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
+        super().release(tensor, action, on_purpose)
+        if not on_purpose and not any(record in self._tapes for record in PAUSED.get()):
+            self._lost.append((tensor._id, action))
+
+    def _mark(self, tensor: Tensor) -> Hashable:
+        if tensor._id != BORROWED and abs(tensor._id) < self._span.start:
+            return tensor._id
+        return tensor.shape, zlib.crc32(np.ascontiguousarray(tensor._data).data)
+
+    def ingredients(self, results: Sequence[Tensor]) -> set[Hashable]:
+        """What the results use besides the arguments: the IDs of older tensors, and checksums of the rest."""
+        used = leading_to(self.entries, [result._id for result in results])
+        return {mark for made, marks in self._marks if not used.isdisjoint(made) for mark in marks}
+
+    def refuse_losses(
+        self, results: Sequence[Tensor], origins: Iterable[tuple[Tensor, Tensor]], title: str
+    ) -> None:
+        """`origins` pairs each input, as the function saw it, with the tensor that the tapes know."""
+        known = {seen._id: tensor for seen, tensor in origins}
+        for lost, action in self._lost:
+            for origin in leading_to(self._differentiable, [lost]) & known.keys():
+                self.below.release(known[origin], action, False)
+        if self._unrecorded & leading_to(self._differentiable, [result._id for result in results]):
+            raise GradientError(
+                f"the result of {title} depends on a stop_recording block, which recompute_grad cannot "
+                "repeat. Use at.stop_gradient there."
+            )
 
 
 @contextmanager
@@ -78,20 +162,16 @@ def _muted(records: Sequence[Record]) -> Iterator[None]:
             record.muted -= 1
 
 
-def _require_same(first: Sequence[Tensor], second: Sequence[Tensor], title: str) -> None:
+def _same_results(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     def same(a: Any, b: Any) -> bool:
-        if type(a) is not np.ndarray or type(b) is not np.ndarray:
+        if type(a) is not np.ndarray or type(b) is not np.ndarray or a.shape != b.shape:
             return bool(a.shape == b.shape)
+        if np.array_equal(a, b):
+            return True
         # A fused kernel may have stood in for ops in one of the runs, and round differently.
         slack = np.finfo(a.dtype).eps ** 0.5 if a.dtype.kind in "fc" else 0
-        return np.array_equal(a, b) or (
-            a.shape == b.shape and np.allclose(a, b, slack, slack * np.nanmax(abs(a)), equal_nan=True)
-        )
+        return np.allclose(a, b, slack, slack * abs(a[np.isfinite(a)]).max(initial=0), equal_nan=True)
 
-    if len(first) != len(second) or not all(
+    return len(first) == len(second) and all(
         same(a._data, b._data) for a, b in zip(first, second, strict=True)
-    ):
-        raise GradientError(
-            f"{title} gave another result when recompute_grad ran it again, so its gradient would be wrong. "
-            "Draw random numbers from an at.random.Generator, and keep changing state in Variables."
-        )
+    )
