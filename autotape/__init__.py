@@ -173,9 +173,13 @@ from autotape.ops.sorting import argsort
 from autotape.ops.user import define_op
 from autotape.transforms.control import cond, scan, while_loop
 from autotape.transforms.custom import custom_gradient
+from autotape.transforms.fitting import curve_fit, minimize
+from autotape.transforms.forward import hvp, jvp
 from autotape.transforms.function import eval_shape, function
+from autotape.transforms.jacobian import hessian, jacobian
 from autotape.transforms.recompute import recompute_grad
 from autotape.transforms.reverse import grad, value_and_grad, vjp
+from autotape.transforms.vmap import vmap
 
 __version__ = "0.1.0"
 __all__ = [
@@ -238,6 +242,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "curve_fit",
     "custom_gradient",
     "data",
     "define_op",
@@ -266,6 +271,8 @@ __all__ = [
     "grad",
     "greater",
     "greater_equal",
+    "hessian",
+    "hvp",
     "hypot",
     "identity",
     "imag",
@@ -278,6 +285,8 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jacobian",
+    "jvp",
     "left_shift",
     "less",
     "less_equal",
@@ -297,6 +306,7 @@ __all__ = [
     "maximum",
     "mean",
     "min",
+    "minimize",
     "minimum",
     "mod",
     "moveaxis",
@@ -362,6 +372,7 @@ __all__ = [
     "value_and_grad",
     "var",
     "vjp",
+    "vmap",
     "where",
     "while_loop",
     "zeros",

@@ -55,10 +55,11 @@ class Generator:
     def _bits(self, shape: Shape) -> Tensor:
         """The next words of the stream. Nothing else reads or advances the state."""
         offsets = wrap(np.arange(math.prod(shape), dtype=_WORD).reshape(shape))
+        example, examples = active().example_number()
         with self._lock:
             seed, start = operand(self._seed), active().read_for_update(self._position)
-            self._position.assign(start + offsets.size)
-        return _hashed(seed, start, offsets)[0]
+            self._position.assign(start + examples * offsets.size)
+        return _hashed(seed, start if type(example) is int else start + example * offsets.size, offsets)[0]
 
     def spawn(self, n_children: int) -> list["Generator"]:
         """Independent generators, whose seeds are drawn from this one."""

@@ -73,6 +73,10 @@ class Interpreter:
         """Raise if the tensor must not be written into."""
         self.below.check_write(tensor)
 
+    def example_number(self) -> tuple[Any, int]:
+        """Under vmap, a tensor that numbers the examples, and their count. Random draws go by it."""
+        return self.below.example_number()
+
     def chain(self) -> Iterator[Interpreter]:
         link = self
         while link.below is not link:
@@ -150,6 +154,9 @@ class Eager(Interpreter):
 
     def check_write(self, tensor: Tensor) -> None:
         pass
+
+    def example_number(self) -> tuple[Any, int]:
+        return 0, 1
 
 
 EAGER = Eager()

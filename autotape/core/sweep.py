@@ -1,5 +1,6 @@
 """The backward sweep: one loop over a tape's entries, last to first."""
 
+import functools
 import math
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from autotape.core.convert import cast, operand, owned
 from autotape.core.dispatch import active, interpreting, run, unobserved
 from autotape.core.fusing import fuse
 from autotape.core.leaks import LeakWatch, first_order_only
+from autotape.core.linearity import TRANSPOSING, call_rule
 from autotape.core.record import Entry, Plan, plan_for
 from autotape.core.registry import FUNCTIONS, OPS, Family, Op, Rule, Shape
 from autotape.core.tensor import BORROWED, Tensor, wrap
@@ -172,7 +174,8 @@ def _apply_rules(entry: Entry, plan: Plan, g: Any) -> list[tuple[int, Any]]:
         except Exception as error:
             error.add_note(f"This happened in the gradient of {op.name!r}.")
             raise
-        plain = (op.selects and rule.built_in) or type(g) is tuple
+        # A pass that will be transposed leaves the zero rule to the pass that does it.
+        plain = (op.selects and rule.built_in) or type(g) is tuple or TRANSPOSING.get()
         for position, part in zip(positions, parts):  # noqa: B905
             if part is not None:
                 found.append((position, part if plain else _zero_rule(entry, g, part)))
@@ -200,12 +203,15 @@ def _conjugate(part: Any) -> Any:
 def _users_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, arguments: list[Any]) -> list[Any]:
     op: Any = entry.op
     watch = LeakWatch(active())
+    # Aliases, since the rule may write into its upstream.
+    if rule.by_keyword:
+        call = functools.partial(
+            rule.function, _aliases(g), **dict(zip(rule.arguments, arguments, strict=True))
+        )
+    else:
+        call = functools.partial(rule.function, _aliases(g), *arguments)
     with interpreting(watch):
-        # Aliases, since the rule may write into its upstream.
-        if rule.by_keyword:
-            returned = rule.function(_aliases(g), **dict(zip(rule.arguments, arguments, strict=True)))
-        else:
-            returned = rule.function(_aliases(g), *arguments)
+        returned = call_rule(f"the op {op.name!r}", g, call)
     if rule.wrt is not None and not (op.variadic and rule.wrt == len(op.inputs) - 1):
         returned = (returned,)
     else:

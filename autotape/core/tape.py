@@ -1,6 +1,7 @@
 """The gradient tape."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, Self
 
@@ -12,12 +13,13 @@ from autotape.core.paths import find_gap, leading_to, reached_from
 from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Record, Recorder
 from autotape.core.registry import FUNCTIONS, OPS
 from autotape.core.sweep import sweep
-from autotape.core.tensor import Tensor, wrap
+from autotape.core.tensor import HOOKS, Tensor, wrap
 from autotape.core.tree import Structure, flatten, flatten_like, leaf_names
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError, GradientError
 
 Unconnected = Literal["auto", "zero", "none", "error"]
+Pullback = Callable[[Sequence[Tensor | None]], list[Tensor | None]]
 
 
 class GradientTape:
@@ -116,54 +118,87 @@ class GradientTape:
         an error if a source was never watched or if the target depends on no source, and other unused
         sources get zeros. With "zero" or "none" they all get that, and with "error" they all raise.
         """
-        if unconnected_gradients not in ("auto", "zero", "none", "error"):
-            raise ArgumentError(
-                f"unconnected_gradients is {unconnected_gradients!r}, not 'auto', 'zero', 'none' or 'error'"
-            )
+        leaves, structure = flatten(sources)
+        targets, upstreams = _upstreams(target, output_gradients)
+        with self._pullbacks(targets, sources, unconnected_gradients, once=True) as pullback:
+            found = pullback(upstreams)
+            absent = unconnected_gradients == "none"
+            gradients = [_as_result(g, leaf, absent) for g, leaf in zip(found, leaves, strict=True)]
+        self._note_results([*targets, *upstreams], gradients)
+        return structure.unflatten(gradients)
+
+    def jacobian(self, target: Any, sources: Any, unconnected_gradients: Unconnected = "auto") -> Any:
+        """The derivative of each element of `target` by each of `sources`. The target's axes come first."""
+        return HOOKS["jacobian"](self, target, sources, unconnected_gradients)
+
+    def batch_jacobian(
+        self, target: Tensor, source: Tensor, unconnected_gradients: Unconnected = "auto"
+    ) -> Any:
+        """The Jacobian of `target[i]` by `source[i]`, for each `i`. The examples must be independent."""
+        return HOOKS["batch_jacobian"](self, target, source, unconnected_gradients)
+
+    @contextmanager
+    def _pullbacks(self, target: Any, sources: Any, mode: str, once: bool = False) -> Iterator[Pullback]:
+        """Gives a function from the upstreams of the target's leaves to the gradients of the sources' leaves.
+
+        The block counts as one use of the tape. If the function is called only `once`, it frees as it goes.
+        """
+        if mode not in ("auto", "zero", "none", "error"):
+            raise ArgumentError(f"unconnected_gradients is {mode!r}, not 'auto', 'zero', 'none' or 'error'")
         if self._spent:
             raise GradientError(
                 "this tape has given its gradient. Ask for all sources in one call, or pass persistent=True."
             )
-        record = self._record
-        leaves, structure = flatten(sources)
+        record, (leaves, structure) = self._record, flatten(sources)
         _require_tensors(leaves, structure, "gradient", "sources")
+        targets = [(y if y._view is None else _recut(y, record))._id for y in _target_leaves(target)[0]]
         source_ids = {leaf._id for leaf in leaves if self._counts_as_watched(leaf)}
-        seeds = _seeds(target, output_gradients, record)
         relevant = None if record.watched <= source_ids else reached_from(record.entries, source_ids)
-        targets = [tensor_id for tensor_id, _ in seeds]
-        self._check_paths(targets, leaves, source_ids, structure, unconnected_gradients, relevant)
+        self._check_paths(targets, leaves, source_ids, structure, mode, relevant)
         top = active()
         for other in top.records:
             if other is not record and id(other) not in self._enclosing and not other.muted:
-                other.note_gap(
-                    None,
-                    record.watched,
-                    tuple(record.tracked - record.watched - other.tracked),
-                    MISSED_FORWARD,
-                )
+                unseen = record.tracked - record.watched - other.tracked
+                other.note_gap(None, record.watched, tuple(unseen), MISSED_FORWARD)
 
-        entries = list(record.entries) if self._persistent else record.entries
+        def pullback(upstreams: Sequence[Tensor | None]) -> list[Tensor | None]:
+            entries = record.entries if once and not self._persistent else list(record.entries)
+            seeds = [pair for pair in zip(targets, upstreams, strict=True) if pair[1] is not None]
+            with np.errstate(all="ignore"):
+                found = sweep(entries, seeds, source_ids, relevant)  # type: ignore[arg-type]
+            return [found.get(leaf._id) for leaf in leaves]
+
         self._spent = not self._persistent
         record.muted += 1
         # Stepping off the chain lets the sweep see that nothing observes it.
         token = ACTIVE.set(top.below) if type(top) is Recorder and top.record is record else None
         try:
-            with np.errstate(all="ignore"):
-                found = sweep(entries, seeds, source_ids, relevant)
-            absent = unconnected_gradients == "none"
-            gradients = [_as_result(found.get(leaf._id), leaf, absent) for leaf in leaves]
+            yield pullback
         finally:
             if token:
                 ACTIVE.reset(token)
             if self._persistent:
                 record.muted -= 1
             else:
-                entries.clear()
+                record.entries.clear()
                 record.tracked = set()
-        if self._persistent and record.is_listening:
-            made = tuple(gradient._id for gradient in gradients if gradient is not None)
-            record.note_gap(None, [i for seed in seeds for i in (seed[0], seed[1]._id)], made, OWN_GRADIENT)
-        return structure.unflatten(gradients)
+
+    def _note_results(self, origins: Sequence[Tensor | None], results: Sequence[Tensor | None]) -> None:
+        if self._persistent and self._record.is_listening:
+            before, after = ([x._id for x in some if x is not None] for some in (origins, results))
+            self._record.note_gap(None, before, tuple(after), OWN_GRADIENT)
+
+    def _connected(self, targets: Sequence[Tensor], sources: Sequence[Tensor]) -> list[bool]:
+        used = leading_to(self._record.entries, [target._id for target in targets])
+        return [source._id in used and self._counts_as_watched(source) for source in sources]
+
+    def _widest(self) -> int:
+        """The size of the largest tensor that the backward pass makes, as far as the tape can tell."""
+        entries = [entry for entry in self._record.entries if type(entry.plan) is not str]
+        wanted = (
+            spec for entry in entries for spec, w in zip(entry.specs, entry.plan.wanted, strict=True) if w
+        )
+        return max((math.prod(shape) for shape, _ in wanted), default=0)
 
     def _check_paths(
         self,
@@ -252,20 +287,22 @@ def _why_unwatched(source: Tensor, record: Record) -> str:
     return "it was never watched. Call tape.watch on it before using it, or make it an at.Variable."
 
 
-def _seeds(target: Any, output_gradients: Any, record: Record) -> list[tuple[int, Tensor]]:
-    """(ID, upstream gradient) for each floating-point leaf of the target."""
-    leaves, structure = (
-        ([target], None) if type(target) is Tensor and output_gradients is None else flatten(target)
-    )
+def _target_leaves(target: Any) -> tuple[list[Tensor], Structure]:
+    leaves, structure = flatten(target)
+    _require_tensors(leaves, structure, "gradient", "target")
+    return leaves, structure
+
+
+def _upstreams(target: Any, output_gradients: Any) -> tuple[list[Tensor], list[Tensor | None]]:
+    """The target's floating-point leaves, and the upstream gradient of each."""
+    leaves, structure = _target_leaves(target)
     weights: list[Any] = [None] * len(leaves)
-    if structure is not None:
-        _require_tensors(leaves, structure, "gradient", "target")
-        if output_gradients is not None:
-            try:
-                weights = flatten_like(structure, output_gradients, "output_gradients")
-            except ArgumentError as error:
-                raise GradientError(str(error)) from None
-    seeds = []
+    if output_gradients is not None:
+        try:
+            weights = flatten_like(structure, output_gradients, "output_gradients")
+        except ArgumentError as error:
+            raise GradientError(str(error)) from None
+    targets, upstreams = [], list[Tensor | None]()
     for leaf, weight in zip(leaves, weights, strict=True):
         shape, dtype = leaf._data.shape, leaf._data.dtype
         if dtype.kind not in "fc":
@@ -275,8 +312,9 @@ def _seeds(target: Any, output_gradients: Any, record: Record) -> list[tuple[int
             raise GradientError(
                 f"output_gradients has shape {seed.shape} where the target has shape {shape}. Match them."
             )
-        seeds.append(((leaf if leaf._view is None else _recut(leaf, record))._id, cast(seed, dtype)))
-    return seeds
+        targets.append(leaf)
+        upstreams.append(cast(seed, dtype))
+    return targets, upstreams
 
 
 def _recut(view: Tensor, record: Record) -> Tensor:

@@ -117,6 +117,9 @@ class Tracer(Interpreter):
     def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
         self.outer.release(tensor, action, on_purpose)
 
+    def example_number(self) -> tuple[Any, int]:
+        return self.outer.example_number()
+
     def check_write(self, tensor: Tensor) -> None:
         if tensor._id < self.first_id or tensor._id in self.arguments:
             raise TraceError(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from autotape.core.linearity import TRANSPOSING
 from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
 from autotape.gradients.reductions import with_kept_axes
@@ -9,7 +10,7 @@ from autotape.gradients.shortcut import with_kernel
 from autotape.kernels import softmax as kernels
 from autotape.ops import elementwise as ew
 from autotape.ops.reductions import Axes
-from autotape.ops.softmax import softmax
+from autotape.ops.softmax import check_labels, softmax
 
 
 @register_gradient("logsumexp")
@@ -23,7 +24,7 @@ def logsumexp_gradient(g: Tensor, x: Tensor, axis: Axes) -> Tensor:
 @with_kernel(lambda g, out, axis: kernels.along_axis("softmax_gradient", axis, g, out))
 def softmax_gradient(g: Tensor, out: Tensor, axis: int) -> Tensor:
     # A weight of zero contributes nothing, whatever its upstream: the entropy of a masked row is finite.
-    weighted = ew.zero_rule(g * out, out)
+    weighted = ew.where(out == 0, 0, g) * out
     return weighted - out * weighted.sum(axis, keepdims=True)
 
 
@@ -36,5 +37,6 @@ def log_softmax_gradient(g: Tensor, out: Tensor, axis: int) -> Tensor:
 @register_gradient("cross_entropy", wrt="logits")
 @with_kernel(kernels.cross_entropy_gradient)
 def cross_entropy_gradient(g: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
-    picked = labels[..., None] == np.arange(logits.shape[-1])
-    return ew.zero_rule(g[..., None] * (softmax(logits) - picked), g[..., None])
+    picked = check_labels(labels, classes=logits.shape[-1])[..., None] == np.arange(logits.shape[-1])
+    gradient = g[..., None] * (softmax(logits) - picked)
+    return gradient if TRANSPOSING.get() else ew.zero_rule(gradient, g[..., None])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.graph import Graph
+from autotape.core.linearity import TRANSPOSING, transposing
 from autotape.core.registry import Family, Spec
 from autotape.core.replay import evaluate, pull_back, varying, varying_in_loop
 from autotape.core.staging import Staged, Trace, recorded, trace
@@ -99,12 +100,18 @@ class Callee:
             def backward(*tensors: Tensor) -> Tensors:
                 given = iter(tensors[len(inputs) :])
                 upstreams = [next(given) if is_used else None for is_used in used]
-                return pull_back(self.graph(bound), tensors[: len(inputs)], wanted, upstreams)
+                graph = self.graph(bound)
+                with transposing(is_dummy):
+                    return pull_back(graph, tensors[: len(inputs)], wanted, upstreams)
 
             return trace_closed(backward, inputs + chosen(self.results, used), name)
 
-        name = f"the gradient of {self.__name__}"
-        return self.derived.setdefault((wanted, used), Callee(name, build, chosen(inputs, wanted)))
+        name, is_dummy = f"the gradient of {self.__name__}", TRANSPOSING.get()
+        derived = self.derived.setdefault(
+            (wanted, used, is_dummy), Callee(name, build, chosen(inputs, wanted))
+        )
+        derived.graph(0)  # so that a faulty rule raises now, and not when the program runs
+        return derived
 
 
 def _rounded_up(bound: int) -> int:

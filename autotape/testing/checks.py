@@ -18,6 +18,8 @@ from autotape.testing.report import Failure, errors_as_failures, name_of, source
 from autotape.testing.subject import Subject, input_names, subject_of
 from autotape.testing.trial import Trial
 
+_COMPILED_ONE_IN = 13
+
 
 def check_gradients(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
     """Compare the derivatives of `f` at `args`, up to `order`, with finite differences.
@@ -93,6 +95,7 @@ class _Search:
     def __init__(self, subject: Subject, order: int, max_examples: int) -> None:
         self.subject, self.order, self.max_examples = subject, order, max_examples
         self.found: tuple[Failure, Example] | None = None
+        self.tried = 0
         self.may_refuse = self.needs_derivatives = self.compared_derivatives = False
 
     def through_cases(self, cases: Cases) -> None:
@@ -108,7 +111,7 @@ class _Search:
                 return self.through(cases.examples(case))
         self.through(cases.examples())
         for example in cases.large():
-            if self.found or self._fails(example):
+            if self.found or self._fails(example, large=True):
                 return
 
     def through(self, examples: st.SearchStrategy[Example]) -> None:
@@ -130,8 +133,10 @@ class _Search:
         with suppress(Failure, hypothesis.errors.FlakyFailure):
             holds()
 
-    def _fails(self, example: Example) -> bool:
-        trial = Trial(self.subject, example, self.order)
+    def _fails(self, example: Example, large: bool = False) -> bool:
+        # Compiling takes longer than all else, so only some examples get it: the first, and all once one failed.
+        compiles = large or bool(self.found) or (self.tried % _COMPILED_ONE_IN == 0 and self.tried < 60)
+        trial, self.tried = Trial(self.subject, example, self.order, compiles), self.tried + 1
         try:
             with errors_as_failures("calling it"):
                 if self._is_refused(trial):

@@ -53,7 +53,7 @@ class Point:
 
     def gradients(self, upstreams: Sequence[Array]) -> list[Array]:
         """The gradient of each array, given one upstream for each floating-point result."""
-        return arrays_of(self._pull([wrap(array) for array in self.arrays], upstreams))
+        return arrays_of(self.pull([wrap(array) for array in self.arrays], upstreams))
 
     def backward(self, upstreams: Sequence[Array], masks: Sequence[Array]) -> "Point":
         """The backward pass, as a function of the inputs and of those upstreams that `masks` keep."""
@@ -61,12 +61,12 @@ class Point:
 
         def function(tensors: Sequence[Tensor]) -> list[Tensor]:
             kept = [g if m.all() else g * m for g, m in zip(tensors[count:], masks, strict=True)]
-            return self._pull(tensors[:count], kept)
+            return self.pull(tensors[:count], kept)
 
         names = [*self.names, *["upstream"] * len(upstreams)]
         return Point(function, [*self.arrays, *upstreams], names)
 
-    def _pull(self, tensors: Sequence[Tensor], upstreams: Sequence[Any]) -> list[Tensor]:
+    def pull(self, tensors: Sequence[Tensor], upstreams: Sequence[Any]) -> list[Tensor]:
         with GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(list(tensors))
             results = [owned(leaf) for leaf in flatten(self.function(tensors))[0] if is_floating(leaf)]

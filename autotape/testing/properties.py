@@ -12,6 +12,7 @@ from autotape.core.inference import infer
 from autotape.core.registry import FUNCTIONS, Family, Spec
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.tree import flatten
+from autotape.testing import modes
 from autotape.testing.derivatives import compare_derivatives
 from autotape.testing.domains import NEAR
 from autotape.testing.point import Point, random_like
@@ -199,4 +200,7 @@ PROPERTIES: list[Callable[[Trial], None]] = [
     broadcasting_changes_nothing,
     float32_is_close_to_float64,
     memory_layout_changes_nothing,
+    modes.compiling_changes_nothing,
+    modes.batching_changes_nothing,
+    modes.forward_mode_is_the_transpose,
 ]

@@ -15,7 +15,8 @@ from autotape.testing.subject import Subject, input_names
 
 
 class Trial:
-    def __init__(self, subject: Subject, example: Example, order: int) -> None:
+    def __init__(self, subject: Subject, example: Example, order: int, may_compile: bool) -> None:
+        self.may_compile = may_compile
         self.subject, self.example, self.order = subject, example, order
         op = subject.op
         self.names = input_names((op.body or op.compute) if op else subject.call, len(example.inputs))
@@ -53,10 +54,17 @@ class Trial:
         self, other: Point, label: str, *, point: Point | None = None, gradients: bool = True
     ) -> None:
         """`other` must give the subject's shapes, dtypes, results and gradients, but for rounding."""
-        point = point or self.point
-        ours, theirs = self.outcome(point, gradients), self.outcome(other, gradients)
-        if len(ours) != len(theirs):
+        self.require_outcome(
+            point or self.point, list(self.outcome(other, gradients).values()), label, gradients
+        )
+
+    def require_outcome(
+        self, point: Point, found: Sequence[Array], label: str, gradients: bool = True
+    ) -> None:
+        ours = self.outcome(point, gradients)
+        if len(ours) != len(found):
             raise Failure(f"the number of results differs from that of {label}")
+        theirs = dict(zip(ours, found, strict=True))
         for (name, a), b in zip(ours.items(), theirs.values(), strict=True):
             if (a.shape, a.dtype) != (b.shape, b.dtype):
                 details = {"the op gives": f"{a.dtype} {a.shape}", f"{label} gives": f"{b.dtype} {b.shape}"}

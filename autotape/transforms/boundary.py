@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import PYTHON_NUMBERS, is_array_like, operand, snapshot
+from autotape.core.convert import PYTHON_NUMBERS, is_array_like, operand, owned, snapshot
 from autotape.core.dispatch import LISTENERS, run, unobserved
 from autotape.core.registry import OPS
 from autotape.core.tensor import Tensor, WeakTensor, wrap
@@ -65,6 +65,13 @@ def fresh(tensor: Tensor) -> Tensor:
     """The same value under a new ID, so that it is not mistaken for the same tensor in a closure."""
     tensor = operand(tensor)
     return wrap(tensor._data) if unobserved() and not LISTENERS else run(OPS["copy"], (tensor,), {})
+
+
+def as_tensors(tree: Any) -> Any:
+    """With tensors in place of arrays, which could not be indexed by a traced or batched tensor."""
+    return tree_map(
+        lambda leaf: owned(leaf) if is_array_like(leaf) and not isinstance(leaf, Tensor) else leaf, tree
+    )
 
 
 def wants_arrays(leaves: Iterable[Any]) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 from autotape.core.convert import owned
 from autotape.core.dispatch import active, interpreting
 from autotape.core.leaks import LeakWatch, first_order_only
+from autotape.core.linearity import call_rule
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, describe, flatten, leaf_names
 from autotape.errors import ArgumentTypeError, GradientError
@@ -119,7 +120,8 @@ class _Backward:
         )
         watch = LeakWatch(Past(active(), self._reader))
         with interpreting(watch):
-            returned = self._function(*(upstream if spread else [upstream]), **options)
+            call = functools.partial(self._function, *(upstream if spread else [upstream]), **options)
+            returned = call_rule(self._title, upstream, call)
             of_variables: Any = ()
             if served or (options and _is_pair_with_empty_list(returned)):
                 returned, of_variables = self._split(returned, len(variables))

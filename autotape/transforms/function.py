@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import is_array_like, owned
+from autotape.core.convert import is_array_like
 from autotape.core.dispatch import EAGER, LISTENERS, active
 from autotape.core.graph import Graph
 from autotape.core.registry import OVERRIDES, Spec, changes
@@ -19,23 +19,30 @@ from autotape.core.replay import varying
 from autotape.core.staging import Staged, recorded, trace
 from autotape.core.tensor import HOOKS, Tensor, wrap
 from autotape.core.tracing import Tracer, is_tracing, noting_guards
-from autotape.core.tree import Structure, flatten, tree_map
+from autotape.core.tree import Structure, flatten
 from autotape.errors import TraceError, user_line
 from autotape.ops.control import Callee, call_op, specs_of
 from autotape.ops.elementwise import stop_gradient_op
 from autotape.transforms import signatures
-from autotape.transforms.boundary import title_of
+from autotape.transforms.boundary import as_tensors, title_of
 
 _MOST_TRACES = 64
 # A warning comes when this many traces were needed within twice as many calls.
 _FREQUENT = 6
 
 
+class _OwnTracer(Tracer):
+    """Its graph is kept for other calls, and so must not depend on an enclosing vmap."""
+
+    def example_number(self) -> tuple[Any, int]:
+        return 0, 1
+
+
 class _Traced:
     """One trace of a function, and the program made from it."""
 
     def __init__(self, f: Callable[..., Any], structure: Structure, leaves: list[Any], inputs: list[Tensor]):
-        tracer = Tracer(title_of(f))
+        tracer = _OwnTracer(title_of(f))
 
         def call(*tensors: Tensor) -> list[Tensor]:
             tracer.arguments = {tensor._id for tensor in tensors}
@@ -97,6 +104,10 @@ class _Traced:
             i > 0 and i not in given for record in active().records for i in record.tracked
         )
 
+    def may_draw_alike(self) -> bool:
+        """Whether it may draw random numbers, which under vmap must differ between examples."""
+        return bool(self._staged.written) and active().example_number()[1] != 1
+
     def tree(self, results: list[Any]) -> Any:
         for position, leaf in self._fixed:
             results.insert(position, leaf)
@@ -125,16 +136,12 @@ class Function:
         traced, inputs, as_arrays = self._find(args, kwargs)
         if top is EAGER and not LISTENERS:
             return traced.run(inputs, as_arrays)
-        if traced.may_miss_a_source(inputs):
+        if traced.may_miss_a_source(inputs) or traced.may_draw_alike():
             return self._call_directly(args, kwargs)
         return traced.run_as_op(inputs, as_arrays and top is EAGER)
 
     def _call_directly(self, args: Any, kwargs: Any) -> Any:
-        def as_tensor(leaf: Any) -> Any:
-            return owned(leaf) if is_array_like(leaf) and not isinstance(leaf, Tensor) else leaf
-
-        args, kwargs = tree_map(as_tensor, (args, kwargs))
-        return self._f(*args, **kwargs)
+        return self._f(*as_tensors(args), **as_tensors(kwargs))
 
     def trace(self, *args: Any, **kwargs: Any) -> Graph:
         """The graph for these arguments, without the ops that no result needs. Nothing is run."""

@@ -47,6 +47,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
             return split_tensors(f(*args, **kwargs))
 
         reader, overrides, first = top.freeze(), OVERRIDES.get(), _Run(top)
+        example_number = top.example_number()
         with _muted(top.records):
             aliases = first.begin(arguments)
             with interpreting(first):
@@ -63,7 +64,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
                 record.note_gap(None, [tensor._id for tensor in inputs], tuple(first.inside), _ESCAPED)
 
         def backward(upstreams: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
-            with interpreting(Rehearsal(active(), reader)), overriding(overrides):
+            with interpreting(Rehearsal(active(), reader, example_number)), overriding(overrides):
                 second = _Run(active(), span)
                 aliases = second.begin(arguments)
                 needed = zip((*aliases, *captured), wanted[len(values) :], strict=True)

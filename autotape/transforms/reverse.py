@@ -6,7 +6,7 @@ from typing import Any
 
 from autotape.core.tape import GradientTape
 from autotape.core.tensor import Tensor, wrap
-from autotape.core.tree import flatten, leaf_names
+from autotape.core.tree import Structure, flatten, leaf_names
 from autotape.errors import ArgumentError, GradientError
 from autotape.transforms.boundary import (
     fresh,
@@ -116,16 +116,23 @@ def _scalar(value: Any) -> Tensor:
     return tensor
 
 
+def record_call(
+    f: Callable[..., Any], trees: Sequence[Any]
+) -> tuple[GradientTape, list[Tensor], list[Tensor], Structure]:
+    """A persistent tape of `f(*trees)`, its sources, and the result's leaves and structure."""
+    sources = [wrap(leaf._data, leaf._id) for leaf in flatten(trees)[0]]
+    with GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+        tape.watch(sources)
+        outputs, structure = tensors_of(f(*trees), "the result")
+    tape._record.stop_listening()  # it is never entered again
+    return tape, sources, outputs, structure
+
+
 def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`(f(*args), pullback)`. Given an upstream gradient, `pullback` returns one gradient per argument."""
     trees = differentiable_arguments(args, range(len(args)))
-    as_arrays = wants_arrays(flatten(args)[0])
-    leaves, structure = flatten(tuple(trees))
-    sources = [wrap(leaf._data, leaf._id) for leaf in leaves]
-    with GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-        tape.watch(sources)
-        outputs, output_structure = tensors_of(f(*trees), "the result")
-    tape._record.stop_listening()  # it is never entered again
+    as_arrays, structure = wants_arrays(flatten(args)[0]), flatten(tuple(trees))[1]
+    tape, sources, outputs, output_structure = record_call(f, trees)
     target = output_structure.unflatten(outputs)
 
     def pullback(upstream: Any) -> Any:

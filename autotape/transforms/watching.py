@@ -67,10 +67,13 @@ class Past(Interpreter):
 class Rehearsal(Interpreter):
     """Shows Variables as they were, and keeps assignments to itself."""
 
-    def __init__(self, below: Interpreter, reader: Reader) -> None:
+    def __init__(self, below: Interpreter, reader: Reader, example_number: tuple[Any, int] = (0, 1)) -> None:
         super().__init__(below)
-        self._reader = reader
+        self._reader, self._example_number = reader, example_number
         self._values: dict[int, Any] = {}
+
+    def example_number(self) -> tuple[Any, int]:
+        return self._example_number
 
     def read(self, variable: Tensor) -> Tensor:
         self.below.read(variable)

@@ -1,0 +1,215 @@
+"""Jacobians and Hessians: a pullback or its transpose, batched over a basis in chunks."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.batching.batcher import Batch
+from autotape.core.convert import cast
+from autotape.core.linearity import NotLinear
+from autotape.core.registry import Shape
+from autotape.core.tape import GradientTape, Pullback
+from autotape.core.tensor import HOOKS, Tensor, wrap
+from autotape.core.tracing import is_tracing
+from autotape.core.tree import flatten
+from autotape.errors import ArgumentError, GradientError, TraceError
+from autotape.ops.creation import zeros, zeros_like
+from autotape.ops.shapes import broadcast_to, moveaxis, stack
+from autotape.transforms.boundary import fresh, is_differentiable, to_arrays, wants_arrays
+from autotape.transforms.control import scan
+from autotape.transforms.forward import transposed
+from autotape.transforms.reverse import (
+    Argnums,
+    differentiable_arguments,
+    positions_of,
+    record_call,
+    split_aux,
+    with_arguments,
+)
+
+Linear = Callable[[Sequence[Any]], Sequence[Tensor]]
+# A chunk of the basis makes no intermediate result of more elements than this, unless it is a single vector.
+_CHUNK_ELEMENTS = 2**21
+
+
+def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """A function that gives the derivative of each element of `f(...)` by each element of an argument.
+
+    The result's axes come first. For trees, each leaf of the result holds a tree like the argument.
+    """
+
+    @functools.wraps(f, updated=())
+    def derivative(*args: Any, **kwargs: Any) -> Any:
+        positions, extras = positions_of(argnums, len(args)), list[Any]()
+        trees = differentiable_arguments(args, positions)
+
+        def call(*trees: Any) -> Any:
+            result = f(*with_arguments(args, positions, trees), **kwargs)
+            if has_aux:
+                result, extras[:] = split_aux(result)[0], result[1:]
+            return result
+
+        tape, sources, outputs, structure = record_call(call, trees)
+        inner = flatten(tuple(trees) if isinstance(argnums, Sequence) else trees[0])[1]
+        with tape._pullbacks(outputs, sources, "zero") as pullback:
+            blocks = _blocks(pullback, outputs, sources, tape._widest())
+        result: Any = structure.unflatten(map(inner.unflatten, blocks))
+        result = (result, *extras) if has_aux else result
+        return to_arrays(result) if wants_arrays(flatten((args, kwargs))[0]) else result
+
+    return derivative
+
+
+def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
+    """A function that gives the second derivatives of `f`: the Jacobian of its Jacobian."""
+    return jacobian(jacobian(f, argnums), argnums)
+
+
+def _blocks(
+    pullback: Pullback, outputs: Sequence[Tensor], sources: Sequence[Tensor], widest: int, shared: int = 0
+) -> list[list[Tensor]]:
+    """The Jacobian of each output by each source. The first `shared` axes of both are one batch."""
+    if any(y.dtype.kind == "c" for y in outputs):
+        return _complex_blocks(pullback, outputs, sources, widest, shared)
+    floating = [y for y in outputs if is_differentiable(y.dtype)]
+    widest = max([widest, *[x.size for x in (*outputs, *sources)]])
+
+    def backward(upstreams: Sequence[Tensor]) -> list[Tensor]:
+        given = iter(upstreams)
+        found = pullback([next(given) if is_differentiable(y.dtype) else None for y in outputs])
+        return [zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)]
+
+    def shaped(block: Tensor, y: Tensor, x: Tensor, place: int) -> Tensor:
+        moved = moveaxis(block, 0, place) if block.shape[0] > 1 else block
+        return fresh(cast(moved.reshape(y.shape + x.shape[shared:]), x.dtype))
+
+    if sum(x.size for x in sources) < sum(y.size for y in floating) and all(
+        x.dtype.kind == "f" for x in sources
+    ):
+        try:
+            columns = _on_basis(transposed(pullback, outputs), sources, widest, shared)
+        except NotLinear:
+            pass
+        else:
+            return [
+                [shaped(column[i], y, x, -1) for x, column in zip(sources, columns, strict=True)]
+                for i, y in enumerate(outputs)
+            ]
+    rows = iter(_on_basis(backward, floating, widest, shared))
+    return [
+        [shaped(block, y, x, shared) for x, block in zip(sources, next(rows), strict=True)]
+        if is_differentiable(y.dtype)
+        else [zeros(y.shape + x.shape[shared:], x.dtype) for x in sources]
+        for y in outputs
+    ]
+
+
+def _complex_blocks(
+    pullback: Pullback, outputs: Sequence[Tensor], sources: Sequence[Tensor], widest: int, shared: int
+) -> list[list[Tensor]]:
+    if any(x.dtype.kind == "c" for x in sources):
+        raise GradientError(
+            "a function from complex to complex values has no single Jacobian, unless it is holomorphic. "
+            "Split the argument or the result into its real and imaginary parts, or use at.jvp."
+        )
+
+    def part(unit: complex) -> list[list[Tensor]]:
+        def scaled(upstreams: Sequence[Tensor | None]) -> list[Tensor | None]:
+            pairs = zip(upstreams, outputs, strict=True)
+            return pullback([g * unit if g is not None and y.dtype.kind == "c" else g for g, y in pairs])
+
+        return _blocks(scaled, [y.real for y in outputs], sources, widest, shared)
+
+    return [
+        [a + 1j * b for a, b in zip(real, imaginary, strict=True)] if y.dtype.kind == "c" else real
+        for y, real, imaginary in zip(outputs, part(1 + 0j), part(1j), strict=True)
+    ]
+
+
+def _on_basis(linear: Linear, space: Sequence[Tensor], widest: int, shared: int) -> list[list[Tensor]]:
+    """For each tensor of `space`, the results of `linear` on its unit vectors, along a first axis."""
+    shapes: list[Shape] = [x.shape[shared:] for x in space]
+    edges = list(itertools.accumulate([int(np.prod(shape)) for shape in shapes], initial=0))
+    total = edges[-1]
+
+    def on_unit(position: Any) -> Sequence[Tensor]:
+        units = [
+            cast(position == wrap(np.arange(start, stop).reshape(shape)), x.dtype)
+            for x, shape, (start, stop) in zip(space, shapes, itertools.pairwise(edges), strict=True)
+        ]
+        return linear(
+            [broadcast_to(unit, x.shape) if shared else unit for unit, x in zip(units, space, strict=True)]
+        )
+
+    def on_units(positions: Tensor) -> list[Tensor]:
+        batch = Batch(len(positions), draws_differ=False)
+        return list(map(batch.whole, batch.call(on_unit, batch.example(positions))))
+
+    chunks = -(-total // max(_CHUNK_ELEMENTS // max(widest, 1), 1))
+    try:
+        if total == 1:
+            results = [result[None] for result in on_unit(0)]
+        elif chunks <= 1:
+            results = on_units(wrap(np.arange(total)))
+        else:
+            size = -(-total // chunks)
+            stacked = scan(
+                lambda _, p: (None, on_units(p)), None, np.arange(chunks * size).reshape(chunks, size)
+            )[1]
+            results = [result.reshape((chunks * size, *result.shape[2:])) for result in stacked]
+    except TraceError:  # a user's rule needs the values of its upstream
+        if is_tracing():
+            raise
+        results = list(map(stack, zip(*map(on_unit, range(total)), strict=True)))
+    return [[result[start:stop] for result in results] for start, stop in itertools.pairwise(edges)]
+
+
+def _tape_jacobian(tape: GradientTape, target: Any, sources: Any, mode: str) -> Any:
+    (outputs, outer), (leaves, inner), widest = flatten(target), flatten(sources), tape._widest()
+    with tape._pullbacks(target, sources, mode) as pullback:
+        connected = tape._connected(outputs, leaves) if mode == "none" else [True] * len(leaves)
+        blocks = _blocks(pullback, outputs, leaves, widest)
+    tape._note_results(outputs, flatten(blocks)[0])
+    return outer.unflatten(
+        inner.unflatten([b if c else None for b, c in zip(row, connected, strict=True)]) for row in blocks
+    )
+
+
+def _batch_jacobian(tape: GradientTape, target: Tensor, source: Tensor, mode: str) -> Tensor | None:
+    shapes = [getattr(x, "shape", None) for x in (target, source)]
+    if not all(shapes) or target.shape[0] != source.shape[0]:
+        raise ArgumentError(
+            "batch_jacobian takes two tensors whose first axis is the same batch, but the target has shape "
+            f"{shapes[0]} and the source {shapes[1]}"
+        )
+    widest = tape._widest()
+    with tape._pullbacks(target, source, mode) as pullback:
+        if mode == "none" and not tape._connected([target], [source])[0]:
+            return None
+        _require_independent(pullback, target)
+        ((block,),) = _blocks(pullback, [target], [source], widest, shared=1)
+    tape._note_results([target], [block])
+    return block
+
+
+def _require_independent(pullback: Pullback, target: Tensor) -> None:
+    """Half the examples must send no gradient to the other half. Traced values cannot be checked."""
+    if type(target._data) is not np.ndarray or not is_differentiable(target.dtype):
+        return
+    rng = np.random.default_rng(0)
+    half = rng.permutation(len(target)) % 2 == 0
+    for silent in (half, ~half):
+        upstream = rng.uniform(1, 2, target.shape).astype(target.dtype)
+        upstream[silent] = 0
+        (g,) = pullback([wrap(upstream)])
+        if g is not None and type(g._data) is np.ndarray and (abs(g._data[silent]) > 0).any():
+            raise GradientError(
+                "batch_jacobian needs each example of the target to depend on its own row of the source "
+                "alone, but here the examples are mixed, as by a mean over the batch. Use tape.jacobian."
+            )
+
+
+HOOKS.update(jacobian=_tape_jacobian, batch_jacobian=_batch_jacobian)
