@@ -7,10 +7,11 @@ import numpy as np
 
 from autotape.batching.batcher import RULES, Batch
 from autotape.core.dispatch import Inputs, run
+from autotape.core.graph import chosen
 from autotape.core.registry import Attributes, Family, Op
 from autotape.core.tensor import Tensor, wrap
 from autotape.core.tracing import is_tracing
-from autotape.ops.control import chosen, scan_with
+from autotape.ops.control import scan_with
 from autotape.ops.shapes import reshape_op, stack
 
 

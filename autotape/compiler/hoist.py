@@ -1,6 +1,6 @@
 """Moves what is the same in every step out of a loop."""
 
-from autotape.core.graph import Graph, Value
+from autotape.core.graph import Graph, Node, Value
 from autotape.core.registry import Family
 
 
@@ -10,7 +10,7 @@ def split_invariants(body: Graph, shared: int) -> tuple[Graph, Graph]:
     before, inside = [], []
     for node in body.nodes:
         # Outside the loop a broadcast would take memory. A user's opaque op may differ from call to call.
-        stays = node.op.name == "broadcast_to" or (node.op.body and node.op.family is Family.OPAQUE)
+        stays = node.op.name == "broadcast_to" or _may_differ(node)
         if not stays and all(value in fixed or value.constant is not None for value in node.inputs):
             fixed.update(node.outputs)
             before.append(node)
@@ -19,3 +19,10 @@ def split_invariants(body: Graph, shared: int) -> tuple[Graph, Graph]:
     used = {value for node in inside for value in node.inputs} | set(body.outputs)
     handed = [value for node in before for value in node.outputs if value in used]
     return Graph(body.inputs[:shared], before, handed), Graph([*handed, *body.inputs], inside, body.outputs)
+
+
+def _may_differ(node: Node) -> bool:
+    if not node.op.runs_graphs:
+        return bool(node.op.body and node.op.family is Family.OPAQUE)
+    graphs = [item for item in node.attributes.values() if isinstance(item, Graph)]
+    return not graphs or any(_may_differ(inner) for graph in graphs for inner in graph.nodes)

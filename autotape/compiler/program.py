@@ -12,16 +12,16 @@ from autotape.compiler.group import group
 from autotape.compiler.loops import schedule
 from autotape.compiler.lower import lower
 from autotape.compiler.memory import ALIGNMENT, plan_memory
-from autotape.compiler.prune import prune
 from autotape.compiler.simplify import simplify
 from autotape.compiler.steps import Control, Kernel, Plan
 from autotape.core.graph import Graph
+from autotape.core.prune import prune
 from autotape.core.tensor import Array
 from autotape.kernels import objects, runtime
 from autotape.kernels.gathers import index_error
 from autotape.kernels.softmax import label_error
 
-__all__ = ["Program", "optimise", "plan_for", "prune"]
+__all__ = ["Program", "optimise", "plan_for"]
 
 _BRIEF_CYCLES = 4_000  # a program this short keeps the GIL
 

@@ -124,7 +124,7 @@ def _add(s: Simplifier, x: Tensor, y: Tensor) -> Any:
         scattered = s.made_by(part, "accumulate_at")
         if scattered and (total.shape, total.dtype) == (part.shape, part.dtype):
             (base, *rest), _ = scattered
-            if uniform(base._data) == 0:
+            if uniform(base._data) == 0 and 4 * rest[0].size <= total.size:
                 return s.emit(ACCUMULATE_AT, (total, *rest), {})
     return None
 
@@ -139,9 +139,9 @@ def _power(_: Simplifier, x: Tensor, y: Tensor) -> Any:
     x, (whole, half) = cast(x, dtype), divmod(abs(float(exponent)), 1)
     if half:  # as pow has it, -inf and -0 count as positive
         x = ew.where(x == -math.inf, math.inf, x + 0.0)
-    if exponent < 0:
-        x = ew.reciprocal(x)  # first, so that a result that is tiny does not pass through infinity
     result, count = ew.sqrt(x) if half else broadcast_to(np.ones((), dtype), x.shape), int(whole)
+    if exponent < 0:  # first, so that a result that is tiny does not pass through infinity
+        x, result = ew.reciprocal(x), ew.reciprocal(result)
     while count:
         result, x, count = result * x if count & 1 else result, x * x, count >> 1
     return result
@@ -271,12 +271,15 @@ def _stack(_: Simplifier, *parts: Tensor, axis: int) -> Tensor:
 
 
 def _checked(s: Simplifier, indices: tuple[Tensor, ...], shape: Shape) -> list[Tensor]:
-    return [
-        index
-        if (done := s.made_by(index, "checked_index")) and done[1]["size"] == size
-        else s.apply(CHECKED_INDEX, (index,), {"size": size})
-        for index, size in zip(indices, shape, strict=False)
-    ]
+    def checked(index: Tensor, size: int) -> Tensor:
+        if (done := s.made_by(index, "checked_index")) and done[1]["size"] == size:
+            return index
+        try:
+            return s.apply(CHECKED_INDEX, (index,), {"size": size})
+        except IndexError:  # a bad constant, in code that may never run
+            return s.add_node(CHECKED_INDEX, (index,), {"size": size})
+
+    return list(map(checked, indices, shape))
 
 
 @_rewrite("gather")

@@ -127,6 +127,9 @@ class _Simplifier(Tracer):
             known = known[: len(inputs) - len(attributes["body"].outputs)]
             return self.emit(op, inputs, {name: simplify(g, known) for name, g in attributes.items()})
         shared, carries = attributes["shared"], attributes["carries"]
+        body = attributes["body"]
+        if same := [i for i in range(carries) if body.outputs[i] is body.inputs[shared + i]]:
+            return self._without_carry(op, inputs, attributes, same[0])
         rows = [None if x is None or uniform(x) is None else x[0, ...] for x in known[shared + carries :]]
         body = simplify(attributes["body"], [*known[:shared], *[None] * carries, *rows])
         hoisted: list[Tensor] = []
@@ -136,3 +139,13 @@ class _Simplifier(Tracer):
         return self.emit(
             op, (*hoisted, *inputs), {**attributes, "body": body, "shared": shared + len(hoisted)}
         )
+
+    def _without_carry(self, op: Op, inputs: Inputs, attributes: Attributes, position: int) -> Any:
+        """A carry that never changes is shared."""
+        body, place = attributes["body"], attributes["shared"] + position
+        order = [place, *[i for i in range(len(inputs)) if i != place]]
+        outputs = [*body.outputs[:position], *body.outputs[position + 1 :]]
+        counts = {"shared": attributes["shared"] + 1, "carries": attributes["carries"] - 1}
+        body = Graph([body.inputs[i] for i in order], body.nodes, outputs)
+        results = self._control(op, tuple(inputs[i] for i in order), {**attributes, **counts, "body": body})
+        return (*results[:position], inputs[place], *results[position:])

@@ -88,8 +88,15 @@ class _Cost(NamedTuple):
 def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
     """The results of expressions that get a buffer. No view is among them."""
     needed, uses = set(graph.outputs), Counter[Value]()
+    views_after: dict[Value, int] = {}
     for node in reversed(graph.nodes):
         kind, output = kinds[node], node.outputs[0]
+        if kind == "view":
+            views_after[node.inputs[0]] = max(
+                views_after.get(node.inputs[0], 0), views_after.get(output, 0) + 1
+            )
+            if views_after[node.inputs[0]] > _DEEPEST:
+                needed.add(output)
         if kind in ("control", "callback", "matmul"):
             needed.update(node.inputs)
         elif kind == "gather" or (kind == "view" and (output in needed or _merges(node))):

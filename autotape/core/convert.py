@@ -114,10 +114,13 @@ def promote(values: Sequence[TensorLike]) -> tuple[Tensor, ...]:
     items = [value if type(value) in weak else operand(value) for value in values]
     if all(type(item) is Tensor for item in items):
         return tuple(items)
-    dtype = np.result_type(
-        *[x.dtype if type(x) is Tensor else 0.0 if type(x) is WeakTensor else x for x in items]
-    )
+    dtype = np.result_type(*[x.dtype if type(x) is Tensor else number_like(x) for x in items])
     return tuple([x if type(x) is Tensor else cast(x, dtype) for x in items])
+
+
+def number_like(weak: Any) -> Any:
+    """A Python number that promotes as this one, or this WeakTensor, does."""
+    return weak.dtype.type(0).item() if type(weak) is WeakTensor else weak
 
 
 def cast(value: TensorLike, dtype: np.dtype[Any]) -> Tensor:

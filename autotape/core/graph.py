@@ -43,8 +43,8 @@ class Value(Placeholder):
         return TraceError(
             f"{action} at {user_line()} needs the values of a tensor, but {self.trace.title} is being "
             "traced, and knows only shapes and dtypes. Use at.cond or at.where in place of `if` and of "
-            "boolean masks, at.while_loop or at.scan for loops, Python integers for shapes, and "
-            "at.define_op for code that needs arrays."
+            "boolean masks, at.while_loop or at.scan for loops, Python integers for shapes, at.take to index "
+            "a NumPy array, and at.define_op for code that needs arrays."
         )
 
     def __repr__(self) -> str:
@@ -69,6 +69,8 @@ class Graph:
     outputs: Sequence[Value]
     # The inputs that came from closures, by tensor ID. A custom gradient may have closed over the same.
     captured: dict[int, Value] = field(default_factory=dict)
+    # While an enclosing graph is replayed: from the tensors of its trace to those of this run.
+    enclosing: Any = None
 
     def __repr__(self) -> str:
         return "\n".join(self._lines({}))
@@ -93,6 +95,10 @@ class Graph:
                 head, *rest = graph._lines(dict(names))
                 lines += [f"    {key} = {head}", *[f"    {line}" for line in rest]]
         return [*lines, f"  return {', '.join(map(use, self.outputs))}"]
+
+
+def chosen(items: Sequence[Any], marks: Sequence[bool]) -> list[Any]:
+    return [item for item, marked in zip(items, marks, strict=True) if marked]
 
 
 def type_name(value: Value) -> str:

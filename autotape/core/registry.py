@@ -159,12 +159,13 @@ def register_gradient(name: str, *, wrt: str | None = None, replace: bool = Fals
         rule = _parse_rule(op, function, wrt)
         old = op.gradient.rules
         rivals = [r for r in old if r.wrt is None or rule.wrt is None or r.wrt == rule.wrt]
-        if rivals or op.gradient is ZERO_SLOPE:
-            if not replace and not (rivals and all(_same_function(r.function, function) for r in rivals)):
-                raise ArgumentError(
-                    f"{name!r} already has a gradient. Pass replace=True to replace it, "
-                    "or use at.override_gradient for one block."
-                )
+        redefines = rivals and all(_same_function(r.function, function) for r in rivals)
+        if (rivals or op.gradient is ZERO_SLOPE) and not (replace or redefines):
+            raise ArgumentError(
+                f"{name!r} already has a gradient. Pass replace=True to replace it, "
+                "or use at.override_gradient for one block."
+            )
+        if old or not rule.built_in:
             changes["registry"] += 1
         # A rule for one input leaves an earlier rule for all of them in charge of the others.
         kept = [r for r in old if rule.wrt is not None and r.wrt != rule.wrt]
@@ -177,10 +178,9 @@ def register_gradient(name: str, *, wrt: str | None = None, replace: bool = Fals
 def not_differentiable(name: str, *, replace: bool = False) -> None:
     """Declare that no gradient flows through the op `name`, as none does through `round`."""
     op = find_op(name)
-    if op.gradient.rules:
-        if not replace:
-            raise ArgumentError(f"{name!r} already has a gradient. Pass replace=True to drop it.")
-        changes["registry"] += 1
+    if op.gradient.rules and not replace:
+        raise ArgumentError(f"{name!r} already has a gradient. Pass replace=True to drop it.")
+    changes["registry"] += 1
     op.gradient = ZERO_SLOPE
 
 

@@ -1,6 +1,7 @@
 """Running a Graph again: as ops on tensors, so that tapes and other links see it, or on plain arrays."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,24 @@ def replay(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
     def translate(tensor: Tensor) -> Tensor:
         if type(tensor._data) is Value and tensor._data in tensors:
             return tensors[tensor._data]
-        return tensors.get(graph.captured.get(tensor._id), tensor)  # type: ignore[arg-type]
+        if tensor._id in graph.captured:
+            return tensors[graph.captured[tensor._id]]
+        return graph.enclosing(tensor) if graph.enclosing else tensor
 
     for node in graph.nodes:
         attributes = node.attributes
         if node.op.name == "custom_gradient":
             attributes = {**attributes, "backward": translating(attributes["backward"], translate)}
+        elif node.op.runs_graphs:
+            attributes = {k: _within(v, translate) if type(v) is Graph else v for k, v in attributes.items()}
         result = run(node.op, tuple(map(tensor_of, node.inputs)), attributes)
         tensors.update(zip(node.outputs, result if node.returns_tuple else (result,), strict=True))
     return list(map(tensor_of, graph.outputs))
+
+
+def _within(graph: Graph, translate: Callable[[Tensor], Tensor]) -> Graph:
+    earlier = graph.enclosing
+    return replace(graph, enclosing=(lambda tensor: translate(earlier(tensor))) if earlier else translate)
 
 
 class _Translator(Interpreter):

@@ -9,11 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from autotape.core.convert import operand
-from autotape.core.dispatch import active, run
+from autotape.core.dispatch import active, release, run
 from autotape.core.graph import Graph, Value
+from autotape.core.record import Recorder
 from autotape.core.registry import OPS
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tracing import Tracer, standing_in
+from autotape.core.variable import ASSIGNING
 
 
 class Trace(NamedTuple):
@@ -45,10 +47,35 @@ class Staged:
     def state(self) -> list[Tensor]:
         return [run(OPS["stop_gradient"], (active().read_for_update(v),), {}) for v in self.written]
 
-    def assign(self, values: Sequence[Tensor], varies: Sequence[bool]) -> None:
-        """A tape tracks all results of an op, but should refuse only those that vary with its sources."""
-        for variable, value, is_varying in zip(self.written, values, varies, strict=False):
-            variable.assign(value if is_varying else run(OPS["stop_gradient"], (value,), {}))
+    def finish(
+        self, inputs: Sequence[Tensor], results: Sequence[Tensor], varies: Callable[[list[bool]], list[bool]]
+    ) -> list[Tensor]:
+        """Assign the state, and give the op's other results. `varies` says which of them marked inputs reach.
+
+        A tape tracks all results of an op, but should hold on only to those that vary with its sources.
+        """
+        link, results, count = active(), list(results), len(self.written)
+        reached = [False] * count
+        for record in link.records:
+            marks = [record.is_recording(tensor) for tensor in inputs]
+            if not any(marks):
+                continue
+            found = varies(marks)
+            reached = [a or b for a, b in zip(reached, found, strict=False)]
+            # A tape beneath a vmap knows these tensors by other IDs.
+            if all(type(each) is Recorder for each in link.chain() if record in each.records):
+                record.tracked.difference_update(
+                    x._id for x, is_reached in zip(results, found, strict=False) if not is_reached
+                )
+        state = [
+            x if is_reached else run(OPS["stop_gradient"], (x,), {})
+            for x, is_reached in zip(results, reached, strict=False)
+        ]
+        for value in state:  # all or none
+            release(value, ASSIGNING, False)
+        for variable, value in zip(self.written, state, strict=True):
+            variable.assign(value)
+        return results[count:]
 
     def _graph(self, traced: Trace, captures: dict[Any, Tensor]) -> Graph:
         tracer = traced.tracer
@@ -68,9 +95,3 @@ class Staged:
         captured = {tensor._id: value for tensor, value in tracer.captures.values() if tensor._id > 0}
         inputs = [*shared, *reads.values(), *state, *traced.inputs]
         return Graph(inputs, opening + tracer.nodes, finals + traced.outputs, captured)
-
-
-def recorded(tensors: Sequence[Tensor]) -> list[bool]:
-    """Which of the tensors some tape is recording."""
-    records = active().records
-    return [any(record.is_recording(tensor) for record in records) for tensor in tensors]

@@ -134,7 +134,7 @@ def _upstreams(entry: Entry, parts: Iterable[Tensor | None]) -> Any:
 def _fused_rules(entry: Entry, plan: Plan, g: Tensor) -> Any:
     """The results of a built-in elementwise op's rules from one kernel, or None if there is none."""
     op, input_ids, output_id, recorded, _, attributes, _, saved, out = entry
-    if type(output_id) is not int:
+    if type(output_id) is not int or (op and op.body):
         return None
     key = (recorded, *attributes.items()) if attributes else recorded
     if key not in plan.fused:
@@ -203,13 +203,11 @@ def _conjugate(part: Any) -> Any:
 def _users_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, arguments: list[Any]) -> list[Any]:
     op: Any = entry.op
     watch = LeakWatch(active())
-    # Aliases, since the rule may write into its upstream.
+    g, arguments = _aliases(g), list(map(_aliases, arguments))
     if rule.by_keyword:
-        call = functools.partial(
-            rule.function, _aliases(g), **dict(zip(rule.arguments, arguments, strict=True))
-        )
+        call = functools.partial(rule.function, g, **dict(zip(rule.arguments, arguments, strict=True)))
     else:
-        call = functools.partial(rule.function, _aliases(g), *arguments)
+        call = functools.partial(rule.function, g, *arguments)
     with interpreting(watch):
         returned = call_rule(f"the op {op.name!r}", g, call)
     if rule.wrt is not None and not (op.variadic and rule.wrt == len(op.inputs) - 1):
@@ -230,7 +228,10 @@ def _is_complex(g: Any) -> bool:
 
 
 def _aliases(g: Any) -> Any:
-    return tuple(map(_aliases, g)) if type(g) is tuple else wrap(g._data, g._id)
+    """Tensors that a user's rule may write into."""
+    if type(g) is not Tensor:
+        return tuple(map(_aliases, g)) if type(g) is tuple and all(type(x) is Tensor for x in g) else g
+    return wrap(g._data) if unobserved() else run(OPS["copy"], (g,), _NO_ATTRIBUTES)
 
 
 def _argument(entry: Entry, plan: Plan, name: str) -> Any:

@@ -132,7 +132,8 @@ class Tensor:
         return bool(HOOKS["peek"](self, "A Python `if`, `while` or bool()"))
 
     def __format__(self, spec: str) -> str:
-        return format(HOOKS["peek"](self, "Formatting it"), spec) if spec else str(self)
+        data = HOOKS["shown"](self)
+        return format(data, spec) if spec and isinstance(data, np.ndarray) else str(data)
 
     def __str__(self) -> str:
         return str(HOOKS["shown"](self))
@@ -388,7 +389,7 @@ class WeakTensor(Tensor):
 def _keeping_weak(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def operator(*operands: Any) -> Tensor:
         result = method(*operands)
-        among_numbers = all(type(x) in (WeakTensor, float, int, bool) for x in operands)
+        among_numbers = all(type(x) in (WeakTensor, float, int, bool, complex) for x in operands)
         return WeakTensor.of(result) if among_numbers else result
 
     return operator

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from autotape.core.convert import operand
 from autotape.core.dispatch import EAGER, Inputs, Interpreter, Reader, active, interpreting
 from autotape.core.graph import Graph, Node, Value
 from autotape.core.inference import infer
-from autotape.core.registry import OPS, Attributes, Op, Spec
+from autotape.core.registry import OPS, Attributes, Family, Op, Spec
 from autotape.core.tensor import BORROWED, Tensor, TensorLike, next_id, wrap
 from autotape.errors import TraceError, user_line
+
+_VAST = 2**16
 
 
 class Write(NamedTuple):
@@ -39,6 +42,8 @@ class Tracer(Interpreter):
         self.first_id: float = next_id()
         self.arguments: set[int] = set()  # IDs of the tensors that stand for the caller's
         self.nodes: list[Node] = []
+        self._pinned: dict[Any, Op] = {}
+        self.created: dict[int, Tensor] = {}  # the Variables that it made and used
         self.captures: dict[Any, tuple[Tensor, Value]] = {}
         self.reads: dict[int, tuple[Tensor, Value]] = {}
         self.writes: dict[int, Write] = {}
@@ -62,10 +67,10 @@ class Tracer(Interpreter):
             return data
         if self._is_constant(tensor):
             return Value(data.shape, data.dtype, self, data.copy() if tensor._id == BORROWED else data)
-        if type(data) is Value and not (data.trace and data.trace.is_open):
-            raise data.refusal("Using it")
         key = (tensor._id, id(data))  # a Variable's values all have one ID
         if key not in self.captures:
+            if type(data) is Value and not (data.trace and data.trace.is_open):
+                raise data.refusal("Using it")
             self.captures[key] = wrap(data, tensor._id), Value(data.shape, data.dtype, self)
         return self.captures[key][1]
 
@@ -76,8 +81,15 @@ class Tracer(Interpreter):
         )
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
-        if not op.runs_graphs and all(map(self._is_constant, inputs)):
+        if all(map(self._is_constant, inputs)) and _may_fold(op, inputs):
             return EAGER.apply(op, inputs, attributes)
+        return self.add_node(op, inputs, attributes)
+
+    def add_node(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        # As a tape does, the graph keeps the rule that the op has now.
+        if (key := (op, op.gradient)) not in self._pinned:
+            self._pinned[key] = replace(op, overridden=0)
+        op = self._pinned[key]
         values = tuple(map(self.value_of, inputs))
         inferred = infer(op, values, attributes)
         several = not isinstance(inferred, Spec)
@@ -93,7 +105,16 @@ class Tracer(Interpreter):
     def _read(self, variable: Tensor, writes: dict[int, Write]) -> Tensor:
         if variable._id in writes:
             return wrap(writes[variable._id].as_read, variable._id)
+        if self._stays_concrete(variable):
+            return wrap(variable._data)
         return wrap(self._initial_value(variable), variable._id)
+
+    def _stays_concrete(self, variable: Tensor) -> bool:
+        """True of the state of a generator that was made here, so that it can draw a new layer's weights."""
+        if not self.is_open or not -variable._id > self.first_id > 0:
+            return False
+        self.created[variable._id] = variable
+        return variable._data.dtype == np.uint64 and variable._id not in self.reads
 
     def _initial_value(self, variable: Tensor) -> Value:
         if variable._id not in self.reads:
@@ -106,6 +127,8 @@ class Tracer(Interpreter):
         return self.reads[variable._id][1]
 
     def assign(self, variable: Tensor, value: Tensor) -> None:
+        if self._stays_concrete(variable) and self._is_constant(value):
+            return EAGER.assign(variable, value)
         written, as_read = self.value_of(value), Value(variable.shape, variable.dtype, self)
         self.nodes.append(standing_in(written, self._initial_value(variable), as_read))
         self.writes[variable._id] = Write(written, as_read)
@@ -129,6 +152,13 @@ class Tracer(Interpreter):
             )
 
 
+def _may_fold(op: Op, inputs: Inputs) -> bool:
+    """A user's opaque op may differ from call to call, and a broadcast constant may be vast."""
+    if op.runs_graphs or (op.body and op.family is Family.OPAQUE):
+        return False
+    return op.family is Family.VIEW or not any(x.size > _VAST and 0 in x._data.strides for x in inputs)
+
+
 def standing_in(value: Value, origin: Value, result: Value) -> Node:
     """`result` is `value`, but its gradient goes to `origin`: all of a Variable's values are one source."""
     attributes = {"count": 1, "backward": _to_origin}
@@ -146,21 +176,46 @@ def is_tracing() -> bool:
     return link is not EAGER
 
 
-def trace_closed(function: Callable[..., Sequence[TensorLike]], specs: Sequence[Any], title: str) -> Graph:
-    """The graph of a function that takes nothing from outside but its arguments and constants."""
+@dataclass
+class Outside:
+    """What a function that is compiled apart takes besides its arguments: further inputs of its graph."""
+
+    tensors: list[Tensor] = field(default_factory=list)
+    variables: list[Tensor] = field(default_factory=list)
+    is_known: bool = False
+
+
+def trace_closed(
+    function: Callable[..., Sequence[TensorLike]],
+    specs: Sequence[Any],
+    title: str,
+    outside: Outside | None = None,
+) -> Graph:
+    """The graph of a function to which concrete tensors are constants. The first trace fills `outside`."""
     with interpreting(EAGER):
         tracer = Tracer(title)
-    tracer.first_id = -math.inf
+    tracer.first_id, outside = -math.inf, outside or Outside(is_known=True)
     with tracer.running():
         arguments = [tracer.new_tensor(spec) for spec in specs]
         inputs = [argument._data for argument in arguments]
+        tracer.captures = {
+            (x._id, id(x._data)): (x, Value(x.shape, x.dtype, tracer)) for x in outside.tensors
+        }
+        for variable in outside.variables:
+            tracer.read(variable)
         outputs = [tracer.value_of(operand(result)) for result in function(*arguments)]
-    if tracer.writes or tracer.captures:
-        raise TraceError(
-            f"{title} is compiled apart, so a custom gradient in it can neither assign Variables nor use "
-            "traced tensors that its forward pass did not. Open the tape inside the compiled function."
+    taken = [*tracer.captures.values(), *tracer.reads.values()]
+    if not outside.is_known:
+        outside.tensors, outside.variables = (
+            [x for x, _ in some.values()] for some in (tracer.captures, tracer.reads)
         )
-    return Graph(inputs, tracer.nodes, outputs)
+        outside.is_known = True
+    if tracer.writes or len(taken) != len(outside.tensors) + len(outside.variables):
+        raise TraceError(
+            f"{title} is compiled apart, so a custom gradient in it cannot assign Variables. "
+            "Open the tape inside the compiled function, and use at.scan for loops."
+        )
+    return Graph(inputs + [value for _, value in taken], tracer.nodes, outputs)
 
 
 # (weak reference to an object, name of an attribute, its value) for all that the current trace relied on

@@ -28,7 +28,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
         return leaves, structure
     with _registering:
         for kind in set(map(type, leaves)) - _dataclasses:
-            if dataclasses.is_dataclass(kind):
+            if dataclasses.is_dataclass(kind) and not hasattr(kind, "_named_variables"):  # a Module is a leaf
                 _register_dataclass(kind)
             else:
                 _leaf_types.add(kind)

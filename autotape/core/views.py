@@ -5,9 +5,11 @@ how it was cut from its root. When the root has changed, the view is cut again; 
 written, the new values are put into the root.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from autotape.core.dispatch import active, run
 from autotape.core.registry import FUNCTIONS, OPS, Attributes, Op, Shape
@@ -59,7 +61,10 @@ def _laid_out_like(tensor: Tensor) -> Array:
     if type(tensor._data) is np.ndarray:
         return tensor._data
     view: View | None = tensor._view
-    return np.empty(tensor.shape, bool) if view is None else _cut(view, np.empty(view.root.shape, bool))
+    shape = tensor.shape if view is None else view.root.shape
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    model = as_strided(np.empty(1, bool), shape, strides)  # no view of it reads its memory
+    return model if view is None else _cut(view, model)
 
 
 def _cut(view: View, array: Array) -> Array:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from autotape.core.graph import Graph
+from autotape.core.graph import Graph, chosen
+from autotape.core.prune import prune, pruned_body, used_inputs
 from autotape.core.registry import register_gradient
 from autotape.core.replay import pull_back, replay, varying_in_loop
 from autotape.core.tensor import Tensor
 from autotape.core.tracing import trace_closed
-from autotape.ops.control import Callee, Tensors, call_op, chosen, cond_with, scan_with, specs_of
+from autotape.ops.control import Callee, Tensors, call_op, cond_with, scan_with, specs_of
 from autotape.ops.creation import arange, zeros_like
 
 Upstreams = Sequence[Tensor | None]
@@ -19,6 +20,11 @@ def _spread(items: Sequence[Any], marks: Sequence[bool]) -> list[Any]:
     """The items at the marked places, and None between."""
     given = iter(items)
     return [next(given) if marked else None for marked in marks]
+
+
+def _both(first: Sequence[bool], second: Sequence[bool]) -> Marks:
+    """An input that no used result depends on gets no gradient: a zero could meet an infinity later."""
+    return tuple(a and b for a, b in zip(first, second, strict=True))
 
 
 def _present(upstreams: Upstreams) -> Marks:
@@ -37,7 +43,10 @@ def scan_gradient(
     reverse: bool,
     wanted: Marks,
 ) -> Any:
-    marks = varying_in_loop(body, wanted, shared, carries)
+    marks = _both(
+        varying_in_loop(body, wanted, shared, carries),
+        pruned_body(body, shared, carries, list(_present(g)))[1],
+    )
     summed, carried = marks[:shared], marks[shared : shared + carries]
     finals = [
         zeros_like(x) if upstream is None else upstream for x, upstream in zip(out, g[:carries], strict=False)
@@ -59,16 +68,23 @@ def scan_gradient(
 
 @register_gradient("cond")
 def cond_gradient(g: Upstreams, inputs: Tensors, if_true: Graph, if_false: Graph, wanted: Marks) -> Any:
-    def backward(branch: Graph) -> Any:
-        return lambda: pull_back(branch, inputs[1:], wanted[1:], g)
+    marks = _both(wanted[1:], used_inputs(prune(if_true, _present(g)), prune(if_false, _present(g))))
 
-    return _spread(cond_with(inputs[0], backward(if_true), backward(if_false)), wanted)
+    def backward(branch: Graph) -> Any:
+        return lambda: pull_back(branch, inputs[1:], marks, g)
+
+    return [None, *_spread(cond_with(inputs[0], backward(if_true), backward(if_false)), marks)]
 
 
 @register_gradient("call")
 def call_gradient(g: Upstreams, inputs: Tensors, callee: Callee, wanted: Marks) -> Any:
-    backward = callee.gradient(specs_of(inputs[1:]), wanted[1:], _present(g))
-    return _spread(call_op(*inputs, *chosen(g, _present(g)), callee=backward), wanted)
+    used = _present(g)
+    marks = _both(wanted[1:], callee.inputs_behind(used))
+    backward = callee.gradient(specs_of(inputs[1:]), marks, used)
+    found = (
+        call_op(*inputs, *chosen(g, used), *backward.further_inputs(), callee=backward) if any(marks) else ()
+    )
+    return [None, *_spread(found, marks)]
 
 
 @register_gradient("while_loop")

@@ -47,6 +47,7 @@ class Module:
         """Put this module, and all modules within it, in training mode."""
         for _, node in _walk(self):
             if isinstance(node, Module):
+                guarded(node, "_training")  # so that a compiled function repeats the change
                 object.__setattr__(node, "_training", bool(mode))  # it may be a frozen dataclass
         return self
 
@@ -99,6 +100,8 @@ def _walk(root: Module, into_modules: bool = True) -> Iterator[tuple[tuple[Any, 
     stack: list[tuple[tuple[Any, ...], Any]] = [((), root)]
     while stack:
         path, node = stack.pop()
+        if callable(node) and isinstance(getattr(node, "__wrapped__", None), Module):
+            node = node.__wrapped__
         if isinstance(node, MethodType) and isinstance(node.__self__, Module):
             node = node.__self__
         if not into_modules and path and callable(node):

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.graph import Graph
+from autotape.core.convert import operand
+from autotape.core.graph import Graph, chosen
 from autotape.core.linearity import TRANSPOSING, transposing
+from autotape.core.prune import prune, used_inputs
 from autotape.core.registry import Family, Spec
 from autotape.core.replay import evaluate, pull_back, varying, varying_in_loop
-from autotape.core.staging import Staged, Trace, recorded, trace
+from autotape.core.staging import Staged, Trace, trace
 from autotape.core.tensor import HOOKS, Array, Tensor
-from autotape.core.tracing import Tracer, trace_closed
+from autotape.core.tracing import Outside, Tracer, trace_closed
 from autotape.errors import TraceError
 from autotape.ops.declare import primitive
 
@@ -80,6 +82,12 @@ class Callee:
         self._graphs: dict[int, Graph] = {}
         self._programs: dict[int, Any] = {}
         self.derived: dict[Any, Callee] = {}
+        self._behind: dict[tuple[bool, ...], list[bool]] = {}
+        self.outside = Outside()
+
+    def further_inputs(self) -> list[Tensor]:
+        """What its rules take from closures, once a graph has been built."""
+        return [*self.outside.tensors, *map(operand, self.outside.variables)]
 
     def graph(self, bound: int) -> Graph:
         rounded = _rounded_up(bound)
@@ -93,6 +101,11 @@ class Callee:
             self._programs[rounded] = HOOKS["compile"](self.graph(bound))
         return self._programs[rounded]
 
+    def inputs_behind(self, results: tuple[bool, ...]) -> list[bool]:
+        if results not in self._behind:
+            self._behind[results] = used_inputs(prune(self.graph(0), results))
+        return self._behind[results]
+
     def gradient(self, inputs: list[Spec], wanted: tuple[bool, ...], used: tuple[bool, ...]) -> "Callee":
         """A function from the inputs and the upstreams of the used results to the wanted gradients."""
 
@@ -104,7 +117,7 @@ class Callee:
                 with transposing(is_dummy):
                     return pull_back(graph, tensors[: len(inputs)], wanted, upstreams)
 
-            return trace_closed(backward, inputs + chosen(self.results, used), name)
+            return trace_closed(backward, inputs + chosen(self.results, used), name, derived.outside)
 
         name, is_dummy = f"the gradient of {self.__name__}", TRANSPOSING.get()
         derived = self.derived.setdefault(
@@ -117,10 +130,6 @@ class Callee:
 def _rounded_up(bound: int) -> int:
     """Few sizes, so that few programs are compiled."""
     return 1 << max(bound - 1, 15).bit_length()
-
-
-def chosen(items: Sequence[Any], marks: Sequence[bool]) -> list[Any]:
-    return [item for item, marked in zip(items, marks, strict=True) if marked]
 
 
 @primitive("call", Family.OPAQUE, runs_graphs=True, infer=lambda *_, callee: callee.results)
@@ -138,8 +147,13 @@ def scan(body: Trace, carry: Tensors, xs: Tensors, length: int, reverse: bool) -
     results = scan_op(
         *inputs, body=graph, shared=len(shared), carries=len(carry), length=length, reverse=reverse
     )
-    staged.assign(results, varying_in_loop(graph, recorded(inputs), len(shared), len(carry))[len(shared) :])
-    return results[len(staged.written) : len(carry)], results[len(carry) : len(results) - len(carry)]
+
+    def varies(marks: Sequence[bool]) -> list[bool]:
+        marks = varying_in_loop(graph, marks, len(shared), len(carry))
+        return marks[len(shared) :][: len(carry)] + varying(graph, marks)[len(carry) :]
+
+    results = staged.finish(inputs, results[: len(results) - len(carry)], varies)
+    return results[: len(carry) - len(staged.written)], results[len(carry) - len(staged.written) :]
 
 
 def scan_with(
@@ -153,9 +167,11 @@ def cond(pred: Tensor, if_true: Trace, if_false: Trace) -> Tensors:
     staged = Staged(if_true, if_false)
     inputs = [*staged.shared(), *staged.state()]
     results = cond_op(pred, *inputs, if_true=staged.graphs[0], if_false=staged.graphs[1])
-    marks = [varying(graph, recorded(inputs)) for graph in staged.graphs]
-    staged.assign(results, list(map(any, zip(*marks, strict=True))))
-    return results[len(staged.written) :]
+    return staged.finish(
+        inputs,
+        results,
+        lambda marks: list(map(any, zip(*[varying(g, marks) for g in staged.graphs], strict=True))),
+    )
 
 
 def cond_with(pred: Tensor, if_true: Callable[[], Tensors], if_false: Callable[[], Tensors]) -> Tensors:
@@ -172,6 +188,8 @@ def while_loop(test: Trace, body: Trace, carry: Tensors) -> Tensors:
     staged.graphs[0].outputs = test.outputs
     shared, carry = staged.shared(), [*staged.state(), *carry]
     *results, _ = while_op(*shared, *carry, test=staged.graphs[0], body=staged.graphs[1])
-    marks = varying_in_loop(staged.graphs[1], recorded([*shared, *carry]), len(shared), len(carry))
-    staged.assign(results, marks[len(shared) :])
-    return results[len(staged.written) :]
+    return staged.finish(
+        [*shared, *carry],
+        results,
+        lambda marks: varying_in_loop(staged.graphs[1], marks, len(shared), len(carry))[len(shared) :],
+    )

@@ -23,7 +23,7 @@ _SAMPLE = (1, None, slice(2, None, -2))
 
 @primitive("getitem", Family.VIEW, selects=True, cases=[Case((2, 3), index=_SAMPLE), Case((3,), index=(1,))])
 def getitem_op(x: Array, *, index: Slices) -> Any:
-    return x[index]
+    return x[(*index, ...)]  # a view, even of one element
 
 
 @primitive(

@@ -134,7 +134,7 @@ class _Search:
             holds()
 
     def _fails(self, example: Example, large: bool = False) -> bool:
-        # Compiling takes longer than all else, so only some examples get it: the first, and all once one failed.
+        # Compiling takes longer than all else, so few examples get it, but all do once one has failed.
         compiles = large or bool(self.found) or (self.tried % _COMPILED_ONE_IN == 0 and self.tried < 60)
         trial, self.tried = Trial(self.subject, example, self.order, compiles), self.tried + 1
         try:

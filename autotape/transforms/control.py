@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import PYTHON_NUMBERS, cast, operand, snapshot, static_int
+from autotape.core.convert import PYTHON_NUMBERS, cast, number_like, operand, snapshot, static_int
 from autotape.core.staging import Trace, trace
 from autotape.core.tensor import Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.tracing import Tracer, is_tracing
@@ -48,7 +48,7 @@ class _Carry:
         tensors = []
         for i, leaf in enumerate(leaves):
             dtype, loose = self._dtypes[i], type(leaf) in _LOOSE
-            fits = loose and np.result_type(dtype, 0.0 if type(leaf) is WeakTensor else leaf) == dtype
+            fits = loose and np.result_type(dtype, number_like(leaf)) == dtype
             tensor = snapshot(cast(leaf, dtype) if fits else leaf)
             if self._loose[i] and not fits:
                 self._dtypes[i], self._weak[i], self._loose[i] = (
@@ -114,7 +114,10 @@ def scan(
             results = step(*state, *[_row(sequence, i) for sequence in sequences])
             state = results[:count]
             rows.append(results[count:])
-        ys = [stack(column[::order]) for column in zip(*rows, strict=True)]
+        # A Python number in init has taken the body's dtype by the last step.
+        ys = [
+            stack([cast(y, column[-1].dtype) for y in column[::order]]) for column in zip(*rows, strict=True)
+        ]
     return carry.final(state), y_structure[0].unflatten(ys)
 
 
@@ -162,7 +165,9 @@ def cond(pred: TensorLike, if_true: Callable[..., Any], if_false: Callable[..., 
     if type(pred._data) is np.ndarray:
         result = (if_true if pred._data else if_false)(*arguments.filled_with(arguments.aliases()))
         tensors, structure = tensors_of(result, "the result of cond")
-        return structure.unflatten(tensors)
+        return structure.unflatten(
+            map(_weak_if, tensors, [type(leaf) in _LOOSE for leaf in flatten(result)[0]])
+        )
 
     structures: list[Structure] = []
 
@@ -172,7 +177,7 @@ def cond(pred: TensorLike, if_true: Callable[..., Any], if_false: Callable[..., 
         def call() -> list[Tensor]:
             result = branch(*arguments.filled_with(arguments.aliases()))
             structures.append(flatten(result)[1])
-            if structures[-1].num_leaves != structures[0].num_leaves:
+            if len({(each.num_nodes, each.num_leaves) for each in structures}) > 1:
                 raise _Mismatch(
                     f"the branches of cond return {describe(structures[0])} and {describe(structures[-1])}"
                 )
@@ -201,7 +206,12 @@ def cond(pred: TensorLike, if_true: Callable[..., Any], if_false: Callable[..., 
             dtypes[i] = common
     if dtypes:
         first, second = traced(if_true, dtypes)[0], traced(if_false, dtypes)[0]
-    return structures[0].unflatten(control.cond(pred, first, second))
+    weak = [a and b for a, b in zip(first_loose, second_loose, strict=True)]
+    return structures[0].unflatten(map(_weak_if, control.cond(pred, first, second), weak))
+
+
+def _weak_if(tensor: Tensor, was_python_number: bool) -> Tensor:
+    return WeakTensor.of(tensor) if was_python_number and tensor.dtype.kind in "fc" else tensor
 
 
 def while_loop(keep_going: Callable[[Any], TensorLike], body: Callable[[Any], Any], init: Any) -> Any:

@@ -8,18 +8,21 @@ gradients to `backward` in place of the recorded ops.
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import owned
+from autotape.core.convert import owned, snapshot
 from autotape.core.dispatch import active, interpreting
 from autotape.core.leaks import LeakWatch, first_order_only
 from autotape.core.linearity import call_rule
+from autotape.core.record import as_ids
 from autotape.core.tensor import Tensor
-from autotape.core.tree import Structure, describe, flatten, leaf_names
+from autotape.core.tree import Structure, describe, flatten, leaf_names, tree_map
 from autotape.errors import ArgumentTypeError, GradientError
 from autotape.ops.custom import custom_op
+from autotape.transforms import closures
 from autotape.transforms.boundary import Arguments, tensors_of, title_of
 from autotape.transforms.watching import Observer, Past
 
@@ -35,6 +38,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(f, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
         arguments = Arguments(args)
+        kwargs = tree_map(_as_it_is_now, kwargs) if kwargs else kwargs
         observer = Observer(active())
         aliases = arguments.aliases()
         alias_ids = {alias._id for alias in aliases}
@@ -45,7 +49,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
                     f"{title_of(f)} has a custom gradient, so it must return (value, backward)"
                 )
             values, structure = tensors_of(returned[0], f"the value of {title_of(f)}")
-        captured = observer.captured(values)
+        captured = observer.captured(values, differentiably=True)
         leaves = flatten(returned[0])[0]
         backward = _Backward(title_of(f), returned[1], arguments, structure, captured, observer.variables)
         if observer.leaked and _holds_plain_values(returned[1], leaves, observer, alias_ids):
@@ -60,23 +64,28 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _as_it_is_now(leaf: Any) -> Any:
+    return snapshot(leaf) if type(leaf) is Tensor else leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
 def _holds_plain_values(backward: Any, results: list[Any], observer: Observer, aliases: set[int]) -> bool:
     """Whether `backward` may use numbers that were computed off the tape, other than returned tensors."""
-    if not inspect.isfunction(backward):
-        return True
-    recorded = set(aliases)
-    for entry in observer.entries:
-        if not recorded.isdisjoint(entry.input_ids):
-            recorded.update(flatten(entry.output_ids)[0])
-    recorded.update(result._id for result in results if isinstance(result, Tensor))
-    held = [inspect.getclosurevars(backward).nonlocals, backward.__defaults__, backward.__kwdefaults__]
-    return any(
-        leaf._id > observer.first_id and leaf._id not in recorded and leaf.dtype.kind in "fc"
-        if isinstance(leaf, Tensor)
-        else np.result_type(leaf).kind in "fc"
-        for leaf in flatten(held)[0]
-        if isinstance(leaf, Tensor | np.ndarray | np.inexact | float | complex)
-    )
+    sound = set(aliases)
+    for position, entry in enumerate(observer.entries):
+        if position < observer.entries_before_leak or all(
+            i in sound or 0 != i < observer.first_id for i in entry.input_ids
+        ):
+            sound.update(as_ids(entry.output_ids))
+    sound.update(result._id for result in results if isinstance(result, Tensor))
+
+    def is_plain(leaf: Any) -> bool:
+        if isinstance(leaf, Tensor):
+            return leaf._id > observer.first_id and leaf._id not in sound and leaf.dtype.kind in "fc"
+        if isinstance(leaf, np.ndarray | np.generic):
+            return leaf.dtype.kind in "fc"
+        return not isinstance(leaf, int | str | type | ModuleType | np.ufunc | np.dtype | BuiltinFunctionType)
+
+    return any(map(is_plain, closures.held_by(backward)))
 
 
 class _Backward:
@@ -196,7 +205,12 @@ class _Backward:
 
 
 def _is_pair_with_empty_list(returned: Any) -> bool:
-    return isinstance(returned, tuple | list) and len(returned) == 2 and not flatten(returned[1])[0]
+    return (
+        isinstance(returned, tuple | list)
+        and len(returned) == 2
+        and isinstance(returned[1], tuple | list)
+        and not returned[1]
+    )
 
 
 def _aligned(trees: Sequence[Structure], gradients: Sequence[Any]) -> list[Any] | None:

@@ -11,20 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import is_array_like
+from autotape.core.convert import is_array_like, owned
 from autotape.core.dispatch import EAGER, LISTENERS, active
 from autotape.core.graph import Graph
+from autotape.core.prune import prune
 from autotape.core.registry import OVERRIDES, Spec, changes
-from autotape.core.replay import varying
-from autotape.core.staging import Staged, recorded, trace
-from autotape.core.tensor import HOOKS, Tensor, wrap
+from autotape.core.replay import replay, varying
+from autotape.core.staging import Staged, trace
+from autotape.core.tensor import HOOKS, Placeholder, Tensor, wrap
 from autotape.core.tracing import Tracer, is_tracing, noting_guards
 from autotape.core.tree import Structure, flatten
 from autotape.errors import TraceError, user_line
 from autotape.ops.control import Callee, call_op, specs_of
 from autotape.ops.elementwise import stop_gradient_op
-from autotape.transforms import signatures
-from autotape.transforms.boundary import as_tensors, title_of
+from autotape.transforms import closures, signatures
+from autotape.transforms.boundary import as_tensors, fresh, title_of
 
 _MOST_TRACES = 64
 # A warning comes when this many traces were needed within twice as many calls.
@@ -41,8 +42,15 @@ class _OwnTracer(Tracer):
 class _Traced:
     """One trace of a function, and the program made from it."""
 
-    def __init__(self, f: Callable[..., Any], structure: Structure, leaves: list[Any], inputs: list[Tensor]):
-        tracer = _OwnTracer(title_of(f))
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        structure: Structure,
+        leaves: list[Any],
+        inputs: list[Tensor],
+        kind: type[Tracer] = _OwnTracer,
+    ):
+        tracer = kind(title_of(f))
 
         def call(*tensors: Tensor) -> list[Tensor]:
             tracer.arguments = {tensor._id for tensor in tensors}
@@ -60,7 +68,12 @@ class _Traced:
         self._captured = [tensor._data for tensor in staged.captured]
         self._callee = Callee(tracer.title, lambda _: graph, specs_of(graph.outputs))
         self._run: Any = None
-        self.new_variables = [v for v in staged.read if -v._id > tracer.first_id]
+        self.new_variables: list[Any] = list(tracer.created.values())
+        self._settings = [
+            (owner, name, now)
+            for owner, name, old in guards.values()
+            if (now := getattr(owner(), name, old)) != old
+        ]
 
     def is_current(self) -> bool:
         for reference, name, value in self._guards:  # noqa: SIM110
@@ -77,44 +90,61 @@ class _Traced:
             arrays.append(tensor._data)
         for tensor in inputs:
             arrays.append(tensor._data)
-        results = self._run(arrays)
+        try:
+            results = self._run(arrays)
+        except AttributeError:
+            for array in arrays:
+                if isinstance(array, Placeholder):
+                    raise array.refusal("Passing it to a compiled function") from None
+            raise
         if written := self._staged.written:
             for variable, array in zip(written, results, strict=False):
                 EAGER.store(variable, array)
             del results[: len(written)]
-        return self.tree(results if as_arrays and not self._variables else list(map(wrap, results)))
+        return self.finish(results if as_arrays and not self._variables else list(map(wrap, results)))
 
-    def run_as_op(self, inputs: list[Tensor], as_arrays: bool) -> Any:
+    def run_as_ops(self, inputs: list[Tensor], as_arrays: bool, compiled: bool = True) -> Any:
+        """Through the chain of interpreters: as one op, or op by op."""
         staged = self._staged
-        operands = [*staged.shared(), *staged.state(), *inputs]
-        results = call_op(0, *operands, callee=self._callee)
-        staged.assign(results, varying(self.graph, recorded(operands)))
-        pairs = list(zip(results, self._differentiable, strict=True))[len(staged.written) :]
-        tensors = [result if varies else stop_gradient_op(result) for result, varies in pairs]
-        return self.tree([t.numpy() for t in tensors] if as_arrays and not self._variables else tensors)
+        operands = [*staged.shared(), *staged.state(), *map(owned, inputs)]
+        used = self._callee.inputs_behind((True,) * len(self.graph.outputs))
+        operands = [x if is_used else stop_gradient_op(x) for x, is_used in zip(operands, used, strict=True)]
+        results = (
+            call_op(0, *operands, callee=self._callee)
+            if compiled
+            else map(fresh, replay(self.graph, operands))
+        )
+        tensors = staged.finish(operands, list(results), lambda marks: varying(self.graph, marks))
+        return self.finish([t.numpy() for t in tensors] if as_arrays and not self._variables else tensors)
 
-    @functools.cached_property
-    def _differentiable(self) -> list[bool]:
-        return varying(self.graph, [True] * len(self.graph.inputs))
-
-    def may_miss_a_source(self, inputs: list[Tensor]) -> bool:
-        """Whether a closure that the trace read may by now hold another tensor, which a tape is recording."""
+    def may_miss_a_source(self, f: Callable[..., Any], inputs: list[Tensor]) -> bool:
+        """Whether a closure may by now hold a tensor that a tape records, where the trace saw another."""
+        records = active().records
+        if any(record.is_recording(tensor) for tensor in closures.tensors_in(f) for record in records):
+            return True
         given = {tensor._id for tensor in inputs}
         return bool(self._captured) and any(
-            i > 0 and i not in given for record in active().records for i in record.tracked
+            i > 0 and i not in given for record in records for i in record.tracked
         )
 
     def may_draw_alike(self) -> bool:
         """Whether it may draw random numbers, which under vmap must differ between examples."""
         return bool(self._staged.written) and active().example_number()[1] != 1
 
-    def tree(self, results: list[Any]) -> Any:
+    def finish(self, results: list[Any]) -> Any:
+        """Repeats what the function did to modes, and gives its result."""
+        for reference, name, value in self._settings:
+            if (owner := reference()) is not None:
+                object.__setattr__(owner, name, value)
+        return self._tree(results)
+
+    def _tree(self, results: list[Any]) -> Any:
         for position, leaf in self._fixed:
             results.insert(position, leaf)
         return self._structure.unflatten(results)
 
     def result_specs(self) -> Any:
-        return self.tree(specs_of(self.graph.outputs[len(self._staged.written) :]))
+        return self._tree(specs_of(self.graph.outputs[len(self._staged.written) :]))
 
 
 class Function:
@@ -132,23 +162,27 @@ class Function:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         top = active()
         if top is not EAGER and is_tracing():
-            return self._call_directly(args, kwargs)
+            return self._f(*as_tensors(args), **as_tensors(kwargs))
         traced, inputs, as_arrays = self._find(args, kwargs)
         if top is EAGER and not LISTENERS:
             return traced.run(inputs, as_arrays)
-        if traced.may_miss_a_source(inputs) or traced.may_draw_alike():
-            return self._call_directly(args, kwargs)
-        return traced.run_as_op(inputs, as_arrays and top is EAGER)
-
-    def _call_directly(self, args: Any, kwargs: Any) -> Any:
-        return self._f(*as_tensors(args), **as_tensors(kwargs))
+        if traced.may_miss_a_source(self._f, inputs) or traced.may_draw_alike():
+            leaves, structure = flatten((args, kwargs))
+            return _Traced(self._f, structure, leaves, inputs, Tracer).run_as_ops(
+                inputs, False, compiled=False
+            )
+        return traced.run_as_ops(inputs, as_arrays and top is EAGER)
 
     def trace(self, *args: Any, **kwargs: Any) -> Graph:
         """The graph for these arguments, without the ops that no result needs. Nothing is run."""
-        return HOOKS["prune"](self._find(args, kwargs)[0].graph)
+        return prune(self._find(args, kwargs)[0].graph)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else _Method(self, instance)
+        return (
+            self
+            if instance is None
+            else functools.update_wrapper(_Method(self, instance), self._f, updated=())
+        )
 
     def __reduce__(self) -> Any:
         if getattr(inspect.getmodule(self._f), title_of(self._f), None) is self:
@@ -260,13 +294,10 @@ def eval_shape(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return _Traced(f, structure, leaves, signatures.split(leaves)[1]).result_specs()
 
 
-def _from_compiler(name: str) -> Callable[[Graph], Any]:
-    def call(graph: Graph) -> Any:
-        from autotape.compiler import program  # late, since it loads LLVM
+def _compile(graph: Graph) -> Any:
+    from autotape.compiler.program import Program  # late, since it loads LLVM
 
-        return getattr(program, name)(graph)
-
-    return call
+    return Program(graph)
 
 
-HOOKS.update(compile=_from_compiler("Program"), prune=_from_compiler("prune"))
+HOOKS["compile"] = _compile

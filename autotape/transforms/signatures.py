@@ -7,7 +7,7 @@ import numpy as np
 
 from autotape.core.convert import is_array_like, operand
 from autotape.core.tensor import BORROWED, Tensor, WeakTensor, wrap
-from autotape.core.tree import Structure, describe, leaf_names
+from autotape.core.tree import Structure, describe, flatten, leaf_names
 
 _WEAK = "a Python float"
 
@@ -64,8 +64,23 @@ def is_known_by_identity(leaf: Any) -> bool:
 def _static_key(leaf: Any) -> Any:
     if is_known_by_identity(leaf):
         return Identity, id(leaf)
-    # An object that cannot be hashed may change. What it prints usually shows that.
-    return type(leaf), leaf if isinstance(leaf, Hashable) else (id(leaf), repr(leaf))
+    if isinstance(leaf, Hashable):
+        return type(leaf), leaf
+    # An object that cannot be hashed may change.
+    return type(leaf), repr(leaf), *map(_Held, [leaf, *flatten(getattr(leaf, "__dict__", None))[0]])
+
+
+class _Held:
+    """Equal to another that holds the same object."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def __hash__(self) -> int:
+        return id(self.item)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Held) and other.item is self.item
 
 
 def argument_names(structure: Structure, parameters: Sequence[str]) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any
 from autotape.core.dispatch import Inputs, Interpreter, Reader
 from autotape.core.leaks import LeakWatch
 from autotape.core.paths import leading_to
-from autotape.core.record import CUT, UNWATCHED, Entry, as_ids, ids_of
-from autotape.core.registry import Attributes, Op
+from autotape.core.record import CUT, FLAT, UNWATCHED, Entry, ids_of
+from autotape.core.registry import ZERO_SLOPE, Attributes, Op
 from autotape.core.tensor import BORROWED, Tensor, next_id, wrap
 
 
@@ -18,13 +18,15 @@ class Observer(LeakWatch):
         super().__init__(below)
         self.first_id = next_id()
         self.entries: list[Entry] = []
+        self.entries_before_leak = 0
         self.variables: dict[int, Tensor] = {}
         self._outside: dict[int, Tensor] = {}
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         result = self.below.apply(op, inputs, attributes)
         self._meet(inputs)
-        reason = CUT if op.name == "stop_gradient" else UNWATCHED
+        reason = CUT if op.name == "stop_gradient" else FLAT if op.gradient is ZERO_SLOPE else UNWATCHED
+        self.entries_before_leak += not self.leaked
         self.entries.append(Entry(op, [tensor._id for tensor in inputs], ids_of(result), reason))
         return result
 
@@ -32,13 +34,11 @@ class Observer(LeakWatch):
         self.variables[variable._id] = variable
         return self.below.read(variable)
 
-    def made(self) -> set[int]:
-        return {i for entry in self.entries for i in as_ids(entry.output_ids)}
-
-    def captured(self, results: Iterable[Tensor]) -> list[Tensor]:
+    def captured(self, results: Iterable[Tensor], differentiably: bool = False) -> list[Tensor]:
         """The floating-point tensors, older than this observer, on which the results may depend."""
         self._meet(ends := [*results, *self.leaked])
-        used = leading_to(self.entries, [end._id for end in ends])
+        entries = [entry for entry in self.entries if entry.plan is not FLAT or not differentiably]
+        used = leading_to(entries, [end._id for end in ends])
         return [tensor for i, tensor in self._outside.items() if i in used]
 
     def _meet(self, tensors: Iterable[Tensor]) -> None:
@@ -67,7 +67,7 @@ class Past(Interpreter):
 class Rehearsal(Interpreter):
     """Shows Variables as they were, and keeps assignments to itself."""
 
-    def __init__(self, below: Interpreter, reader: Reader, example_number: tuple[Any, int] = (0, 1)) -> None:
+    def __init__(self, below: Interpreter, reader: Reader, example_number: tuple[Any, int]) -> None:
         super().__init__(below)
         self._reader, self._example_number = reader, example_number
         self._values: dict[int, Any] = {}

@@ -4,7 +4,7 @@ import numpy as np
 from compiler_support import assert_as_eager, numbers, only, op_names
 
 import autotape as at
-from autotape.compiler.prune import prune
+from autotape.core.prune import prune
 
 X = numbers(5)
 

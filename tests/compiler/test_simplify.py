@@ -111,14 +111,22 @@ def test_rewrites_keep_the_dtype(dtype):
     assert_as_eager(f, abs(X).astype(dtype))
 
 
-def test_a_gradient_of_a_gather_is_added_to_its_total_directly():
+def test_a_gradient_of_a_sparse_gather_is_added_to_its_total_directly():
     def f(table, rows):
         return table + at.grad(lambda t: (t[rows] ** 2).sum())(table)
 
-    graph = optimised(f, X, np.array([1, 3, 1]))
+    table = np.tile(X, (3, 1))
+    graph = optimised(f, table, np.array([1, 3, 1]))
     assert only(graph, "accumulate_at").inputs[0] is graph.inputs[0]
     assert op_names(graph).count("checked_index") == 1
-    assert_as_eager(f, X, [1, 3, 1])
+    assert_as_eager(f, table, [1, 3, 1])
+
+
+def test_many_scattered_terms_are_summed_before_they_meet_a_large_total():
+    def f(total, rows):
+        return total + at.grad(lambda t: t[rows].sum())(total)
+
+    assert at.function(f)(np.float32([2**24]), np.zeros(1000, int)).tolist() == [2**24 + 1000]
 
 
 def test_what_is_the_same_in_every_step_leaves_the_loop():

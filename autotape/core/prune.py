@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from autotape.core.graph import Graph, Node, Value
-from autotape.ops.control import chosen
+from autotape.core.graph import Graph, Node, Value, chosen
 
 
 def prune(graph: Graph, outputs: Sequence[bool] | None = None) -> Graph:
@@ -21,7 +20,7 @@ def prune(graph: Graph, outputs: Sequence[bool] | None = None) -> Graph:
     return Graph(graph.inputs, nodes[::-1], kept)
 
 
-def _used_inputs(*graphs: Graph) -> list[bool]:
+def used_inputs(*graphs: Graph) -> list[bool]:
     """Which of the inputs that the graphs have in common any of them uses."""
     used = {value for graph in graphs for value in graph.outputs}
     used.update(value for graph in graphs for node in graph.nodes for value in node.inputs)
@@ -39,13 +38,13 @@ def _trimmed(node: Node, inputs: Sequence[bool], outputs: Sequence[bool], **attr
     return replace(node, inputs=kept[0], outputs=kept[1], attributes={**node.attributes, **attributes})
 
 
-def _loop_body(
+def pruned_body(
     body: Graph, shared: int, carries: int, live: list[bool], *tests: Graph
 ) -> tuple[Graph, list[bool]]:
     """A carry is needed if its last value is, or if a step needs it. Updates `live`, and marks the inputs."""
     while True:
         pruned = prune(body, live)
-        used = _used_inputs(pruned, *tests)
+        used = used_inputs(pruned, *tests)
         needed = [a or b for a, b in zip(live[:carries], used[shared:], strict=False)]
         if needed == live[:carries]:
             used[shared : shared + carries] = needed
@@ -55,19 +54,19 @@ def _loop_body(
 
 def _scan(node: Node, live: list[bool]) -> Node:
     shared, carries = node.attributes["shared"], node.attributes["carries"]
-    body, used = _loop_body(node.attributes["body"], shared, carries, live)
+    body, used = pruned_body(node.attributes["body"], shared, carries, live)
     return _trimmed(node, used, live, body=body, shared=sum(used[:shared]), carries=sum(live[:carries]))
 
 
 def _while(node: Node, live: list[bool]) -> Node:
     test, live = prune(node.attributes["test"]), live[:-1]
-    body, used = _loop_body(node.attributes["body"], len(node.inputs) - len(live), len(live), live, test)
+    body, used = pruned_body(node.attributes["body"], len(node.inputs) - len(live), len(live), live, test)
     return _trimmed(node, used, [*live, True], body=body, test=_with_inputs(test, used))
 
 
 def _cond(node: Node, live: list[bool]) -> Node:
     branches = {name: prune(graph, live) for name, graph in node.attributes.items()}
-    used = _used_inputs(*branches.values())
+    used = used_inputs(*branches.values())
     return _trimmed(node, [True, *used], live, **{k: _with_inputs(g, used) for k, g in branches.items()})
 
 
