@@ -7,7 +7,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autotape as at
-from autotape.core.tracing import Tracer
 from autotape.optim import SGD, Adam
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -116,22 +115,16 @@ def test_step_works_inside_open_tapes(kind, persistent):
 
 
 @pytest.mark.parametrize("kind", STATEFUL)
-def test_a_traced_step_takes_all_that_changes_from_variables(kind):
-    w, tracer = at.Variable([1.0, 2.0]), Tracer("a step")
-    optimizer = kind(w, 0.1)
-    with tracer.running():
-        optimizer.step(w * w)
-    assert w.tolist() == [1, 2]
+def test_a_compiled_step_takes_all_that_changes_from_variables(kind):
+    w, twin, traces = at.Variable([1.0, 2.0]), at.Variable([1.0, 2.0]), []
+    optimizer, eager = kind(w, 0.1), kind(twin, 0.1)
+    step = at.function(lambda: traces.append(optimizer.step(w * w)))
     for rate in (0.1, 0.5, 0.2):
-        optimizer.learning_rate = rate
-        known = {value: variable.numpy() for variable, value in tracer.reads.values()}
-        for node in tracer.nodes:
-            inputs = [known.get(value, value.constant) for value in node.inputs]
-            known[node.outputs[0]] = np.asarray(node.op.compute(*inputs, **node.attributes))
-        optimizer.step(w * w)
-        assert len(tracer.writes) == len(optimizer._named_variables())  # with w, without the rate
-        for variable, value in tracer.writes.values():
-            assert_allclose(known[value], variable, rtol=1e-13)
+        optimizer.learning_rate = eager.learning_rate = rate
+        step()
+        eager.step(twin * twin)
+        assert_allclose(w, twin, rtol=1e-13)
+    assert len(traces) == 1
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda tree: pickle.loads(pickle.dumps(tree))])

@@ -73,22 +73,12 @@ def test_a_seed_fixes_the_stream_and_draws_advance_it(draw):
 
 
 @pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
-def test_a_traced_draw_replays_from_the_state_alone(draw):
-    rng, tracer = Generator(1), Tracer("a draw")
-    with tracer.running():
-        result = draw(rng)
-    ((counter, advanced),) = tracer.writes.values()
-    assert counter.item() == 0
+def test_a_compiled_draw_continues_the_stream(draw):
+    compiled, rng, twin = at.function(draw), Generator(1), Generator(1)
     for _ in range(2):
-        known = {
-            value: tensor.numpy() for tensor, value in (*tracer.reads.values(), *tracer.captures.values())
-        }
-        for node in tracer.nodes:
-            inputs = [known.get(value, value.constant) for value in node.inputs]
-            known[node.outputs[0]] = np.asarray(node.op.compute(*inputs, **node.attributes))
-        eager = draw(rng).numpy()
-        assert_allclose(known[result._data], eager, rtol=1e-5 if eager.dtype == np.float32 else 1e-12)
-        assert known[advanced] == counter.item()
+        eager = draw(twin).numpy()
+        assert_allclose(compiled(rng), eager, rtol=1e-5 if eager.dtype == np.float32 else 1e-12)
+    assert rng.random().item() == twin.random().item()
 
 
 def test_parameters_may_be_traced():

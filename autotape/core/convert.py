@@ -14,6 +14,7 @@ from autotape.core.views import refreshed
 from autotape.errors import ArgumentError, ArgumentTypeError
 
 PYTHON_NUMBERS = (float, int, bool, complex)
+_WEAK = frozenset([*PYTHON_NUMBERS, WeakTensor])
 _USUAL_DTYPES = frozenset(map(np.dtype, ("float64", "float32", "int64", "int32", "bool")))
 
 
@@ -37,7 +38,7 @@ def owned(value: TensorLike) -> Tensor:
 
 def snapshot(value: TensorLike) -> Tensor:
     """The value as it is now, under the same ID, safe from later writes."""
-    tensor = owned(value)
+    tensor = value if type(value) is Tensor and value._view is None and value._id else owned(value)
     return wrap(tensor._data, tensor._id)
 
 
@@ -110,10 +111,9 @@ def _from_mixed_columns(table: Any, objects: Array) -> Array:
 
 def promote(values: Sequence[TensorLike]) -> tuple[Tensor, ...]:
     """The operands of an elementwise op, with each Python number in the dtype of its partners."""
-    weak = (*PYTHON_NUMBERS, WeakTensor)
-    items = [value if type(value) in weak else operand(value) for value in values]
-    if all(type(item) is Tensor for item in items):
-        return tuple(items)
+    if _WEAK.isdisjoint(map(type, values)):
+        return tuple(map(operand, values))
+    items = [value if type(value) in _WEAK else operand(value) for value in values]
     dtype = np.result_type(*[x.dtype if type(x) is Tensor else number_like(x) for x in items])
     return tuple([x if type(x) is Tensor else cast(x, dtype) for x in items])
 

@@ -15,9 +15,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from autotape.core.registry import OVERRIDES, Attributes, Op
-from autotape.core.tensor import Tensor, wrap
+from autotape.core.tensor import Tensor, next_id, wrap
 
 Inputs = tuple[Tensor, ...]
+_new = object.__new__
 Reader = Callable[[Tensor], Tensor]
 
 
@@ -49,6 +50,13 @@ class Interpreter:
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         """The op's result: a new Tensor, or a tuple of them."""
         return self.below.apply(op, inputs, attributes)
+
+    def apply_one(self, op: Op, x: Tensor) -> Any:
+        """`apply` for a built-in op of one input and no attributes. A link may have a shorter way."""
+        return self.apply(op, (x,), {})
+
+    def apply_pair(self, op: Op, x: Tensor, y: Tensor) -> Any:
+        return self.apply(op, (x, y), {})
 
     def read(self, variable: Tensor) -> Tensor:
         """The Variable's value, as a plain tensor with the Variable's ID."""
@@ -119,7 +127,9 @@ class Eager(Interpreter):
             arrays.append(data)
         result = op.compute(*arrays, **attributes) if attributes else op.compute(*arrays)
         if type(result) is np.ndarray:
-            return wrap(result)
+            tensor = _new(Tensor)
+            tensor._data, tensor._id, tensor._view = result, next_id(), None
+            return tensor
         if isinstance(result, tuple):
             return tuple([wrap(np.asarray(part)) for part in result])
         return wrap(np.asarray(result))
@@ -175,6 +185,20 @@ def run(op: Op, inputs: Inputs, attributes: Attributes) -> Any:
     for listener in outside_listeners(top):
         listener.overhear(op, inputs, result)
     return result
+
+
+def run_one(op: Op, x: Tensor) -> Any:
+    top = active()
+    return run(op, (x,), {}) if op.overridden or _listener_keys != top.record_keys else top.apply_one(op, x)
+
+
+def run_pair(op: Op, x: Tensor, y: Tensor) -> Any:
+    top = active()
+    return (
+        run(op, (x, y), {})
+        if op.overridden or _listener_keys != top.record_keys
+        else top.apply_pair(op, x, y)
+    )
 
 
 def outside_listeners(top: Interpreter) -> list[Listener]:

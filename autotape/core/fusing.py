@@ -12,50 +12,33 @@ from autotape.core.graph import Graph, Value
 from autotape.core.registry import Family, Spec
 from autotape.core.tensor import Array, Tensor, TensorLike, wrap
 from autotape.core.tracing import trace_closed
-from autotape.kernels.maps import Map, Step, has_formula
+from autotape.kernels.maps import Map, Step, dispatcher, has_formula
 
 Tensors = Callable[..., Sequence[Tensor]]
 
 
-def fuse(function: Tensors) -> Callable[..., list[Array] | None]:
+def fuse(function: Tensors) -> Callable[..., Sequence[Array] | None]:
     """`function` on arrays, which broadcast. The result is None where no kernel can compute it."""
-    maps: dict[Any, Map | None] = {}
-    launchers: dict[Any, Any] = {}
 
-    def launcher_for(arrays: Sequence[Array]) -> Any:
-        dtypes = tuple([array.dtype for array in arrays])
-        if dtypes not in maps:
-            specs = [Spec((), dtype) for dtype in dtypes]
-            real = all(dtype.kind != "c" for dtype in dtypes)
-            maps[dtypes] = _as_map(trace_closed(function, specs, "a fused rule")) if real else None
-        found = maps[dtypes]
-        return found and found.launcher(arrays)
+    def map_for(dtypes: Sequence[np.dtype[Any]]) -> Map | None:
+        real = all(dtype.kind != "c" for dtype in dtypes)
+        return (
+            _as_map(trace_closed(function, [Spec((), dtype) for dtype in dtypes], "a fused rule"))
+            if real
+            else None
+        )
 
-    def call(*arrays: Array) -> list[Array] | None:
-        key: tuple[Any, ...] = ()
-        for array in arrays:
-            if type(array) is not np.ndarray:
-                return None
-            key += (array.shape, array.strides, array.dtype)
-        try:
-            launcher = launchers[key]
-        except KeyError:
-            if len(launchers) > 512:
-                launchers.clear()
-            launcher = launchers[key] = launcher_for(arrays)
-        return launcher and launcher(arrays)
-
-    return call
+    return dispatcher(map_for)
 
 
 def fused(function: Tensors) -> Tensors:
     """Decorates a pure function of elementwise ops, whose results all have the broadcast shape."""
-    kernel = fuse(function)
+    kernel = functools.cache(lambda: fuse(function))  # which starts the runtime
 
     @functools.wraps(function)
     def call(*inputs: TensorLike) -> Sequence[Tensor]:
         tensors = list(map(operand, inputs))
-        arrays = kernel(*[tensor._data for tensor in tensors]) if unobserved() else None
+        arrays = kernel()(*[tensor._data for tensor in tensors]) if unobserved() else None
         return function(*tensors) if arrays is None else list(map(wrap, arrays))
 
     return call

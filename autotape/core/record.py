@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from autotape.core.dispatch import LISTENERS, Inputs, Interpreter
+import numpy as np
+
+from autotape.core.dispatch import EAGER, LISTENERS, Inputs, Interpreter
 from autotape.core.registry import ZERO_SLOPE, Attributes, Gradient, Op, Rule, Shape
-from autotape.core.tensor import BORROWED, Tensor
+from autotape.core.tensor import BORROWED, Tensor, next_id, wrap
 from autotape.core.variable import ASSIGNING
 from autotape.errors import GradientError
 
@@ -45,12 +47,16 @@ PAUSED: ContextVar[tuple["Record", ...]] = ContextVar("autotape_paused", default
 class Plan:
     """Which of an op's rules run for a given choice of wanted inputs, and what they need saved."""
 
-    __slots__ = ("fused", "saved", "saves_out", "steps", "wanted")
+    __slots__ = ("on_arrays", "positions", "saved", "saves_out", "specs", "steps", "variants", "wanted")
 
     def __init__(self, op: Op, gradient: Gradient, wanted: Wanted) -> None:
         last = len(op.inputs) - 1
         self.wanted = wanted
-        self.fused: dict[Any, Any] = {}  # see fusing.py
+        self.positions = [position for position, is_wanted in enumerate(wanted) if is_wanted]
+        self.specs: Any = None  # those of the last entry
+        # The sweep's cache of `rules_on_arrays`: for all entries, or else by shapes and attributes.
+        self.on_arrays: Any = None
+        self.variants: dict[Any, Any] = {}
         by_input = {rule.wrt: rule for rule in gradient.rules}
         steps: dict[Rule | None, list[int]] = {}  # None stands for a missing rule
         for position, is_wanted in enumerate(wanted):
@@ -66,7 +72,7 @@ def plan_for(op: Op, gradient: Gradient, wanted: Wanted) -> Plan:
     plan: Plan | None = gradient.plans.get(wanted)
     if plan is None:
         plan = Plan(op, gradient, wanted)
-        if len(wanted) <= 8:
+        if len(wanted) <= 8 and any(wanted):
             gradient.plans[wanted] = plan
     return plan
 
@@ -85,7 +91,8 @@ class Entry(NamedTuple):
     out: Any = None  # the output's array, if saved; with several outputs, each one's array or spec
 
 
-_make_entry = tuple.__new__
+_make_entry, _new, _ndarray = tuple.__new__, object.__new__, np.ndarray
+_NO_ATTRIBUTES: Attributes = {}
 
 
 def ids_of(result: Any) -> Any:
@@ -185,13 +192,13 @@ def _why_not_recorded(op: Op, result: Any) -> str | None:
 class Recorder(Interpreter):
     """An open tape's link in the chain. It passes each op on, and then records it."""
 
-    __slots__ = ("record",)
+    __slots__ = ("is_plain", "record")
 
     def __init__(self, below: Interpreter, record: Record) -> None:
         self.below = below
         self.records = (*below.records, record)
         self.record_keys = below.record_keys | {id(record)}
-        self.record = record
+        self.record, self.is_plain = record, below is EAGER
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         result = self.below.apply(op, inputs, attributes)
@@ -233,6 +240,83 @@ class Recorder(Interpreter):
             tracked.update(part._id for part in result if part.dtype.kind in "fc")
         fields = (op, ids, output_ids, plan, gradient, attributes, specs, saved, out)
         record.entries.append(_make_entry(Entry, fields))
+        return result
+
+    def apply_pair(self, op: Op, x: Tensor, y: Tensor) -> Any:
+        """`apply`, unrolled for the usual case, which sets the pace of eager code."""
+        record, a, b, i, j = self.record, x._data, y._data, x._id, y._id
+        tracked = record.tracked
+        plan = op.gradient.plans.get((i in tracked, j in tracked))
+        if (
+            plan is None
+            or not self.is_plain
+            or record.muted
+            or record.pauses
+            or not record.is_open
+            or type(a) is not _ndarray
+            or type(b) is not _ndarray
+        ):
+            return self.apply(op, (x, y), _NO_ATTRIBUTES)
+        out = op.compute(a, b)
+        result = _new(Tensor)
+        result._data = out = out if type(out) is _ndarray else np.asarray(out)
+        result._id = made = next_id()
+        result._view = None
+        saved: Any = plan.saved
+        if saved:
+            if i == BORROWED and a.ndim and 0 in saved:
+                a = a.copy()
+            if j == BORROWED and b.ndim and 1 in saved:
+                b = b.copy()
+            saved = (a, b) if len(saved) == 2 else (b,) if saved[0] else (a,)
+        specs = (a.shape, a.dtype), (b.shape, b.dtype)
+        # Entries share their specs where they can, which halves the garbage collector's work.
+        last = plan.specs
+        plan.specs = specs = last if last == specs else specs
+        fields = (
+            op,
+            (i, j),
+            made,
+            plan,
+            op.gradient,
+            _NO_ATTRIBUTES,
+            specs,
+            saved,
+            out if plan.saves_out else None,
+        )
+        record.entries.append(_make_entry(Entry, fields))
+        tracked.add(made)
+        return result
+
+    def apply_one(self, op: Op, x: Tensor) -> Any:
+        record, a = self.record, x._data
+        plan = op.gradient.plans.get((x._id in record.tracked,))
+        if (
+            plan is None
+            or not self.is_plain
+            or record.muted
+            or record.pauses
+            or not record.is_open
+            or type(a) is not _ndarray
+        ):
+            return self.apply(op, (x,), _NO_ATTRIBUTES)
+        result = wrap(np.asarray(op.compute(a)))
+        last, specs = plan.specs, ((a.shape, a.dtype),)
+        plan.specs = specs = last if last == specs else specs
+        saved, out = (a,) if plan.saved else (), result._data if plan.saves_out else None
+        fields = (
+            op,
+            (x._id,),
+            result._id,
+            plan,
+            op.gradient,
+            _NO_ATTRIBUTES,
+            specs,
+            saved,
+            out,
+        )
+        record.entries.append(_make_entry(Entry, fields))
+        record.tracked.add(result._id)
         return result
 
     def read(self, variable: Any) -> Tensor:

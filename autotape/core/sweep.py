@@ -1,31 +1,22 @@
 """The backward sweep: one loop over a tape's entries, last to first."""
 
-import functools
 import math
+import operator
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import cast, operand, owned
-from autotape.core.dispatch import active, interpreting, run, unobserved
-from autotape.core.fusing import fuse
-from autotape.core.leaks import LeakWatch, first_order_only
-from autotape.core.linearity import TRANSPOSING, call_rule
-from autotape.core.record import Entry, Plan, plan_for
-from autotape.core.registry import FUNCTIONS, OPS, Family, Op, Rule, Shape
-from autotape.core.tensor import BORROWED, Tensor, wrap
-from autotape.errors import GradientError
+from autotape.core.array_rules import rules_on_arrays
+from autotape.core.convert import cast
+from autotape.core.dispatch import run, unobserved
+from autotape.core.record import Entry, plan_for
+from autotape.core.registry import FUNCTIONS, OPS, Shape
+from autotape.core.rules import Piece, apply_rules, fitted, stretched_axes
+from autotape.core.tensor import Tensor, wrap
 
 _NO_ATTRIBUTES: dict[str, Any] = {}
-
-
-class Piece(NamedTuple):
-    """A gradient that is zero but for `values`, which belong at a slice or at integer indices."""
-
-    values: Tensor
-    slices: Any = None
-    indices: tuple[Tensor, ...] = ()
+_array_of: Any = operator.attrgetter("_data")
 
 
 class _Pieces:
@@ -45,6 +36,19 @@ class _Pieces:
             values, indices = self._joined([piece for piece in self.pieces if len(piece.indices) == depth])
             parts.append(run(OPS["scatter_add"], (values, *indices), {"shape": self.shape}))
         return sum(parts[1:], parts[0])
+
+    def take_untransposed(self, axes: Shape) -> list[Piece]:
+        """Hands over its slices as pieces of the tensor that this one is a transpose of."""
+        taken, kept = [], []
+        for piece in self.pieces:
+            if piece.indices or None in piece.slices:
+                kept.append(piece)
+                continue
+            origins = [axis for axis, item in zip(axes, piece.slices, strict=True) if type(item) is slice]
+            values = piece.values.transpose(sorted(range(len(origins)), key=origins.__getitem__))
+            taken.append(Piece(values, tuple([piece.slices[axes.index(axis)] for axis in range(len(axes))])))
+        self.pieces = kept
+        return taken
 
     def _joined(self, pieces: list[Piece]) -> tuple[Tensor, Iterable[Tensor]]:
         if len(pieces) == 1:
@@ -66,58 +70,82 @@ def sweep(
 
     `relevant` holds the IDs that depend on a source, or is None if all tracked ones do.
     """
-    add = OPS["add"]
-    totals: dict[int, Tensor] = {}
+    # While nothing observes the pass, IDs do not matter, and the totals are plain arrays.
+    plain, add, total_of = unobserved(), OPS["add"], OPS["sum"].compute
+    box, unbox = (wrap, _array_of) if plain else (_same, _same)
+    plus: Any = add.compute if plain else lambda x, y: run(add, (x, y), _NO_ATTRIBUTES)
+    totals: dict[int, Any] = {}
     held: dict[int, _Pieces] = {}
     for target, seed in seeds:
-        totals[target] = totals[target] + seed if target in totals else seed
+        totals[target] = unbox(box(totals[target]) + seed if target in totals else seed)
 
     def finish(tensor_id: int) -> Tensor | None:
-        if held and tensor_id in held:
-            totals[tensor_id] = held.pop(tensor_id).add_to(totals.get(tensor_id))
-        return totals.get(tensor_id) if tensor_id in sources else totals.pop(tensor_id, None)
+        if tensor_id in held and (pieces := held.pop(tensor_id)).pieces:
+            total = totals.get(tensor_id)
+            totals[tensor_id] = unbox(pieces.add_to(None if total is None else box(total)))
+        total = totals.get(tensor_id) if tensor_id in sources else totals.pop(tensor_id, None)
+        return None if total is None else box(total)
 
-    may_fuse = unobserved()
+    def hold(tensor_id: int, shape: Shape, piece: Piece) -> None:
+        pieces = held.get(tensor_id) or held.setdefault(tensor_id, _Pieces(shape))
+        pieces.pieces.append(piece)
+        pieces.room -= piece.values.size
+        if pieces.room < 0:
+            totals[tensor_id] = unbox(finish(tensor_id))
+
     while entries:
-        entry = entries.pop()
-        op, input_ids, output_ids, plan, gradient, _, specs, _, _ = entry
+        entry: Any = entries.pop()
+        op, input_ids, output_id, plan, gradient, _, specs, saved, out = entry
         if type(plan) is str:
             continue
-        assert op is not None
-        g = finish(output_ids) if type(output_ids) is int else _upstreams(entry, map(finish, output_ids))
+        if relevant is not None:
+            plan = plan_for(
+                op,
+                gradient,
+                tuple([was and i in relevant for was, i in zip(plan.wanted, input_ids, strict=True)]),
+            )
+        parts: Any = None
+        if output_id in held and op.name == "transpose" and output_id not in sources:
+            for piece in held[output_id].take_untransposed(entry.attributes["axes"]):
+                hold(input_ids[0], specs[0][0], piece)
+        if type(output_id) is not int:
+            g = _upstreams(entry, map(finish, output_id))
+        elif plain and plan.on_arrays is not False and output_id not in held:
+            g = totals.get(output_id) if output_id in sources else totals.pop(output_id, None)
+            if g is not None:
+                kernel = (plan is entry.plan and plan.on_arrays) or rules_on_arrays(entry, plan, g)
+                parts = kernel and (kernel(g, *saved) if out is None else kernel(g, *saved, out))
+                g = g if parts else wrap(g)
+        else:
+            g = finish(output_id)
         if g is None:
             continue
-        if relevant is not None:
-            wanted = tuple([was and i in relevant for was, i in zip(plan.wanted, input_ids, strict=True)])
-            plan = plan_for(op, gradient, wanted)
-        fusable = may_fuse and op.family is Family.ELEMENTWISE and not op.selects
-        for position, part in (fusable and _fused_rules(entry, plan, g)) or _apply_rules(entry, plan, g):
+        if parts:
+            found: Any = zip(plan.positions, parts)  # noqa: B905
+        else:
+            found = [
+                (i, part if type(part) is Piece else unbox(part)) for i, part in apply_rules(entry, plan, g)
+            ]
+        for position, part in found:
             input_id = input_ids[position]
             shape, dtype = specs[position]
             if type(part) is Piece:
-                pieces = held.get(input_id) or held.setdefault(input_id, _Pieces(shape))
-                pieces.pieces.append(part)
-                pieces.room -= part.values.size
-                if pieces.room < 0:
-                    totals[input_id] = held.pop(input_id).add_to(totals.get(input_id))
+                hold(input_id, shape, part)
                 continue
-            if part._data.shape != shape:
-                part = unbroadcast(part, shape)
-            if part._data.dtype != dtype:
-                part = cast(part.real if dtype.kind == "f" and part.dtype.kind == "c" else part, dtype)
+            if part.shape != shape and plain:
+                part = total_of(part, axis=stretched_axes(part.shape, shape), keepdims=True).reshape(shape)
+            if part.dtype is not dtype or not plain:
+                part = unbox(fitted(box(part), shape, dtype))
             earlier = totals.get(input_id)
-            totals[input_id] = part if earlier is None else run(add, (earlier, part), _NO_ATTRIBUTES)
-        g = part = earlier = None
+            if earlier is not None:
+                part = plus(earlier, part) if shape or not plain else np.asarray(earlier + part)
+            totals[input_id] = part
+        g = part = parts = found = earlier = None
     return {source: total for source in sources if (total := finish(source)) is not None}
 
 
-def unbroadcast(gradient: Tensor, shape: Shape) -> Tensor:
-    """Sum a gradient back to the shape of an input that was broadcast."""
-    have = gradient._data.shape
-    extra = len(have) - len(shape)
-    stretched = [extra + i for i, size in enumerate(shape) if size == 1 and have[extra + i] != 1]
-    gradient = run(OPS["sum"], (gradient,), {"axis": (*range(extra), *stretched), "keepdims": False})
-    return run(OPS["reshape"], (gradient,), {"shape": shape}) if stretched else gradient
+def _same(item: Any) -> Any:
+    return item
 
 
 def _upstreams(entry: Entry, parts: Iterable[Tensor | None]) -> Any:
@@ -129,179 +157,3 @@ def _upstreams(entry: Entry, parts: Iterable[Tensor | None]) -> Any:
         return tuple(found)
     zeros = FUNCTIONS["zeros"]
     return tuple(zeros(*out[1:]) if g is None else g for g, out in zip(found, entry.out, strict=True))
-
-
-def _fused_rules(entry: Entry, plan: Plan, g: Tensor) -> Any:
-    """The results of a built-in elementwise op's rules from one kernel, or None if there is none."""
-    op, input_ids, output_id, recorded, _, attributes, _, saved, out = entry
-    if type(output_id) is not int or (op and op.body):
-        return None
-    key = (recorded, *attributes.items()) if attributes else recorded
-    if key not in plan.fused:
-        # Users' rules are not traced: they may have side effects, or read state that changes.
-        if not plan.steps or not all(rule and rule.built_in for rule, _ in plan.steps):
-            return None
-        blank = Entry(op, [BORROWED] * len(input_ids), BORROWED, recorded, attributes=attributes)
-        positions = [position for _, some in plan.steps for position in some]
-
-        def rules(g: Tensor, *values: Tensor) -> list[Tensor]:
-            arrays = [value._data for value in values]
-            traced = blank._replace(
-                specs=[((), g.dtype)] * len(blank.input_ids),
-                saved=arrays[: len(recorded.saved)],
-                out=arrays[-1] if recorded.saves_out else None,
-            )
-            found = dict(_apply_rules(traced, plan, g))
-            return [found.get(position, FUNCTIONS["zeros_like"](g)) for position in positions]
-
-        plan.fused[key] = positions, fuse(rules)
-    positions, kernel = plan.fused[key]
-    arrays = kernel(g._data, *saved) if out is None else kernel(g._data, *saved, out)
-    return arrays and zip(positions, map(wrap, arrays))  # noqa: B905
-
-
-def _apply_rules(entry: Entry, plan: Plan, g: Any) -> list[tuple[int, Any]]:
-    """(input position, gradient) for each wanted input that gets one."""
-    op = entry.op
-    assert op is not None
-    found = []
-    for rule, positions in plan.steps:
-        if rule is None:
-            raise _missing_rule(op, positions[0])
-        arguments = [_argument(entry, plan, name) for name in rule.arguments]
-        try:
-            parts = (_built_in_rule if rule.built_in else _users_rule)(entry, rule, positions, g, arguments)
-        except Exception as error:
-            error.add_note(f"This happened in the gradient of {op.name!r}.")
-            raise
-        # A pass that will be transposed leaves the zero rule to the pass that does it.
-        plain = (op.selects and rule.built_in) or type(g) is tuple or TRANSPOSING.get()
-        for position, part in zip(positions, parts):  # noqa: B905
-            if part is not None:
-                found.append((position, part if plain else _zero_rule(entry, g, part)))
-    return found
-
-
-def _built_in_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, arguments: list[Any]) -> list[Any]:
-    op: Any = entry.op
-    # A holomorphic op's rule multiplies by the derivative, and the gradient needs its conjugate.
-    conjugate = op.holomorphic and not op.runs_graphs and _is_complex(g)
-    returned = rule.function(_conjugate(g) if conjugate else g, *arguments)
-    if type(returned) is tuple or type(returned) is list:
-        parts = [returned[position - (rule.wrt or 0)] for position in positions]
-    else:
-        parts = [returned]
-    return list(map(_conjugate, parts)) if conjugate else parts
-
-
-def _conjugate(part: Any) -> Any:
-    if type(part) is Piece:
-        return part._replace(values=part.values.conj())
-    return None if part is None else tuple(map(_conjugate, part)) if type(part) is tuple else part.conj()
-
-
-def _users_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, arguments: list[Any]) -> list[Any]:
-    op: Any = entry.op
-    watch = LeakWatch(active())
-    g, arguments = _aliases(g), list(map(_aliases, arguments))
-    if rule.by_keyword:
-        call = functools.partial(rule.function, g, **dict(zip(rule.arguments, arguments, strict=True)))
-    else:
-        call = functools.partial(rule.function, g, *arguments)
-    with interpreting(watch):
-        returned = call_rule(f"the op {op.name!r}", g, call)
-    if rule.wrt is not None and not (op.variadic and rule.wrt == len(op.inputs) - 1):
-        returned = (returned,)
-    else:
-        returned = _one_per_input(op, returned, len(entry.input_ids) - (rule.wrt or 0))
-    parts = [(position, returned[position - (rule.wrt or 0)]) for position in positions]
-    return [
-        None if part is None else first_order_only(_checked(entry, i, part, g), watch.leaked, repr(op.name))
-        for i, part in parts
-    ]
-
-
-def _is_complex(g: Any) -> bool:
-    if type(g) is tuple:
-        return any(part.dtype.kind == "c" for part in g)
-    return bool(g._data.dtype.kind == "c")
-
-
-def _aliases(g: Any) -> Any:
-    """Tensors that a user's rule may write into."""
-    if type(g) is not Tensor:
-        return tuple(map(_aliases, g)) if type(g) is tuple and all(type(x) is Tensor for x in g) else g
-    return wrap(g._data) if unobserved() else run(OPS["copy"], (g,), _NO_ATTRIBUTES)
-
-
-def _argument(entry: Entry, plan: Plan, name: str) -> Any:
-    op, input_ids, output_ids, recorded, _, attributes, specs, saved, out = entry
-    assert op is not None
-    if name in attributes:
-        return attributes[name]
-    if name in op.inputs:
-        first = op.inputs.index(name)
-        if op.variadic and first == len(op.inputs) - 1:
-            rest = input_ids[first:]
-            return tuple(
-                wrap(a, i or None) for a, i in zip(saved[len(saved) - len(rest) :], rest, strict=True)
-            )
-        return wrap(saved[recorded.saved.index(first)], input_ids[first] or None)
-    if name == "out":
-        if type(output_ids) is int:
-            return wrap(out, output_ids or None)
-        return tuple(wrap(part[0], i) for part, i in zip(out, output_ids, strict=True))
-    return [shape for shape, _ in specs] if name == "shapes" else plan.wanted
-
-
-def _zero_rule(entry: Entry, g: Tensor, part: Any) -> Any:
-    """An upstream of exactly zero contributes zero, even against an infinite or NaN slope."""
-    assert entry.op is not None
-    family = entry.op.family
-    if family is Family.REDUCTION:
-        axis = entry.attributes["axis"]
-        kept = tuple([1 if i in axis else size for i, size in enumerate(entry.specs[0][0])])
-        g = run(OPS["reshape"], (g,), {"shape": kept})
-    elif family not in (Family.ELEMENTWISE, Family.ALONG_AXIS) or part._data.shape != g._data.shape:
-        return part
-    return run(OPS["zero_rule"], (operand(part), g), _NO_ATTRIBUTES)
-
-
-def _one_per_input(op: Op, returned: Any, count: int) -> Any:
-    several = isinstance(returned, tuple | list)
-    parts = returned if several else (returned,)
-    if len(parts) != count:
-        raise GradientError(
-            f"the rule for {op.name!r} returned {len(parts)} gradient(s), but the op has {count} input(s). "
-            "Return one for each input, in order, with None for an input that has no gradient."
-        )
-    return parts
-
-
-def _checked(entry: Entry, position: int, part: Any, g: Any) -> Tensor:
-    """A gradient from a user's rule, as a tensor of a shape that fits its input."""
-    op = entry.op
-    assert op is not None
-    name = op.inputs[min(position, len(op.inputs) - 1)]
-    try:
-        tensor = owned(part)
-    except (TypeError, ValueError) as error:
-        raise GradientError(
-            f"the rule for {op.name!r} returned a {type(part).__name__} for {name!r}. Return a tensor."
-        ) from error
-    shape = entry.specs[position][0]
-    broadcast = (g[0] if type(g) is tuple else g).shape if op.family is Family.ELEMENTWISE else shape
-    if tensor.shape not in (shape, broadcast):
-        raise GradientError(
-            f"the rule for {op.name!r} returned shape {tensor.shape} for the input {name!r}, which has shape "
-            f"{shape}. Return that shape; if the op broadcast the input, sum over the broadcast axes."
-        )
-    return tensor
-
-
-def _missing_rule(op: Op, position: int) -> GradientError:
-    name = op.inputs[min(position, len(op.inputs) - 1)]
-    return GradientError(
-        f"the op {op.name!r} has no gradient for its input {name!r}. Register one with "
-        f"at.register_gradient({op.name!r}), or declare at.not_differentiable({op.name!r})."
-    )

@@ -21,6 +21,9 @@ from autotape.errors import ArgumentError, ArgumentTypeError, GradientError
 Unconnected = Literal["auto", "zero", "none", "error"]
 Pullback = Callable[[Sequence[Tensor | None]], list[Tensor | None]]
 
+_ONES = {np.dtype(kind): kind(1) for kind in (np.float32, np.float64)}
+_quiet_sweep = np.errstate(all="ignore")(sweep)
+
 
 class GradientTape:
     """Records the ops on watched tensors inside a `with` block, and differentiates them afterwards.
@@ -120,11 +123,19 @@ class GradientTape:
         """
         leaves, structure = flatten(sources)
         targets, upstreams = _upstreams(target, output_gradients)
-        with self._pullbacks(targets, sources, unconnected_gradients, once=True) as pullback:
-            found = pullback(upstreams)
-            absent = unconnected_gradients == "none"
-            gradients = [_as_result(g, leaf, absent) for g, leaf in zip(found, leaves, strict=True)]
-        self._note_results([*targets, *upstreams], gradients)
+        pullback = self._begin(targets, leaves, structure, unconnected_gradients, once=True)
+        token = self._step_aside()
+        try:
+            gradients, plain = pullback(upstreams), unobserved()
+            for position, g in enumerate(gradients):
+                if g is None and unconnected_gradients != "none":
+                    gradients[position] = FUNCTIONS["zeros"](leaves[position].shape, leaves[position].dtype)
+                elif g is not None and not plain:  # the sweep may hand one tensor to several sources
+                    gradients[position] = run(OPS["copy"], (g,), {})
+        finally:
+            self._finish(token)
+        if self._persistent:
+            self._note_results([*targets, *upstreams], gradients)
         return structure.unflatten(gradients)
 
     def jacobian(self, target: Any, sources: Any, unconnected_gradients: Unconnected = "auto") -> Any:
@@ -138,25 +149,37 @@ class GradientTape:
         return HOOKS["batch_jacobian"](self, target, source, unconnected_gradients)
 
     @contextmanager
-    def _pullbacks(self, target: Any, sources: Any, mode: str, once: bool = False) -> Iterator[Pullback]:
+    def _pullbacks(self, target: Any, sources: Any, mode: str) -> Iterator[Pullback]:
         """Gives a function from the upstreams of the target's leaves to the gradients of the sources' leaves.
 
-        The block counts as one use of the tape. If the function is called only `once`, it frees as it goes.
+        The block counts as one use of the tape.
         """
+        pullback = self._begin(_target_leaves(target)[0], *flatten(sources), mode, once=False)
+        token = self._step_aside()
+        try:
+            yield pullback
+        finally:
+            self._finish(token)
+
+    def _begin(
+        self, outputs: list[Tensor], leaves: list[Any], structure: Structure, mode: str, once: bool
+    ) -> Pullback:
+        """Raises before anything is used up. A pullback that is called only `once` frees as it goes."""
         if mode not in ("auto", "zero", "none", "error"):
             raise ArgumentError(f"unconnected_gradients is {mode!r}, not 'auto', 'zero', 'none' or 'error'")
         if self._spent:
             raise GradientError(
                 "this tape has given its gradient. Ask for all sources in one call, or pass persistent=True."
             )
-        record, (leaves, structure) = self._record, flatten(sources)
+        record = self._record
         _require_tensors(leaves, structure, "gradient", "sources")
-        targets = [(y if y._view is None else _recut(y, record))._id for y in _target_leaves(target)[0]]
-        source_ids = {leaf._id for leaf in leaves if self._counts_as_watched(leaf)}
+        targets = [(y if y._view is None else _recut(y, record))._id for y in outputs]
+        source_ids = {
+            leaf._id for leaf in leaves if leaf._id in record.tracked or self._counts_as_watched(leaf)
+        }
         relevant = None if record.watched <= source_ids else reached_from(record.entries, source_ids)
         self._check_paths(targets, leaves, source_ids, structure, mode, relevant)
-        top = active()
-        for other in top.records:
+        for other in active().records:
             if other is not record and id(other) not in self._enclosing and not other.muted:
                 unseen = record.tracked - record.watched - other.tracked
                 other.note_gap(None, record.watched, tuple(unseen), MISSED_FORWARD)
@@ -164,24 +187,25 @@ class GradientTape:
         def pullback(upstreams: Sequence[Tensor | None]) -> list[Tensor | None]:
             entries = record.entries if once and not self._persistent else list(record.entries)
             seeds = [pair for pair in zip(targets, upstreams, strict=True) if pair[1] is not None]
-            with np.errstate(all="ignore"):
-                found = sweep(entries, seeds, source_ids, relevant)  # type: ignore[arg-type]
+            found = _quiet_sweep(entries, seeds, source_ids, relevant)  # type: ignore[arg-type]
             return [found.get(leaf._id) for leaf in leaves]
 
-        self._spent = not self._persistent
-        record.muted += 1
-        # Stepping off the chain lets the sweep see that nothing observes it.
-        token = ACTIVE.set(top.below) if type(top) is Recorder and top.record is record else None
-        try:
-            yield pullback
-        finally:
-            if token:
-                ACTIVE.reset(token)
-            if self._persistent:
-                record.muted -= 1
-            else:
-                record.entries.clear()
-                record.tracked = set()
+        return pullback
+
+    def _step_aside(self) -> Any:
+        """Stop recording. Stepping off the chain also lets the sweep see that nothing observes it."""
+        self._spent, top = not self._persistent, active()
+        self._record.muted += 1
+        return ACTIVE.set(top.below) if type(top) is Recorder and top.record is self._record else None
+
+    def _finish(self, token: Any) -> None:
+        if token:
+            ACTIVE.reset(token)
+        if self._persistent:
+            self._record.muted -= 1
+        else:
+            self._record.entries.clear()
+            self._record.tracked = set()
 
     def _note_results(self, origins: Sequence[Tensor | None], results: Sequence[Tensor | None]) -> None:
         if self._persistent and self._record.is_listening:
@@ -295,6 +319,9 @@ def _target_leaves(target: Any) -> tuple[list[Tensor], Structure]:
 
 def _upstreams(target: Any, output_gradients: Any) -> tuple[list[Tensor], list[Tensor | None]]:
     """The target's floating-point leaves, and the upstream gradient of each."""
+    if type(target) is Tensor and output_gradients is None and (one := _ONES.get(target._data.dtype)):
+        shape = target._data.shape
+        return [target], [wrap(np.ones(shape, target.dtype) if shape else np.array(one))]
     leaves, structure = _target_leaves(target)
     weights: list[Any] = [None] * len(leaves)
     if output_gradients is not None:
@@ -327,10 +354,3 @@ def _recut(view: Tensor, record: Record) -> Tensor:
             return operand(view)
     finally:
         record.is_open = False
-
-
-def _as_result(gradient: Tensor | None, source: Tensor, may_be_absent: bool) -> Tensor | None:
-    """A tensor with an ID of its own: the sweep may hand one tensor to several sources."""
-    if gradient is None:
-        return None if may_be_absent else FUNCTIONS["zeros"](source.shape, source.dtype)
-    return wrap(gradient._data) if unobserved() else run(OPS["copy"], (gradient,), {})

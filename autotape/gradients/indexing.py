@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from autotape.core.registry import Shape, register_gradient
-from autotape.core.sweep import Piece
+from autotape.core.rules import Piece
 from autotape.core.tensor import Tensor
 from autotape.ops import elementwise as ew
 from autotape.ops.creation import arange, zeros

@@ -2,7 +2,8 @@
 
 import itertools
 
-from autotape.core.registry import Shape, register_gradient
+from autotape.core.dispatch import run
+from autotape.core.registry import OPS, Shape, register_gradient
 from autotape.core.tensor import Tensor
 from autotape.ops.shapes import reshape_op, transpose_op
 
@@ -35,5 +36,9 @@ def concatenate_gradient(
 
 @register_gradient("stack")
 def stack_gradient(g: Tensor, axis: int, wanted: tuple[bool, ...]) -> list[Tensor | None]:
-    before = (slice(None),) * axis
-    return [g[(*before, position)] if needed else None for position, needed in enumerate(wanted)]
+    whole = [slice(0, size, 1) for size in g.shape]
+    before, after, getitem = whole[:axis], whole[axis + 1 :], OPS["getitem"]
+    return [
+        run(getitem, (g,), {"index": (*before, i, *after)}) if needed else None
+        for i, needed in enumerate(wanted)
+    ]

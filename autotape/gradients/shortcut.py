@@ -18,6 +18,7 @@ def with_kernel(kernel: Callable[..., Any]) -> Callable[[Callable[..., Tensor]],
                 return rule(*arguments)
             return wrap(kernel(*[item._data if type(item) is Tensor else item for item in arguments]))
 
+        dispatch.__dict__["kernel"] = kernel
         return dispatch
 
     return decorate

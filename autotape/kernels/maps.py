@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotape.kernels import runtime
+from autotape.kernels.shortcut import Shortcut
 
 Array = NDArray[Any]
 DEPTH = 4  # the loops of a kernel; the last is vectorised
@@ -37,7 +38,9 @@ class Map(NamedTuple):
         dtypes = [*self.inputs, *self.output_dtypes()]
         return (work + 4 * len(dtypes)) * max(dtype.itemsize for dtype in dtypes) / 64
 
-    def launcher(self, arrays: Sequence[Array]) -> Callable[[Sequence[Array]], list[Array]] | None:
+    def launcher(
+        self, arrays: Sequence[Array], shortcut: Shortcut | None = None
+    ) -> Callable[[Sequence[Array]], list[Array]] | None:
         """A function that runs the program on arrays laid out as these are, or None for too many axes."""
         shape = np.broadcast_shapes(*[array.shape for array in arrays])
         steps = [_element_strides(array, shape) for array in arrays]
@@ -51,7 +54,7 @@ class Map(NamedTuple):
             return None
         loops = [(1, [1] * len(arrays))] * (DEPTH - len(loops)) + loops
         inner_strides = tuple(step if step in (0, 1) else None for step in loops[-1][1])
-        launch = _kernel(repr(self), self, inner_strides)
+        address, launch = _kernel(repr(self), self, inner_strides)
 
         extents = [extent for extent, _ in loops]
         split = next((axis for axis, extent in enumerate(extents) if extent >= 16), int(np.argmax(extents)))
@@ -65,6 +68,8 @@ class Map(NamedTuple):
             [split, share, *extents, *[step for _, strides in loops for step in strides]], np.int64
         )
         dtypes = self.output_dtypes()
+        if shortcut and not chunks and all(extent == 1 for extent, _ in loops[:-1]):
+            shortcut.add(address, self.inputs, inner_strides, dtypes, runtime.BRIEF / self._cycles())
         empty: Any = np.empty
         if [axis for axis in order if shape[axis] != 1] != [
             axis for axis, size in enumerate(shape) if size != 1
@@ -82,30 +87,49 @@ class Map(NamedTuple):
         return call
 
 
-def single(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
-    """The op `name` through a kernel where there is a vectorised one, and otherwise through `plain`."""
+def dispatcher(map_for: Callable[[tuple[np.dtype[Any], ...]], Map | None]) -> Callable[..., Any]:
+    """A function of arrays that gives the outputs of the map for their dtypes, or None if there is none."""
+    maps: dict[Any, Map | None] = {}
     launchers: dict[Any, Any] = {}
-
-    def launcher_for(arrays: Sequence[Array]) -> Any:
-        dtypes = tuple([array.dtype for array in arrays])
-        with np.errstate(all="ignore"):
-            result = plain(*[np.ones(1, dtype) for dtype in dtypes]).dtype
-        if not has_formula(name, dtypes, result) or _formulas().FORMULAS[name].cost >= 100:
-            return None
-        step = Step(name, tuple(range(len(arrays))), result)
-        return Map(dtypes, (step,), (len(arrays),)).launcher(arrays)
+    shortcut = Shortcut()
 
     def call(*arrays: Array) -> Any:
         key: tuple[Any, ...] = ()
         for array in arrays:
+            if type(array) is not np.ndarray:
+                return None
             key += (array.shape, array.strides, array.dtype)
         try:
             launcher = launchers[key]
         except KeyError:
             if len(launchers) > 512:
                 launchers.clear()
-            launcher = launchers[key] = launcher_for(arrays)
-        return launcher(arrays)[0] if launcher else plain(*arrays)
+            if key[2::3] not in maps:
+                maps[key[2::3]] = map_for(key[2::3])
+            program = maps[key[2::3]]
+            launcher = launchers[key] = program and program.launcher(arrays, shortcut)
+        return launcher and launcher(arrays)
+
+    return shortcut.around(call)
+
+
+def single(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
+    """The op `name` through a kernel where there is a vectorised one, and otherwise through `plain`."""
+
+    def map_for(dtypes: tuple[np.dtype[Any], ...]) -> Map | None:
+        with np.errstate(all="ignore"):
+            result = plain(*[np.ones(1, dtype) for dtype in dtypes]).dtype
+        if not has_formula(name, dtypes, result) or _formulas().FORMULAS[name].cost >= 100:
+            return None
+        return Map(dtypes, (Step(name, tuple(range(len(dtypes))), result),), (len(dtypes),))
+
+    kernel: Any = None
+
+    def call(*arrays: Array) -> Any:
+        nonlocal kernel
+        kernel = kernel or dispatcher(map_for)
+        outputs = kernel(*arrays)
+        return outputs[0] if outputs else plain(*arrays)
 
     return call
 
@@ -140,10 +164,12 @@ def _merged(loops: list[tuple[int, list[int]]]) -> list[tuple[int, list[int]]]:
 
 
 @functools.cache
-def _kernel(description: str, program: Map, inner_strides: tuple[int | None, ...]) -> runtime.Launch:
+def _kernel(
+    description: str, program: Map, inner_strides: tuple[int | None, ...]
+) -> tuple[int, runtime.Launch]:
     """`description` tells programs apart that differ only in the sign of a zero."""
     from autotape.kernels import map_code
 
     return runtime.kernel(
         f"{description} {inner_strides}", lambda: map_code.source(*program, inner_strides, DEPTH)
-    )[1]
+    )

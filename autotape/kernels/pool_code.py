@@ -11,6 +11,7 @@ from typing import Any
 from llvmlite import binding as llvm
 from llvmlite import ir
 
+from autotape.kernels import shortcut_code
 from autotape.kernels.ir import (
     ADDRESS,
     BOOL,
@@ -51,6 +52,7 @@ def source() -> list[str]:
     _define_parallel(module, state)
     _define_work(module, state)
     _define_launch(module)
+    shortcut_code.define(module, _ENTRY_TYPE)
     return [str(module)]
 
 

@@ -3,6 +3,7 @@
 That bounds the rounding error of float32 sums, and keeps it the same for any number of threads.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotape.kernels.handwritten import kernel
-from autotape.kernels.runtime import chunks_for
+from autotape.kernels.runtime import chunks_for, get_num_threads
 
 Array = NDArray[Any]
 _LARGE = 2048
@@ -21,38 +22,43 @@ def reduce(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> 
     """`ufunc.reduce`, for add, maximum and minimum."""
     if x.size < _LARGE or x.dtype.char not in "fd" or not axis:
         return ufunc.reduce(x, axis, keepdims=keepdims)
-    if x.flags.c_contiguous:
-        result = _reduce_contiguous(ufunc.__name__, x, axis)
-    else:
+    if not x.flags.c_contiguous:
         order = sorted(range(x.ndim), key=lambda i: -abs(x.strides[i]))
         stored = np.ascontiguousarray(x.transpose(order))
-        result = _reduce_contiguous(ufunc.__name__, stored, tuple(map(order.index, axis)))
-        result = result.transpose([order.index(i) for i in range(x.ndim)])
-    return result if keepdims else result.squeeze(axis)
+        result = reduce(ufunc, stored, tuple(map(order.index, axis)), True).transpose(np.argsort(order))
+        return result if keepdims else result.squeeze(axis)
+    passes, shape = _passes(ufunc, x.shape, x.dtype, axis, keepdims, get_num_threads())
+    for launch, chunks, size, sizes in passes:
+        x, terms = np.empty(size, x.dtype), x
+        launch(chunks, chunks, x, terms, *sizes)
+    return x.reshape(shape)
 
 
-def _reduce_contiguous(kind: str, x: Array, axis: tuple[int, ...]) -> Array:
-    shape, start = list(x.shape), 0
+@functools.lru_cache(maxsize=256)
+def _passes(
+    ufunc: np.ufunc,
+    given: tuple[int, ...],
+    dtype: np.dtype[Any],
+    axis: tuple[int, ...],
+    keepdims: bool,
+    threads: int,
+) -> tuple[list[Any], list[int]]:
+    """Each pass shortens one run of neighbouring axes. Also gives the result's shape."""
+    shape, start, passes = list(given), 0, []
     while start < len(shape):
         stop = start
         while stop < len(shape) and (stop in axis or shape[stop] == 1):
             stop += 1
         outer, length, inner = math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:])
+        segment = _ROW_SEGMENT if inner == 1 else _COLUMN_SEGMENT
         while length > 1:
-            x, length = _reduce_segments(kind, x, outer, length, inner)
+            segments = -(-length // segment)
+            cycles = outer * (length * inner * dtype.itemsize / 12 + 8)
+            name, more = ("rows", ()) if inner == 1 else ("columns", (inner, _STRIP))
+            launch = kernel(f"reductions.{name}", dtype, ufunc.__name__).launch
+            chunks = chunks_for(cycles, outer * segments * -(-inner // _STRIP))
+            passes.append((launch, chunks, outer * segments * inner, (outer, length, segment, *more)))
+            length = segments
         shape[start:stop] = [1] * (stop - start)
         start = stop + 1
-    return x.reshape(shape)
-
-
-def _reduce_segments(kind: str, x: Array, outer: int, length: int, inner: int) -> tuple[Array, int]:
-    segment = _ROW_SEGMENT if inner == 1 else _COLUMN_SEGMENT
-    segments = -(-length // segment)
-    out = np.empty(outer * segments * inner, x.dtype)
-    chunks = chunks_for(x.nbytes / 12 + 8 * outer, outer * segments * -(-inner // _STRIP))
-    if inner == 1:
-        kernel("reductions.rows", x.dtype, kind).launch(chunks, chunks, out, x, outer, length, segment)
-    else:
-        launch = kernel("reductions.columns", x.dtype, kind).launch
-        launch(chunks, chunks, out, x, outer, length, segment, inner, _STRIP)
-    return out, segments
+    return passes, [size for i, size in enumerate(shape) if keepdims or i not in axis]

@@ -21,7 +21,7 @@ from autotape.kernels.pool_layout import MAX_THREADS, PARALLEL, SIZE, SLOT_SIZE,
 Launch = Callable[..., int]
 _METH_FASTCALL = 0x80
 # The work, in rough cycles, that is worth a chunk, and below which releasing the GIL is not.
-_GRAIN, _BRIEF = 24_000, 4_000
+_GRAIN, BRIEF = 24_000, 4_000
 
 _threads: int | None = None
 _pool: "_Pool | None" = None
@@ -52,12 +52,21 @@ class _Pool:
         self.state = (ctypes.c_int64 * SIZE).from_address(self.library.address("state"))
         self.started = 0
         self.kernels: list[objects.Library] = []
-        self.definition = _MethodDefinition(b"launch", self.library.address("launch"), _METH_FASTCALL, None)
-        prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-        make_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-        self.launch: Launch = make_function(ctypes.addressof(self.definition), np.ndarray, None)
+        self._definitions: dict[str, _MethodDefinition] = {}
+        self.launch: Launch = self.function("launch", np.ndarray)
         os.register_at_fork(after_in_child=self.restart)
         self.resize()
+
+    def function(self, name: str, bound: Any) -> Any:
+        """One of the runtime's native functions as a Python function, whose first argument is `bound`."""
+        if name not in self._definitions:
+            self._definitions[name] = _MethodDefinition(
+                b"kernel", self.library.address(name), _METH_FASTCALL, None
+            )
+        prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+        return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(
+            ctypes.addressof(self._definitions[name]), bound, None
+        )
 
     def resize(self) -> None:
         wanted = get_num_threads() - 1
@@ -136,5 +145,5 @@ def start() -> _Pool:
 def chunks_for(cycles: float, most: int) -> int:
     """How many chunks to launch for this much work, if it can be cut into `most` parts."""
     if cycles < 2 * _GRAIN:
-        return int(cycles > _BRIEF)
+        return int(cycles > BRIEF)
     return min(int(cycles // _GRAIN), most, 8 * get_num_threads())

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, cast, operand, owned, promote, values
-from autotape.core.dispatch import run
+from autotape.core.dispatch import run, run_one, run_pair
 from autotape.core.registry import FUNCTIONS, ZERO_SLOPE, Family, Op, add_op
 from autotape.core.tensor import BORROWED, Array, Tensor, TensorLike, wrap
 from autotape.core.views import note_view, overwrite
@@ -20,7 +20,6 @@ POSITIVE, UNIT, ANY = (0.0, math.inf), (-1.0, 1.0), (-math.inf, math.inf)
 INTEGERS = range(-100, 100)  # as a domain, a range asks for integers
 # From this many elements on, a kernel of ours measures faster than one NumPy call.
 LARGE = 4096
-_NO_ATTRIBUTES: dict[str, Any] = {}
 
 
 class Unary(Protocol):
@@ -100,7 +99,7 @@ def unary(
     def call(x: TensorLike, /, out: Any = None, **options: Any) -> Any:
         if out is not None or options:
             return with_options(call, (x,), out, **options)
-        return run(op, (x if type(x) is Tensor and x._view is None else operand(x),), _NO_ATTRIBUTES)
+        return run_one(op, x if type(x) is Tensor and x._view is None else operand(x))
 
     return _named(call, name, aliases, doc)
 
@@ -130,11 +129,11 @@ def binary(
             if x._view is not None:
                 x = operand(x)
             if type(y) is Tensor:
-                return run(op, (x, y if y._view is None else operand(y)), _NO_ATTRIBUTES)
+                return run_pair(op, x, y if y._view is None else operand(y))
             if (type(y) is float or type(y) is int) and x._data.dtype.kind == "f":
-                return run(op, (x, wrap(np.array(y, x._data.dtype), BORROWED)), _NO_ATTRIBUTES)
+                return run_pair(op, x, wrap(np.array(y, x._data.dtype), BORROWED))
         elif type(y) is Tensor and (type(x) is float or type(x) is int) and y._data.dtype.kind == "f":
-            return run(op, (wrap(np.array(x, y._data.dtype), BORROWED), operand(y)), _NO_ATTRIBUTES)
+            return run_pair(op, wrap(np.array(x, y._data.dtype), BORROWED), operand(y))
         try:
             inputs = promote((x, y))
         except OverflowError:
@@ -145,7 +144,7 @@ def binary(
                 np.array(v, np.int64 if abs(v) < 2**63 else float) if type(v) is int else v for v in (x, y)
             ]
             inputs = promote(wide)
-        return run(op, inputs, _NO_ATTRIBUTES)
+        return run_pair(op, *inputs)
 
     return _named(call, name, aliases, doc)
 

@@ -226,3 +226,8 @@ def divmod(x: TensorLike, y: TensorLike, /, out: Any = (None, None), **options: 
     """`(x // y, x % y)`."""
     x, y = map(snapshot, promote((x, y)))  # either may be in `out`
     return floor_divide(x, y, out[0], **options), remainder(x, y, out[1], **options)
+
+
+# The commonest operators skip the late lookup, now that their functions exist.
+for _operator, _function in {"add": add, "sub": subtract, "mul": multiply, "truediv": divide}.items():
+    setattr(Tensor, f"__{_operator}__", _function)

@@ -1,5 +1,6 @@
 """NumPy's indexing and item assignment, reduced to static slices and to integer indices on leading axes."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from autotape.ops.shapes import as_tensor, broadcast_to, ravel, reshape, transpo
 
 # One entry per axis, an int within range or a slice with its bounds worked out, and None for a new axis.
 Slices = tuple[int | slice | None, ...]
+_ALL: Any = slice(None)
 _SAMPLE = (1, None, slice(2, None, -2))
 
 
@@ -175,7 +177,7 @@ def _item(item: Any) -> Any:
 
 def _resolved(item: slice, size: int) -> slice:
     start, stop, step = item.indices(size)
-    if not range(start, stop, step):
+    if (stop - start) * step <= 0:
         return slice(0, 0, 1)
     return slice(start, None if stop < 0 else stop, step)
 
@@ -214,7 +216,24 @@ def _to_front(x: Tensor, axes: Any, undo: bool = False) -> Tensor:
     return transpose(x, [order.index(axis) for axis in range(x.ndim)] if undo else order)
 
 
+def _plain_slices(shape: Shape, index: Any) -> Slices | None:
+    """The short way for the usual index, of integers within range and of slices."""
+    items, slices = index if type(index) is tuple else (index,), list[Any]()
+    if len(items) > len(shape):
+        return None
+    for item, size in itertools.zip_longest(items, shape, fillvalue=_ALL):
+        if type(item) is slice:
+            slices.append(_resolved(item, size))
+        elif type(item) is int and -size <= item < size:
+            slices.append(item % size)
+        else:
+            return None
+    return tuple(slices)
+
+
 def _getitem(x: Tensor, index: Any) -> Tensor:
+    if (plain := _plain_slices(x._data.shape, index)) is not None:
+        return getitem_op(x, index=plain)
     slices, axes, indices, place = _parse(x._data.shape, index)
     if not indices:
         result = getitem_op(x, index=slices)

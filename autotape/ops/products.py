@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import operand
-from autotape.core.registry import Case, Family, Spec
+from autotape.core.dispatch import run_pair
+from autotape.core.registry import OPS, Case, Family, Spec
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.kernels import matmul as kernels
@@ -48,12 +49,15 @@ def matmul_op(x: Array, y: Array) -> Any:
     return kernels.matmul(x, y)
 
 
+_MATMUL = OPS["matmul"]
+
+
 @public()
 def matmul(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
     """The matrix product, over the last two axes. Leading axes broadcast, and vectors are allowed."""
     if out is not None or options:
         return with_options(matmul, (x, y), out, **options)
-    return matmul_op(x, y)
+    return run_pair(_MATMUL, operand(x), operand(y))
 
 
 @public()

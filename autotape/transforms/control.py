@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, cast, number_like, operand, snapshot, static_int
+from autotape.core.dispatch import run
+from autotape.core.registry import OPS
 from autotape.core.staging import Trace, trace
 from autotape.core.tensor import Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.tracing import Tracer, is_tracing
 from autotape.core.tree import Structure, describe, flatten, flatten_like, leaf_names
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops import control
-from autotape.ops.indexing import getitem_op
 from autotape.ops.shapes import stack
 from autotape.transforms.boundary import Arguments, fresh, tensors_of, title_of
 
@@ -56,7 +57,7 @@ class _Carry:
                     loose and tensor.dtype == float,
                     loose,
                 )
-            if tensor.shape != self.tensors[i].shape or tensor.dtype != self._dtypes[i]:
+            if tensor._data.shape != self.tensors[i]._data.shape or tensor._data.dtype != self._dtypes[i]:
                 raise _Mismatch(
                     f"{leaf_names(self._structure, 'the carry')[i]} enters the body of {self._loop} as "
                     f"{dtype} of shape {self.tensors[i].shape}, and leaves as {tensor.dtype} of shape "
@@ -110,8 +111,12 @@ def scan(
         state, ys = control.scan(body, carry.tensors, sequences, length, bool(reverse))
     else:
         order, state, rows = -1 if reverse else 1, carry.tensors, []
+        getitem, rests = OPS["getitem"], [[slice(0, size, 1) for size in x.shape[1:]] for x in sequences]
         for i in range(length)[::order]:
-            results = step(*state, *[_row(sequence, i) for sequence in sequences])
+            row = [
+                run(getitem, (x,), {"index": (i, *rest)}) for x, rest in zip(sequences, rests, strict=True)
+            ]
+            results = step(*state, *row)
             state = results[:count]
             rows.append(results[count:])
         # A Python number in init has taken the body's dtype by the last step.
@@ -119,12 +124,6 @@ def scan(
             stack([cast(y, column[-1].dtype) for y in column[::order]]) for column in zip(*rows, strict=True)
         ]
     return carry.final(state), y_structure[0].unflatten(ys)
-
-
-def _row(sequence: Tensor, position: int) -> Tensor:
-    row = getitem_op(sequence, index=(position, *[slice(0, size, 1) for size in sequence.shape[1:]]))
-    row._view = None
-    return row
 
 
 def _length(sequences: list[Tensor], structure: Structure, length: int | None) -> int:

@@ -1,0 +1,128 @@
+"""Built-in rules as functions of plain arrays, for a backward pass that nothing observes.
+
+They are traced from the rules themselves. Each takes the upstream, the saved inputs and the saved output,
+and gives an array for each wanted input, or None if it cannot. Users' rules may have side effects, and so
+are not traced.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape.core.fusing import fuse
+from autotape.core.graph import Graph
+from autotape.core.linearity import transposing
+from autotape.core.record import Entry, Plan
+from autotape.core.registry import FUNCTIONS, Family, Spec
+from autotape.core.rules import apply_rules, fitted
+from autotape.core.tensor import BORROWED, Array, Tensor
+from autotape.core.tracing import trace_closed
+
+_MOST_VARIANTS = 64
+# Tracing pays only for shapes that come back.
+_PATIENCE = 3
+
+
+def rules_on_arrays(entry: Entry, plan: Plan, g: Array) -> Any:
+    """The function for this entry, or False. `plan.on_arrays` keeps an answer that holds for all entries."""
+    op: Any = entry.op
+    if (
+        op.body
+        or op.family is Family.GATHER
+        or op.name == "getitem"
+        or not all(r and r.built_in for r, _ in plan.steps)
+    ):
+        plan.on_arrays = False
+        return False
+    if op.family is Family.ELEMENTWISE and entry.plan is plan and not entry.attributes:
+        plan.on_arrays = plan.on_arrays or _as_kernel(entry, plan)
+        return plan.on_arrays
+    specs = () if op.family is Family.ELEMENTWISE else entry.specs
+    key = (entry.plan, *specs, *entry.attributes.values())
+    try:
+        found = plan.variants.get(key, 0)
+    except TypeError:  # an attribute cannot be hashed
+        return False
+    if type(found) is int:
+        if len(plan.variants) > _MOST_VARIANTS:
+            plan.variants.clear()
+        if specs and found < _PATIENCE:
+            plan.variants[key] = found + 1
+            return False
+        found = plan.variants[key] = _as_python(entry, plan, g) if specs else _as_kernel(entry, plan)
+    return found
+
+
+def _rules(entry: Entry, plan: Plan, shaped: bool) -> Callable[..., list[Tensor]]:
+    recorded, specs = entry.plan, entry.specs
+    blank = Entry(entry.op, [BORROWED] * len(specs), BORROWED, recorded, attributes=entry.attributes)
+
+    def rules(g: Tensor, *values: Tensor) -> list[Tensor]:
+        arrays = [value._data for value in values]
+        traced = blank._replace(
+            specs=specs if shaped else [((), g.dtype)] * len(specs),
+            saved=arrays[: len(recorded.saved)],
+            out=arrays[-1] if recorded.saves_out else None,
+        )
+        with transposing(False):
+            found = dict(apply_rules(traced, plan, g))
+        if shaped:
+            return [fitted(found[position], *specs[position]) for position in plan.positions]
+        return [found.get(position, FUNCTIONS["zeros_like"](g)) for position in plan.positions]
+
+    return rules
+
+
+def _as_kernel(entry: Entry, plan: Plan) -> Any:
+    """An elementwise op's rules are one kernel, for any shape."""
+    rules = _rules(entry, plan, shaped=False)
+    if entry.op and entry.op.selects and not entry.saved:
+        graph = trace_closed(rules, [Spec((), np.dtype(float))], "a rule")
+        if all(output is graph.inputs[0] for output in graph.outputs):  # as for add
+            return lambda g: (g,) * len(plan.positions)
+    return fuse(rules)
+
+
+def _as_python(entry: Entry, plan: Plan, g: Array) -> Any:
+    """Another op's rules are a list of calls, for one shape."""
+    kernel = getattr(plan.steps[0][0].function, "kernel", None)  # type: ignore[union-attr]
+    if kernel:
+        return _with_arguments(kernel, entry, plan)
+    arrays = [g, *entry.saved, *([] if entry.out is None else [entry.out])]
+    return _straight_line(trace_closed(_rules(entry, plan, shaped=True), arrays, "a rule"))
+
+
+def _with_arguments(kernel: Callable[..., Array], entry: Entry, plan: Plan) -> Any:
+    """A rule that has a kernel names its tensors first, in the order in which they are saved."""
+    rule: Any = plan.steps[0][0]
+    options = [entry.attributes[name] for name in rule.arguments if name in entry.attributes]
+    return lambda *arrays: (kernel(*arrays, *options),)
+
+
+def _straight_line(graph: Graph) -> Any:
+    names = {value: f"v{i}" for i, value in enumerate(graph.inputs)}
+    scope: dict[str, Any] = {"array": np.asarray}
+
+    def name_of(item: Any) -> str:
+        scope[f"k{len(scope)}"] = item
+        return f"k{len(scope) - 1}"
+
+    def use(values: Any) -> list[str]:
+        return [names[value] if value.constant is None else name_of(value.constant) for value in values]
+
+    lines = [f"def rules({', '.join(names.values())}):"]
+    for node in graph.nodes:
+        arguments = [*use(node.inputs), *[f"{key}={name_of(item)}" for key, item in node.attributes.items()]]
+        call = f"{name_of(node.op.compute)}({', '.join(arguments)})"
+        names.update({value: f"v{len(names) + i}" for i, value in enumerate(node.outputs)})
+        call = (
+            f"map(array, {call})"
+            if node.returns_tuple
+            else call
+            if node.outputs[0].shape
+            else f"array({call})"
+        )
+        lines.append(f"{', '.join(use(node.outputs))}{',' * node.returns_tuple} = {call}")
+    exec("\n    ".join([*lines, f"return {', '.join(use(graph.outputs))},"]), scope)
+    return scope["rules"]

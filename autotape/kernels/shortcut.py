@@ -1,0 +1,73 @@
+"""A way into an elementwise kernel that runs no Python, for small arrays, where Python is most of the cost.
+
+It serves arrays that are contiguous and of one shape, or hold a single number, in dtypes that it has met.
+"""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.kernels import runtime
+
+# The table, in 64-bit words: a header, and then one record for each kernel.
+ARRAY_TYPE, NEW_ARRAY, FALLBACK, RECORDS, HEADER = range(5)
+# A record. UNIFORM has a bit for each input that holds a single number. The arrays' dtypes follow.
+ENTRY, UNIFORM, MOST_ELEMENTS, INPUTS, OUTPUTS, DTYPES = range(6)
+MOST_ARRAYS, _MOST_RECORDS = 19, 8
+RECORD_SIZE = DTYPES + MOST_ARRAYS
+_NEW_FROM_DESCR = 94  # its place in NumPy's C API
+_adding = threading.RLock()
+
+
+class _Table(np.ndarray[Any, Any]):
+    """An array with room for what its addresses point to."""
+
+    kept: list[Any]
+
+
+class Shortcut:
+    def __init__(self) -> None:
+        self._table = np.zeros(HEADER + _MOST_RECORDS * RECORD_SIZE, np.int64).view(_Table)
+        self._known: set[Any] = set()
+
+    def around(self, fallback: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of arrays that gives a tuple of outputs, or else whatever `fallback` gives."""
+        self._table.kept = [fallback]
+        self._table[:RECORDS] = id(np.ndarray), _new_array_address(), id(fallback)
+        return runtime.start().function("shortcut", self._table)
+
+    def add(
+        self,
+        entry: int,
+        inputs: Sequence[Any],
+        steps: Sequence[int | None],
+        outputs: Sequence[Any],
+        most: float,
+    ) -> None:
+        dtypes, key = (
+            [np.dtype(dtype.char) for dtype in (*inputs, *outputs)],
+            (entry, *[d.char for d in inputs]),
+        )
+        with _adding:
+            count = len(self._known)
+            if None in steps or key in self._known or count == _MOST_RECORDS or len(dtypes) > MOST_ARRAYS:
+                return
+            uniform = sum(1 << position for position, step in enumerate(steps) if step == 0)
+            record = [entry, uniform, int(most), len(inputs), len(outputs), *map(id, dtypes)]
+            start = HEADER + count * RECORD_SIZE
+            self._table[start : start + len(record)] = record
+            self._table[RECORDS] = count + 1
+            self._table.kept += dtypes
+            self._known.add(key)
+
+
+@functools.cache
+def _new_array_address() -> int:
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    table = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    return (ctypes.c_int64 * (_NEW_FROM_DESCR + 1)).from_address(table)[_NEW_FROM_DESCR]
