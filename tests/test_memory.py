@@ -121,7 +121,7 @@ def test_memory_is_flat_over_training(style, steps, allocated):
             w.assign_sub(0.25 * gradient)
         return allocated()[0]
 
-    settled = train(300)
+    settled = train(2500)  # by then CPython's free lists, of 2,000 tuples each, are full
     assert train(steps) - settled < 8 * steps  # less than a pointer per step
     assert w.tolist() == target.tolist()
 

@@ -81,6 +81,8 @@ class _Writer:
         self.starts: dict[int, Lanes | int] = {}
         self.values: dict[tuple[Expr, Copy], Lanes] = {}
         self.totals: dict[tuple[int, Copy], Cell] = {}
+        self.guards = [node for node in kernel.nodes if node.kind == "inside"]
+        self.known_true: set[Expr] = set()
 
     def copies(self, axes: int) -> list[Copy]:
         ranges = [range(self.loops.extents[axis] if axes >> axis & 1 else 1) for axis in self.loops.unrolled]
@@ -143,6 +145,17 @@ class _Writer:
         if extent <= width:
             inside(0, Tail(code.first_lanes(left, width), left) if left else tail)
             return
+        if extent >= 8 * width and axis == loops.order[-1] and (interior := self.interior(axis)):
+            with code.loop(start, stop, width) as position:
+                is_interior = (position >= interior[0]) & (position <= interior[1])
+                with code.either(is_interior) as (if_interior, if_edge):
+                    with if_interior:
+                        self.known_true = set(self.guards)
+                        inside(position, tail)
+                    with if_edge:
+                        self.known_true = set()
+                        inside(position, Tail(code.first_lanes(extent - position, width)))
+            return
         with code.loop(
             start, stop.at_most(extent - left) if axis == loops.split else stop - left, width
         ) as position:
@@ -150,6 +163,28 @@ class _Writer:
         if left:
             with code.when(code.integer(stop) == extent):
                 inside(extent - left, Tail(code.first_lanes(left, width)))
+
+    def interior(self, axis: int) -> tuple[Lanes, Lanes] | None:
+        """The first and last position on the innermost axis at which all guards hold for a whole vector."""
+        offsets = [guard.offset for guard in self.guards if guard.offset]
+        if not offsets or any(offset.terms or abs(offset.steps[axis]) > 1 for offset in offsets):
+            return None
+        width, self.positions[axis] = self.loops.width, 0
+        low, high = self.code.integer(0), self.code.integer(self.loops.extents[axis] - width)
+        for guard, offset in zip(self.guards, offsets, strict=True):
+            for copy in self.copies(guard.axes):
+                base, step = self.code.integer(self.offset(offset, copy)[0]), offset.steps[axis]
+                if step:
+                    first = -base if step > 0 else base - (guard.detail - 1)
+                    low, high = low.at_least(first), high.at_most(first + (guard.detail - width))
+                else:
+                    high = ((base >= 0) & (base < guard.detail)).select(high, -1)
+        return low, high
+
+    def holds(self, condition: Expr) -> bool:
+        return condition in self.known_true or (
+            condition.kind == "logical_and" and all(map(self.holds, condition.arguments))
+        )
 
     def accumulate(self, tail: Tail) -> None:
         for number, stage in enumerate(self.stages):
@@ -222,6 +257,10 @@ class _Writer:
         if node.kind == "constant":
             return self.code.constant(np.frombuffer(node.detail, node.dtype)[0], node.dtype)
         arguments = [self.value(argument, copy) for argument in node.arguments]
+        if node.kind in ("load", "where") and self.known_true and arguments and self.holds(node.arguments[0]):
+            if node.kind == "where":
+                return arguments[1]
+            arguments = []
         if node.offset is not None:
             return (self.load if node.kind == "load" else self.inside)(
                 node, node.offset, copy, tail, *arguments

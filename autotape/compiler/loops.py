@@ -77,6 +77,8 @@ def _candidates(kernel: Kernel, extents: Shape) -> Iterator[Loops]:
             [] if vector is None else [vector],
         )
         orders = [(*rest, *last)]
+        if not bound:
+            orders.append(tuple(sorted(orders[0])))
         for stage in kernel.stages if not bound else ():
             if stage.combine:
                 kept = [axis for axis in rest if stage.offset.steps[axis]]
@@ -128,7 +130,8 @@ def _access_cycles(buffer: Buffer, offset: Affine, loops: Loops, level: int) -> 
     inner = loops.order[level - 1] if level else None
     if buffer.nbytes > _CACHED_BYTES and inner is not None:
         jump = abs(offset.steps[inner]) * buffer.dtype.itemsize
-        cycles += (4 * max(loops.width, 1) if inner == loops.vector else 8) if jump > 128 else 1
+        lines = min(jump, 64) / 64 * (loops.width if inner == loops.vector else 1)  # that an access brings in
+        cycles += lines * (8 if jump > 128 else 3)
     return cycles
 
 

@@ -121,6 +121,16 @@ def _divide(_: Simplifier, x: Tensor, y: Tensor) -> Any:
 @_rewrite("add")
 def _add(s: Simplifier, x: Tensor, y: Tensor) -> Any:
     for total, part in ((x, y), (y, x)):
+        earlier = s.made_by(total, "add")
+        if (
+            _number(part) == 0
+            and earlier
+            and any(
+                y._data.dtype == part.dtype and _number(y) == 0 and not np.signbit(_number(y))
+                for y in earlier[0]
+            )
+        ):
+            return _as(total, part)  # adding zero changes only -0, and the first has seen to that
         scattered = s.made_by(part, "accumulate_at")
         if scattered and (total.shape, total.dtype) == (part.shape, part.dtype):
             (base, *rest), _ = scattered
@@ -166,9 +176,27 @@ def _zero_rule(s: Simplifier, x: Tensor, upstream: Tensor) -> Any:
     factors = _other_factors(s, x, upstream)
     if factors is None:
         return None
-    if all(_number(factor) is not None and 0 < abs(_number(factor)) < math.inf for factor in factors):
-        return x
-    return ew.where(upstream != 0, x, 0)  # where the upstream is zero, a multiple of it is zero or NaN
+    # Where the upstream is zero, a multiple of it is zero or NaN.
+    return x if _are_ordinary(factors) else ew.where(upstream != 0, x, 0)
+
+
+@_rewrite("bitwise_and")
+def _and(s: Simplifier, x: Tensor, y: Tensor) -> Any:
+    """Mostly for the test in the gradient of the zero rule, which often cannot hold."""
+    if x.dtype.kind != "b" or y.dtype.kind != "b":
+        return None
+    for known, other in ((x, y), (y, x)):
+        if (truth := _number(known)) is not None:
+            return _as(other, known) if truth else _as(known, other)
+    if (zero := s.made_by(x, "equal")) and (nan := s.made_by(y, "isnan")) and _number(zero[0][1]) == 0:
+        factors = _other_factors(s, nan[0][0], zero[0][0])
+        if factors is not None and _are_ordinary(factors):
+            return _as(wrap(np.array(False)), x, y)
+    return None
+
+
+def _are_ordinary(factors: list[Tensor]) -> bool:
+    return all(_number(factor) is not None and 0 < abs(_number(factor)) < math.inf for factor in factors)
 
 
 def _other_factors(s: Simplifier, x: Tensor, factor: Tensor, depth: int = 3) -> list[Tensor] | None:

@@ -87,7 +87,7 @@ class _Cost(NamedTuple):
 
 def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
     """The results of expressions that get a buffer. No view is among them."""
-    needed, uses = set(graph.outputs), Counter[Value]()
+    needed, uses = set[Value](), Counter(graph.outputs)
     views_after: dict[Value, int] = {}
     for node in reversed(graph.nodes):
         kind, output = kinds[node], node.outputs[0]
@@ -108,7 +108,7 @@ def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
                 uses[output] if kind == "view" else node.inputs.count(value) if kind == "padding" else 1
             )
 
-    stored, costs = set(), dict[Value, _Cost]()
+    stored, outputs, costs = set(), set(graph.outputs), dict[Value, _Cost]()
     for node in graph.nodes:
         kind = kinds[node]
         if kind not in ("map", "view", "gather", "padding", "fold", "check"):
@@ -125,7 +125,10 @@ def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
         )
         for value in node.outputs:
             if kind != "view" and (
-                kind == "check" or value in needed or _is_worth_storing(value, cost, uses[value])
+                kind == "check"
+                or value in needed
+                or value in outputs
+                or _is_worth_storing(value, cost, uses[value])
             ):
                 stored.add(value)
             else:
@@ -139,18 +142,18 @@ def _merges(node: Node) -> bool:
 
 def _own_cycles(node: Node, kind: str) -> float:
     if kind == "map":
-        return 100 if node.op.body else FORMULAS[node.op.name].cost
+        return 100 if node.op.body else FORMULAS[node.op.name].cost / 2  # two ports or more
     if kind == "gather":
         return 1 if node.inputs[0].ndim >= len(node.inputs) else 16
     return 3 * len(node.inputs) if kind == "padding" else 0 if kind == "view" else 1
 
 
 def _is_worth_storing(value: Value, cost: _Cost, uses: int) -> bool:
-    if cost.depth > _DEEPEST or len(cost.reads) > _MOST_STREAMS or cost.cycles > 400:
+    if cost.depth > _DEEPEST or len(cost.reads) > _MOST_STREAMS or cost.cycles > 200:
         return True
     nbytes = value.size * value.dtype.itemsize
     traffic = (
         1 if nbytes <= 2**14 else 3 if nbytes <= 2**22 else 6
     )  # cycles for a vector from L1, a larger cache or memory
     again = cost.cycles + sum(traffic if 2 * read.size > value.size else 0.5 for read in cost.reads)
-    return (uses - 1) * again > (2 + uses) * traffic or (uses > 16 and cost.cycles > 2)
+    return (uses - 1) * again > (2 + uses) * traffic or (uses > 16 and cost.cycles > 1)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from autotape.core.convert import cast, operand, owned
 from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved
 from autotape.core.paths import find_gap, leading_to, reached_from
 from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Record, Recorder
-from autotape.core.registry import FUNCTIONS, OPS
+from autotape.core.registry import FUNCTIONS, OPS, Family
 from autotape.core.sweep import sweep
 from autotape.core.tensor import HOOKS, Tensor, wrap
 from autotape.core.tree import Structure, flatten, flatten_like, leaf_names
@@ -23,6 +23,14 @@ Pullback = Callable[[Sequence[Tensor | None]], list[Tensor | None]]
 
 _ONES = {np.dtype(kind): kind(1) for kind in (np.float32, np.float64)}
 _quiet_sweep = np.errstate(all="ignore")(sweep)
+
+
+class Workload(NamedTuple):
+    """What a tape can tell of its backward pass."""
+
+    ops: int
+    widest: int  # the size of the largest gradient
+    is_elementwise: bool
 
 
 class GradientTape:
@@ -216,13 +224,13 @@ class GradientTape:
         used = leading_to(self._record.entries, [target._id for target in targets])
         return [source._id in used and self._counts_as_watched(source) for source in sources]
 
-    def _widest(self) -> int:
-        """The size of the largest tensor that the backward pass makes, as far as the tape can tell."""
+    def _workload(self) -> Workload:
         entries = [entry for entry in self._record.entries if type(entry.plan) is not str]
         wanted = (
             spec for entry in entries for spec, w in zip(entry.specs, entry.plan.wanted, strict=True) if w
         )
-        return max((math.prod(shape) for shape, _ in wanted), default=0)
+        simple = all(entry.op and entry.op.family in (Family.ELEMENTWISE, Family.VIEW) for entry in entries)
+        return Workload(len(entries), max((math.prod(shape) for shape, _ in wanted), default=0), simple)
 
     def _check_paths(
         self,

@@ -11,7 +11,7 @@ from autotape.batching.batcher import Batch
 from autotape.core.convert import cast
 from autotape.core.linearity import NotLinear
 from autotape.core.registry import Shape
-from autotape.core.tape import GradientTape, Pullback
+from autotape.core.tape import GradientTape, Pullback, Workload
 from autotape.core.tensor import HOOKS, Tensor, wrap
 from autotape.core.tracing import is_tracing
 from autotape.core.tree import flatten
@@ -33,6 +33,7 @@ from autotape.transforms.reverse import (
 Linear = Callable[[Sequence[Any]], Sequence[Tensor]]
 # A chunk of the basis makes no intermediate result of more elements than this, unless it is a single vector.
 _CHUNK_ELEMENTS = 2**21
+_UNROLLED_OPS = 1000
 
 
 def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
@@ -55,7 +56,7 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False)
         tape, sources, outputs, structure = record_call(call, trees)
         inner = flatten(tuple(trees) if isinstance(argnums, Sequence) else trees[0])[1]
         with tape._pullbacks(outputs, sources, "zero") as pullback:
-            blocks = _blocks(pullback, outputs, sources, tape._widest())
+            blocks = _blocks(pullback, outputs, sources, tape._workload())
         result: Any = structure.unflatten(map(inner.unflatten, blocks))
         result = (result, *extras) if has_aux else result
         return to_arrays(result) if wants_arrays(flatten((args, kwargs))[0]) else result
@@ -69,13 +70,13 @@ def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
 
 
 def _blocks(
-    pullback: Pullback, outputs: Sequence[Tensor], sources: Sequence[Tensor], widest: int, shared: int = 0
+    pullback: Pullback, outputs: Sequence[Tensor], sources: Sequence[Tensor], work: Workload, shared: int = 0
 ) -> list[list[Tensor]]:
     """The Jacobian of each output by each source. The first `shared` axes of both are one batch."""
     if any(y.dtype.kind == "c" for y in outputs):
-        return _complex_blocks(pullback, outputs, sources, widest, shared)
+        return _complex_blocks(pullback, outputs, sources, work, shared)
     floating = [y for y in outputs if is_differentiable(y.dtype)]
-    widest = max([widest, *[x.size for x in (*outputs, *sources)]])
+    work = work._replace(widest=max([work.widest, *[x.size for x in (*outputs, *sources)]]))
 
     def backward(upstreams: Sequence[Tensor]) -> list[Tensor]:
         given = iter(upstreams)
@@ -90,7 +91,7 @@ def _blocks(
         x.dtype.kind == "f" for x in sources
     ):
         try:
-            columns = _on_basis(transposed(pullback, outputs), sources, widest, shared)
+            columns = _on_basis(transposed(pullback, outputs), sources, work, shared)
         except NotLinear:
             pass
         else:
@@ -98,7 +99,7 @@ def _blocks(
                 [shaped(column[i], y, x, -1) for x, column in zip(sources, columns, strict=True)]
                 for i, y in enumerate(outputs)
             ]
-    rows = iter(_on_basis(backward, floating, widest, shared))
+    rows = iter(_on_basis(backward, floating, work, shared))
     return [
         [shaped(block, y, x, shared) for x, block in zip(sources, next(rows), strict=True)]
         if is_differentiable(y.dtype)
@@ -108,7 +109,7 @@ def _blocks(
 
 
 def _complex_blocks(
-    pullback: Pullback, outputs: Sequence[Tensor], sources: Sequence[Tensor], widest: int, shared: int
+    pullback: Pullback, outputs: Sequence[Tensor], sources: Sequence[Tensor], work: Workload, shared: int
 ) -> list[list[Tensor]]:
     if any(x.dtype.kind == "c" for x in sources):
         raise GradientError(
@@ -121,7 +122,7 @@ def _complex_blocks(
             pairs = zip(upstreams, outputs, strict=True)
             return pullback([g * unit if g is not None and y.dtype.kind == "c" else g for g, y in pairs])
 
-        return _blocks(scaled, [y.real for y in outputs], sources, widest, shared)
+        return _blocks(scaled, [y.real for y in outputs], sources, work, shared)
 
     return [
         [a + 1j * b for a, b in zip(real, imaginary, strict=True)] if y.dtype.kind == "c" else real
@@ -129,7 +130,7 @@ def _complex_blocks(
     ]
 
 
-def _on_basis(linear: Linear, space: Sequence[Tensor], widest: int, shared: int) -> list[list[Tensor]]:
+def _on_basis(linear: Linear, space: Sequence[Tensor], work: Workload, shared: int) -> list[list[Tensor]]:
     """For each tensor of `space`, the results of `linear` on its unit vectors, along a first axis."""
     shapes: list[Shape] = [x.shape[shared:] for x in space]
     edges = list(itertools.accumulate([int(np.prod(shape)) for shape in shapes], initial=0))
@@ -148,10 +149,14 @@ def _on_basis(linear: Linear, space: Sequence[Tensor], widest: int, shared: int)
         batch = Batch(len(positions), draws_differ=False)
         return list(map(batch.whole, batch.call(on_unit, batch.example(positions))))
 
-    chunks = -(-total // max(_CHUNK_ELEMENTS // max(widest, 1), 1))
+    chunks = -(-total // max(_CHUNK_ELEMENTS // max(work.widest, 1), 1))
     try:
         if total == 1:
             results = [result[None] for result in on_unit(0)]
+        elif work.is_elementwise and is_tracing() and 0 < total * work.ops <= _UNROLLED_OPS and total <= 32:
+            # Written out, each unit vector's zeros remove most of its work, as in the fit of a formula.
+            parts = zip(*map(on_unit, range(total)), strict=True)
+            results = [moveaxis(stack(columns, -1), -1, 0) for columns in parts]
         elif chunks <= 1:
             results = on_units(wrap(np.arange(total)))
         else:
@@ -168,10 +173,10 @@ def _on_basis(linear: Linear, space: Sequence[Tensor], widest: int, shared: int)
 
 
 def _tape_jacobian(tape: GradientTape, target: Any, sources: Any, mode: str) -> Any:
-    (outputs, outer), (leaves, inner), widest = flatten(target), flatten(sources), tape._widest()
+    (outputs, outer), (leaves, inner), work = flatten(target), flatten(sources), tape._workload()
     with tape._pullbacks(target, sources, mode) as pullback:
         connected = tape._connected(outputs, leaves) if mode == "none" else [True] * len(leaves)
-        blocks = _blocks(pullback, outputs, leaves, widest)
+        blocks = _blocks(pullback, outputs, leaves, work)
     tape._note_results(outputs, flatten(blocks)[0])
     return outer.unflatten(
         inner.unflatten([b if c else None for b, c in zip(row, connected, strict=True)]) for row in blocks
@@ -185,12 +190,12 @@ def _batch_jacobian(tape: GradientTape, target: Tensor, source: Tensor, mode: st
             "batch_jacobian takes two tensors whose first axis is the same batch, but the target has shape "
             f"{shapes[0]} and the source {shapes[1]}"
         )
-    widest = tape._widest()
+    work = tape._workload()
     with tape._pullbacks(target, source, mode) as pullback:
         if mode == "none" and not tape._connected([target], [source])[0]:
             return None
         _require_independent(pullback, target)
-        ((block,),) = _blocks(pullback, [target], [source], widest, shared=1)
+        ((block,),) = _blocks(pullback, [target], [source], work, shared=1)
     tape._note_results([target], [block])
     return block
 
