@@ -178,11 +178,7 @@ class Function:
         return prune(self._find(args, kwargs)[0].graph)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return (
-            self
-            if instance is None
-            else functools.update_wrapper(_Method(self, instance), self._f, updated=())
-        )
+        return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> Any:
         if getattr(inspect.getmodule(self._f), title_of(self._f), None) is self:
@@ -193,7 +189,7 @@ class Function:
         return f"<compiled function {title_of(self._f)}: {sum(map(len, self._traces.values()))} trace(s)>"
 
     def _find(self, args: Any, kwargs: Any) -> tuple[_Traced, list[Tensor], bool]:
-        leaves, structure = flatten((args, kwargs))
+        leaves, structure = signatures.flatten_call(args, kwargs)
         keys, inputs = signatures.split(leaves)
         key = (structure, *keys, changes["registry"])
         if overrides := OVERRIDES.get():
@@ -267,6 +263,9 @@ class Function:
 
 
 class _Method(functools.partial[Any]):
+    __doc__ = property(lambda self: self.func.__doc__)  # type: ignore[assignment]
+    __name__ = property(lambda self: title_of(self.func))
+
     def trace(self, *args: Any, **kwargs: Any) -> Graph:
         return self.func.trace(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
 

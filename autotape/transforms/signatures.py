@@ -1,5 +1,6 @@
 """What makes one call of a compiled function like another."""
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -10,10 +11,23 @@ from autotape.core.tensor import BORROWED, Tensor, WeakTensor, wrap
 from autotape.core.tree import Structure, describe, flatten, leaf_names
 
 _WEAK = "a Python float"
+_ARRAYS = frozenset([Tensor, np.ndarray, float])
 
 
 class Identity:
     """Marks the part of a signature that stands for one object."""
+
+
+def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Structure]:
+    """`flatten((args, kwargs))`, which would take a third of a small call's time, with a way round it."""
+    if not kwargs and _ARRAYS.issuperset(map(type, args)):
+        return list(args), _positional(len(args))
+    return flatten((args, kwargs))
+
+
+@functools.cache
+def _positional(count: int) -> Structure:
+    return flatten(((0,) * count, {}))[1]
 
 
 def split(leaves: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
