@@ -44,6 +44,26 @@ class UnsupportedError(AutotapeError, NotImplementedError, TypeError):
     """NumPy has this function or option, and autotape does not."""
 
 
+def scipy_counterpart() -> str:
+    """If the error arises inside scipy.linalg or scipy.stats, which do not dispatch, a sentence on ours."""
+    frame, advice = sys._getframe(1), ""
+    while frame.f_back:
+        package, _, rest = frame.f_globals.get("__name__", "").partition(".")
+        module, name = rest.partition(".")[0], frame.f_code.co_name
+        if package == "scipy" and module in ("linalg", "stats", "special", "fft"):
+            owner = getattr(frame.f_locals.get("self"), "name", None)
+            name = (
+                f"{owner}.{name}"
+                if isinstance(owner, str)
+                else ""
+                if name[0] in "_<" or name == "wrapper"
+                else name
+            )
+            advice = f" SciPy's own function cannot take tensors: see at.{module}{'.' if name else ''}{name}."
+        frame = frame.f_back
+    return advice
+
+
 def user_line() -> str:
     """The innermost place on the stack that is outside autotape and NumPy, as `file:line`."""
     frame = sys._getframe(1)

@@ -10,7 +10,7 @@ from autotape.core.registry import OPS
 from autotape.testing import axes, broadcastable_shapes, check_gradients, check_op, indices, shapes, tensors
 
 # Ops that run graphs get their attributes from a trace, so they are checked through the composites below.
-BUILT_IN = sorted(name for name, op in OPS.items() if op.body is None and not op.runs_graphs)
+BUILT_IN = [name for name in at.registered_ops() if OPS[name].body is None]
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -61,12 +61,17 @@ def _after_batch(batch: Batch, name: str, value: Any) -> Any:
     )
 
 
-@rule_for(Family.REDUCTION, Family.ALONG_AXIS, Family.VIEW, Family.GATHER, "cross_entropy")
+@rule_for(Family.REDUCTION, Family.ALONG_AXIS, Family.VIEW, Family.GATHER)
 def _leading_axis(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
     shifted = {name: _after_batch(batch, name, value) for name, value in attributes.items()}
     if op.name == "broadcast_to":
         return _run(batch, op, [_aligned(batch, inputs[0], len(attributes["shape"]))], shifted)
     return _run(batch, op, map(batch.whole, inputs), shifted)
+
+
+@rule_for(Family.STACKED)
+def _stacked(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+    return _run(batch, op, map(batch.whole, inputs), attributes)
 
 
 @rule_for("gather", "scatter", "scatter_add")

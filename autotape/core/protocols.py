@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import peek, values
-from autotape.core.registry import FUNCTIONS
+from autotape.core.registry import FUNCTIONS, LAZY_MODULES, load_lazy_modules
 from autotape.core.tensor import HOOKS, Tensor, wrap
 from autotape.core.tree import flatten, tree_map
 from autotape.core.views import overwrite
@@ -27,6 +27,8 @@ def _name_of(function: Any) -> str:
         name, module = function.__name__, getattr(function, "__module__", None) or ""
         if getattr(np, name, None) is not function:
             name = f"{'special' if isinstance(function, np.ufunc) else module.removeprefix('numpy.')}.{name}"
+        if (module := name.partition(".")[0]) in LAZY_MODULES and module != name:
+            load_lazy_modules(module)
         _names[function] = name
     return _names[function]
 

@@ -11,7 +11,7 @@ from autotape.core.dispatch import EAGER, LISTENERS, Inputs, Interpreter
 from autotape.core.registry import ZERO_SLOPE, Attributes, Gradient, Op, Rule, Shape
 from autotape.core.tensor import BORROWED, Tensor, next_id, wrap
 from autotape.core.variable import ASSIGNING
-from autotape.errors import GradientError
+from autotape.errors import GradientError, scipy_counterpart
 
 Wanted = tuple[bool, ...]
 
@@ -359,6 +359,7 @@ class Recorder(Interpreter):
                 "To leave the tape on purpose, call .numpy(), .item() or at.stop_gradient."
             )
             raise GradientError(
-                f"a tape is recording this tensor. {action} would lose the gradient. {remedy}"
+                f"a tape is recording this tensor. {action} would lose the gradient.{scipy_counterpart()} "
+                f"{remedy}"
             )
         self.below.release(tensor, action, on_purpose)

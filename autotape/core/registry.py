@@ -3,6 +3,7 @@
 import copy
 import difflib
 import enum
+import importlib.util
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -51,6 +52,7 @@ class Family(enum.Enum):
     ALONG_AXIS = enum.auto()  # one input, whose shape the output keeps; attribute `axis` (an int)
     VIEW = enum.auto()  # one input, whose memory the output may share
     GATHER = enum.auto()  # moves elements from place to place
+    STACKED = enum.auto()  # acts on the last axes; all inputs and outputs have the same leading ones
     CONTRACTION = enum.auto()
     OPAQUE = enum.auto()
 
@@ -110,12 +112,23 @@ class Op:
 OPS: dict[str, Op] = {}
 # The public functions, by their NumPy names. Tensor's methods and NumPy's protocols look here.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+# Public modules that declare their ops and functions when they are first used.
+LAZY_MODULES = ("fft", "linalg", "special", "stats")
 # Counts replaced ops and rules, which outdate compiled code.
 changes: Counter[str] = Counter()
 OVERRIDES: ContextVar[Mapping[str, Op]] = ContextVar("autotape_overrides", default={})  # noqa: B039
 
 
+def load_lazy_modules(*names: str) -> None:
+    """These of them, or else all."""
+    for name in names or LAZY_MODULES:
+        if importlib.util.find_spec(f"autotape.{name}"):
+            importlib.import_module(f"autotape.{name}")
+
+
 def find_op(name: str) -> Op:
+    if name not in OPS:
+        load_lazy_modules()
     if name in OPS:
         return OPS[name]
     if not isinstance(name, str):
@@ -132,6 +145,7 @@ def find_op(name: str) -> Op:
 
 def registered_ops() -> list[str]:
     """The names of all ops, built-in and user-defined."""
+    load_lazy_modules()
     return sorted(name for name, op in OPS.items() if not op.runs_graphs)
 
 

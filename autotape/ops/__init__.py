@@ -1,1 +1,1 @@
-"""Declarations of the primitives, and the public functions composed of them. One family to a file."""
+"""Primitives, and the public functions composed of them. Each file's `__all__` lists what it adds to `at`."""

@@ -12,6 +12,24 @@ from autotape.ops.declare import public, refuse_options
 from autotape.ops.elementwise import astype, copy_op
 from autotape.ops.shapes import broadcast_to, moveaxis, stack
 
+__all__ = [
+    "arange",
+    "array",
+    "asarray",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "identity",
+    "linspace",
+    "ones",
+    "ones_like",
+    "tensor",
+    "zeros",
+    "zeros_like",
+]
+
 
 def tensor(data: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor with a copy of `data`. Gradients flow through tensors inside nested lists."""

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -222,7 +223,7 @@ def _add(
 
 
 def _named(call: F, name: str, aliases: Sequence[str], doc: str) -> F:
-    call.__name__ = call.__qualname__ = name
-    call.__module__ = "autotape" if hasattr(np, name) else "autotape.ops.activations"  # where pickle looks
+    call.__name__ = call.__qualname__ = name.rpartition(".")[2]
+    call.__module__ = sys._getframe(2).f_globals["__name__"]  # the declaring file, where pickle looks
     call.__doc__ = doc or f"NumPy's `{name}`, on tensors."
     return public(name, *aliases)(call)

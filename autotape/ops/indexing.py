@@ -17,6 +17,8 @@ from autotape.ops.declare import deliver, primitive, public
 from autotape.ops.elementwise import clip, where
 from autotape.ops.shapes import as_tensor, broadcast_to, ravel, reshape, transpose
 
+__all__ = ["nonzero", "take", "take_along_axis"]
+
 # One entry per axis, an int within range or a slice with its bounds worked out, and None for a new axis.
 Slices = tuple[int | slice | None, ...]
 _ALL: Any = slice(None)

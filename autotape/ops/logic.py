@@ -6,6 +6,33 @@ import numpy as np
 
 from autotape.ops import declare
 
+__all__ = [
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "equal",
+    "greater",
+    "greater_equal",
+    "invert",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "left_shift",
+    "less",
+    "less_equal",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "not_equal",
+    "right_shift",
+    "signbit",
+]
+
 unary = partial(declare.unary, differentiable=False, kernel_from=8 * declare.LARGE)
 binary = partial(declare.binary, differentiable=False, kernel_from=8 * declare.LARGE)
 

@@ -14,6 +14,8 @@ from autotape.kernels import matmul as kernels
 from autotape.ops.declare import deliver, primitive, public, with_options
 from autotape.ops.shapes import moveaxis
 
+__all__ = ["dot", "matmul"]
+
 
 def _product_spec(x: Spec, y: Spec) -> Spec:
     if not x.shape or not y.shape or x.shape[-1] != y.shape[-min(2, len(y.shape))]:

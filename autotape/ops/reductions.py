@@ -18,6 +18,22 @@ from autotape.ops import elementwise as ew
 from autotape.ops.declare import deliver, primitive, public
 from autotape.ops.shapes import broadcast_to, ravel, reshape
 
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "argmax",
+    "argmin",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
+
 Axes = tuple[int, ...]
 
 

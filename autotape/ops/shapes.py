@@ -15,6 +15,24 @@ from autotape.core.views import is_contiguous, reshape_copies
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import deliver, primitive, public, refuse_options
 
+__all__ = [
+    "array_split",
+    "broadcast_arrays",
+    "broadcast_to",
+    "concat",
+    "concatenate",
+    "expand_dims",
+    "moveaxis",
+    "permute_dims",
+    "ravel",
+    "reshape",
+    "split",
+    "squeeze",
+    "stack",
+    "swapaxes",
+    "transpose",
+]
+
 
 @primitive(
     "reshape",

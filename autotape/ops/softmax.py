@@ -19,6 +19,8 @@ from autotape.ops.logic import isfinite
 from autotape.ops.reductions import Axes, axes_of, count_of
 from autotape.ops.shapes import reshape
 
+__all__ = ["logsumexp"]
+
 
 def _shift(x: Tensor, axis: int | Axes) -> Tensor:
     """The maximum where it is finite. Subtracting it changes no result, and prevents overflow."""
@@ -83,7 +85,7 @@ def check_labels(labels: Array, *, classes: int) -> Array:
 
 @primitive(
     "cross_entropy",
-    Family.OPAQUE,
+    Family.STACKED,
     expand=_expand_cross_entropy,
     infer=lambda logits, labels: Spec(labels.shape, logits.dtype),
     cases=[Case((3, 4), [0, 3, 3]), Case((2, 1, 3), [[1], [2]]), Case((5,), 4)],

@@ -11,6 +11,8 @@ from autotape.errors import ArgumentError
 from autotape.ops.declare import primitive, public, refuse_options
 from autotape.ops.shapes import ravel
 
+__all__ = ["argsort"]
+
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
 

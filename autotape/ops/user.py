@@ -9,11 +9,13 @@ import numpy as np
 
 from autotape.core.convert import broadcast_shapes, cast, operand, to_array
 from autotape.core.dispatch import run
-from autotape.core.registry import FUNCTIONS, OPS, Attributes, Family, Op, Spec, add_op
+from autotape.core.registry import Attributes, Family, Op, Spec, add_op
 from autotape.core.tensor import Array, Tensor, WeakTensor
 from autotape.core.tree import flatten, tree_map
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
 from autotape.ops.declare import signature_of
+
+__all__ = ["define_op"]
 
 _Parameter = inspect.Parameter
 
@@ -37,8 +39,6 @@ def define_op(
     """
     if not isinstance(name, str):
         raise ArgumentTypeError('define_op takes the name of the op first: write @at.define_op("name")')
-    if name in FUNCTIONS and name not in OPS and not replace:
-        raise ArgumentError(f"{name!r} is the name of one of autotape's functions. Pick another name.")
 
     def define(body: Callable[..., Any]) -> Callable[..., Any]:
         signature = _signature(body)

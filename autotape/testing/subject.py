@@ -11,7 +11,7 @@ import numpy as np
 
 from autotape.core.convert import operand
 from autotape.core.dispatch import run
-from autotape.core.registry import FUNCTIONS, OPS, ZERO_SLOPE, Family, Op, find_op
+from autotape.core.registry import FUNCTIONS, OPS, ZERO_SLOPE, Family, Op, find_op, load_lazy_modules
 from autotape.errors import ArgumentTypeError
 from autotape.testing.report import name_of
 
@@ -35,6 +35,7 @@ class Subject:
 
 def subject_of(target: str | Callable[..., Any]) -> Subject:
     if isinstance(target, str):
+        load_lazy_modules()
         if target in OPS or target not in FUNCTIONS:
             return _of_op(find_op(target))
         return Subject(target, repr(target), FUNCTIONS[target], _numpy_function(target))

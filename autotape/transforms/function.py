@@ -263,7 +263,7 @@ class Function:
 
 
 class _Method(functools.partial[Any]):
-    __doc__ = property(lambda self: self.func.__doc__)  # type: ignore[assignment]
+    __doc__ = property(lambda self: self.func.__doc__)
     __name__ = property(lambda self: title_of(self.func))
 
     def trace(self, *args: Any, **kwargs: Any) -> Graph:
