@@ -1,7 +1,7 @@
 """Writes the native function that runs a whole plan: its kernels in order, its loops and its branches.
 
 Its arguments are the arena, a table of addresses, the inputs and the outputs. It returns 0, or
-`RANGE_ERROR` with the details at the start of the arena, or -1 with a Python exception set.
+`FAILED` with the details at the start of the arena, or -1 with a Python exception set.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ from autotape.kernels.ir import (
 )
 from autotape.kernels.pool_code import call_entry, call_parallel
 
-RANGE_ERROR = 1
+FAILED = 1
 HEADER_BYTES = ALIGNMENT
 _WORD = llvm_type(INT64)
 _CYCLES_BETWEEN_SIGNAL_CHECKS = 50_000_000
@@ -110,7 +110,17 @@ class Driver:
         else:
             code.builder.call(entry, [code.builder.bitcast(block.ir, ADDRESS), code.integer(0).ir])
         if any(node.kind in ("index", "label") for node in kernel.nodes):
-            self.leave_if(self._arena.view(INT64)[0] != 0, RANGE_ERROR)
+            self.leave_if(self._arena.view(INT64)[0] != 0, FAILED)
+
+    def call(self, step: Native, arguments: Sequence[Pointer | int]) -> None:
+        entry = self.address(step.address, step.address)
+        block = self.block([self._arena, *arguments] if step.may_fail else arguments)
+        if step.chunks > 1:
+            call_parallel(entry, block, step.chunks)
+        else:
+            call_entry(entry, block, 0)
+        if step.may_fail:
+            self.leave_if(self._arena.view(INT64)[0] != 0, FAILED)
 
     def leave_if(self, condition: Lanes, status: int) -> None:
         with self.code.when(condition, likely=False):
@@ -175,11 +185,7 @@ class _Scope:
                 if home(self.plan, source) is not home(self.plan, target):
                     driver.copy(self.place(target), self.place(source, step.start), target.nbytes)
             elif isinstance(step, Native):
-                block = driver.block([x if isinstance(x, int) else self.at(x) for x in step.arguments])
-                entry = driver.address(step.address, step.address)
-                (call_parallel if step.chunks > 1 else call_entry)(
-                    entry, block, step.chunks if step.chunks > 1 else 0
-                )
+                driver.call(step, [x if isinstance(x, int) else self.at(x) for x in step.arguments])
             elif isinstance(step, Callback):
                 self.call_back(step)
             elif isinstance(step, Control):

@@ -10,8 +10,9 @@ from autotape.compiler import storing
 from autotape.compiler.elements import Elements
 from autotape.compiler.expressions import Affine, Buffer, Expressions, Layout, domain_of
 from autotape.compiler.products import product_steps
-from autotape.compiler.steps import Callback, Control, Copy, Plan, Stage, Step
+from autotape.compiler.steps import Callback, Control, Copy, Native, Plan, Stage, Step
 from autotape.core.graph import Graph, Node, Value
+from autotape.kernels import small_linalg
 from autotape.kernels.formulas import is_native
 
 Lowered = tuple[list[Buffer], list[Stage | Step], list[Buffer]]
@@ -154,6 +155,18 @@ class _Lowering:
         (x, y), (value,) = node.inputs, node.outputs
         self.items += product_steps(
             self.place(x), y, self.place, self.allocate(value), self.elements.expressions
+        )
+
+    def lower_linalg(self, node: Node) -> None:
+        (value,), inputs = node.outputs, [self.place(x, contiguous=True) for x in node.inputs]
+        (n, columns), out = value.shape[-2:], self.allocate(value)
+        options = tuple(bool(node.attributes[name]) for name in node.op.attributes)
+        address = small_linalg.specialised(
+            node.op.name, value.dtype, value.size // (n * columns), n, columns, options
+        )
+        arguments: list[int | Layout] = [self.layouts[value], inputs[0], inputs[-1]]
+        self.items.append(
+            Native([x.buffer for x in inputs], [out], address, 1, arguments, 4 * n * value.size, True)
         )
 
     def lower_callback(self, node: Node) -> None:

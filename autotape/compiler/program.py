@@ -17,7 +17,7 @@ from autotape.compiler.steps import Control, Kernel, Plan
 from autotape.core.graph import Graph
 from autotape.core.prune import prune
 from autotape.core.tensor import Array
-from autotape.kernels import objects, runtime
+from autotape.kernels import objects, runtime, small_linalg
 from autotape.kernels.gathers import index_error
 from autotape.kernels.softmax import label_error
 
@@ -79,6 +79,8 @@ class Program:
         try:
             if self._launch(self._entry, self._chunks, arena, self._table, *arrays, *outputs):
                 kind, value, limit = arena[:24].view(np.int64).tolist()
+                if kind in small_linalg.MESSAGES:
+                    raise np.linalg.LinAlgError(small_linalg.MESSAGES[kind])
                 raise (index_error if kind == BAD_INDEX else label_error)(value, limit)
         finally:
             self._arenas.append(arena)

@@ -90,6 +90,7 @@ class Native(Step):
     chunks: int
     arguments: list[int | Layout]
     cycles: float
+    may_fail: bool = False  # it then takes the error record first
 
 
 @dataclass(eq=False)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from autotape.core.graph import Graph, Node, Value
 from autotape.core.registry import Family, Shape
+from autotape.kernels import small_linalg
 from autotape.kernels.formulas import FORMULAS, has_formula, is_native
 from autotape.ops.indexing import sliced_shape
 
@@ -30,6 +31,12 @@ def kind_of(node: Node) -> str:
         return "callback"
     if node.op.body:
         return "map" if user_formulas(node) else "callback"
+    if (
+        name in small_linalg.NAMES
+        and output.dtype.kind == "f"
+        and max(output.shape[-2:]) <= small_linalg.LARGEST
+    ):
+        return "linalg"
     if name in CHECKS:
         return "check"
     if node.op.family is Family.ELEMENTWISE:
@@ -97,7 +104,7 @@ def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
             )
             if views_after[node.inputs[0]] > _DEEPEST:
                 needed.add(output)
-        if kind in ("control", "callback", "matmul"):
+        if kind in ("control", "callback", "matmul", "linalg"):
             needed.update(node.inputs)
         elif kind == "gather" or (kind == "view" and (output in needed or _merges(node))):
             needed.add(node.inputs[0])

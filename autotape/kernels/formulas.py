@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape.kernels import special_math as sm
 from autotape.kernels import vector_math as vm
-from autotape.kernels.ir import BOOL, FLOAT64, Dtype, Lanes, from_libm
+from autotape.kernels.ir import BOOL, Dtype, Lanes, from_libm
 
 
 class Formula(NamedTuple):
@@ -120,9 +121,12 @@ FORMULAS: dict[str, Formula] = {
     "sigmoid": Formula(vm.sigmoid, "f", 24),
     "softplus": Formula(vm.softplus, "f", 36),
     "relu": Formula(lambda x: maximum(x, x.full(0)), _NUMBERS, 1),
-    "ndtr": Formula(
-        lambda x: (from_libm("erfc")(x.astype(FLOAT64) * -math.sqrt(0.5)) * 0.5).astype(x.dtype), "f", _SLOW
-    ),
+    "ndtr": Formula(sm.ndtr, "f", 40),
+    "special.erf": Formula(from_libm("erf"), "f", _SLOW),
+    "special.erfc": Formula(from_libm("erfc"), "f", _SLOW),
+    "special.gammaln": Formula(sm.gammaln, "f", _SLOW),
+    "special.digamma": Formula(sm.in_double(sm.digamma), "f", 160),
+    "nextafter": Formula(from_libm("nextafter"), "f", _SLOW),
     "isnan": Formula(lambda x: x != x, _ALL, 1),
     "isinf": Formula(lambda x: abs(x) == math.inf, "f", 1),
     "isfinite": Formula(lambda x: abs(x) < math.inf, "f", 1),

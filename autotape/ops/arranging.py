@@ -1,0 +1,3 @@
+"""Joining, splitting, flipping and repeating."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Differences, integrals, interpolation and polynomials."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Products of tensors, and convolutions of sequences."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Cumulative sums and products."""
+
+__all__: list[str] = []

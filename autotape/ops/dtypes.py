@@ -1,0 +1,3 @@
+"""Questions about dtypes and shapes."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Further elementwise functions."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Searching, counting and sets."""
+
+__all__: list[str] = []

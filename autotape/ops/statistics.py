@@ -1,0 +1,3 @@
+"""Order statistics, averages and covariances."""
+
+__all__: list[str] = []
