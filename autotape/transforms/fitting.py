@@ -1,85 +1,31 @@
 """SciPy's optimisers, over trees of parameters and with exact derivatives."""
 
+import contextlib
 import copy
 import inspect
-import itertools
-import numbers
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import to_array
-from autotape.core.tensor import Array, Tensor, wrap
-from autotape.core.tree import flatten, flatten_like, leaf_names, tree_map
+from autotape.core.convert import is_array_like, to_array
+from autotape.core.tensor import Array, Tensor
+from autotape.core.tree import tree_map
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
 from autotape.ops.creation import asarray
 from autotape.ops.shapes import broadcast_to
-from autotape.transforms.boundary import as_tensors, tensors_of, title_of
+from autotape.transforms.boundary import as_tensors, title_of
 from autotape.transforms.forward import hvp
 from autotape.transforms.function import function
 from autotape.transforms.jacobian import hessian, jacobian
+from autotape.transforms.packing import Packing, is_list_of_numbers
 from autotape.transforms.reverse import value_and_grad
 
 _WITHOUT_GRADIENT = {"nelder-mead", "powell", "cobyla", "cobyqa"}
 _WITH_HESSIAN = {"dogleg", "trust-exact"}
 _WITH_HESSIAN_PRODUCT = {"newton-cg", "trust-ncg", "trust-krylov", "trust-constr"}
-
-
-class _Packing:
-    """A tree of parameters as one vector of doubles. As for SciPy, a list of numbers is an array."""
-
-    def __init__(self, tree: Any, name: str) -> None:
-        if type(tree) is list and all(isinstance(item, numbers.Real) for item in tree):
-            tree = np.array(tree, float)
-        tensors, self.structure = tensors_of(tree, name)
-        if not sum(x.size for x in tensors) or any(x.dtype.kind == "c" for x in tensors):
-            raise ArgumentTypeError(
-                f"{name} must hold real numbers. Split complex ones into their two parts."
-            )
-        self._models = list(zip(flatten(tree)[0], [x.dtype for x in tensors], strict=True))
-        self.shapes = [x.shape for x in tensors]
-        self._edges = list(itertools.pairwise(itertools.accumulate([x.size for x in tensors], initial=0)))
-        self.start = np.concatenate([x.numpy().ravel() for x in tensors], dtype=float)
-
-    def _parts(self, vector: Any) -> list[Any]:
-        return [vector[a:b].reshape(shape) for (a, b), shape in zip(self._edges, self.shapes, strict=True)]
-
-    def tree(self, vector: Tensor) -> Any:
-        return self.structure.unflatten(self._parts(vector))
-
-    def solution(self, vector: Array) -> Any:
-        """In the kinds of leaves that the caller gave."""
-
-        def like(part: Array, leaf: Any, dtype: np.dtype[Any]) -> Any:
-            part = part.astype(dtype if dtype.kind == "f" else float)
-            return wrap(part) if isinstance(leaf, Tensor) else part[()] if np.isscalar(leaf) else part
-
-        return self.structure.unflatten(
-            [like(p, *model) for p, model in zip(self._parts(vector), self._models, strict=True)]
-        )
-
-    def per_leaf(self, tree: Any, name: str) -> list[Any]:
-        """The parts of `tree` for each leaf. A dict may leave keys out, which gives None."""
-        if isinstance(tree, dict) and self.structure.type is dict:
-            nothing: Any = self.structure.unflatten([None] * len(self.shapes))
-            tree = {**nothing, **tree}
-        return flatten_like(self.structure, tree, name)
-
-    def limits(self, parts: list[Any], absent: float) -> Array:
-        """One side of the bounds, from a number, an array or None for each leaf."""
-        spread = []
-        for part, shape, name in zip(parts, self.shapes, leaf_names(self.structure, "bounds"), strict=True):
-            try:
-                spread.append(
-                    np.broadcast_to(np.asarray(absent if part is None else part, float), shape).ravel()
-                )
-            except (TypeError, ValueError):
-                raise ArgumentError(
-                    f"{name} has {part!r}, which does not fit parameters of shape {shape}"
-                ) from None
-        return np.concatenate(spread)
 
 
 class _Runner:
@@ -92,16 +38,48 @@ class _Runner:
         compiled = function(f)
 
         def call(*args: Any) -> Any:
-            if not self._eager:
-                try:
-                    return tree_map(np.array, compiled(*args))
-                except TraceError as error:
-                    self._eager = True
-                    message = f"{self._title} cannot be compiled, and runs eagerly, which is slower: {error}"
-                    warnings.warn(message, RuntimeWarning, stacklevel=2)
-            return tree_map(np.array, f(*as_tensors(args)))
+            if self._eager:
+                return tree_map(np.array, f(*as_tensors(args)))
+            try:
+                return tree_map(np.array, compiled(*args))
+            except (TraceError, ValueError) as error:
+                cause = error if isinstance(error, TraceError) else error.__cause__  # NumPy wraps some
+                if not isinstance(cause, TraceError):
+                    raise
+            self._eager = True
+            result = call(*args)  # before the warning, which would mislead if this fails too
+            _warn(f"{self._title} cannot be compiled, and runs eagerly, which is slower: {cause}")
+            return result
 
         return call
+
+
+def _warn(message: str) -> None:
+    """At the line that called autotape, which called SciPy, which called back."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("autotape", "scipy"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+def _is_numeric_array(value: Any) -> bool:
+    """Tables, dates and strings are not, and reach the user's function as they are."""
+    if not is_array_like(value) or hasattr(value, "columns"):
+        return False
+    return getattr(getattr(value, "dtype", None), "kind", "O") in "biufc"
+
+
+def _data(tree: Any) -> Any:
+    return tree_map(lambda leaf: as_tensors(leaf) if _is_numeric_array(leaf) else leaf, tree)
+
+
+def _real(result: Any, title: str) -> Tensor:
+    if result is None:
+        raise ArgumentTypeError(f"{title} returned None, but must return real numbers")
+    tensor = asarray(result)
+    if tensor.dtype.kind == "c":
+        raise ArgumentTypeError(f"{title} returned complex numbers. Return their two parts or their size.")
+    return tensor if tensor.dtype.kind == "f" else tensor.astype(float)
 
 
 def minimize(
@@ -126,12 +104,20 @@ def minimize(
         raise ArgumentError(
             f"at.minimize computes the derivatives itself. Leave out {', '.join(sorted(given))}."
         )
-    packing, run = _Packing(x0, "x0"), _Runner(title_of(f))
-    extra = as_tensors(args if isinstance(args, tuple) else (args,))
+    if not (method is None or isinstance(method, str) or callable(method)):
+        raise ArgumentTypeError(
+            f"method must name a method, but is a {type(method).__name__}. Pass further arguments as args=."
+        )
+    packing, run = Packing(x0, "x0"), _Runner(title_of(f))
+    extra = _data(args if isinstance(args, tuple) else (args,))
 
-    def objective(vector: Tensor) -> Any:
-        value = f(packing.tree(vector), *extra)
-        return value.reshape(()) if getattr(value, "size", None) == 1 else value
+    def objective(vector: Tensor) -> Tensor:
+        value = _real(f(packing.tree(vector), *extra), title_of(f))
+        if value.size != 1:
+            raise ArgumentError(
+                f"{title_of(f)} must return one number, but gave shape {value.shape}. Reduce it, as by a sum."
+            )
+        return value.reshape(())
 
     name = method.lower() if isinstance(method, str) else None
     derivatives: dict[str, Any] = {} if name in _WITHOUT_GRADIENT else {"jac": True}
@@ -140,79 +126,70 @@ def minimize(
     elif name in _WITH_HESSIAN_PRODUCT:
         product = run(lambda x, v: hvp(objective, x, v))
         derivatives["hessp"] = lambda x, v: product(x, np.asarray(v, float).reshape(x.shape))
+    if bounds is not None and not isinstance(bounds, optimize.Bounds):
+        bounds = optimize.Bounds(*packing.limits_from_pairs(bounds))
     listed = constraints if isinstance(constraints, list | tuple) else [constraints]
     result = optimize.minimize(
         run(value_and_grad(objective) if derivatives else objective),
         packing.start,
         method=method,
-        bounds=_bounds(bounds, packing),
-        constraints=[_constraint(each, packing, run) for each in listed if each is not None],
+        bounds=bounds,
+        constraints=[_constraint(each, packing, run, name) for each in listed if each is not None],
         tol=options.pop("tol", None),
-        callback=callback and _callback(callback, packing),
+        callback=None if callback is None else _callback(callback, packing),
         options={**(options.pop("options", None) or {}), **options},
         **derivatives,
     )
+    return _unpacked(result, packing)
+
+
+def _unpacked(result: Any, packing: Packing) -> Any:
+    """A copy of SciPy's result, with trees for its points and its gradient."""
+    if isinstance(result, np.ndarray):
+        return packing.solution(result)
+    result = copy.copy(result)
     # trust-constr calls the gradient `grad`, and has the constraints' Jacobians in `jac`.
     for key in {"x", "grad" if "grad" in result else "jac"} & set(result):
         if np.shape(result[key]) == packing.start.shape:
             result[key] = packing.solution(result[key])
+    if "allvecs" in result:
+        result["allvecs"] = list(map(packing.solution, result["allvecs"]))
     return result
 
 
-def _bounds(bounds: Any, packing: _Packing) -> Any:
+def _constraint(constraint: Any, packing: Packing, run: _Runner, method: str | None) -> Any:
     from scipy import optimize
 
-    def is_pair(item: Any) -> bool:
-        return (
-            isinstance(item, tuple | list | np.ndarray) and np.ndim(item[0] if len(item) == 2 else [0]) == 0
-        )
-
-    if bounds is None or isinstance(bounds, optimize.Bounds):
-        return bounds
-    if (
-        isinstance(bounds, tuple | list | np.ndarray)
-        and len(bounds) == packing.start.size
-        and all(map(is_pair, bounds))
-    ):
-        return bounds
-    pairs = [(None, None) if pair is None else pair for pair in packing.per_leaf(bounds, "bounds")]
-    for pair, name in zip(pairs, leaf_names(packing.structure, "bounds"), strict=True):
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise ArgumentError(
-                f"{name} must be (low, high) or None, or one such pair per element, but is {pair!r}"
-            )
-    low, high = map(list, zip(*pairs, strict=True))
-    return optimize.Bounds(packing.limits(low, -np.inf), packing.limits(high, np.inf))
-
-
-def _constraint(constraint: Any, packing: _Packing, run: _Runner) -> Any:
-    is_dict = isinstance(constraint, dict)
-    if not is_dict and not hasattr(constraint, "fun"):
-        return constraint  # a linear one, over the packed vector
-    fun, extra = (
-        (constraint["fun"], as_tensors(constraint.get("args", ()))) if is_dict else (constraint.fun, ())
-    )
+    if isinstance(constraint, dict) and "fun" in constraint:
+        fun, extra = constraint["fun"], _data(constraint.get("args", ()))
+    elif isinstance(constraint, optimize.NonlinearConstraint):
+        fun, extra = constraint.fun, ()
+    else:
+        return constraint  # a linear one, over the packed vector, or one that SciPy will refuse
 
     def values(vector: Tensor) -> Tensor:
-        return asarray(fun(packing.tree(vector), *extra)).ravel()
+        return _real(fun(packing.tree(vector), *extra), f"the constraint {title_of(fun)}").ravel()
 
-    if is_dict:
-        return {**constraint, "fun": run(values), "jac": run(jacobian(values)), "args": ()}
+    if isinstance(constraint, dict):
+        highs = {"eq": 0.0, "ineq": np.inf}
+        if method != "trust-constr" or constraint.get("type") not in highs:
+            return {**constraint, "fun": run(values), "jac": run(jacobian(values)), "args": ()}
+        constraint = optimize.NonlinearConstraint(fun, 0.0, highs[constraint["type"]])  # to take a Hessian
     exact = copy.copy(constraint)
     exact.fun, exact.jac = run(values), run(jacobian(values))
-    exact.hess = run(hessian(lambda vector, weights: values(vector) @ weights))
+    if method == "trust-constr":  # the others warn that they ignore it
+        exact.hess = run(hessian(lambda vector, weights: values(vector) @ weights))
     return exact
 
 
-def _callback(callback: Callable[..., Any], packing: _Packing) -> Callable[..., Any]:
+def _callback(callback: Callable[..., Any], packing: Packing) -> Callable[..., Any]:
     def with_result(intermediate_result: Any) -> Any:  # SciPy goes by this name
-        result = copy.copy(intermediate_result)
-        result.x = packing.solution(result.x)
-        return callback(intermediate_result=result)
+        return callback(intermediate_result=_unpacked(intermediate_result, packing))
 
-    if set(inspect.signature(callback).parameters) == {"intermediate_result"}:
-        return with_result
-    return lambda x, *state: callback(packing.solution(x), *state)
+    with contextlib.suppress(ValueError):  # no signature
+        if set(inspect.signature(callback).parameters) == {"intermediate_result"}:
+            return with_result
+    return lambda *state: callback(*[_unpacked(part, packing) for part in state])
 
 
 def curve_fit(f: Callable[..., Any], x: Any, y: Any, p0: Any, **options: Any) -> tuple[Any, ...]:
@@ -223,40 +200,85 @@ def curve_fit(f: Callable[..., Any], x: Any, y: Any, p0: Any, **options: Any) ->
     """
     from scipy import optimize
 
-    if "jac" in options:
-        raise ArgumentError("at.curve_fit computes the Jacobian itself. Leave out jac.")
-    if type(p0) is tuple and all(isinstance(item, numbers.Real) for item in p0):
-        p0 = list(p0)
-    packing, run, observed = _Packing(p0, "p0"), _Runner(title_of(f)), to_array(y)
-    spread = _spreading(f, packing.solution(packing.start))
+    if given := {"jac", "col_deriv"} & set(options):
+        raise ArgumentError(
+            f"at.curve_fit computes the Jacobian itself. Leave out {', '.join(sorted(given))}."
+        )
+    packing = Packing(list(p0) if is_list_of_numbers(p0) else p0, "p0")
+    spread, run = _spreading(f, packing.solution(packing.start)), _Runner(title_of(f))
+    if (bounds := options.pop("bounds", None)) is not None:
+        options["bounds"] = bounds if isinstance(bounds, optimize.Bounds) else _sides(bounds, packing)
+    x, observed, kept = _observations(x, y, options)
+    options["sigma"] = _sigma(options.get("sigma"), kept)
+    data = _data(x)
 
-    def model(vector: Tensor, x: Any) -> Tensor:
+    def model(vector: Tensor) -> Tensor:
         args, kwargs = spread(packing.tree(vector))
-        result = asarray(f(x, *args, **kwargs))
-        # One-dimensional data may have lost its NaN rows.
-        if observed.ndim == 1 and result.ndim:
-            return result
-        return broadcast_to(result, observed.shape).ravel()
+        result = _real(f(data, *args, **kwargs), title_of(f))
+        try:
+            return broadcast_to(result, observed.shape).ravel()
+        except ValueError:
+            raise ArgumentError(
+                f"{title_of(f)} gave shape {result.shape}, which does not fit y of shape {observed.shape}"
+            ) from None
 
-    def side(bound: Any, absent: float) -> Any:
-        if packing.structure.is_leaf() or np.isscalar(bound) or isinstance(bound, np.ndarray):
-            return bound
-        return packing.limits(packing.per_leaf(bound, "each side of bounds"), absent)
-
-    if isinstance(options.get("bounds"), tuple | list):
-        options["bounds"] = tuple(map(side, options["bounds"], (-np.inf, np.inf)))
-    if observed.ndim > 1 and np.shape(options.get("sigma", ())) == observed.shape:
-        options["sigma"] = np.ravel(options["sigma"])
+    # SciPy's form of the model. `kept` and `observed` differ in shape when the points are already dropped.
+    rows = kept.ravel() if kept.shape == observed.shape and not kept.all() else slice(None)
     values, slopes = run(model), run(jacobian(model))
+    if not np.isfinite(values(packing.start)[rows]).all():
+        raise ArgumentError(f"{title_of(f)} is not finite at p0. Choose another p0, or look for NaN in x.")
     best, *rest = optimize.curve_fit(
-        lambda x, *p: values(np.array(p), x),
-        x.numpy() if isinstance(x, Tensor) else x,
-        observed.ravel(),
+        lambda _, *p: values(np.array(p))[rows],
+        np.zeros(1),
+        observed.ravel()[rows],
         packing.start,
-        jac=lambda x, *p: slopes(np.array(p), x),
+        jac=lambda _, *p: slopes(np.array(p))[rows],
         **options,
     )
     return packing.solution(best), *rest
+
+
+def _sides(bounds: Any, packing: Packing) -> tuple[Array, Array]:
+    if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
+        raise ArgumentError(f"the bounds of curve_fit must be (lows, highs), but are {bounds!r}")
+    return packing.limits_from_side(bounds[0], -np.inf), packing.limits_from_side(bounds[1], np.inf)
+
+
+def _observations(x: Any, y: Any, options: dict[str, Any]) -> tuple[Any, Array, Array]:
+    """`x` and `y` as the model sees and must match them, and which of the given points count."""
+    observed, policy = to_array(y), options.get("nan_policy")
+    if observed.dtype.kind == "c":
+        raise ArgumentTypeError("y must hold real numbers. Stack its real and imaginary parts.")
+    is_plain = isinstance(x, list | tuple | np.ndarray) or _is_numeric_array(x)
+    if is_plain:
+        x = to_array(np.asarray(x) if isinstance(x, list | tuple) else x, float)
+        if options.get("check_finite", policy is None) and not np.isfinite(x).all():
+            raise ArgumentError("x has NaN or infinite values. nan_policy='omit' leaves out those with NaN.")
+        if policy == "raise" and np.isnan(x).any():
+            raise ArgumentError("x has NaN values")
+    if policy != "omit" or options.get("check_finite"):
+        return x, observed, np.ones(observed.shape, bool)
+    kept = ~np.isnan(observed)
+    if is_plain and x.shape[x.ndim - kept.ndim :] == kept.shape:
+        kept &= ~np.isnan(x).any(axis=tuple(range(x.ndim - kept.ndim)))
+        if kept.ndim == 1:
+            return x[..., kept], observed[kept], kept
+    return x, observed, kept
+
+
+def _sigma(sigma: Any, kept: Array) -> Array | None:
+    """The errors or the covariance of the points that count. With a Jacobian, SciPy takes no scalar."""
+    if sigma is None:
+        return None
+    sigma, rows = to_array(sigma, float), kept.ravel()
+    if sigma.size == 1 or sigma.shape in (kept.shape, rows.shape):
+        return np.broadcast_to(sigma.ravel(), rows.shape)[rows]
+    if sigma.shape != (kept.size, kept.size):
+        raise ArgumentError(
+            f"sigma has shape {sigma.shape}, but must be a number, have y's shape {kept.shape}, "
+            f"or be a covariance of shape {(kept.size, kept.size)}"
+        )
+    return sigma[np.ix_(rows, rows)]
 
 
 def _spreading(f: Callable[..., Any], example: Any) -> Callable[[Any], tuple[Any, Any]]:
