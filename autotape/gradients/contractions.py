@@ -1,1 +1,26 @@
-"""Gradients of the ops in ops/contractions.py."""
+"""Gradients of convolution, and of the diagonal, through which traces and einsum contract."""
+
+from autotape.core.registry import Shape, register_gradient
+from autotape.core.tensor import Tensor
+from autotape.ops.contractions import convolve_op
+from autotape.ops.matrices import on_diagonal
+
+
+@register_gradient("diagonal")
+def diagonal_gradient(g: Tensor, offset: int, shapes: list[Shape]) -> Tensor:
+    return on_diagonal(g, shapes[0][-2], shapes[0][-1], offset)
+
+
+def _correlated(g: Tensor, other: Tensor, length: int, mode: str) -> Tensor:
+    spreads = mode == "valid" and length > other.shape[-1]
+    return convolve_op(g, other[..., ::-1], mode="full" if spreads else "valid")
+
+
+@register_gradient("convolve", wrt="a")
+def convolve_gradient_a(g: Tensor, v: Tensor, mode: str, shapes: list[Shape]) -> Tensor:
+    return _correlated(g, v, shapes[0][-1], mode)
+
+
+@register_gradient("convolve", wrt="v")
+def convolve_gradient_v(g: Tensor, a: Tensor, mode: str, shapes: list[Shape]) -> Tensor:
+    return _correlated(g, a, shapes[1][-1], mode)
