@@ -1,0 +1,203 @@
+"""The regularised incomplete gamma and beta functions, their densities, and their slopes in the shapes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from autotape.core.convert import promote
+from autotape.core.registry import Case, Family
+from autotape.core.tensor import Array, Tensor, TensorLike
+from autotape.errors import GradientError
+from autotape.ops.declare import POSITIVE, binary, primitive, public, with_options
+from autotape.ops.special_gamma import BERNOULLI, in_double, psi_derivatives, psi_increments
+from autotape.ops.special_taylor import Orders, Taylor
+
+_STIRLING = 10  # from here on, Stirling's series is exact to rounding
+_DEPTHS = [2**k for k in range(4, 18)]
+_BETA_DOMAIN = (POSITIVE, POSITIVE, (0.0, 1.0))
+_LIMIT = "\n\nLimit: differentiating in a shape `a` above about 1e8 raises if `x` is near `a`."
+
+gammainc = binary(
+    "special.gammainc",
+    special.gammainc,
+    domain=POSITIVE,
+    doc="The regularised lower incomplete gamma function: `gammainc(a, x)`." + _LIMIT,
+)
+gammaincc = binary(
+    "special.gammaincc",
+    special.gammaincc,
+    domain=POSITIVE,
+    doc="1 - gammainc(a, x), with all its digits in the tail." + _LIMIT,
+)
+
+
+@primitive("special.betainc", Family.ELEMENTWISE, domain=_BETA_DOMAIN)
+def betainc_op(a: Array, b: Array, x: Array) -> Any:
+    return special.betainc(a, b, x)
+
+
+@primitive("special.betaincc", Family.ELEMENTWISE, domain=_BETA_DOMAIN)
+def betaincc_op(a: Array, b: Array, x: Array) -> Any:
+    return special.betaincc(a, b, x)
+
+
+@public("special.betainc")
+def betainc(a: TensorLike, b: TensorLike, x: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
+    """The regularised incomplete beta function.
+
+    Limit: derivatives in `a` and `b` lose a digit for each power of ten by which either is below 0.01
+    or above 1000.
+    """
+    if out is not None or options:
+        return with_options(betainc, (a, b, x), out, **options)
+    return betainc_op(*promote((a, b, x)))
+
+
+@public("special.betaincc")
+def betaincc(a: TensorLike, b: TensorLike, x: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
+    """1 - betainc(a, b, x), with all its digits in the tail.
+
+    Limit: derivatives in `a` and `b` lose a digit for each power of ten by which either is below 0.01
+    or above 1000.
+    """
+    if out is not None or options:
+        return with_options(betaincc, (a, b, x), out, **options)
+    return betaincc_op(*promote((a, b, x)))
+
+
+def _log_poisson(a: Array, x: Array) -> Any:
+    """log(x ** a * exp(-x) / gamma(a + 1)). For large `a`, its large terms are cancelled by algebra."""
+    t = (x - a) / a
+    deviance = a * (t - np.where(t > -0.5, np.log1p(t), np.log(x / a)))
+    correction = sum(
+        number / (2 * k * (2 * k - 1)) * a ** (1 - 2 * k) for k, number in enumerate(BERNOULLI, 1)
+    )
+    large = -deviance - correction - 0.5 * (math.log(2 * math.pi) + np.log(a))
+    result = np.where(a < _STIRLING, special.xlogy(a, x) - x - special.gammaln(a + 1), large)
+    return np.where(x == np.inf, -np.inf, result)
+
+
+def _log_binomial(a: Array, b: Array, x: Array, y: Array) -> Any:
+    """log(x ** a * y ** b * gamma(a + b + 1) / gamma(a + 1) / gamma(b + 1)), for y = 1 - x."""
+    n = a + b
+    large = _log_poisson(a, n * x) + _log_poisson(b, n * y) - _log_poisson(n, n)
+    choices = special.gammaln(n + 1) - special.gammaln(a + 1) - special.gammaln(b + 1)
+    return np.where(n < _STIRLING, special.xlogy(a, x) + special.xlogy(b, y) + choices, large)
+
+
+@primitive("special.gamma_density", Family.ELEMENTWISE, domain=POSITIVE)
+@in_double
+def gamma_density(a: Array, x: Array) -> Any:
+    """The slope of `gammainc` in a positive `x`."""
+    return np.exp(_log_poisson(a, x) + (np.log(a) - np.log(x)))
+
+
+@primitive("special.beta_density", Family.ELEMENTWISE, domain=_BETA_DOMAIN)
+@in_double
+def beta_density(a: Array, b: Array, x: Array) -> Any:
+    """The slope of `betainc` in an `x` strictly between 0 and 1."""
+    return np.exp(_log_binomial(a, b, x, 1 - x) - np.log((1 / a + 1 / b) * x * (1 - x)))
+
+
+def _converged(evaluate: Callable[..., Taylor], orders: Orders, chosen: Array, *inputs: Array) -> Array:
+    """The highest derivative of `evaluate` at the chosen elements, each taken as deep as it needs."""
+    result, (pending,) = np.zeros(len(chosen)), np.nonzero(chosen)
+    previous = np.full((orders[0] + 1, orders[1] + 1, len(pending)), np.inf)
+    for depth in _DEPTHS:
+        if not len(pending):
+            break
+        series = evaluate(orders, depth, *[x[pending] for x in inputs])
+        result[pending] = series.highest_derivative()
+        # Doubling the depth at least squares, or nearly squares, the error that this change measures.
+        moving = (abs(series.terms - previous) > 1e-11 * abs(series.terms) + 1e-300).any((0, 1))
+        pending, previous = pending[moving], series.terms[..., moving]
+    if len(pending):
+        raise GradientError(
+            f"the derivative of an incomplete gamma or beta function in its shape does not converge at "
+            f"{tuple(float(x[pending[0]]) for x in inputs[:-1])}. Use the normal approximation for shapes "
+            "this large, or pass the shape through at.stop_gradient."
+        )
+    return result
+
+
+def _poisson_series(orders: Orders, a: Array, x: Array, value: Array) -> Taylor:
+    def log_derivative(i: int, _: int) -> Any:
+        return (np.log(x) if i == 1 else 0) - psi_derivatives(i - 1, a + 1)
+
+    return Taylor.exponential(value, log_derivative, orders)
+
+
+def _lower_gamma(orders: Orders, depth: int, a: Array, x: Array, factor: Array) -> Taylor:
+    """The power series of `gammainc`, for x < a + 1."""
+    shape = Taylor.variable(a, 0, orders)
+    total = shape * 0 + 1
+    for k in range(depth, 0, -1):
+        total = total * x / (shape + k) + 1
+    return _poisson_series(orders, a, x, factor) * total
+
+
+def _upper_gamma(orders: Orders, depth: int, a: Array, x: Array, factor: Array) -> Taylor:
+    """Legendre's continued fraction for `gammaincc`, for x >= a + 1."""
+    shape = Taylor.variable(a, 0, orders)
+    gap, tail = shape * -1 + x, shape * 0
+    for k in range(depth, 0, -1):
+        tail = (shape - k) * k / (gap + (2 * k + 1) + tail)
+    return _poisson_series(orders, a, x, factor) * (shape / (gap + 1 + tail))
+
+
+def _lower_beta(orders: Orders, depth: int, a: Array, b: Array, x: Array, y: Array, factor: Array) -> Taylor:
+    """The continued fraction for `betainc`, for x up to about its mean, and y = 1 - x."""
+    p, q = Taylor.variable(a, 0, orders), Taylor.variable(b, 1, orders)
+    n, tail = p + q, p * 0 + 1
+    for k in range(depth // 2, 0, -1):
+        even = p + 2 * k
+        tail = (q - k) * (k * x) / ((even - 1) * even * tail) + 1
+        share = (p + (k - 1)) / (even - 2) if k > 1 else 1
+        tail = (n + (k - 1)) * share * -x / ((even - 1) * tail) + 1
+
+    def log_derivative(i: int, j: int) -> Any:
+        if i and j:
+            return psi_derivatives(i + j - 1, a + b + 1)
+        own, other, base, rest = (a, b, x, y) if i else (b, a, y, x)
+        slope = np.where(base < 0.5, np.log(base), np.log1p(-rest)) if i + j == 1 else 0
+        return slope + psi_increments(own + 1, other, i + j - 1)
+
+    return Taylor.exponential(factor, log_derivative, orders) * (q / n) / tail
+
+
+@primitive(
+    "special.gammainc_derivative",
+    Family.ELEMENTWISE,
+    domain=POSITIVE,
+    cases=[Case((2, 1), (3,), order=1)],
+)
+@in_double
+def gammainc_derivative(a: Array, x: Array, *, order: int) -> Any:
+    """A derivative of `gammainc` in its shape."""
+    factor = np.exp(_log_poisson(a, x))
+    valid = (a >= 0) & (x >= 0) & (factor >= 0)
+    live, low = valid & (factor > 0), x < a + 1
+    lower = _converged(_lower_gamma, (order, 0), live & low, a, x, factor)
+    upper = _converged(_upper_gamma, (order, 0), live & ~low, a, x, factor)
+    return np.where(valid, lower - upper, np.nan)
+
+
+@primitive(
+    "special.betainc_derivative",
+    Family.ELEMENTWISE,
+    domain=_BETA_DOMAIN,
+    cases=[Case((2,), (), (2,), orders=(1, 0)), Case((), (2,), (), orders=(0, 1))],
+)
+@in_double
+def betainc_derivative(a: Array, b: Array, x: Array, *, orders: Orders) -> Any:
+    """A derivative of `betainc`, of these orders in its two shapes."""
+    y = 1 - x
+    factor = np.exp(_log_binomial(a, b, x, y))
+    valid = (a >= 0) & (b >= 0) & (x >= 0) & (y >= 0) & (factor >= 0)
+    live, low = valid & (factor > 0), x < (a + 1) / (a + b + 2)
+    lower = _converged(_lower_beta, orders, live & low, a, b, x, y, factor)
+    upper = _converged(_lower_beta, orders[::-1], live & ~low, b, a, y, x, factor)
+    return np.where(valid, lower - upper, np.nan)
