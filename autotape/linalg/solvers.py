@@ -1,0 +1,159 @@
+"""Linear systems, inverses and determinants."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from numpy.linalg import LinAlgError
+
+from autotape.core.convert import operand, static_int
+from autotape.core.tensor import Tensor, TensorLike
+from autotape.errors import ArgumentError
+from autotape.gradients.linalg_solvers import identity_like
+from autotape.linalg.operands import floating, matrices, solution, square, stacked
+from autotape.ops import linalg_solvers as ops
+from autotape.ops.declare import public
+from autotape.ops.shapes import moveaxis
+
+
+class SlogdetResult(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+@public("linalg.cholesky")
+def cholesky(a: TensorLike, /, *, upper: bool = False) -> Tensor:
+    """The triangular factor of a positive definite matrix. It reads one triangle; its gradient is symmetric."""
+    (a,) = floating(square(a))
+    return ops.cholesky_op(a.mT).mT.copy() if upper else ops.cholesky_op(a)
+
+
+@public("linalg.solve")
+def solve(a: TensorLike, b: TensorLike) -> Tensor:
+    """The solution of `a @ x == b`."""
+    return solution(ops.solve_op, square(a), b)
+
+
+@public("linalg.inv")
+def inv(a: TensorLike) -> Tensor:
+    """The inverse of a matrix."""
+    (a,) = floating(square(a))
+    return ops.solve_op(a, identity_like(a))
+
+
+@public("linalg.solve_triangular")
+def solve_triangular(
+    a: TensorLike,
+    b: TensorLike,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Tensor:
+    """The solution of `a @ x == b`, where one triangle of `a` is read.
+
+    Limit: NaN and infinities spread to the result, whatever `check_finite` is.
+    """
+    a = square(a, ArgumentError)
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ArgumentError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', but is {trans!r}")
+    if trans not in (0, "N"):
+        a, lower = a.mT if trans in (1, "T") else ops.adjoint(a), not lower
+    return solution(ops.solve_triangular_op, a, b, lower=bool(lower), unit_diagonal=bool(unit_diagonal))
+
+
+@public("linalg.cho_factor")
+def cho_factor(
+    a: TensorLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Tensor, bool]:
+    """The Cholesky factor and `lower`, as `cho_solve` takes them. The other triangle is zero.
+
+    Limit: NaN and infinities spread to the result, whatever `check_finite` is.
+    """
+    return cholesky(square(a, ArgumentError), upper=not lower), lower
+
+
+@public("linalg.cho_solve")
+def cho_solve(
+    c_and_lower: tuple[TensorLike, bool], b: TensorLike, overwrite_b: bool = False, check_finite: bool = True
+) -> Tensor:
+    """The solution of `a @ x == b`, from the Cholesky factor of `a`.
+
+    Limit: NaN and infinities spread to the result, whatever `check_finite` is.
+    """
+
+    def both_triangles(factor: Tensor, b: Tensor) -> Tensor:
+        half = ops.solve_triangular_op(factor, b, lower=True, unit_diagonal=False)
+        return ops.solve_triangular_op(ops.adjoint(factor), half, lower=False, unit_diagonal=False)
+
+    c, lower = c_and_lower
+    c = square(c, ArgumentError)
+    return solution(both_triangles, c if lower else ops.adjoint(c), b)
+
+
+@public("linalg.solve_banded")
+def solve_banded(
+    l_and_u: tuple[int, int],
+    ab: TensorLike,
+    b: TensorLike,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Tensor:
+    """The solution of `a @ x == b`, where `a[i, j]` is stored at `ab[u + i - j, j]`.
+
+    Limit: NaN and infinities spread to the result, whatever `check_finite` is.
+    """
+    below, above = (static_int(count, "a number of diagonals") for count in l_and_u)
+    ab = matrices(ab, ArgumentError)
+    if min(below, above) < 0 or ab.shape[-2] != below + above + 1:
+        raise ArgumentError(
+            f"ab needs l + u + 1 rows, but (l, u) is {below, above} and its shape is {ab.shape}"
+        )
+    return solution(ops.solve_banded_op, ab, b, below=below, above=above)
+
+
+@public("linalg.solve_sylvester")
+def solve_sylvester(a: TensorLike, b: TensorLike, q: TensorLike) -> Tensor:
+    """The solution of `a @ x + x @ b == q`."""
+    a, b, q = floating(square(a, ArgumentError), square(b, ArgumentError), q)
+    if q.shape[-2:] != (expected := (a.shape[-1], b.shape[-1])):
+        raise ArgumentError(f"q must hold matrices of shape {expected}, but has shape {q.shape}")
+    return ops.solve_sylvester_op(*stacked(a, b, q))
+
+
+@public("linalg.tensorsolve")
+def tensorsolve(a: TensorLike, b: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
+    """The solution of `tensordot(a, x, x.ndim) == b`, once `axes` of `a` have been moved to the end."""
+    a, b = operand(a), operand(b)
+    if axes is not None:
+        a = moveaxis(a, axes, range(-len(axes), 0))
+    size = math.prod(shape := a.shape[b.ndim :])
+    if a.size != size * size:
+        raise LinAlgError(f"a of shape {a.shape} is not square when split after {b.ndim} axes")
+    return solve(a.reshape((size, size)), b.ravel()).reshape(shape).copy()
+
+
+@public("linalg.tensorinv")
+def tensorinv(a: TensorLike, ind: int = 2) -> Tensor:
+    """The inverse of `a` under `tensordot` over `ind` axes."""
+    a = operand(a)
+    if ind <= 0:
+        raise ArgumentError(f"ind must be positive, but is {ind}")
+    return inv(a.reshape((math.prod(a.shape[ind:]), -1))).reshape(a.shape[ind:] + a.shape[:ind]).copy()
+
+
+@public("linalg.det")
+def det(a: TensorLike) -> Tensor:
+    """The determinant. Its first and second derivatives are right for singular matrices too.
+
+    Limit: the third derivative at a singular matrix raises `LinAlgError`.
+    """
+    return ops.det_op(*floating(square(a)))
+
+
+@public("linalg.slogdet")
+def slogdet(a: TensorLike) -> SlogdetResult:
+    """The sign of the determinant, and the logarithm of its absolute value."""
+    return SlogdetResult(*ops.slogdet_op(*floating(square(a))))
