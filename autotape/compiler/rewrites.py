@@ -173,6 +173,12 @@ def _zero_rule(s: Simplifier, x: Tensor, upstream: Tensor) -> Any:
         y._data is upstream._data or _number(y) == 0 for y in chosen[0][1:]
     ):
         return x
+    if (
+        (inner := s.made_by(x, "where"))
+        and _number(inner[0][2]) == 0
+        and _other_factors(s, inner[0][1], upstream) is not None
+    ):
+        return ew.where(upstream != 0, x, 0)
     factors = _other_factors(s, x, upstream)
     if factors is None:
         return None

@@ -72,6 +72,18 @@ class Graph:
     # While an enclosing graph is replayed: from the tensors of its trace to those of this run.
     enclosing: Any = None
 
+    @property
+    def widest(self) -> int:
+        """The size of the largest result of any node, here or in a nested graph."""
+        sizes = [value.size for node in self.nodes for value in node.outputs]
+        return max(
+            [
+                0,
+                *sizes,
+                *[getattr(item, "widest", 0) for node in self.nodes for item in node.attributes.values()],
+            ]
+        )
+
     def __repr__(self) -> str:
         return "\n".join(self._lines({}))
 

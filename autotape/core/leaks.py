@@ -34,6 +34,7 @@ def first_order_only(gradient: Tensor, leaked: Sequence[Tensor], title: str) -> 
             )
         return [upstreams[0], *[None] * len(leaked)]
 
+    backward.__dict__["is_exact"] = True
     if not leaked:
         return gradient
     return run(OPS["custom_gradient"], (gradient, *leaked), {"count": 1, "backward": backward})[0]

@@ -4,7 +4,7 @@ Built-in rules are. A user's rule is watched while it runs.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,13 +12,16 @@ import numpy as np
 
 from autotape.core.dispatch import Inputs, Interpreter, active, interpreting
 from autotape.core.record import as_ids, ids_of
-from autotape.core.registry import ZERO_SLOPE, Attributes, Family, Op
+from autotape.core.registry import ZERO_SLOPE, Attributes, Family, Op, overriding
 from autotape.core.tensor import HOOKS, Tensor
 from autotape.core.tree import flatten
 from autotape.errors import GradientError
 
 # Whether the backward pass under way runs on a dummy upstream, only in order to be transposed.
 TRANSPOSING: ContextVar[bool] = ContextVar("autotape_transposing", default=False)
+
+# Ops that such a pass records with other rules than the registered ones.
+TRANSPOSED_OPS: dict[str, Op] = {}
 
 # Linear in all their floating-point inputs together, but not in some of them.
 _ADDITIVE = {"add", "subtract", "where", "concatenate", "stack", "add_slices", "setitem", "scatter"}
@@ -45,7 +48,8 @@ class NotLinear(GradientError):
 def transposing(value: bool) -> Iterator[None]:
     token = TRANSPOSING.set(value)
     try:
-        yield
+        with overriding(TRANSPOSED_OPS) if value else nullcontext():
+            yield
     finally:
         TRANSPOSING.reset(token)
 
@@ -68,28 +72,12 @@ def _is_zero(value: Any) -> bool:
     return type(data) is np.ndarray and not data.any()
 
 
-class _Dependence(Interpreter):
-    """Follows all that is computed from some tensors."""
+class _Linearity(Interpreter):
+    """Follows what is computed from the upstream, and raises at the first op that is not linear in it."""
 
-    def __init__(self, below: Interpreter, tensors: Iterable[Tensor]) -> None:
+    def __init__(self, below: Interpreter, tensors: Iterable[Tensor], title: str) -> None:
         super().__init__(below)
         self.dependent = {tensor._id for tensor in tensors}
-        self.leaked = False
-
-    def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
-        result = self.below.apply(op, inputs, attributes)
-        if any(tensor._id in self.dependent for tensor in inputs):
-            self.dependent.update(as_ids(ids_of(result)))
-        return result
-
-    def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
-        self.leaked |= tensor._id in self.dependent
-        self.below.release(tensor, action, on_purpose)
-
-
-class _Linearity(_Dependence):
-    def __init__(self, below: Interpreter, tensors: Iterable[Tensor], title: str) -> None:
-        super().__init__(below, tensors)
         self.title = title
 
     def refusal(self, fault: str) -> NotLinear:
@@ -102,7 +90,10 @@ class _Linearity(_Dependence):
         marks = [tensor._id in self.dependent for tensor in inputs]
         if any(marks) and not self._is_linear(op, inputs, attributes, marks):
             raise self.refusal(f"is not linear in its upstream (at {op.name!r})")
-        return super().apply(op, inputs, attributes)
+        result = self.below.apply(op, inputs, attributes)
+        if any(marks):
+            self.dependent.update(as_ids(ids_of(result)))
+        return result
 
     def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
         if tensor._id in self.dependent:
@@ -118,18 +109,8 @@ class _Linearity(_Dependence):
             return all(marked or _is_zero(term) for term, marked in terms)
         if name in ("multiply", "matmul", "divide"):
             return not marks[1] or not (marks[0] or name == "divide")
-        if name in _UNARY or name in ("zero_rule", "custom_gradient") or op.family is Family.VIEW:
+        if name == "custom_gradient":  # a user's may be a surrogate, whose transpose is something else
+            return getattr(attributes["backward"], "is_exact", False)
+        if name in _UNARY or name == "zero_rule" or op.family is Family.VIEW:
             return True
-        # Any other op is linear where its own gradient does not depend on the point.
-        with interpreting(self):
-            return self._has_constant_slope(op, inputs, attributes, marks)
-
-    def _has_constant_slope(self, op: Op, inputs: Inputs, attributes: Attributes, marks: list[bool]) -> bool:
-        aside, top = _Dependence(self.below, ()), active()
-        aside.dependent, aside.records, aside.record_keys = set(self.dependent), top.records, top.record_keys
-        try:
-            with interpreting(aside):
-                slopes = HOOKS["slopes"](op, inputs, attributes, marks)
-        except GradientError:
-            return False
-        return not aside.leaked and all(g is not None and g._id not in aside.dependent for g in slopes)
+        return HOOKS["acts_linearly"](op, inputs, attributes, marks)

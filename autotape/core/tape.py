@@ -230,7 +230,8 @@ class GradientTape:
             spec for entry in entries for spec, w in zip(entry.specs, entry.plan.wanted, strict=True) if w
         )
         simple = all(entry.op and entry.op.family in (Family.ELEMENTWISE, Family.VIEW) for entry in entries)
-        return Workload(len(entries), max((math.prod(shape) for shape, _ in wanted), default=0), simple)
+        hidden = [getattr(item, "widest", 0) for entry in entries for item in entry.attributes.values()]
+        return Workload(len(entries), max([0, *hidden, *[math.prod(shape) for shape, _ in wanted]]), simple)
 
     def _check_paths(
         self,

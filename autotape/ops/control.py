@@ -101,6 +101,10 @@ class Callee:
             self._programs[rounded] = HOOKS["compile"](self.graph(bound))
         return self._programs[rounded]
 
+    @property
+    def widest(self) -> int:
+        return self.graph(0).widest
+
     def inputs_behind(self, results: tuple[bool, ...]) -> list[bool]:
         if results not in self._behind:
             self._behind[results] = used_inputs(prune(self.graph(0), results))

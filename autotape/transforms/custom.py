@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape.batching.batcher import Batched
 from autotape.core.convert import owned, snapshot
 from autotape.core.dispatch import active, interpreting
 from autotape.core.leaks import LeakWatch, first_order_only
@@ -22,6 +23,7 @@ from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, describe, flatten, leaf_names, tree_map
 from autotape.errors import ArgumentTypeError, GradientError
 from autotape.ops.custom import custom_op
+from autotape.ops.elementwise import stop_gradient_op
 from autotape.transforms import closures
 from autotape.transforms.boundary import Arguments, tensors_of, title_of
 from autotape.transforms.watching import Observer, Past
@@ -50,6 +52,13 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
                 )
             values, structure = tensors_of(returned[0], f"the value of {title_of(f)}")
         captured = observer.captured(values, differentiably=True)
+        if (
+            not any(type(x._data) is Batched for x in (*values, *arguments.tensors))
+            and active().example_number()[1] > 1
+        ):
+            # vmap must learn that `backward` differs between examples, even if the value does not.
+            held = [x for x in closures.tensors_in(returned[1]) if type(x._data) is Batched]
+            captured += map(stop_gradient_op, held)
         leaves = flatten(returned[0])[0]
         backward = _Backward(title_of(f), returned[1], arguments, structure, captured, observer.variables)
         if observer.leaked and _holds_plain_values(returned[1], leaves, observer, alias_ids):

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import cast
-from autotape.core.dispatch import run
+from autotape.core.dispatch import EAGER, interpreting, run
+from autotape.core.graph import chosen
 from autotape.core.linearity import transposing
-from autotape.core.registry import Attributes, Op
+from autotape.core.registry import Attributes, Op, overriding
 from autotape.core.tape import GradientTape, Pullback
 from autotape.core.tensor import HOOKS, Tensor, wrap
 from autotape.core.tree import Structure, flatten, flatten_like, leaf_names
@@ -83,13 +84,45 @@ def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:
     return to_arrays(product) if wants_arrays(flatten((x, v))[0]) else product
 
 
-def _slopes(op: Op, inputs: Sequence[Tensor], attributes: Attributes, wanted: Sequence[bool]) -> Any:
-    aliases = list(map(fresh, inputs))
-    sources = [alias for alias, is_wanted in zip(aliases, wanted, strict=True) if is_wanted]
-    with GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(sources)
-        result = run(op, tuple(aliases), attributes)
-    return tape.gradient(result, sources, unconnected_gradients="none")
+def _acts_linearly(op: Op, inputs: Sequence[Tensor], attributes: Attributes, marks: Sequence[bool]) -> bool:
+    """Whether the op's gradient at one point predicts its values at a small and at a large one."""
+    rng = np.random.default_rng(0)
+
+    def drawn(like: Any, scale: float = 1.0) -> Tensor:
+        values = (
+            np.asarray(scale * rng.normal(size=like.shape))
+            if is_differentiable(like.dtype)
+            else np.zeros(like.shape)
+        )
+        return wrap(values.astype(like.dtype))
+
+    def inner(first: Sequence[Tensor], second: Sequence[Tensor]) -> Any:
+        return np.concatenate(
+            [(a._data.conj() * b._data).real.ravel() for a, b in zip(first, second, strict=True)]
+        )
+
+    def function(*marked: Tensor) -> list[Tensor]:
+        given = iter(marked)
+        result = run(
+            op, tuple([next(given) if mark else x for x, mark in zip(others, marks, strict=True)]), attributes
+        )
+        return [y for y in flatten(result)[0] if is_differentiable(y.dtype)]
+
+    others = [wrap(x._data) if type(x._data) is np.ndarray else drawn(x) for x in inputs]
+    moving = chosen(inputs, marks)
+    with interpreting(EAGER), overriding({}), np.errstate(all="ignore"):
+        try:
+            results, pullback = vjp(function, *map(drawn, moving))
+            upstreams = list(map(drawn, results))
+            slopes = pullback(upstreams)
+            for scale in (1e-3, 1e3):
+                point = [drawn(x, scale) for x in moving]
+                terms = np.concatenate([inner(upstreams, function(*point)), -inner(slopes, point)])
+                if not abs(terms.sum()) <= np.finfo(terms.dtype).eps ** 0.5 * abs(terms).sum():
+                    return False
+        except Exception:  # it has no rule, or refuses made-up values
+            return False
+    return True
 
 
-HOOKS["slopes"] = _slopes
+HOOKS["acts_linearly"] = _acts_linearly

@@ -9,14 +9,16 @@ import numpy as np
 
 from autotape.batching.batcher import Batch
 from autotape.core.convert import cast
+from autotape.core.dispatch import run
 from autotape.core.linearity import NotLinear
-from autotape.core.registry import Shape
+from autotape.core.registry import ZERO_SLOPE, Family, Op, Shape
 from autotape.core.tape import GradientTape, Pullback, Workload
-from autotape.core.tensor import HOOKS, Tensor, wrap
+from autotape.core.tensor import HOOKS, Array, Tensor, wrap
 from autotape.core.tracing import is_tracing
 from autotape.core.tree import flatten
 from autotape.errors import ArgumentError, GradientError, TraceError
 from autotape.ops.creation import zeros, zeros_like
+from autotape.ops.elementwise import stop_gradient_op
 from autotape.ops.shapes import broadcast_to, moveaxis, stack
 from autotape.transforms.boundary import fresh, is_differentiable, to_arrays, wants_arrays
 from autotape.transforms.control import scan
@@ -194,27 +196,44 @@ def _batch_jacobian(tape: GradientTape, target: Tensor, source: Tensor, mode: st
     with tape._pullbacks(target, source, mode) as pullback:
         if mode == "none" and not tape._connected([target], [source])[0]:
             return None
-        _require_independent(pullback, target)
         ((block,),) = _blocks(pullback, [target], [source], work, shared=1)
+        if is_differentiable(target.dtype) and is_differentiable(source.dtype):
+            block = block * _require_independent(pullback, target, source)  # so that a trace keeps the check
     tape._note_results([target], [block])
     return block
 
 
-def _require_independent(pullback: Pullback, target: Tensor) -> None:
-    """Half the examples must send no gradient to the other half. Traced values cannot be checked."""
-    if type(target._data) is not np.ndarray or not is_differentiable(target.dtype):
-        return
-    rng = np.random.default_rng(0)
-    half = rng.permutation(len(target)) % 2 == 0
-    for silent in (half, ~half):
-        upstream = rng.uniform(1, 2, target.shape).astype(target.dtype)
-        upstream[silent] = 0
-        (g,) = pullback([wrap(upstream)])
-        if g is not None and type(g._data) is np.ndarray and (abs(g._data[silent]) > 0).any():
-            raise GradientError(
-                "batch_jacobian needs each example of the target to depend on its own row of the source "
-                "alone, but here the examples are mixed, as by a mean over the batch. Use tape.jacobian."
-            )
+def _require_independent(pullback: Pullback, target: Tensor, source: Tensor) -> Tensor:
+    """True, as a tensor. For independent examples, scaling one upstream scales its gradient alone."""
+    upstream = np.random.default_rng(0).uniform(1, 2, target.shape).astype(target.dtype)
+    rows = np.arange(len(target))
 
+    def scaled(x: Any, factors: Any) -> Any:
+        return x * factors.astype(x.dtype).reshape((-1,) + (1,) * (x.ndim - 1))
+
+    def gradient(factors: Any) -> Tensor:
+        (g,) = pullback([wrap(scaled(upstream, factors))])
+        return stop_gradient_op(zeros_like(source) if g is None else g)
+
+    factors = (-1.0) ** rows * 2.0 ** (rows % 7 - 3)  # exact in floating point
+    found, expected = gradient(factors), scaled(gradient(rows >= 0), factors)
+    mixed = (abs(found - expected) > 1e-3 * abs(expected) + np.finfo(source.dtype).tiny * 2**10).any()
+    if type(mixed._data) is np.ndarray and mixed._data:
+        # A rule that clips fails that test too. But no rule lets a zero upstream give a gradient.
+        halves = [rows >> bit & 1 == side for bit in range(len(target).bit_length()) for side in (0, 1)]
+        mixed = wrap(np.array(any((abs(gradient(half)._data[~half]) > 0).any() for half in halves)))
+    return run(_UNMIXED, (mixed,), {})
+
+
+def _unmixed(mixed: Array) -> Any:
+    if mixed.any():
+        raise GradientError(
+            "batch_jacobian needs each example of the target to depend on its own row of the source alone, "
+            "but here the examples are mixed, as by a mean over the batch. Use tape.jacobian."
+        )
+    return ~mixed
+
+
+_UNMIXED = Op("unmixed", _unmixed, Family.STACKED, ("mixed",), infer=lambda x: x, gradient=ZERO_SLOPE)
 
 HOOKS.update(jacobian=_tape_jacobian, batch_jacobian=_batch_jacobian)

@@ -87,6 +87,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
                 )
             return [*[None] * len(values), *tape.gradient(again, sources, list(upstreams), "none")]
 
+        backward.__dict__.update(is_exact=True, widest=first.widest)
         return rebuild(custom_op(*values, *inputs, count=len(values), backward=backward) if values else ())
 
     return call

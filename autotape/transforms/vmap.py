@@ -12,6 +12,8 @@ from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.shapes import moveaxis
 from autotape.transforms.boundary import as_tensors, is_numeric, to_arrays, wants_arrays
 
+_ARGUMENTS = "the arguments"
+
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """A function that gives `f`'s results for each example along an axis, stacked, without a Python loop.
@@ -31,7 +33,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             if isinstance(in_axes, dict)
             else in_axes
         )
-        axes = _per_leaf(given, structure, "in_axes", "the arguments")
+        axes = _per_leaf(given, structure, "in_axes", _ARGUMENTS)
         wholes = _batch_first(leaves, axes, structure)
         batch = Batch(len(next(iter(wholes.values()))))
         examples = [
@@ -77,12 +79,12 @@ def _per_leaf(axes: Any, structure: Structure, name: str, what: str) -> list[int
             children = None
     if children is None:
         raise ArgumentError(
-            f"{name} has {axes!r} for a part of {what} with the structure {describe(structure)}. "
+            f"{name} has {axes!r} for {what}, with the structure {describe(structure)}. "
             "Give an axis, None, or one entry for each item."
         )
-    return [
-        a for pair in zip(children, structure.children(), strict=True) for a in _per_leaf(*pair, name, what)
-    ]
+    names = [f"argument {key}" if what == _ARGUMENTS else f"{what}[{key!r}]" for key in structure.entries()]
+    parts = zip(children, structure.children(), names, strict=True)
+    return [axis for given, tree, title in parts for axis in _per_leaf(given, tree, name, title)]
 
 
 def _batch_first(leaves: list[Any], axes: list[int | None], structure: Structure) -> dict[int, Tensor]:

@@ -19,12 +19,14 @@ class Observer(LeakWatch):
         self.first_id = next_id()
         self.entries: list[Entry] = []
         self.entries_before_leak = 0
+        self.widest = 0  # the size of the largest operand
         self.variables: dict[int, Tensor] = {}
         self._outside: dict[int, Tensor] = {}
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         result = self.below.apply(op, inputs, attributes)
         self._meet(inputs)
+        self.widest = max([self.widest, *[tensor.size for tensor in inputs if tensor._id > self.first_id]])
         reason = CUT if op.name == "stop_gradient" else FLAT if op.gradient is ZERO_SLOPE else UNWATCHED
         self.entries_before_leak += not self.leaked
         self.entries.append(Entry(op, [tensor._id for tensor in inputs], ids_of(result), reason))
