@@ -109,6 +109,18 @@ def _matmul(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Any
     return batch.example(reshape_op(run(op, (left, right), attributes), shape=shape))
 
 
+@rule_for("nn.conv", "nn.conv_transpose")
+def _convolution(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+    """With shared filters, the examples' images are one larger batch."""
+    (images, filters), layer = inputs, attributes["layer"]
+    if batch.holds(filters):
+        return _one_by_one(batch, op, inputs, attributes)
+    count = batch.size * len(images)
+    merged = reshape_op(batch.whole(images), shape=(count, *images.shape[1:]))
+    result = run(op, (merged, filters), {"layer": layer._replace(images=(count, *layer.images[1:]))})
+    return batch.example(reshape_op(result, shape=(batch.size, len(images), *result.shape[1:])))
+
+
 @rule_for("custom_gradient")
 def _custom(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
     count, of_example = attributes["count"], attributes["backward"]

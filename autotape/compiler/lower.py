@@ -169,6 +169,17 @@ class _Lowering:
             Native([x.buffer for x in inputs], [out], address, 1, arguments, 4 * n * value.size, True)
         )
 
+    def lower_native(self, node: Node) -> None:
+        (value,), inputs = node.outputs, [self.place(x, contiguous=True) for x in node.inputs]
+        call, out = node.op.native(*node.inputs, **node.attributes), self.allocate(value)  # type: ignore[misc]
+        leading = [
+            x if isinstance(x, int) else Layout.whole(Buffer(x.size, x.dtype, x), ()) for x in call.leading
+        ]
+        arguments = [*leading, self.layouts[value], *inputs]
+        self.items.append(
+            Native([x.buffer for x in inputs], [out], call.address, call.chunks, arguments, call.cycles)
+        )
+
     def lower_callback(self, node: Node) -> None:
         inputs = list(map(self.place, node.inputs))
         self.items.append(

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape.compiler import merging
 from autotape.core.convert import broadcast_shapes, cast
 from autotape.core.inference import reduced_shape
 from autotape.core.registry import OPS, Family, Op, Shape, Spec
@@ -258,6 +259,10 @@ def _reduction(name: str) -> Callable[..., Any]:
         count, shape = reductions.count_of(x.shape, axis), reduced_shape(x.shape, axis, keepdims)
         if count == 1:
             return cast(x, dtype).reshape(shape)
+        if merged := merging.unmerged(s, x):
+            source, groups = merged
+            finer = tuple([each for old in axis for each in groups[old]])
+            return s.apply(OPS[name], (source,), {"axis": finer, "keepdims": True}).reshape(shape)
         op = OPS[{"any": "max", "all": "min"}.get(name, name)]
         return s.emit(op, (cast(x, dtype),), {"axis": axis, "keepdims": True}).reshape(shape)
 

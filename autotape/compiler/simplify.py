@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from autotape.compiler import hoist
+from autotape.compiler.loop_products import without_products
+from autotape.compiler.merging import before_merging
 from autotape.compiler.rewrites import REWRITES, is_native_dtype, uniform
 from autotape.core.convert import broadcast_shapes
 from autotape.core.dispatch import EAGER, Inputs, interpreting
 from autotape.core.graph import Graph, Node, Value
+from autotape.core.prune import prune
 from autotape.core.registry import OPS, Attributes, Family, Op
 from autotape.core.replay import replay
 from autotape.core.tensor import BORROWED, Array, Tensor, wrap
@@ -53,12 +56,22 @@ class _Simplifier(Tracer):
             return None
         return [wrap(x if x.constant is None else x.constant) for x in node.inputs], node.attributes
 
+    def is_computed(self, tensor: Tensor) -> bool:
+        """Whether an elementwise op made it."""
+        node = self._producers.get(tensor._data) if type(tensor._data) is Value else None
+        return node is not None and node.op.family is Family.ELEMENTWISE
+
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         if op.runs_graphs:
             return self._control(op, inputs, attributes)
         if (
             op.family is Family.ELEMENTWISE
             and (result := self._before_broadcasting(op, inputs, attributes)) is not None
+        ):
+            return result
+        if (
+            op.family is Family.ELEMENTWISE
+            and (result := before_merging(self, op, inputs, attributes)) is not None
         ):
             return result
         if not op.body and not all(map(self._is_constant, inputs)):
@@ -131,13 +144,14 @@ class _Simplifier(Tracer):
         if same := [i for i in range(carries) if body.outputs[i] is body.inputs[shared + i]]:
             return self._without_carry(op, inputs, attributes, same[0])
         rows = [None if x is None or uniform(x) is None else x[0, ...] for x in known[shared + carries :]]
-        body = simplify(attributes["body"], [*known[:shared], *[None] * carries, *rows])
-        hoisted: list[Tensor] = []
-        if attributes["length"]:
-            before, body = hoist.split_invariants(body, shared)
-            hoisted = replay(before, inputs[:shared])
-        return self.emit(
-            op, (*hoisted, *inputs), {**attributes, "body": body, "shared": shared + len(hoisted)}
+        body = prune(simplify(body, [*known[:shared], *[None] * carries, *rows]))
+        if not attributes["length"]:
+            return self.emit(op, inputs, {**attributes, "body": body})
+        before, body = hoist.split_invariants(body, shared)
+        hoisted = replay(before, inputs[:shared])
+        attributes = {**attributes, "body": body, "shared": shared + len(hoisted)}
+        return without_products(
+            (*hoisted, *inputs), attributes, lambda xs, left: self.emit(op, tuple(xs), left)
         )
 
     def _without_carry(self, op: Op, inputs: Inputs, attributes: Attributes, position: int) -> Any:

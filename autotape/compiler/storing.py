@@ -37,6 +37,8 @@ def kind_of(node: Node) -> str:
         and max(output.shape[-2:]) <= small_linalg.LARGEST
     ):
         return "linalg"
+    if node.op.native:
+        return "native"
     if name in CHECKS:
         return "check"
     if node.op.family is Family.ELEMENTWISE:
@@ -104,7 +106,7 @@ def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
             )
             if views_after[node.inputs[0]] > _DEEPEST:
                 needed.add(output)
-        if kind in ("control", "callback", "matmul", "linalg"):
+        if kind in ("control", "callback", "matmul", "linalg", "native"):
             needed.update(node.inputs)
         elif kind == "gather" or (kind == "view" and (output in needed or _merges(node))):
             needed.add(node.inputs[0])

@@ -11,7 +11,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -132,6 +132,18 @@ def kernel(description: str, sources: Callable[[], Sequence[str]]) -> tuple[int,
     pool.kernels.append(library := objects.load(description, sources, ["entry"]))
     address = library.address("entry")
     return address, functools.partial(pool.launch, address)
+
+
+class NativeCall(NamedTuple):
+    """A kernel with its first arguments. The result and the operands follow, all contiguous."""
+
+    address: int
+    chunks: int
+    leading: tuple[Any, ...]  # integers and arrays
+    cycles: float
+
+    def launch(self, *arrays: Any) -> None:
+        start().launch(self.address, self.chunks, *self.leading, *arrays)
 
 
 def start() -> _Pool:

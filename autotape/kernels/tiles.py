@@ -1,11 +1,12 @@
 """The register tile at the heart of matrix products, for the eager kernel and for compiled small ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from autotape.kernels.host import cpu
 from autotape.kernels.ir import Cell, Lanes, Pointer
 
 ROWS = 6
+DEPTH = 320  # of a packed panel
 
 
 def most_vectors() -> int:
@@ -29,6 +30,7 @@ class Tile:
         right_step: Lanes | int,
         depth: Lanes | int,
         padded: bool = False,
+        left_start: Lanes | int = 0,
     ) -> None:
         """Add `depth` outer products. A `padded` right operand may be read in whole vectors."""
         with right.code.loop(0, depth) as k:
@@ -38,12 +40,28 @@ class Tile:
                 for i, mask in enumerate(self.masks)
             ]
             for left, sums in zip(left_rows, self.sums, strict=True):
-                factor = left[k * left_step].spread(self.width)
+                factor = left[k * left_step + left_start].spread(self.width)
                 for vector, total in zip(vectors, sums, strict=True):
                     total.value = factor.times_plus(vector, total.value)
 
-    def store_row(self, row: int, target: Pointer, add: bool = False) -> None:
-        for i, (total, mask) in enumerate(zip(self.sums[row], self.masks, strict=True)):
+    def store(self, row_at: Callable[[int], Pointer], rows: Lanes, columns: Lanes, add: Lanes) -> None:
+        """Onto what is there, if `add`. A whole tile goes without masks, with which AVX2 stores slowly."""
+        code = rows.code
+        whole = (rows == len(self.sums)) & (columns == len(self.masks) * self.width)
+        with code.either(add) as ways:
+            for way, adds in zip(ways, (True, False), strict=True):
+                with way, code.either(whole) as (if_whole, if_edge):
+                    with if_whole:
+                        for row in range(len(self.sums)):
+                            self.store_row(row, row_at(row), adds, masked=False)
+                    with if_edge:
+                        for row in range(len(self.sums)):
+                            with code.when(rows > row):
+                                self.store_row(row, row_at(row), adds)
+
+    def store_row(self, row: int, target: Pointer, add: bool = False, masked: bool = True) -> None:
+        for i, total in enumerate(self.sums[row]):
+            mask = self.masks[i] if masked else None
             place = target + i * self.width
             place.store(total.value + place.load(self.width, mask) if add else total.value, mask)
 

@@ -24,23 +24,22 @@ from autotape.kernels.bodies.vectors import (
 )
 from autotape.kernels.host import cpu
 from autotape.kernels.ir import Lanes, Pointer
-from autotape.kernels.tiles import ROWS
+from autotape.kernels.tiles import DEPTH, ROWS
 
-_VECTORS = tiles.most_vectors()
-_DEPTH = 320
-_PANEL_BYTES = _VECTORS * cpu().vector_bytes
-_PANELS = (1024 if cpu().vector_bytes == 64 else 512) // _PANEL_BYTES
+VECTORS = tiles.most_vectors()
+_PANEL_BYTES = VECTORS * cpu().vector_bytes
+PANELS = (1024 if cpu().vector_bytes == 64 else 512) // _PANEL_BYTES
 _MAY_SKIP_PACKING = cpu().masks_are_free
 
 
 @lifted
-def _panel_space(model: Pointer) -> Pointer:
-    return model.code.scratch(model.dtype, _PANELS * (_DEPTH + 16) * _PANEL_BYTES // model.dtype.itemsize)
+def panel_space(model: Pointer) -> Pointer:
+    return model.code.scratch(model.dtype, PANELS * (DEPTH + 16) * _PANEL_BYTES // model.dtype.itemsize)
 
 
 @lifted
 def _sliver_space(model: Pointer) -> Pointer:
-    return model.code.scratch(model.dtype, _DEPTH * ROWS + 16)
+    return model.code.scratch(model.dtype, DEPTH * ROWS + 16)
 
 
 @lifted
@@ -60,7 +59,7 @@ def _multiply_tile(
     code, width = c.code, cpu().lanes(c.dtype.itemsize)
     # Rows past the edge repeat the last one, and are not stored.
     left = [a + (rows - 1).at_most(i) * a_row for i in range(ROWS)]
-    for vectors in range(1, _VECTORS + 1):
+    for vectors in range(1, VECTORS + 1):
         with code.when((columns + (width - 1)) // width == vectors):
             mask = code.first_lanes(columns - (vectors - 1) * width, width)
             tile = tiles.Tile(code.constant(0, c.dtype, width), ROWS, vectors, mask)
@@ -68,12 +67,7 @@ def _multiply_tile(
                 for j in range(0, vectors * width, 64 // c.dtype.itemsize):
                     (c + (c_row * i + j)).prefetch()
             tile.accumulate(left, a_step, b, b_step, depth, padded=not _MAY_SKIP_PACKING)
-            for i in range(ROWS):
-                with code.when(rows > i), code.either(add) as (if_adding, if_first):
-                    with if_adding:
-                        tile.store_row(i, c + c_row * i, add=True)
-                    with if_first:
-                        tile.store_row(i, c + c_row * i)
+            tile.store(lambda i: c + c_row * i, rows, columns, add)
 
 
 @lifted
@@ -88,7 +82,7 @@ def _transpose_block(
 
 
 @helper
-def _pack_panel(panel: Data, step: int, b: Data, b_row: int, b_column: int, depth: int, columns: int) -> None:
+def pack_panel(panel: Data, step: int, b: Data, b_row: int, b_column: int, depth: int, columns: int) -> None:
     width = lanes(b)
     if b_column == 1:
         for k in range(depth):
@@ -113,14 +107,14 @@ def _multiply_block(
 ) -> None:
     c_row, a_row, a_column, b_row, b_column = plan[1], plan[2], plan[3], plan[4], plan[5]
     width = lanes(c)
-    span, panel_size = _VECTORS * width, (_DEPTH + 16) * _VECTORS * width
-    passes = (k + _DEPTH - 1) // _DEPTH
+    span, panel_size = VECTORS * width, (DEPTH + 16) * VECTORS * width
+    passes = (k + DEPTH - 1) // DEPTH
     stride = max((k + passes - 1) // passes, 1)
     packs = not (
         _MAY_SKIP_PACKING and b_column == 1 and (m <= 3 * ROWS or stride * abs(b_row) <= 512 * width)
     )
-    for left in range(0, n, _PANELS * span):
-        right = min(left + _PANELS * span, n)
+    for left in range(0, n, PANELS * span):
+        right = min(left + PANELS * span, n)
         for start in range(0, k, stride):
             depth, b_block = min(stride, k - start), b + start * b_row
             if packs:
@@ -130,7 +124,7 @@ def _multiply_block(
                         panels + (j - left) // span * panel_size,
                         (columns + width - 1) // width * width,
                     )
-                    _pack_panel(panel, step, b_block + j * b_column, b_row, b_column, depth, columns)
+                    pack_panel(panel, step, b_block + j * b_column, b_row, b_column, depth, columns)
             for i in range(0, m, ROWS):
                 rows, a_tile, tile_row, tile_step = (
                     min(ROWS, m - i),
@@ -174,7 +168,7 @@ def multiply(chunk: int, chunks: int, plan: Integers, c: Data, a: Data, b: Data)
     m, n, part_rows, part_columns = plan[0], plan[1], plan[6], plan[7]
     across = (n + part_columns - 1) // part_columns
     parts = (m + part_rows - 1) // part_rows * across
-    panels, sliver = _panel_space(c), _sliver_space(c)
+    panels, sliver = panel_space(c), _sliver_space(c)
     for task in range(
         share_start(chunk, chunks, plan[8] * parts), share_start(chunk + 1, chunks, plan[8] * parts)
     ):

@@ -1,0 +1,94 @@
+"""Scaled dot-product attention."""
+
+import math
+
+import numpy as np
+
+from autotape.core.convert import broadcast_shapes, cast, operand, owned
+from autotape.core.tensor import Tensor, TensorLike, wrap
+from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.nn.fusion import compiled_when_large
+from autotape.ops.elementwise import where
+from autotape.ops.shapes import moveaxis
+from autotape.ops.softmax import softmax
+from autotape.transforms.control import scan
+
+# Queries go in blocks of so many, unless all scores together are few.
+_BLOCK, _FEW_SCORES = 64, 2**18
+
+
+def attention(
+    q: TensorLike,
+    k: TensorLike,
+    v: TensorLike,
+    mask: TensorLike = None,
+    causal: bool = False,
+    *,
+    scale: float | None = None,
+) -> Tensor:
+    """`softmax(q @ k.mT * scale) @ v` for `(..., heads, length, depth)`, in memory that grows linearly.
+
+    `scale` defaults to `1 / sqrt(depth)`. `mask` broadcasts to `(..., queries, keys)`: it is true where a
+    query may see a key, or holds numbers to add to the scores. With `causal`, query `i` sees keys up to `i`.
+    A query that sees no key gives zeros.
+    """
+    q, k, v = tensors = [owned(x) for x in (q, k, v)]
+    shapes = f"attention got queries {q.shape}, keys {k.shape} and values {v.shape}"
+    if min(x.ndim for x in tensors) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise ArgumentError(f"{shapes}. Queries and keys need one depth, and keys and values one length.")
+    dtype = np.result_type(*[x.dtype for x in tensors], 0.0)
+    tensors = [cast(x, dtype) for x in tensors]
+    try:
+        scores = (*broadcast_shapes(*[x.shape[:-2] for x in tensors]), q.shape[-2], k.shape[-2])
+        if mask is not None:
+            mask = owned(mask)
+            shapes += f", with a mask {mask.shape}"
+            np.broadcast_to(np.broadcast_to(0, mask.shape), scores)
+    except ValueError:
+        raise ArgumentError(
+            f"{shapes}. The leading axes must broadcast, and a mask to (..., queries, keys)."
+        ) from None
+    if mask is not None:
+        if mask.dtype.kind not in "bf":
+            raise ArgumentTypeError(
+                f"a mask holds booleans, or floats to add, not {mask.dtype}. Pass mask != 0."
+            )
+        tensors.append(operand(mask.reshape((1,) * (2 - mask.ndim) + mask.shape)))
+    scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
+    size = math.prod(scores)
+    return _attend(*tensors, size=size, causal=bool(causal), scale=scale, blocked=size > _FEW_SCORES)
+
+
+@compiled_when_large
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *, causal: bool, scale: float, blocked: bool
+) -> Tensor:
+    length, keys = q.shape[-2], k.mT
+
+    def attend(queries: Tensor, rows: Tensor, mask: Tensor | None) -> Tensor:
+        scores, seen = (queries * scale) @ keys, None
+        if mask is not None:
+            seen = mask if mask.dtype.kind == "b" else mask != -math.inf
+            scores = scores if seen is mask else scores + cast(mask, scores.dtype)
+        if causal:
+            earlier = rows[:, None] >= wrap(np.arange(k.shape[-2], dtype=rows.dtype))
+            seen = earlier if seen is None else seen & earlier
+        if seen is None or mask is None:
+            return softmax(scores if seen is None else where(seen, scores, -math.inf)) @ v
+        sees = seen.any(-1, keepdims=True)
+        return where(
+            sees, softmax(where(seen, scores, cast(where(sees, -math.inf, 0.0), scores.dtype))) @ v, 0
+        )
+
+    if not blocked or length <= 2 * _BLOCK:
+        return attend(q, wrap(np.arange(length, dtype=np.int32)), mask)
+
+    def step(_: None, rows: Tensor) -> tuple[None, Tensor]:
+        return None, attend(
+            q[..., rows, :], rows, mask if mask is None or mask.shape[-2] == 1 else mask[..., rows, :]
+        )
+
+    # A compiled scan recomputes each step for the gradient, so the scores of one block exist at a time.
+    blocks = np.minimum(np.arange(length + -length % _BLOCK, dtype=np.int32), length - 1).reshape(-1, _BLOCK)
+    results = moveaxis(scan(step, None, blocks)[1], 0, -3)
+    return results.reshape((*results.shape[:-3], blocks.size, v.shape[-1]))[..., :length, :]

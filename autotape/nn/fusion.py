@@ -1,0 +1,34 @@
+"""Lets a layer's function run as compiled code in the middle of eager execution."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from autotape.core.registry import OVERRIDES, Spec, changes
+from autotape.core.tensor import Tensor
+from autotape.core.tracing import is_tracing, trace_closed
+from autotape.ops.control import Callee, call_op, specs_of
+
+# Below this many elements, the ops one by one cost less than compiling ever returns.
+_LARGE = 2**15
+
+
+def compiled_when_large(f: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`f` takes plain tensors, and hashable options by keyword. Each large shape is compiled once.
+
+    A tape then keeps the inputs alone, and the backward pass recomputes the rest in fused loops.
+    """
+
+    @functools.lru_cache(maxsize=64)
+    def callee_for(specs: tuple[Spec, ...], options: tuple[Any, ...], _: int) -> Callee:
+        graph = trace_closed(lambda *tensors: [f(*tensors, **dict(options))], specs, f.__name__)
+        return Callee(f.__name__.lstrip("_"), lambda _: graph, specs_of(graph.outputs))
+
+    @functools.wraps(f)
+    def call(*tensors: Tensor, size: int | None = None, **options: Any) -> Tensor:
+        if (tensors[0].size if size is None else size) < _LARGE or is_tracing() or OVERRIDES.get():
+            return f(*tensors, **options)
+        callee = callee_for(tuple(specs_of(tensors)), tuple(options.items()), changes["registry"])
+        return call_op(0, *tensors, callee=callee)[0]
+
+    return call

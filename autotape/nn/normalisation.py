@@ -1,0 +1,51 @@
+"""Normalisation over the last axes."""
+
+from autotape.core.convert import cast, operand, owned
+from autotape.core.tensor import Tensor, TensorLike
+from autotape.errors import ArgumentError
+from autotape.nn.fusion import compiled_when_large
+from autotape.ops.elementwise import reciprocal, sqrt, square
+
+
+def layer_norm(x: TensorLike, scale: TensorLike = None, bias: TensorLike = None, eps: float = 1e-5) -> Tensor:
+    """`x` with mean 0 and variance 1 over the axes of `scale`, or the last; times `scale`, plus `bias`."""
+    return _normalised("layer_norm", x, scale, bias, eps)
+
+
+def rms_norm(x: TensorLike, scale: TensorLike = None, eps: float = 1e-5) -> Tensor:
+    """`x` with a root mean square of 1 over the axes that `scale` has, or the last; times `scale`."""
+    return _normalised("rms_norm", x, scale, None, eps)
+
+
+def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, eps: float) -> Tensor:
+    x = operand(x)
+    x = x if x.dtype.kind in "fc" else x.astype(float)
+    given = [
+        cast(p, x.dtype) if type(p) in (int, float) else owned(p)
+        for p in (1 if scale is None else scale, bias)
+        if p is not None
+    ]
+    rank = max(1, *[p.ndim for p in given])
+    if (
+        x.ndim < rank
+        or x.dtype.kind == "c"
+        or any(p.ndim and p.shape != x.shape[x.ndim - rank :] for p in given)
+    ):
+        raise ArgumentError(
+            f"{name} got {x.dtype} of shape {x.shape}, and parameters of shape "
+            f"{', '.join(str(p.shape) for p in given)}. It takes real values, whose last axes have the "
+            "parameters' shape."
+        )
+    return _normalise(
+        x, cast(eps, x.dtype), *given, axes=tuple(range(-rank, 0)), centred=name == "layer_norm"
+    )
+
+
+@compiled_when_large
+def _normalise(
+    x: Tensor, eps: Tensor, scale: Tensor, bias: Tensor | None = None, *, axes: tuple[int, ...], centred: bool
+) -> Tensor:
+    if centred:
+        x = x - x.mean(axes, keepdims=True)
+    result = x * reciprocal(sqrt(square(x).mean(axes, keepdims=True) + eps)) * scale
+    return result if bias is None else result + bias
