@@ -11,8 +11,9 @@ from autotape.core.registry import OPS, Case, Family, Spec
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.kernels import matmul as kernels
-from autotape.ops.declare import deliver, primitive, public, with_options
+from autotape.ops.declare import deliver, primitive, public, refuse_options, with_options
 from autotape.ops.shapes import moveaxis
+from autotape.ops.sparse import is_sparse, sparse_product
 
 __all__ = ["dot", "matmul"]
 
@@ -56,7 +57,16 @@ _MATMUL = OPS["matmul"]
 
 @public()
 def matmul(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
-    """The matrix product, over the last two axes. Leading axes broadcast, and vectors are allowed."""
+    """The matrix product, over the last two axes. Leading axes broadcast, and vectors are allowed.
+
+    Either operand may be a SciPy sparse matrix or array, which is a constant and is never made dense.
+
+    Limit: SciPy hands a tensor over in `matrix @ tensor`, but not in `matrix * tensor` or in the `dot`
+    method of a COO array. A compiled function keeps the values that the matrix had when it was traced.
+    """
+    if (type(x) is not Tensor and is_sparse(x)) or (type(y) is not Tensor and is_sparse(y)):
+        refuse_options("matmul with a sparse matrix", **options)
+        return deliver(sparse_product(x, y), out)
     if out is not None or options:
         return with_options(matmul, (x, y), out, **options)
     return run_pair(_MATMUL, operand(x), operand(y))
@@ -65,6 +75,10 @@ def matmul(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> 
 @public()
 def dot(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
     """The sum of products over the last axis of `a` and the second to last of `b`."""
+    if is_sparse(a) or is_sparse(b):
+        product = sparse_product(a, b)
+        stacked = is_sparse(a) and a.ndim == 2 and product.ndim > 2
+        return deliver(moveaxis(product, -2, 0).copy() if stacked else product, out)
     a, b = operand(a), operand(b)
     if not a.ndim or not b.ndim:
         return deliver(a * b, out)
