@@ -1,0 +1,36 @@
+"""Gradients of the Fourier transforms. Each is linear, so its rule is its adjoint."""
+
+import numpy as np
+
+from autotape.core.registry import Shape, register_gradient
+from autotape.core.tensor import Array, Tensor
+from autotape.ops.fft import OPPOSITE, fft_op, ifft_op, irfft_op, resized, rfft_op
+
+
+@register_gradient("fft.fft")
+def fft_gradient(g: Tensor, n: int, axis: int, norm: str, shapes: list[Shape]) -> Tensor:
+    return resized(ifft_op(g, n=n, axis=axis, norm=OPPOSITE[norm]), shapes[0][axis], axis)
+
+
+@register_gradient("fft.ifft")
+def ifft_gradient(g: Tensor, n: int, axis: int, norm: str, shapes: list[Shape]) -> Tensor:
+    return resized(fft_op(g, n=n, axis=axis, norm=OPPOSITE[norm]), shapes[0][axis], axis)
+
+
+def _multiplicity(n: int, axis: int, like: Tensor) -> Array:
+    """How often each term of a half spectrum occurs in the whole: twice, unless it is its own mirror."""
+    counts = np.ones(n // 2 + 1, np.finfo(like.dtype).dtype)
+    counts[1 : (n + 1) // 2] = 2
+    return counts.reshape((-1,) + (1,) * (-1 - axis))
+
+
+@register_gradient("fft.rfft")
+def rfft_gradient(g: Tensor, n: int, axis: int, norm: str, shapes: list[Shape]) -> Tensor:
+    shares = g * (1 / _multiplicity(n, axis, g))
+    return resized(irfft_op(shares, n=n, axis=axis, norm=OPPOSITE[norm]), shapes[0][axis], axis)
+
+
+@register_gradient("fft.irfft")
+def irfft_gradient(g: Tensor, n: int, axis: int, norm: str, shapes: list[Shape]) -> Tensor:
+    spectrum = rfft_op(g, n=n, axis=axis, norm=OPPOSITE[norm]) * _multiplicity(n, axis, g)
+    return resized(spectrum, shapes[0][axis], axis)
