@@ -32,6 +32,7 @@ from autotape.core import protocols as _protocols  # noqa: F401 (answers NumPy's
 from autotape.core.registry import LAZY_MODULES as _LAZY_MODULES
 from autotape.core.registry import not_differentiable, override_gradient, register_gradient, registered_ops
 from autotape.core.tape import GradientTape
+from autotape.core.tensor import API_VERSIONS as _API_VERSIONS
 from autotape.core.tensor import Tensor
 from autotape.core.tree import tree_map
 from autotape.core.variable import Variable
@@ -39,6 +40,7 @@ from autotape.errors import AutotapeError, GradientError
 from autotape.kernels import allocator as _allocator
 from autotape.kernels.runtime import get_num_threads, set_num_threads
 from autotape.ops import namespace as _namespace
+from autotape.ops.dtypes import NamespaceInfo as _NamespaceInfo
 from autotape.ops.namespace import *
 from autotape.transforms.control import cond, scan, while_loop
 from autotape.transforms.custom import custom_gradient
@@ -51,6 +53,10 @@ from autotape.transforms.reverse import grad, value_and_grad, vjp
 from autotape.transforms.vmap import vmap
 
 if _TYPE_CHECKING:
+    from autotape import fft as fft
+    from autotape import linalg as linalg
+    from autotape import special as special
+    from autotape import stats as stats
     from autotape import testing as testing
 
 __all__ = [
@@ -108,6 +114,9 @@ __all__ = [
     "while_loop",
 ]
 __all__ += _namespace.__all__
+
+__array_api_version__ = _API_VERSIONS[-1]
+__array_namespace_info__ = _NamespaceInfo
 
 _allocator.keep_freed_memory()
 

@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterator
+from operator import index as _integer
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from autotape.core.registry import FUNCTIONS, Shape
-from autotape.errors import ArgumentTypeError
+from autotape.errors import ArgumentError, ArgumentTypeError
 
 Array = NDArray[Any]
 Axis = int | tuple[int, ...] | None
@@ -24,6 +26,8 @@ TensorLike = Any  # a tensor, or whatever NumPy makes an array of
 next_id = itertools.count(1).__next__
 # The ID of an operand that came as a NumPy array or a scalar. Whoever keeps its array must copy it.
 BORROWED = 0
+# The editions of the array API standard that the package answers to, oldest first.
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 _functions: dict[str, Callable[..., Tensor]] = FUNCTIONS
 # Filled by the modules above this one: "values", "ufunc", "array_function" and the like.
@@ -40,6 +44,16 @@ def _reflected(name: str) -> Callable[[Tensor, TensorLike], Tensor]:
 
 def _in_place(name: str) -> Callable[[Tensor, TensorLike], Tensor]:
     return lambda self, other: self._update(_functions[name], other)
+
+
+def _forwarding(name: str) -> Callable[..., Tensor]:
+    """A method that takes the same further arguments as the function of its name."""
+
+    def method(self: Tensor, *args: Any, **options: Any) -> Tensor:
+        return _functions[name](self, *args, **options)
+
+    method.__name__, method.__doc__ = name, f"`at.{name}` of this tensor."
+    return method
 
 
 class Tensor:
@@ -166,6 +180,37 @@ class Tensor:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return HOOKS["array_function"](function, args, kwargs)
 
+    # The array API standard
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ArgumentError(f"api_version must be one of {', '.join(API_VERSIONS)}, not {api_version!r}")
+        return sys.modules["autotape"]
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Self:
+        """This tensor, which is on the CPU already."""
+        if device != "cpu" or stream is not None:
+            raise ArgumentError(f"tensors live on 'cpu', which has no streams, but got {device=}, {stream=}")
+        return self
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return HOOKS["dlpack"](self, copy, stream=stream, max_version=max_version, dl_device=dl_device)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # DLPack's code for the CPU, and its index
+
     # Indexing and writing
 
     def __len__(self) -> int:
@@ -194,6 +239,14 @@ class Tensor:
 
     def fill(self, value: TensorLike) -> None:
         self[...] = value
+
+    def sort(self, axis: int = -1, *args: Any, **options: Any) -> None:
+        """Sort in place."""
+        self[...] = _functions["sort"](self, _integer(axis), *args, **options)
+
+    def partition(self, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+        """Partition in place."""
+        self[...] = _functions["partition"](self, kth, _integer(axis), *args, **options)
 
     # Operators
 
@@ -304,6 +357,9 @@ class Tensor:
         return _functions["conjugate"](self)
 
     conjugate = conj
+    cumsum, cumprod, repeat = _forwarding("cumsum"), _forwarding("cumprod"), _forwarding("repeat")
+    diagonal, trace = _forwarding("diagonal"), _forwarding("trace")
+    searchsorted, argpartition = _forwarding("searchsorted"), _forwarding("argpartition")
 
     def clip(self, min: TensorLike = None, max: TensorLike = None, out: Any = None) -> Tensor:
         return _functions["clip"](self, min, max, out)
