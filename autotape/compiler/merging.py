@@ -1,4 +1,4 @@
-"""Puts off reshapes that merge axes. Their source would have to be stored, while splitting an axis is free."""
+"""Puts off reshapes that merge axes. Their source would have to be stored, while splitting is free."""
 
 from typing import Any
 

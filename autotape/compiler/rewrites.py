@@ -250,6 +250,20 @@ def _broadcast(s: Simplifier, x: Tensor, *, shape: Shape) -> Any:
     return broadcast_to(inner[0][0], shape) if (inner := s.made_by(x, "broadcast_to")) else None
 
 
+def _is_whole(index: Any, shape: Shape) -> bool:
+    return bool(index == tuple([slice(0, size, 1) for size in shape]))
+
+
+@_rewrite("getitem")
+def _getitem(_: Simplifier, x: Tensor, *, index: Any) -> Any:
+    return x if _is_whole(index, x.shape) else None
+
+
+@_rewrite("add_slices")
+def _add_slices(_: Simplifier, *parts: Tensor, shape: Shape, indices: Any) -> Any:
+    return sum(parts[1:], parts[0]) if all(_is_whole(index, shape) for index in indices) else None
+
+
 # Reductions and products
 
 

@@ -127,8 +127,13 @@ def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
             for x in dict.fromkeys(node.inputs)
         ]
         repeats = node.inputs[0].size // node.outputs[0].size if kind == "fold" else 1
+        # Along a short axis, the unrolled copies share one evaluation of what is broadcast.
+        shares = [
+            max(node.outputs[0].size // x.size, 1) if kind == "map" else 1 for x in dict.fromkeys(node.inputs)
+        ]
+        inherited = sum(part.cycles / min(share, SHORT) for part, share in zip(parts, shares, strict=True))
         cost = _Cost(
-            repeats * (sum(part.cycles for part in parts) + _own_cycles(node, kind)),
+            repeats * (inherited + _own_cycles(node, kind)),
             frozenset().union(*[part.reads for part in parts]),
             1 + max(part.depth for part in parts),
         )
