@@ -1,1 +1,20 @@
-"""Gradients of the ops in ops/sorting.py."""
+"""Gradients of sorting and partitioning. Equal elements keep their order."""
+
+import numpy as np
+
+from autotape.core.registry import register_gradient
+from autotape.core.tensor import Tensor
+from autotape.ops.indexing import scatter_add, take_along_axis
+from autotape.ops.sorting import argsort_op
+
+
+@register_gradient("sort")
+def sort_gradient(g: Tensor, x: Tensor, axis: int) -> Tensor:
+    grids = np.indices(x.shape, sparse=True)
+    return scatter_add(g, *grids[:axis], argsort_op(x, axis=axis), *grids[axis + 1 :], shape=x.shape)
+
+
+@register_gradient("partition")
+def partition_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:
+    # NumPy's argpartition may order the sides differently from its partition, so match elements by rank.
+    return sort_gradient(take_along_axis(g, argsort_op(out, axis=axis), axis), x, axis)
