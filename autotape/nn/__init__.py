@@ -1,10 +1,26 @@
 """Layers, activations and losses."""
 
 from autotape.nn.attend import attention
-from autotape.nn.functions import cross_entropy, gelu, silu
-from autotape.nn.layers import Linear, Sequential
+from autotape.nn.batch_normalisation import batch_norm
+from autotape.nn.dropping import Dropout, dropout
+from autotape.nn.functions import gelu, silu
+from autotape.nn.layers import Flatten, Linear, Sequential
+from autotape.nn.lookup import Embedding, embedding
+from autotape.nn.losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, mse_loss
 from autotape.nn.module import Module
+from autotape.nn.multi_head import MultiHeadAttention
+from autotape.nn.norm_layers import BatchNorm, LayerNorm, RMSNorm
 from autotape.nn.normalisation import layer_norm, rms_norm
+from autotape.nn.recurrent import GRU, LSTM
+from autotape.nn.window_layers import (
+    AvgPool1d,
+    AvgPool2d,
+    Conv1d,
+    Conv2d,
+    ConvTranspose2d,
+    MaxPool1d,
+    MaxPool2d,
+)
 from autotape.nn.windows import (
     avg_pool1d,
     avg_pool2d,
@@ -19,22 +35,44 @@ from autotape.ops.activations import relu, sigmoid, softplus
 from autotape.ops.softmax import log_softmax, softmax
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "AvgPool1d",
+    "AvgPool2d",
+    "BatchNorm",
+    "Conv1d",
+    "Conv2d",
+    "ConvTranspose2d",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "LayerNorm",
     "Linear",
+    "MaxPool1d",
+    "MaxPool2d",
     "Module",
+    "MultiHeadAttention",
+    "RMSNorm",
     "Sequential",
     "attention",
     "avg_pool1d",
     "avg_pool2d",
+    "batch_norm",
+    "binary_cross_entropy_with_logits",
     "conv1d",
     "conv2d",
     "conv_transpose1d",
     "conv_transpose2d",
     "cross_entropy",
+    "dropout",
+    "embedding",
     "gelu",
+    "huber_loss",
     "layer_norm",
     "log_softmax",
     "max_pool1d",
     "max_pool2d",
+    "mse_loss",
     "relu",
     "rms_norm",
     "sigmoid",

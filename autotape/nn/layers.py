@@ -1,4 +1,4 @@
-"""Layers."""
+"""The basic layers."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autotape.core.convert import cast, operand, static_int
+from autotape.core.convert import operand, owned, static_int
 from autotape.core.tensor import Tensor, TensorLike
-from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.nn.building import counts, filled, glorot, layer_input, settings, title
 from autotape.nn.module import Module
-from autotape.random import Seed, as_generator
+from autotape.random import Seed
 
 
 class Sequential(Module):
@@ -57,26 +57,35 @@ class Linear(Module):
     def __init__(
         self, n_in: int, n_out: int, rng: Seed = None, *, bias: bool = True, dtype: DTypeLike = np.float32
     ) -> None:
-        shape, dtype = (static_int(n_in, "n_in"), static_int(n_out, "n_out")), np.dtype(dtype)
-        if min(shape) < 1:
-            raise ArgumentError(f"n_in and n_out must be at least 1, but are {n_in} and {n_out}")
-        if dtype.kind != "f":
-            raise ArgumentTypeError(f"a layer needs a real floating-point dtype, not {dtype}")
-        limit = math.sqrt(6 / sum(shape))
-        self.weight = Variable(as_generator(rng).uniform(-limit, limit, shape), dtype, name="weight")
-        self.bias = Variable(np.zeros(shape[1], dtype), name="bias") if bias else None
+        n_in, n_out = counts(n_in=n_in, n_out=n_out)
+        self.weight = glorot((n_in, n_out), rng, dtype)
+        self.bias = filled(0, n_out, dtype, "bias") if bias else None
 
     def forward(self, x: TensorLike) -> Tensor:
-        x, weight = operand(x), operand(self.weight)
-        if x.shape[-1:] != weight.shape[:1]:
-            raise ArgumentError(
-                f"Linear({self._settings()}) needs inputs whose last axis has size {weight.shape[0]}, "
-                f"but got shape {x.shape}. Reshape the input, or change n_in."
-            )
-        y = (x if x.dtype.kind == "c" else cast(x, weight.dtype)) @ weight
+        weight = operand(self.weight)
+        y = layer_input(self, x, weight.shape[:1], weight.dtype) @ weight
         return y if self.bias is None else y + self.bias
 
     def _settings(self) -> str:
-        bias = ", bias=False" if self.bias is None else ""
-        dtype = "" if self.weight.dtype == np.float32 else f", dtype={self.weight.dtype}"
-        return f"{self.weight.shape[0]}, {self.weight.shape[1]}{bias}{dtype}"
+        return settings(*self.weight.shape, bias=(self.bias is not None, True), dtype=self.weight.dtype)
+
+
+class Flatten(Module):
+    """Joins the axes from `start` to `end`, both included. By default that is all but the batch axis."""
+
+    def __init__(self, start: int = 1, end: int = -1) -> None:
+        self.start, self.end = static_int(start, "start"), static_int(end, "end")
+
+    def forward(self, x: TensorLike) -> Tensor:
+        x = owned(x)
+        if all(-x.ndim <= axis < x.ndim for axis in (self.start, self.end)):
+            start, stop = self.start % x.ndim, self.end % x.ndim + 1
+            if start < stop:
+                return x.reshape((*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
+        raise ArgumentError(
+            f"{title(self)} joins axes {self.start} to {self.end}, which shape {x.shape} does not have in "
+            "that order. For one example, pass x[None]."
+        )
+
+    def _settings(self) -> str:
+        return settings(start=(self.start, 1), end=(self.end, -1))

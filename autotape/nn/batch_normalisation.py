@@ -1,0 +1,75 @@
+"""Normalisation of each channel over a batch."""
+
+import math
+
+import numpy as np
+
+from autotape.core.convert import cast, operand
+from autotape.core.tensor import Tensor, TensorLike
+from autotape.core.variable import Variable
+from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.nn.building import bounded
+from autotape.nn.fusion import compiled_when_large
+from autotape.ops.elementwise import sqrt, square, stop_gradient_op
+from autotape.ops.shapes import stack
+
+
+def batch_norm(
+    x: TensorLike,
+    running_mean: TensorLike,
+    running_var: TensorLike,
+    scale: TensorLike = None,
+    bias: TensorLike = None,
+    training: bool = False,
+    momentum: TensorLike = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Each channel, on the last axis, less its mean and over its deviation; times `scale`, plus `bias`.
+
+    `training` takes the statistics from `x`, and moves the running ones, which are Variables or both None,
+    the fraction `momentum` of the way to them. Otherwise the running ones are used.
+    """
+    x = operand(x)
+    shapes = [operand(p).shape for p in (running_mean, running_var, scale, bias) if p is not None]
+    if x.ndim < 2 or x.dtype.kind == "c" or any(shape != x.shape[-1:] for shape in shapes):
+        raise ArgumentError(
+            f"batch_norm got {x.dtype} of shape {x.shape}, with statistics and parameters of shapes {shapes}. "
+            "It takes real values (batch, ..., channels), and one of each for every channel."
+        )
+    running = [p for p in (running_mean, running_var) if p is not None]
+    if training and running and [isinstance(p, Variable) for p in running] != [True, True]:
+        raise ArgumentTypeError(
+            "in training, running_mean and running_var must be two Variables, or both None"
+        )
+    if not training and len(running) != 2:
+        raise ArgumentError("batch_norm needs running_mean and running_var. Pass them, or training=True.")
+    dtype = np.result_type(x.dtype, 0.0)
+    working = np.promote_types(dtype, np.float32)  # squares overflow in float16
+    x, small = cast(x, working), bounded(eps, "eps", working, math.inf)
+    if training:
+        count, share = math.prod(x.shape[:-1]), bounded(momentum, "momentum", working)
+        if count < 2:
+            raise ArgumentError(
+                f"batch_norm needs two or more values per channel in training, but got shape {x.shape}. Drop "
+                "a last batch of one with drop_last=True, or call .eval() to predict."
+            )
+        mean, variance = _moments(x)
+        for variable, seen in zip(running, (mean, variance * (count / (count - 1))), strict=False):
+            variable.assign(stop_gradient_op((1 - share) * variable + share * seen))
+    else:
+        mean, variance = (cast(p, working) for p in running)
+    factor = cast(1 if scale is None else scale, working) / sqrt(variance + small)
+    return cast(_standardised(x, mean, factor, cast(0 if bias is None else bias, working)), dtype)
+
+
+@compiled_when_large
+def _moments(x: Tensor) -> Tensor:
+    axes = tuple(range(x.ndim - 1))
+    mean = x.mean(axes)
+    # The deviations sum to zero, but the path through the mean still matters to second derivatives.
+    return stack([mean, square(x - mean).mean(axes)])
+
+
+@compiled_when_large
+def _standardised(x: Tensor, mean: Tensor, factor: Tensor, bias: Tensor) -> Tensor:
+    return (x - mean) * factor + bias

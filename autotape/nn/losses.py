@@ -1,0 +1,146 @@
+"""Losses. `reduction` is "mean", "sum", or "none" for the loss of each example."""
+
+import math
+import numbers
+
+import numpy as np
+
+from autotape.core.convert import cast, operand, static_int
+from autotape.core.tensor import Tensor, TensorLike
+from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.nn.building import bounded
+from autotape.nn.fusion import compiled_when_large
+from autotape.ops.activations import softplus
+from autotape.ops.elementwise import absolute, square, where
+from autotape.ops.indexing import gather
+from autotape.ops.softmax import check_labels, cross_entropies, log_softmax
+
+
+def cross_entropy(
+    logits: TensorLike,
+    labels: TensorLike,
+    *,
+    weights: TensorLike = None,
+    ignore_index: int | None = None,
+    label_smoothing: TensorLike = 0.0,
+    reduction: str = "mean",
+) -> Tensor:
+    """The mean of `-log_softmax(logits)` at each example's integer label. The classes are the last axis.
+
+    `weights` has one number for each class, and the mean divides by the total weight of the labels. Examples
+    labelled `ignore_index` count for nothing; if all are, the loss is 0. `label_smoothing` spreads that
+    fraction of each label evenly over the classes.
+    """
+    smooths = not (isinstance(label_smoothing, (float, numbers.Real)) and label_smoothing == 0)
+    if weights is None and ignore_index is None and not smooths:
+        return _reduced(cross_entropies(logits, labels), reduction)
+    logits, labels, counted = _real(logits, "cross_entropy"), operand(labels), None
+    # Labels of the wrong shape or dtype go unchanged to cross_entropies, which names the fault.
+    if (
+        ignore_index is not None
+        and logits.ndim
+        and labels.shape == logits.shape[:-1]
+        and labels.dtype.kind in "iub"
+    ):
+        labels = cast(labels, np.dtype(np.int64))
+        counted = labels != static_int(ignore_index, "ignore_index")
+        logits, labels = where(counted[..., None], logits, 0), where(counted, labels, 0)
+    losses, classes = cross_entropies(logits, labels), logits.shape[-1]
+    shares = None  # of each example in the mean
+    if weights is not None:
+        weights = cast(_real(weights, "cross_entropy"), logits.dtype)
+        if weights.shape != (classes,):
+            raise ArgumentError(
+                f"logits of shape {logits.shape} need weights of shape {(classes,)}, one for each class, but "
+                f"got shape {weights.shape}. To weight examples, pass reduction='none' and multiply."
+            )
+        shares = gather(weights, check_labels(cast(labels, np.dtype(np.int64)), classes=classes))
+        losses = _weighted(shares, losses)
+    if smooths:
+        spread, surprises = bounded(label_smoothing, "label_smoothing", logits.dtype), -log_softmax(logits)
+        uniform = (surprises if weights is None else _weighted(weights, surprises)).mean(-1)
+        losses = _weighted(1 - spread, losses) + _weighted(spread, uniform)
+    if counted is not None:
+        losses, shares = where(counted, losses, 0), counted if shares is None else where(counted, shares, 0)
+    if shares is None or reduction != "mean":
+        return _reduced(losses, reduction)
+    wide = np.promote_types(losses.dtype, np.float32)  # the sums overflow in float16
+    total = cast(shares, wide).sum()
+    return cast(cast(losses, wide).sum() / where(total == 0, 1, total), losses.dtype)
+
+
+def binary_cross_entropy_with_logits(
+    logits: TensorLike, targets: TensorLike, *, pos_weight: TensorLike = None, reduction: str = "mean"
+) -> Tensor:
+    """The cross-entropy of `sigmoid(logits)` against targets from 0 to 1, without overflow.
+
+    `pos_weight`, one number or one for each place on the last axis, scales the loss of positive targets.
+    """
+    logits, targets = _pair(logits, targets, "binary_cross_entropy_with_logits")
+    weight = cast(1 if pos_weight is None else pos_weight, logits.dtype)
+    if weight.shape not in ((), logits.shape[-1:]):
+        raise ArgumentError(
+            f"for logits of shape {logits.shape}, pos_weight is one number or has shape {logits.shape[-1:]}, "
+            f"but got shape {weight.shape}"
+        )
+    return _reduced(_binary(logits, targets, weight), reduction)
+
+
+@compiled_when_large
+def _binary(logits: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+    return _weighted(weight * targets, softplus(-logits)) + _weighted(1 - targets, softplus(logits))
+
+
+def mse_loss(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:
+    """The squared error."""
+    predictions, targets = _pair(predictions, targets, "mse_loss")
+    return _reduced(square(predictions - targets), reduction)
+
+
+def huber_loss(
+    predictions: TensorLike, targets: TensorLike, *, delta: TensorLike = 1.0, reduction: str = "mean"
+) -> Tensor:
+    """Half the squared error up to an error of `delta`, and from there a line of the same slope."""
+    predictions, targets = _pair(predictions, targets, "huber_loss")
+    limit = bounded(delta, "delta", predictions.dtype, math.inf)
+    return _reduced(_huber(predictions, targets, limit), reduction)
+
+
+@compiled_when_large
+def _huber(predictions: Tensor, targets: Tensor, delta: Tensor) -> Tensor:
+    error = predictions - targets
+    # Clipping the error itself, not its size, keeps the curvature at zero.
+    slope = where(absolute(error) <= delta, error, where(error < 0, -delta, delta))
+    return slope * (error - slope / 2)
+
+
+def _weighted(weight: Tensor, loss: Tensor) -> Tensor:
+    """The product, in which an infinite loss of weight zero counts for nothing."""
+    return weight * where((weight == 0) & (loss == math.inf), 0, loss)
+
+
+def _real(x: TensorLike, function: str) -> Tensor:
+    x = operand(x)
+    if x.dtype.kind == "c":
+        raise ArgumentTypeError(
+            f"{function} takes real values, not {x.dtype}. Pass the two parts separately."
+        )
+    return x if x.dtype.kind == "f" else x.astype(float)
+
+
+def _pair(predictions: TensorLike, targets: TensorLike, function: str) -> tuple[Tensor, Tensor]:
+    predictions, targets = _real(predictions, function), _real(targets, function)
+    if predictions.shape != targets.shape:
+        raise ArgumentError(
+            f"{function} got predictions of shape {predictions.shape} and targets of shape {targets.shape}. "
+            "They are not broadcast, which could pair each prediction with every target. Reshape one of them."
+        )
+    return predictions, cast(targets, predictions.dtype)
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    if reduction == "mean":
+        return losses.mean()
+    if reduction not in ("sum", "none"):
+        raise ArgumentError(f"reduction must be 'mean', 'sum' or 'none', but is {reduction!r}")
+    return losses.sum() if reduction == "sum" else losses

@@ -1,0 +1,93 @@
+"""Normalisation as layers. Each `scale` starts at one, and each `bias` at zero."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from autotape.core.convert import static_shape
+from autotape.core.tensor import Tensor, TensorLike
+from autotape.errors import ArgumentError
+from autotape.nn.batch_normalisation import batch_norm
+from autotape.nn.building import bounded, counts, filled, layer_input, settings
+from autotape.nn.module import Module
+from autotape.nn.normalisation import layer_norm, rms_norm
+
+
+class _Norm(Module):
+    def __init__(
+        self, shape: int | tuple[int, ...], eps: float = 1e-5, *, dtype: DTypeLike = np.float32
+    ) -> None:
+        sizes = static_shape(shape)
+        if min(sizes, default=0) < 1:
+            raise ArgumentError(f"shape must be one or more sizes of at least 1, but is {shape}")
+        self.scale, self.eps = filled(1, sizes, dtype, "scale"), eps
+        bounded(eps, "eps", self.scale.dtype, math.inf)
+
+    def _input(self, x: TensorLike) -> Tensor:
+        return layer_input(self, x, self.scale.shape, self.scale.dtype)
+
+    def _settings(self, **more: tuple[object, object]) -> str:
+        shape = self.scale.shape if self.scale.ndim > 1 else self.scale.size
+        return settings(shape, dtype=self.scale.dtype, eps=(self.eps, 1e-5), **more)
+
+
+class RMSNorm(_Norm):
+    """`rms_norm` over the last axes, which have this `shape`."""
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return rms_norm(self._input(x), self.scale, self.eps)
+
+
+class LayerNorm(_Norm):
+    """`layer_norm` over the last axes, which have this `shape`."""
+
+    def __init__(
+        self,
+        shape: int | tuple[int, ...],
+        eps: float = 1e-5,
+        *,
+        bias: bool = True,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        super().__init__(shape, eps, dtype=dtype)
+        self.bias = filled(0, self.scale.shape, dtype, "bias") if bias else None
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return layer_norm(self._input(x), self.scale, self.bias, self.eps)
+
+    def _settings(self, **more: tuple[object, object]) -> str:
+        return super()._settings(bias=(self.bias is not None, True))
+
+
+class BatchNorm(_Norm):
+    """`batch_norm` of `(batch, ..., channels)`: by the batch in training mode, else by running statistics.
+
+    With `track_running_stats=False` there are none, and both modes use the batch.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        *,
+        track_running_stats: bool = True,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        (channels,) = counts(channels=channels)
+        super().__init__(channels, eps, dtype=dtype)
+        wide = np.promote_types(self.scale.dtype, np.float32)
+        bounded(momentum, "momentum", wide)
+        self.bias, self.momentum = filled(0, channels, dtype, "bias"), momentum
+        self.running_mean = filled(0, channels, wide, "running_mean", False) if track_running_stats else None
+        self.running_var = filled(1, channels, wide, "running_var", False) if track_running_stats else None
+
+    def forward(self, x: TensorLike) -> Tensor:
+        variables = self.running_mean, self.running_var, self.scale, self.bias
+        training = self.running_mean is None or self.training
+        return batch_norm(self._input(x), *variables, training, self.momentum, self.eps)
+
+    def _settings(self, **more: tuple[object, object]) -> str:
+        tracks = self.running_mean is not None
+        return super()._settings(momentum=(self.momentum, 0.1), track_running_stats=(tracks, True))

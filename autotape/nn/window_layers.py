@@ -1,0 +1,159 @@
+"""Convolution and pooling as layers."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from autotape.core.convert import cast, operand
+from autotape.core.tensor import Tensor, TensorLike
+from autotape.errors import ArgumentError
+from autotape.nn import windows
+from autotape.nn.building import counts, filled, glorot, settings
+from autotape.nn.module import Module
+from autotape.nn.windows import Padding, Sizes
+from autotape.random import Seed
+
+
+class _Convolution(Module):
+    _rank: ClassVar[int]
+    _function: ClassVar[Callable[..., Tensor]]
+
+    def __init__(
+        self,
+        n_in: int,
+        n_out: int,
+        size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = "valid",
+        dilation: Sizes = 1,
+        groups: int = 1,
+        *,
+        rng: Seed = None,
+        bias: bool = True,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        n_in, n_out, groups = counts(n_in=n_in, n_out=n_out, groups=groups)
+        if n_in % groups or n_out % groups:
+            raise ArgumentError(
+                f"groups must divide n_in and n_out, but they are {groups}, {n_in} and {n_out}"
+            )
+        taps = _check_window(self._rank, size, stride, padding, dilation)
+        self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
+        self.weight = glorot((*taps, n_in // groups, n_out), rng, dtype, groups)
+        self.bias = filled(0, n_out, dtype, "bias") if bias else None
+
+    def forward(self, x: TensorLike) -> Tensor:
+        x = operand(x)
+        x = x if x.dtype.kind == "c" else cast(x, self.weight.dtype)  # the function refuses complex values
+        y = type(self)._function(
+            x, self.weight, **{name: value for name, (value, _) in self._options().items()}
+        )
+        return y if self.bias is None else y + self.bias
+
+    def _options(self) -> dict[str, Any]:
+        """Each with its default."""
+        return {
+            "stride": (self.stride, 1),
+            "padding": (self.padding, "valid"),
+            "dilation": (self.dilation, 1),
+            "groups": (self.groups, 1),
+        }
+
+    def _settings(self) -> str:
+        *taps, inputs, n_out = self.weight.shape
+        size = taps[0] if len(set(taps)) == 1 else tuple(taps)
+        options = {**self._options(), "bias": (self.bias is not None, True)}
+        return settings(inputs * self.groups, n_out, size, dtype=self.weight.dtype, **options)
+
+
+class Conv1d(_Convolution):
+    """`conv1d` plus a bias. `weight` is `(size, n_in // groups, n_out)`, and starts at Glorot's scale."""
+
+    _rank, _function = 1, windows.conv1d
+
+
+class Conv2d(_Convolution):
+    """`conv2d` plus a bias. `weight` is `(height, width, n_in // groups, n_out)`, at Glorot's scale."""
+
+    _rank, _function = 2, windows.conv2d
+
+
+class ConvTranspose2d(_Convolution):
+    """`conv_transpose2d` plus a bias. `weight` is `(height, width, n_in // groups, n_out)`."""
+
+    _rank, _function = 2, windows.conv_transpose2d
+
+    def __init__(
+        self,
+        n_in: int,
+        n_out: int,
+        size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = "valid",
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        *,
+        dilation: Sizes = 1,
+        rng: Seed = None,
+        bias: bool = True,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        windows._sizes(output_padding, "output_padding", 2, 0)
+        super().__init__(
+            n_in, n_out, size, stride, padding, dilation, groups, rng=rng, bias=bias, dtype=dtype
+        )
+        self.output_padding = output_padding
+
+    def _options(self) -> dict[str, Any]:
+        return {**super()._options(), "output_padding": (self.output_padding, 0)}
+
+
+class _Pooling(Module):
+    _rank: ClassVar[int]
+    _function: ClassVar[Callable[..., Tensor]]
+
+    def __init__(self, size: Sizes, stride: Sizes | None = None, padding: Padding = "valid") -> None:
+        _check_window(self._rank, size, size if stride is None else stride, padding, 1)
+        self.size, self.stride, self.padding = size, stride, padding
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return type(self)._function(x, self.size, self.stride, self.padding)
+
+    def _settings(self) -> str:
+        return settings(self.size, stride=(self.stride, None), padding=(self.padding, "valid"))
+
+
+class MaxPool1d(_Pooling):
+    """`max_pool1d` as a layer."""
+
+    _rank, _function = 1, windows.max_pool1d
+
+
+class MaxPool2d(_Pooling):
+    """`max_pool2d` as a layer."""
+
+    _rank, _function = 2, windows.max_pool2d
+
+
+class AvgPool1d(_Pooling):
+    """`avg_pool1d` as a layer."""
+
+    _rank, _function = 1, windows.avg_pool1d
+
+
+class AvgPool2d(_Pooling):
+    """`avg_pool2d` as a layer."""
+
+    _rank, _function = 2, windows.avg_pool2d
+
+
+def _check_window(
+    rank: int, size: Sizes, stride: Sizes, padding: Padding, dilation: Sizes
+) -> tuple[int, ...]:
+    """The window's shape. A bad setting raises where the layer is made, not where it is first used."""
+    taps, steps = windows._sizes(size, "size", rank), windows._sizes(stride, "stride", rank)
+    windows._sizes(dilation, "dilation", rank)
+    windows._padding(padding, taps, taps, steps, rank)
+    return taps[-rank:]
