@@ -53,10 +53,10 @@ from autotape.transforms.reverse import grad, value_and_grad, vjp
 from autotape.transforms.vmap import vmap
 
 if _TYPE_CHECKING:
+    import autotape.stats as stats  # noqa: F401
     from autotape import fft as fft
     from autotape import linalg as linalg
     from autotape import special as special
-    from autotape import stats as stats
     from autotape import testing as testing
 
 __all__ = [
