@@ -8,7 +8,7 @@ from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
 from autotape.gradients.special import wide
 from autotape.ops import elementwise as ew
-from autotape.ops.special_gamma import betaln, polygamma, psi_increment, rgamma
+from autotape.ops.special_gamma import polygamma, psi_increment, rgamma
 from autotape.ops.special_incomplete import (
     beta_density,
     betainc_derivative,
@@ -33,7 +33,10 @@ def _beta_density(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     a, b, x = wide(a), wide(b), wide(x)
     edge = (x < _EDGE) | (x == 1)
     near = ew.where(edge, x, 0.5)
-    scale = ew.exp(ew.minimum(-betaln(a, b), 700))  # beyond that, the power is zero
+    # 1 / beta(a, b), from the density in its bulk, since betaln loses digits for a large shape.
+    bulk = ew.minimum(ew.stop_gradient_op((a + 1) / (a + b + 2)), 1 - 1e-15)
+    log_scale = ew.log(beta_density(a, b, bulk)) - (a - 1) * ew.log(bulk) - (b - 1) * ew.log1p(-bulk)
+    scale = ew.exp(ew.minimum(log_scale, 700))  # beyond that, the power is zero
     power = near ** (a - 1) * (1 - near) ** (b - 1) * scale
     return ew.where(edge, power, beta_density(a, b, ew.where(edge, 0.5, x)))
 

@@ -1,14 +1,17 @@
 """Bessel functions. In those of two inputs, `x` is the order and `y` the argument."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import special
 
+from autotape.core.convert import cast, operand
 from autotape.core.registry import Case, Family
-from autotape.core.tensor import Array
-from autotape.ops.declare import ANY, POSITIVE, binary, primitive, unary
+from autotape.core.tensor import Array, Tensor, TensorLike, WeakTensor
+from autotape.ops.declare import ANY, POSITIVE, Binary, binary, primitive, public, unary
 from autotape.ops.special_gamma import in_double
 
 _ORDERS = range(-2, 5)
@@ -18,6 +21,40 @@ _NEAR_WHOLE = (
 )
 _TERMS = 40  # of the asymptotic series, whose terms shrink that far from x = 20 on
 
+
+def _down_to_zero(ufunc: np.ufunc) -> Callable[[Array, Array], Any]:
+    """SciPy gives 0 or NaN at tiny arguments, where the first term of the power series is exact."""
+
+    def compute(v: Array, x: Array) -> Any:
+        result = ufunc(v, x)
+        if x.dtype != np.float64 or not (tiny := (x != 0) & (abs(x) < 1e-100)).any():
+            return result
+        v = v.astype(float)
+        reflected = (v < 0) & (v == np.rint(v))
+        order = np.where(reflected, -v, v)
+        with np.errstate(all="ignore"):
+            sign = np.where(reflected & (ufunc is special.jv), (-1.0) ** order, 1)
+            term = sign * (x / 2) ** order * special.rgamma(order + 1)
+        return np.where(tiny & np.isfinite(term), term, result)
+
+    return compute
+
+
+def _with_real_order(function: Binary, *aliases: str) -> Binary:
+    """A Python number would take its partner's dtype, but an order cannot be complex."""
+
+    @public(f"special.{function.__name__}", *aliases)  # type: ignore[attr-defined]
+    @functools.wraps(function)
+    def call(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
+        if type(x) in (int, float, WeakTensor) and (z := operand(y)).dtype.kind == "c":
+            x = cast(x, np.finfo(z.dtype).dtype)
+        return function(x, y, out, **options)
+
+    return call
+
+
+_scaled = _down_to_zero(special.ive)
+
 j0 = unary("special.j0", special.j0, doc="The Bessel function of the first kind and order 0.")
 j1 = unary("special.j1", special.j1, doc="The Bessel function of the first kind and order 1.")
 y0 = unary("special.y0", special.y0, domain=POSITIVE, doc="The Bessel function of the second kind, order 0.")
@@ -26,14 +63,13 @@ i0 = unary("special.i0", special.i0, doc="The modified Bessel function of order 
 i1 = unary("special.i1", special.i1, doc="The modified Bessel function of order 1.")
 i0e = unary("special.i0e", special.i0e, doc="exp(-abs(x)) * i0(x). The slope at the kink at 0 is 0.")
 i1e = unary("special.i1e", special.i1e, doc="exp(-abs(x)) * i1(x).")
-jv = jn = binary(
+_jv = binary(
     "special.jv",
-    special.jv,
-    "special.jn",
+    _down_to_zero(special.jv),
     domain=(_ORDERS, ANY),
     doc="The Bessel function of the first kind: `jv(order, z)`." + _LIMIT + _NEAR_WHOLE,
 )
-yv = binary(
+_yv = binary(
     "special.yv",
     special.yv,
     domain=(_ORDERS, POSITIVE),
@@ -45,31 +81,24 @@ yn = binary(
     domain=(_ORDERS, POSITIVE),
     doc="The Bessel function of the second kind and whole order: `yn(order, x)`." + _LIMIT,
 )
-iv = binary(
+_iv = binary(
     "special.iv",
-    special.iv,
+    _down_to_zero(special.iv),
     domain=(_ORDERS, ANY),
     doc="The modified Bessel function of the first kind: `iv(order, z)`." + _LIMIT + _NEAR_WHOLE,
 )
-ive = binary(
+_ive = binary(
     "special.ive",
-    special.ive,
+    _scaled,
     domain=(_ORDERS, ANY),
     holomorphic=False,
     doc="exp(-abs(z.real)) * iv(order, z)."
     + _LIMIT
     + _NEAR_WHOLE
-    + " Above order 10, the second derivative has a relative error of up to 1e-14 times the squared order.",
+    + " They also lose some at large arguments if the order is above 50, or negative and fractional.",
 )
-
-
-def _scaled(v: Array, x: Array) -> Any:
-    """`ive`, also for the tiny arguments at which SciPy's gives up."""
-    result = special.ive(v, x)
-    tiny = abs(x) < 1e-20
-    order = np.where(v == np.rint(v), abs(v), v)[tiny]
-    result[tiny] = (x[tiny] / 2) ** order * special.rgamma(order + 1)
-    return result
+jv = jn = _with_real_order(_jv, "special.jn")
+yv, iv, ive = map(_with_real_order, (_yv, _iv, _ive))
 
 
 def _by_neighbours(v: Array, x: Array, order: int) -> Array:
@@ -85,14 +114,22 @@ def _by_neighbours(v: Array, x: Array, order: int) -> Array:
     return total
 
 
+def _by_kummer(v: Array, x: Array, order: int) -> Any:
+    """Leibniz's rule on ive = (x / 2) ** v / gamma(v + 1) * hyp1f1(v + 1/2, 2 v + 1, -2 x)."""
+    total = np.zeros_like(x)
+    for k in range(order + 1):
+        power = special.poch(v + 1 - (order - k), order - k) * x ** (k - order)
+        scale = (-2) ** k * special.poch(v + 0.5, k) / special.poch(2 * v + 1, k)
+        total += math.comb(order, k) * power * scale * special.hyp1f1(v + 0.5 + k, 2 * v + 1 + k, -2 * x)
+    return (x / 2) ** v * special.rgamma(v + 1) * total
+
+
 def _by_asymptotic_series(v: Array, x: Array, order: int) -> Any:
-    size = abs(x)
     term, total = np.ones_like(x), np.zeros_like(x)
     for k in range(_TERMS):
         total += term * special.poch(k + 0.5, order)
-        term = term * (((k + 0.5) ** 2 - v * v) / (2 * k + 2) / size)
-    parity = np.where(x < 0, (-1.0) ** (v + order), 1)
-    return parity * (-1) ** order * total / math.sqrt(2 * math.pi) * size ** -(order + 0.5)
+        term = term * (((k + 0.5) ** 2 - v * v) / (2 * k + 2) / x)
+    return (-1) ** order * total / math.sqrt(2 * math.pi) * x ** -(order + 0.5)
 
 
 @primitive(
@@ -105,7 +142,11 @@ def _by_asymptotic_series(v: Array, x: Array, order: int) -> Any:
 def ive_derivative(v: Array, x: Array, *, order: int) -> Array:
     """A derivative of `ive` in its real argument. Far out, the neighbouring orders would cancel."""
     result = _by_neighbours(v, x, order)
-    far = (abs(x) > 20) & (v * v < 6 * abs(x))
-    if far.any():
-        result[far] = _by_asymptotic_series(v[far], x[far], order)
+    v, size = np.where(v == np.rint(v), abs(v), v), abs(x)
+    far = (size > 20) & (v * v < 6 * size)
+    between = ~far & (size > 2) & (v >= 0) & (v <= 50)
+    for chosen, method in ((between, _by_kummer), (far, _by_asymptotic_series)):
+        if chosen.any():
+            parity = np.where(x < 0, (-1.0) ** (v + order), 1)
+            result[chosen] = parity[chosen] * method(v[chosen], size[chosen], order)
     return result
