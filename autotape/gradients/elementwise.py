@@ -12,7 +12,7 @@ from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
 from autotape.ops import elementwise as ew
 from autotape.ops.activations import sigmoid, tanh_slope
-from autotape.ops.logic import isnan
+from autotape.ops.logic import isfinite, isnan
 
 
 @register_gradient("add")
@@ -74,11 +74,14 @@ def remainder_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
 @register_gradient("power", wrt="x")
 def power_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     y = y.astype(g.dtype, copy=False)
-    # x ** 0 is constant, also at 0. The first test alone settles it for a constant exponent.
-    flat = y == 0
-    if y.ndim or type(flat._data) is not np.ndarray or flat:
-        flat = flat & (x == 0)
-    return g * (y * ew.power(x, ew.where(flat, 1, y - 1)))
+    small = abs(y) < 0.5
+    if not y.ndim and type(small._data) is np.ndarray and not small:  # the usual constant exponents
+        return g * (y * ew.power(x, y - 1))
+    # y - 1 would round away a small exponent's digits, and that power may overflow before y scales it.
+    small = small & (x != 0) & isfinite(x)
+    flat = (y == 0) & (x == 0)  # x ** 0 is constant, also at 0
+    lowered = ew.power(x, ew.where(flat, 1, ew.where(small, y, y - 1)))
+    return g * (y * lowered / ew.where(small, x, 1))
 
 
 @register_gradient("power", wrt="y")
@@ -143,20 +146,32 @@ def copysign_gradient(g: Tensor, x: Tensor, out: Tensor) -> tuple[Tensor, None]:
     return g * (ew.sign(x) * ew.sign(out)), None
 
 
+def _ratio(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Where `x` is the larger in size, the larger, and the smaller over the larger (0 at the origin).
+
+    Slopes written in these do not overflow, and their own slopes do not cancel near an axis.
+    """
+    leads = abs(x) > abs(y)
+    larger = ew.where(leads, x, y)
+    larger = ew.where(larger == 0, math.inf, larger)
+    return leads, larger, ew.where(leads, y, x) / larger
+
+
 @register_gradient("hypot", wrt="x")
-def hypot_gradient_x(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    return g * ew.where(out == 0, 0, x / out)
+def hypot_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    leads, larger, ratio = _ratio(x.astype(g.dtype, copy=False), y.astype(g.dtype, copy=False))
+    return g * (ew.sign(larger) * ew.where(leads, 1, ratio) / ew.sqrt(1 + ew.square(ratio)))
 
 
 @register_gradient("hypot", wrt="y")
-def hypot_gradient_y(g: Tensor, y: Tensor, out: Tensor) -> Tensor:
-    return hypot_gradient_x(g, y, out)
+def hypot_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return hypot_gradient_x(g, y, x)
 
 
 @register_gradient("arctan2", wrt="x")
 def arctan2_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    radius = ew.hypot(x, y)
-    return g * (y / radius / radius)
+    leads, larger, ratio = _ratio(x.astype(g.dtype, copy=False), y.astype(g.dtype, copy=False))
+    return g * (ew.where(leads, ratio, 1) / (1 + ew.square(ratio)) / larger)
 
 
 @register_gradient("arctan2", wrt="y")
@@ -262,7 +277,10 @@ def arccos_gradient(g: Tensor, x: Tensor) -> Tensor:
 
 @register_gradient("arctan")
 def arctan_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g / (1 + ew.square(x))
+    # Far out, in terms of 1 / x: the second derivative would pass through x ** -4, and underflow.
+    far = abs(x) > 2
+    square = ew.square(ew.where(far, 1 / ew.where(far, x, 1), x))
+    return g * (ew.where(far, square, 1) / (1 + square))
 
 
 @register_gradient("sinh")

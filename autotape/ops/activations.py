@@ -28,7 +28,8 @@ def _tanh_slope(x: Array) -> Any:
 
 def _softplus(x: Array) -> Any:
     x = _floating(x)
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+    upper = x.real > 0
+    return np.where(upper, x, 0) + np.log1p(np.exp(np.where(upper, -x, x)))
 
 
 def _ndtr(x: Array) -> Any:

@@ -104,7 +104,13 @@ multiply = binary("multiply", np.multiply)
 divide = true_divide = binary("divide", np.divide, "true_divide", domain=(ANY, POSITIVE))
 floor_divide = binary("floor_divide", np.floor_divide, domain=(ANY, POSITIVE), differentiable=False)
 remainder = mod = binary("remainder", np.remainder, "mod", domain=(ANY, POSITIVE))
-power = pow = binary("power", np.power, "pow", domain=(POSITIVE, ANY))
+power = pow = binary(
+    "power",
+    np.power,
+    "pow",
+    domain=(POSITIVE, ANY),
+    doc="NumPy's `power`, on tensors.\n\nLimit: for a negative real base, the exponent's gradient is NaN.",
+)
 maximum = binary("maximum", np.maximum)
 minimum = binary("minimum", np.minimum)
 copysign = binary("copysign", np.copysign)
