@@ -1,0 +1,203 @@
+"""Writes docs/coverage.md, by calling, differentiating and tracing every public function.
+
+Run it after adding a function: python tools/coverage_page.py
+"""
+
+import inspect
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import autotape as at
+from autotape.compiler.program import optimise
+from autotape.compiler.storing import kind_of
+from autotape.core.tree import flatten
+from autotape.errors import TraceError
+from autotape.ops import namespace
+
+PAGE = Path(__file__).parents[1] / "docs" / "coverage.md"
+INTRODUCTION = """\
+# Coverage
+
+Every array function of `at`, `at.linalg`, `at.fft`, `at.special` and `at.stats`.
+[Using NumPy and SciPy code](numpy.md) explains how calls reach them.
+`python tools/coverage_page.py` writes this page, by differentiating and tracing each function on small
+float64 inputs with default options. Other options, dtypes and sizes may compile differently: complex values
+never fuse, and large matrices go to BLAS and LAPACK.
+
+| Column | Entry | Meaning |
+|---|---|---|
+| Gradient | yes | A gradient flows to at least one argument. The limit names any that gets none. |
+| | complex input | It flows only if the input is complex. |
+| | no | The result is constant, piecewise constant or not floating point. |
+| Fused | yes | `at.function` merges the function into the loops around it. |
+| | native | It needs a step of its own, which runs without Python. |
+| | partly | Some steps fuse, and others call NumPy or SciPy from the compiled code. |
+| | no | The compiled code calls NumPy or SciPy. |
+| | constant | The result does not depend on any values, and is computed while tracing. |
+| | not traceable | The result's shape or type depends on the values. `at.function` and `at.vmap` raise. |
+"""
+
+# Positive definite, and inside the domain of nearly every function.
+MATRIX = np.array([[0.9, 0.2, 0.1], [0.2, 0.7, 0.3], [0.1, 0.3, 0.8]])
+VECTOR, CUBE, INDICES = np.array([0.2, 0.3, 0.5]), np.stack([MATRIX, MATRIX**2]), np.array([0, 2, 1])
+# Any other function gets the first of these that it accepts, for each required argument.
+GUESSES = (MATRIX, VECTOR, CUBE, INDICES)
+SAMPLES: dict[str, tuple[Any, ...]] = {
+    name: arguments
+    for names, arguments in {
+        "arange empty eye identity ones tri zeros fft.fftfreq fft.rfftfreq": (3,),
+        "acosh arccosh": (1 + MATRIX,),
+        "array_split dsplit hsplit split vsplit": (np.stack([MATRIX] * 3), 3),
+        "argpartition delete partition repeat roll rollaxis tile pad expand_dims": (MATRIX, 1),
+        "astype": (MATRIX, np.float32),
+        "block column_stack concat concatenate dstack hstack stack vstack": ([MATRIX, MATRIX],),
+        "broadcast_shapes": ((3, 1), (2,)),
+        "broadcast_to": (VECTOR, (2, 3)),
+        "can_cast": (np.float32, np.float64),
+        "einsum": ("ij,jk", MATRIX, MATRIX),
+        "fill_diagonal": (MATRIX, 0.5),
+        "finfo result_type": (np.float32,),
+        "full": ((2, 3), VECTOR),
+        "gradient": (MATRIX,),
+        "heaviside": (VECTOR - 0.3, VECTOR),
+        "iinfo": (np.int32,),
+        "insert": (VECTOR, 1, VECTOR),
+        "interp": (VECTOR + 0.05, VECTOR, VECTOR**2),
+        "isdtype": (np.float32, "numeric"),
+        "moveaxis swapaxes": (MATRIX, 0, 1),
+        "nanpercentile nanquantile percentile quantile": (MATRIX, 0.3),
+        "reshape": (MATRIX, (9,)),
+        "select": ([MATRIX > 0.5], [MATRIX]),
+        "take": (VECTOR, INDICES),
+        "take_along_axis": (VECTOR, INDICES, 0),
+        "where": (MATRIX > 0.5, MATRIX, MATRIX),
+        "bincount": (INDICES, VECTOR),
+        "linalg.cho_solve": ((MATRIX, True), VECTOR),
+        "linalg.matrix_power": (MATRIX, 3),
+        "linalg.multi_dot": ([MATRIX] * 3,),
+        "linalg.solve_banded": ((1, 1), MATRIX, VECTOR),
+        "linalg.tensorsolve": (MATRIX, VECTOR),
+        "linalg.tensorinv": (MATRIX, 1),
+        "special.iv special.ive special.jn special.jv special.polygamma special.yn special.yv": (1, VECTOR),
+        "special.multigammaln": (2 + VECTOR, 2),
+        "stats.beta": (VECTOR, 1 + VECTOR, 2 + VECTOR),
+        "stats.chi2 stats.dirichlet stats.gamma stats.t": (VECTOR, 1 + VECTOR),
+        "stats.multivariate_normal": (VECTOR, VECTOR**2, MATRIX),
+        "stats.multivariate_normal.entropy": (VECTOR, MATRIX),
+        "stats.norm": (VECTOR,),
+        "stats.poisson": (INDICES, VECTOR),
+    }.items()
+    for name in names.split()
+}
+
+
+def public_functions() -> Iterator[tuple[str, Callable[..., Any]]]:
+    """By their names below `at`. A distribution stands for its methods."""
+    yield from ((name, getattr(at, name)) for name in sorted(set(namespace.__all__) - {"define_op"}))
+    for module in ("linalg", "fft", "special", "stats"):
+        for name in sorted(getattr(at, module).__all__):
+            item = getattr(getattr(at, module), name)
+            if inspect.isroutine(item):
+                yield f"{module}.{name}", item
+            elif not isinstance(item, type):
+                methods = inspect.getmembers(item, inspect.isroutine)
+                yield from ((f"{module}.{name}.{key}", f) for key, f in methods if not key.startswith("_"))
+
+
+def on_arrays(function: Callable[..., Any], arguments: Any) -> tuple[Callable[..., Any], list[Any]]:
+    """The arrays among the arguments, and a function of just those that gives the tensors of the result."""
+
+    def call(*arrays: Any) -> list[at.Tensor]:
+        supply = (at.copy(array) for array in arrays)
+        given = at.tree_map(lambda x: next(supply) if isinstance(x, np.ndarray) else x, arguments)
+        result = function(*given)
+        written = given[0] if result is None else result
+        return [x for x in flatten(written)[0] if isinstance(x, at.Tensor)]
+
+    return call, [x for x in flatten(arguments)[0] if isinstance(x, np.ndarray)]
+
+
+def sample_call(name: str, function: Callable[..., Any]) -> tuple[Callable[..., Any], list[Any]]:
+    listed = SAMPLES.get(name) or SAMPLES.get(name.rpartition(".")[0])
+    parameters = inspect.signature(function).parameters.values() if not listed else ()
+    count = sum(p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.KEYWORD_ONLY) for p in parameters)
+    failure = None
+    for arguments in [listed] if listed else [(guess,) * count for guess in GUESSES]:
+        call, arrays = on_arrays(function, arguments)
+        try:
+            call(*arrays)
+        except (TypeError, ValueError, IndexError) as error:
+            failure = error
+        else:
+            return call, arrays
+    raise LookupError(f"no sample arguments suit at.{name}. Add some to SAMPLES.") from failure
+
+
+def has_gradient(call: Callable[..., Any], arrays: list[Any]) -> bool:
+    rng = np.random.default_rng(0)
+    for position in [i for i, array in enumerate(arrays) if array.dtype.kind in "fc"]:
+        inputs = list(map(at.tensor, arrays))
+        try:
+            with at.GradientTape() as tape:
+                tape.watch(inputs[position])
+                results = [x for x in call(*inputs) if x.dtype.kind in "fc"]
+                total = sum(np.sum(x * (rng.normal(size=x.shape) * (1 + 1j))).real for x in results)
+            if results and tape.gradient(total, inputs[position], unconnected_gradients="zero").any():
+                return True
+        except (at.GradientError, TypeError):  # this argument has no gradient, or cannot be complex
+            continue
+    return False
+
+
+def gradient_entry(call: Callable[..., Any], arrays: list[Any]) -> str:
+    if has_gradient(call, arrays):
+        return "yes"
+    complex_arrays = [x + 1j * x**2 if x.dtype.kind == "f" else x for x in arrays]
+    return "complex input" if has_gradient(call, complex_arrays) else "no"
+
+
+def fusion_entry(call: Callable[..., Any], arrays: list[Any]) -> str:
+    try:
+        graph = optimise(at.function(call).trace(*arrays))
+    except TraceError:
+        return "not traceable"
+    if all(value.constant is not None for value in graph.outputs):
+        return "constant"
+    kinds = set(map(kind_of, graph.nodes)) - {"view"}
+    if "callback" in kinds:
+        return "no" if kinds == {"callback"} else "partly"
+    return "native" if kinds & {"matmul", "linalg", "control", "update", "pieces"} else "yes"
+
+
+def limit_of(function: Callable[..., Any]) -> str:
+    """From its docstring and, for a method, that of its class."""
+    owner = getattr(function, "__self__", None)
+    text = "\n\n".join(inspect.getdoc(x) or "" for x in (function, owner) if x is not None)
+    limits = re.findall(r"^Limit: (.*?)(?:\n\n|\Z)", text, re.MULTILINE | re.DOTALL)
+    sentences = [limit[0].upper() + " ".join(limit.split())[1:] for limit in limits]
+    return " ".join(sentences).replace("|", "\\|")
+
+
+def page() -> str:
+    lines, section = [INTRODUCTION.rstrip()], None
+    for name, function in public_functions():
+        module, short = name.split(".", 1) if "." in name else ("", name)
+        if module != section:
+            section = module
+            title = f"at.{module}".rstrip(".")
+            lines += ["", f"## {title}", "", "| Function | Gradient | Fused | Limit |", "|---|---|---|---|"]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            sample = sample_call(name, function)
+            entries = [f"`{short}`", gradient_entry(*sample), fusion_entry(*sample), limit_of(function)]
+        lines.append(f"| {' | '.join(entries)} |")
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
