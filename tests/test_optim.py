@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autotape as at
-from autotape.optim import SGD, Adam
+from autotape.optim import SGD, Adam, AdamW, RMSprop, clip_by_global_norm, cosine_decay, step_decay, warmup
 
 pytestmark = pytest.mark.filterwarnings("error")
-STATEFUL = [partial(SGD, momentum=0.9), Adam]
+STATEFUL = [partial(SGD, momentum=0.9), Adam, AdamW, partial(RMSprop, momentum=0.5, centered=True)]
 
 
 def plain_sgd(w, gradients, rates, momentum=0, nesterov=False, weight_decay=0):
@@ -32,6 +32,24 @@ def plain_adam(w, gradients, rates, betas=(0.9, 0.999), eps=1e-8, weight_decay=0
     return w
 
 
+def plain_adamw(w, gradients, rates, weight_decay=0.01):
+    m = v = 0
+    for t, (g, rate) in enumerate(zip(gradients, rates, strict=True), 1):
+        m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
+        w = w * (1 - rate * weight_decay) - rate * m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+    return w
+
+
+def plain_rmsprop(w, gradients, rates, alpha=0.99, eps=1e-8, weight_decay=0, momentum=0, centered=False):
+    m = v = velocity = 0
+    for g, rate in zip(gradients, rates, strict=True):
+        g = g + weight_decay * w
+        m, v = alpha * m + (1 - alpha) * g, alpha * v + (1 - alpha) * g**2
+        velocity = momentum * velocity + g / (np.sqrt(v - centered * m**2) + eps)
+        w = w - rate * velocity
+    return w
+
+
 def state_of(optimizer, variables):
     return [variable.tolist() for variable in (*variables, *optimizer._named_variables().values())]
 
@@ -45,6 +63,12 @@ def state_of(optimizer, variables):
         (SGD, plain_sgd, {"momentum": 0.8, "nesterov": True, "weight_decay": 0.1}),
         (Adam, plain_adam, {}),
         (Adam, plain_adam, {"betas": (0, 0.9), "eps": 0.1, "weight_decay": 0.1}),
+        (AdamW, plain_adamw, {}),
+        (AdamW, plain_adamw, {"weight_decay": 0.5}),
+        (RMSprop, plain_rmsprop, {}),
+        (RMSprop, plain_rmsprop, {"alpha": 0.9, "momentum": 0.5}),
+        (RMSprop, plain_rmsprop, {"alpha": 0.9, "eps": 0.1, "centered": True}),
+        (RMSprop, plain_rmsprop, {"alpha": 0.8, "weight_decay": 0.1, "momentum": 0.5, "centered": True}),
     ],
 )
 def test_updates_match_plain_numpy(kind, reference, options, dtype):
@@ -90,7 +114,7 @@ def test_adam_in_float16_survives_small_gradients():
     assert w.tolist() == [1, 0.75]
 
 
-@pytest.mark.parametrize("kind", STATEFUL)
+@pytest.mark.parametrize("kind", STATEFUL[:2])
 def test_a_module_learns_a_line(kind):
     x = np.random.default_rng(0).normal(size=(32, 2))
     model = at.nn.Linear(2, 1, 0)
@@ -193,6 +217,13 @@ def test_bad_gradients_change_nothing(kind, gradients, error, message):
         (lambda w: Adam(w, betas=(0.9, 1)), ValueError, "betas"),
         (lambda w: Adam(w, betas=0.9), ValueError, "two numbers"),
         (lambda w: Adam(w, weight_decay=-1), ValueError, "weight_decay"),
+        (lambda w: RMSprop(w, alpha=1), ValueError, "alpha"),
+        (lambda w: SGD(w, lambda step: -1.0), ValueError, "schedule returns"),
+        (lambda w: SGD(w, lambda step: step * np.ones(2)), TypeError, "schedule returns"),
+        (lambda w: cosine_decay(0.1, 0), ValueError, "steps must be at least 1"),
+        (lambda w: step_decay(-0.1, 2), ValueError, "rate"),
+        (lambda w: warmup(0.1, 2.5), TypeError, "steps must be an integer"),
+        (lambda w: clip_by_global_norm(w, -1), ValueError, "max_norm"),
     ],
 )
 def test_bad_settings_are_named(make, error, message):
@@ -206,3 +237,77 @@ def test_a_rate_read_earlier_keeps_its_value():
     earlier = optimizer.learning_rate
     optimizer.learning_rate = 1
     assert (earlier, optimizer.learning_rate) == (1e-3, 1)
+
+
+def test_centered_rmsprop_survives_a_steady_gradient():
+    w = at.Variable(np.zeros(50), np.float32)
+    optimizer = RMSprop(w, alpha=0.5, centered=True)
+    for _ in range(40):
+        optimizer.step(np.linspace(0.1, 3, 50, dtype=np.float32))
+    assert np.all(w < 0)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [
+        (step_decay(8, 2, 0.5), [8, 8, 4, 4, 2, 2]),
+        (cosine_decay(5, 3, final=1), [5, 4, 2, 1, 1, 1]),
+        (warmup(6, 3), [2, 4, 6, 6, 6, 6]),
+        (warmup(6, 0), [6] * 6),
+        (warmup(cosine_decay(4, 3), 2), [2, 4, 4, 3, 1, 0]),
+        (step_decay(warmup(4, 2), 3, 0.25), [2, 4, 4, 1, 1, 1]),
+        (lambda step: 60 / (1 + step), [60, 30, 20, 15, 12, 10]),
+    ],
+)
+def test_a_schedule_sets_each_rate_in_one_trace(schedule, rates, compiled):
+    w, runs = at.Variable(0.0), []
+    optimizer = SGD(w, schedule)
+    step = (at.function if compiled else lambda f: f)(lambda: runs.append(optimizer.step(-1.0)))
+    for count, rate in enumerate(rates):
+        assert_allclose([optimizer.learning_rate.item(), float(schedule(count))], rate, atol=1e-14)
+        step()
+        assert_allclose(w, sum(rates[: count + 1]), rtol=1e-14)
+    assert len(runs) == (1 if compiled else len(rates))
+    assert optimizer._named_variables()["step"] == len(rates)
+
+
+def test_a_compiled_step_follows_a_change_of_schedule():
+    w, peak = at.Variable(0.0), at.Variable(8.0)
+    optimizer = SGD(w, 1)
+    step, moved = at.function(lambda: optimizer.step(-1.0)), []
+    for rate in (1, warmup(peak, 2), None, None, 3, step_decay(5, 1), None):
+        if rate is not None:
+            optimizer.learning_rate = rate
+        if len(moved) == 3:
+            peak.assign(2)
+        w.assign(0)
+        step()
+        moved.append(w.item())
+    assert moved == [1, 4, 8, 2, 3, 5, 0.5]
+
+
+def test_a_schedule_resumes_from_a_pickle_or_from_the_named_state():
+    optimizer, fresh = (Adam(at.Variable(0.0), warmup(cosine_decay(4, 3), 2)) for _ in range(2))
+    with at.GradientTape():
+        for _ in range(3):
+            optimizer.step(1.0)
+    for name, variable in optimizer._named_variables().items():
+        fresh._named_variables()[name].assign(variable)
+    assert_allclose([fresh.learning_rate, pickle.loads(pickle.dumps(optimizer)).learning_rate], 3)
+
+
+@pytest.mark.parametrize("clip", [clip_by_global_norm, at.function(clip_by_global_norm)])
+@pytest.mark.parametrize(("limit", "factor"), [(6.5, 0.5), (13.0, 1), (np.inf, 1), (0.0, 0)])
+def test_clipping_scales_the_whole_tree(clip, limit, factor):
+    clipped, norm = clip({"b": np.float32([3, 4]), "none": None, "a": [np.array(12j)]}, limit)
+    assert (norm, list(clipped), clipped["none"]) == (13, ["b", "none", "a"], None)
+    assert clipped["b"].dtype == np.float32
+    assert [*clipped["b"].tolist(), clipped["a"][0].item()] == [3 * factor, 4 * factor, 12j * factor]
+
+
+@pytest.mark.parametrize(("value", "norm"), [(0, 0), (1e30, 2e32)])
+def test_clipping_survives_zero_and_huge_gradients(value, norm):
+    clipped, found = clip_by_global_norm(np.full(40_000, value, np.float32), 1)
+    assert_allclose(found, norm, rtol=1e-6)
+    assert_allclose(clipped, 1 / 200 if value else 0, rtol=1e-6)

@@ -1,0 +1,197 @@
+"""The optimisers. Each update is one fused kernel, and follows PyTorch's formula."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.core.fusing import Tensors, fused
+from autotape.core.tensor import Tensor
+from autotape.core.variable import Variable
+from autotape.errors import ArgumentError
+from autotape.ops.elementwise import maximum, sqrt
+from autotape.optim.base import Optimizer, Slot
+from autotape.optim.schedules import Rate
+from autotape.optim.settings import setting
+
+
+class SGD(Optimizer):
+    """Gradient descent. `weight_decay` adds that multiple of each Variable to its gradient."""
+
+    def __init__(
+        self,
+        variables: Any,
+        learning_rate: Rate,
+        momentum: float = 0,
+        nesterov: bool = False,
+        weight_decay: float = 0,
+    ) -> None:
+        constants = setting(momentum, "momentum"), setting(weight_decay, "weight_decay")
+        if nesterov and not momentum:
+            raise ArgumentError("nesterov=True has no effect without momentum. Pass momentum=0.9, say.")
+        self._has_momentum, self._nesterov, self._decays = bool(momentum), bool(nesterov), bool(weight_decay)
+        super().__init__(variables, learning_rate, constants)
+
+    def _initial_state(self, zeros: Any) -> dict[str, Any]:
+        return {"velocity": zeros} if self._has_momentum else {}
+
+    def _update(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]) -> None:
+        state = slot.state.values()
+        results = _sgd(self._nesterov, self._decays)(value, gradient, *scalars, *state)
+        for variable, result in zip((slot.variable, *state), results, strict=True):
+            variable.assign(result)
+
+
+@functools.cache
+def _sgd(nesterov: bool, decays: bool) -> Tensors:
+    @fused
+    def update(
+        w: Tensor, g: Tensor, rate: Tensor, momentum: Tensor, decay: Tensor, velocity: Tensor | None = None
+    ) -> Sequence[Tensor]:
+        if decays:
+            g = g + decay * w
+        if velocity is None:
+            return (w - rate * g,)
+        velocity = momentum * velocity + g
+        return w - rate * (g + momentum * velocity if nesterov else velocity), velocity
+
+    return update
+
+
+class Adam(Optimizer):
+    """Adam (Kingma and Ba, 2015). `weight_decay` adds that multiple of each Variable to its gradient."""
+
+    _decoupled = False
+
+    def __init__(
+        self,
+        variables: Any,
+        learning_rate: Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        if np.shape(betas) != (2,):
+            raise ArgumentError(f"betas must be two numbers, such as (0.9, 0.999), not {betas!r}")
+        first, second = (setting(beta, "each of betas", below=1) for beta in betas)
+        self._betas, self._decays = (np.array(first), np.array(second)), bool(weight_decay)
+        # The complements are taken here, since float32 would lose most of their digits.
+        constants = 1 - first, 1 - second, setting(eps, "eps"), setting(weight_decay, "weight_decay")
+        super().__init__(variables, learning_rate, constants)
+
+    def _initial_state(self, zeros: Any) -> dict[str, Any]:
+        # A count for each Variable, so that one that was skipped keeps the right bias correction.
+        return {"count": np.int64(0), "mean": zeros, "mean_square": zeros}
+
+    def _update(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]) -> None:
+        count, mean, mean_square = slot.state.values()
+        new_count, *corrections = _bias_corrections(count, scalars[0], *self._betas)
+        kernel = _adam(self._decays, self._decoupled)
+        tensors = value, gradient, mean, mean_square
+        _apply(kernel, tensors, (*corrections, *scalars), (slot.variable, mean, mean_square))
+        count.assign(new_count)
+
+
+class AdamW(Adam):
+    """Adam, in which each step first shrinks each Variable by the fraction `learning_rate * weight_decay`."""
+
+    _decoupled = True
+
+    def __init__(
+        self,
+        variables: Any,
+        learning_rate: Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        super().__init__(variables, learning_rate, betas, eps, weight_decay)
+
+
+@fused
+def _bias_corrections(count: Tensor, rate: Tensor, beta1: Tensor, beta2: Tensor) -> Sequence[Tensor]:
+    """The next count, the corrected rate, and the factor that corrects the root mean square."""
+    count = count + 1
+    corrections = rate / (1 - beta1**count), 1 / sqrt(1 - beta2**count)
+    return count, *[x.astype(rate.dtype) for x in corrections]
+
+
+@functools.cache
+def _adam(decays: bool, decoupled: bool) -> Tensors:
+    @fused
+    def update(w: Tensor, g: Tensor, mean: Tensor, mean_square: Tensor, *scalars: Tensor) -> Sequence[Tensor]:
+        rate, correction, plain_rate, share1, share2, eps, decay = scalars
+        if decays and decoupled:
+            w = w - plain_rate * decay * w
+        elif decays:
+            g = g + decay * w
+        mean = mean + share1 * (g - mean)
+        mean_square = (1 - share2) * mean_square + share2 * g * g
+        return w - rate * mean / (sqrt(mean_square) * correction + eps), mean, mean_square
+
+    return update
+
+
+class RMSprop(Optimizer):
+    """Divides each gradient by its running root mean square, or if `centered`, by its running deviation."""
+
+    def __init__(
+        self,
+        variables: Any,
+        learning_rate: Rate = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+    ) -> None:
+        constants = (
+            1 - setting(alpha, "alpha", below=1),
+            setting(eps, "eps"),
+            setting(weight_decay, "weight_decay"),
+            setting(momentum, "momentum"),
+        )
+        self._decays, self._centered, self._has_momentum = bool(weight_decay), bool(centered), bool(momentum)
+        super().__init__(variables, learning_rate, constants)
+
+    def _initial_state(self, zeros: Any) -> dict[str, Any]:
+        return dict.fromkeys(
+            ["mean_square", *["mean"] * self._centered, *["velocity"] * self._has_momentum], zeros
+        )
+
+    def _update(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]) -> None:
+        kernel, state = _rmsprop(self._decays, self._centered, self._has_momentum), slot.state.values()
+        _apply(kernel, (value, gradient, *state), scalars, (slot.variable, *state))
+
+
+@functools.cache
+def _rmsprop(decays: bool, centered: bool, has_momentum: bool) -> Tensors:
+    @fused
+    def update(w: Tensor, g: Tensor, *rest: Tensor) -> Sequence[Tensor]:
+        *state, rate, share, eps, decay, momentum = rest
+        if decays:
+            g = g + decay * w
+        state[0] = variance = (1 - share) * state[0] + share * g * g
+        if centered:
+            state[1] = mean = state[1] + share * (g - state[1])
+            variance = maximum(variance - mean * mean, 0)  # a steady gradient can round it below zero
+        change = g / (sqrt(variance) + eps)
+        if has_momentum:
+            state[-1] = change = momentum * state[-1] + change
+        return w - rate * change, *state
+
+    return update
+
+
+def _apply(
+    kernel: Tensors, tensors: Sequence[Tensor], scalars: Sequence[Tensor], targets: Sequence[Variable]
+) -> None:
+    if tensors[0].dtype.kind == "c":  # a complex number counts as two real ones
+        real = kernel(*[x.real for x in tensors], *scalars)
+        imaginary = kernel(*[x.imag for x in tensors], *scalars)
+        results: Sequence[Tensor] = [x + 1j * y for x, y in zip(real, imaginary, strict=True)]
+    else:
+        results = kernel(*tensors, *scalars)
+    for variable, result in zip(targets, results, strict=True):
+        variable.assign(result)
