@@ -37,7 +37,9 @@ def attention(
     if min(x.ndim for x in tensors) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ArgumentError(f"{shapes}. Queries and keys need one depth, and keys and values one length.")
     dtype = np.result_type(*[x.dtype for x in tensors], 0.0)
-    tensors = [cast(x, dtype) for x in tensors]
+    if dtype.kind == "c":
+        raise ArgumentTypeError(f"{shapes}, of dtype {dtype}. It takes real values.")
+    tensors = [cast(x, np.promote_types(dtype, np.float32)) for x in tensors]  # scores overflow float16
     try:
         scores = (*broadcast_shapes(*[x.shape[:-2] for x in tensors]), q.shape[-2], k.shape[-2])
         if mask is not None:
@@ -56,7 +58,8 @@ def attention(
         tensors.append(operand(mask.reshape((1,) * (2 - mask.ndim) + mask.shape)))
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
     size = math.prod(scores)
-    return _attend(*tensors, size=size, causal=bool(causal), scale=scale, blocked=size > _FEW_SCORES)
+    result = _attend(*tensors, size=size, causal=bool(causal), scale=scale, blocked=size > _FEW_SCORES)
+    return cast(result, dtype)
 
 
 @compiled_when_large
@@ -66,10 +69,12 @@ def _attend(
     length, keys = q.shape[-2], k.mT
 
     def attend(queries: Tensor, rows: Tensor, mask: Tensor | None) -> Tensor:
-        scores, seen = (queries * scale) @ keys, None
-        if mask is not None:
-            seen = mask if mask.dtype.kind == "b" else mask != -math.inf
-            scores = scores if seen is mask else scores + cast(mask, scores.dtype)
+        scores = (queries * scale) @ keys
+        if mask is None or mask.dtype.kind == "b":
+            seen = mask
+        else:
+            added = cast(mask, scores.dtype)  # which may make it infinite
+            scores, seen = scores + added, added != -math.inf
         if causal:
             earlier = rows[:, None] >= wrap(np.arange(k.shape[-2], dtype=rows.dtype))
             seen = earlier if seen is None else seen & earlier

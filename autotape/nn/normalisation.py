@@ -1,5 +1,7 @@
 """Normalisation over the last axes."""
 
+import numpy as np
+
 from autotape.core.convert import cast, operand, owned
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
@@ -36,9 +38,11 @@ def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, e
             f"{', '.join(str(p.shape) for p in given)}. It takes real values, whose last axes have the "
             "parameters' shape."
         )
-    return _normalise(
-        x, cast(eps, x.dtype), *given, axes=tuple(range(-rank, 0)), centred=name == "layer_norm"
+    wide = cast(x, np.promote_types(x.dtype, np.float32))  # squares overflow float16
+    result = _normalise(
+        wide, cast(eps, wide.dtype), *given, axes=tuple(range(-rank, 0)), centred=name == "layer_norm"
     )
+    return result if wide is x else cast(result, np.result_type(x.dtype, *[p.dtype for p in given]))
 
 
 @compiled_when_large

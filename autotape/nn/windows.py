@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import cast, operand, owned, static_shape
+from autotape.core.convert import cast, operand, owned, static_int, static_shape
 from autotape.core.registry import Shape
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
@@ -63,6 +63,8 @@ def _images(x: TensorLike, function: str, rank: int) -> Tensor:
         raise ArgumentError(
             f"{function} takes {_LAYOUTS[rank]}, but got shape {x.shape}. For one example, pass x[None]."
         )
+    if 0 in x.shape[1:-1]:
+        raise ArgumentError(f"{function} takes {_LAYOUTS[rank]} with no empty side, but got shape {x.shape}")
     if x.dtype.kind == "c":
         raise ArgumentTypeError(
             f"{function} takes real values. Pass the real and imaginary parts as channels."
@@ -75,12 +77,15 @@ def _operands(
 ) -> tuple[Tensor, Tensor, Any, str]:
     """Both in a dtype that has a kernel, the result's dtype, and the start of an error message."""
     x, w = operand(x), operand(w)
-    shapes = f"{function} of shape {x.shape} with filters of shape {w.shape}{f' in {groups} groups' * (groups != 1)}"
+    shapes = f"{function} of shape {x.shape} with filters of shape {w.shape}"
+    shapes += f" in {groups} groups" if groups != 1 else ""
     if w.ndim != rank + 2 or not w.size or w.dtype.kind == "c" or groups < 1:
         raise ArgumentError(
             f"{shapes}: filters are real, with {rank} size(s) and then (in, out), and groups is positive"
         )
     dtype = np.result_type(x.dtype, w.dtype, 0.0)
+    if dtype.kind == "f" and dtype.itemsize > 8:
+        raise ArgumentTypeError(f"{shapes}: there is no kernel for {dtype}. Cast both to float64.")
     working = np.promote_types(dtype, np.float32)
     return (
         cast(_images(x, function, rank), working),
@@ -97,6 +102,7 @@ def _spans(taps: Shape, dilation: Shape) -> Shape:
 def _convolve(
     x: TensorLike, w: TensorLike, stride: Sizes, padding: Padding, dilation: Sizes, groups: int, rank: int
 ) -> Tensor:
+    groups = static_int(groups, "groups")
     x, w, dtype, shapes = _operands(x, w, f"conv{rank}d", rank, groups)
     steps, gaps = _sizes(stride, f"{shapes}: stride", rank), _sizes(dilation, f"{shapes}: dilation", rank)
     if x.shape[3] != w.shape[2] * groups or w.shape[3] % groups:
@@ -185,6 +191,7 @@ def _transpose(
     extra: Sizes,
     rank: int,
 ) -> Tensor:
+    groups = static_int(groups, "groups")
     x, w, dtype, shapes = _operands(x, w, f"conv_transpose{rank}d", rank, groups)
     steps, gaps = _sizes(stride, f"{shapes}: stride", rank), _sizes(dilation, f"{shapes}: dilation", rank)
     (tall, wide, inputs, outputs), extra = w.shape, _sizes(extra, f"{shapes}: output_padding", rank, 0)
@@ -254,7 +261,7 @@ def _pool(x: TensorLike, size: Sizes, stride: Sizes | None, padding: Padding, ki
     steps = taps if stride is None else _sizes(stride, f"{title}: stride", rank)
     pairs = _padding(padding, images.shape[1:3], taps, steps, rank)
     if any(
-        not side or side + sum(pair) < count or max(pair) >= count
+        side + sum(pair) < count or max(pair) >= count
         for side, pair, count in zip(images.shape[1:3], pairs, taps, strict=True)
     ):
         raise ArgumentError(
@@ -279,8 +286,10 @@ def _pooled(x: Tensor, *, taps: Shape, steps: Shape, padding: tuple[Shape, Shape
     if kind == "max":
         lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min if x.dtype.kind != "b" else False
         return Tensor.max(*windows(where(inside, ops.padded(x, padding), lowest)))
-    total = Tensor.sum(*windows(ops.padded(x * 1.0, padding)))
-    return total / cast(Tensor.sum(*windows(inside)), total.dtype)
+    dtype = np.result_type(x.dtype, 0.0)
+    wide = np.promote_types(dtype, np.float32)  # sums overflow float16
+    total = Tensor.sum(*windows(ops.padded(cast(x, wide), padding)))
+    return cast(total / cast(Tensor.sum(*windows(inside)), wide), dtype)
 
 
 def max_pool2d(x: TensorLike, size: Sizes, stride: Sizes | None = None, padding: Padding = "valid") -> Tensor:
