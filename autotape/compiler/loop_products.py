@@ -64,14 +64,16 @@ def _sums_of_products(body: Graph, nodes: list[Node], shared: int, carries: int,
         if not (total and _is(total, "add") and old in total.inputs and uses[old] == uses[new] == 1):
             continue
         product = producers.get(total.inputs[1 - total.inputs.index(old)])
-        if not (
-            product and _is(product, "matmul") and old.ndim == 2 and product.outputs[0].shape == old.shape
-        ):
+        if not (product and _is(product, "matmul") and old.ndim == 2 and _is_like(product.outputs[0], old)):
             continue
         turned, second = producers.get(product.inputs[0]), product.inputs[1]
         if turned and _is(turned, "transpose") and turned.inputs[0].size + second.size <= room:
             found[position] = turned.inputs[0], second
     return found
+
+
+def _is_like(a: Value, b: Value) -> bool:
+    return a.shape == b.shape and a.dtype == b.dtype
 
 
 def _is(node: Node, name: str) -> bool:

@@ -1,5 +1,6 @@
 """The passes in order, and the compiled program that comes out of them."""
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,15 @@ from autotape.kernels.softmax import label_error
 __all__ = ["Program", "optimise", "plan_for"]
 
 _BRIEF_CYCLES = 4_000  # a program this short keeps the GIL
+# The arenas that no run is using. All programs share them, so memory follows the largest and not their sum.
+_arenas: list[Array] = []
+_NO_ARENA = np.empty(0, np.uint8)
+
+
+def _drop_arenas(nbytes: int) -> None:
+    """When a program goes, so does the memory that may have been kept for its sake."""
+    if any(arena.size <= nbytes + ALIGNMENT for arena in _arenas.copy()):
+        _arenas.clear()
 
 
 def optimise(graph: Graph) -> Graph:
@@ -61,7 +71,7 @@ class Program:
         self._chunks = int(cycles_of(plan) > _BRIEF_CYCLES)
         self._outputs = [(value.shape, value.dtype) for value in graph.outputs]
         self._nbytes = HEADER_BYTES + plan.nbytes
-        self._arenas: list[Array] = []
+        weakref.finalize(self, _drop_arenas, self._nbytes)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs are new arrays."""
@@ -72,8 +82,11 @@ class Program:
         for shape, dtype in self._outputs:
             outputs.append(np.empty(shape, dtype))
         try:
-            arena = self._arenas.pop()
+            arena = _arenas.pop()
         except IndexError:
+            arena = _NO_ARENA
+        if arena.size < self._nbytes:
+            del arena  # first, so that both never exist at once
             arena = np.empty(self._nbytes + ALIGNMENT, np.uint8)
             arena = arena[-arena.ctypes.data % ALIGNMENT :]
         try:
@@ -83,5 +96,5 @@ class Program:
                     raise np.linalg.LinAlgError(small_linalg.MESSAGES[kind])
                 raise (index_error if kind == BAD_INDEX else label_error)(value, limit)
         finally:
-            self._arenas.append(arena)
+            _arenas.append(arena)
         return outputs

@@ -70,7 +70,7 @@ _SAMPLES = [
 ]
 
 
-def _declare(name: str, what: str, *operands: str) -> Any:
+def _declare(name: str, what: str, *operands: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return primitive(
         name,
         Family.OPAQUE,
