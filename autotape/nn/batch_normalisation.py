@@ -33,7 +33,7 @@ def batch_norm(
     shapes = [operand(p).shape for p in (running_mean, running_var, scale, bias) if p is not None]
     if x.ndim < 2 or x.dtype.kind == "c" or any(shape != x.shape[-1:] for shape in shapes):
         raise ArgumentError(
-            f"batch_norm got {x.dtype} of shape {x.shape}, with statistics and parameters of shapes {shapes}. "
+            f"batch_norm got {x.dtype} of shape {x.shape}, and statistics and parameters of shape {shapes}. "
             "It takes real values (batch, ..., channels), and one of each for every channel."
         )
     running = [p for p in (running_mean, running_var) if p is not None]
@@ -66,7 +66,6 @@ def batch_norm(
 def _moments(x: Tensor) -> Tensor:
     axes = tuple(range(x.ndim - 1))
     mean = x.mean(axes)
-    # The deviations sum to zero, but the path through the mean still matters to second derivatives.
     return stack([mean, square(x - mean).mean(axes)])
 
 

@@ -32,7 +32,7 @@ def embedding(ids: TensorLike, table: TensorLike) -> Tensor:
 
 
 class Embedding(Module):
-    """A trainable vector for each id below `n_ids`. `weight` is `(n_ids, width)`, and starts standard normal."""
+    """A vector for each id below `n_ids`. `weight` is `(n_ids, width)`, and starts standard normal."""
 
     def __init__(self, n_ids: int, width: int, rng: Seed = None, *, dtype: DTypeLike = np.float32) -> None:
         shape, dtype = counts(n_ids=n_ids, width=width), layer_dtype(dtype)

@@ -55,7 +55,7 @@ class MultiHeadAttention(Module):
             mask = operand(mask)
             if 2 < mask.ndim < q.ndim and any(size != 1 for size in mask.shape[:-2]):
                 raise ArgumentError(
-                    f"a mask of shape {mask.shape} could be one for each example or for each head. Give it all "
+                    f"a mask of shape {mask.shape} could be per example or per head. Give it all "
                     f"the axes of {(*q.shape[:-1], k.shape[-2])}: mask[:, None] is the same for all heads."
                 )
         mixed = attention(q, k, v, mask, causal).swapaxes(-2, -3)

@@ -103,7 +103,7 @@ class GRU(_Recurrent):
     _gates = 3
 
     def forward(self, x: TensorLike, state: TensorLike = None) -> tuple[Tensor, Tensor]:
-        """From `(batch, length, n_in)`, every step's state, and the last one, of shape `(batch, n_hidden)`."""
+        """From `(batch, length, n_in)`, every step's state, and the last one, `(batch, n_hidden)`."""
         projected, weight = self._projected(x, self.bias), operand(self.hidden_weight)
 
         def step(h: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
