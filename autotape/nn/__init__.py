@@ -1,9 +1,9 @@
 """Layers, activations and losses."""
 
+from autotape.nn.activations import gelu, silu
 from autotape.nn.attend import attention
 from autotape.nn.batch_normalisation import batch_norm
 from autotape.nn.dropping import Dropout, dropout
-from autotape.nn.functions import gelu, silu
 from autotape.nn.layers import Flatten, Linear, Sequential
 from autotape.nn.lookup import Embedding, embedding
 from autotape.nn.losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, mse_loss

@@ -1,4 +1,4 @@
-"""Activations and losses."""
+"""Activations that are composed of ops."""
 
 import math
 
@@ -6,7 +6,6 @@ from autotape.core.convert import owned
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.nn.fusion import compiled_when_large
 from autotape.ops.activations import ndtr, sigmoid
-from autotape.ops.softmax import cross_entropies
 
 
 def silu(x: TensorLike) -> Tensor:
@@ -24,8 +23,3 @@ def _gated(x: Tensor, *, gate: str) -> Tensor:
     if gate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 u), which keeps its digits in the lower tail
         return x * sigmoid(x * (math.sqrt(8 / math.pi) * (1 + 0.044715 * x * x)))
     return x * (ndtr if gate == "normal" else sigmoid)(x)
-
-
-def cross_entropy(logits: TensorLike, labels: TensorLike) -> Tensor:
-    """The mean of `-log_softmax(logits)` at each example's integer label. The classes are the last axis."""
-    return cross_entropies(logits, labels).mean()
