@@ -132,15 +132,8 @@ def _by_asymptotic_series(v: Array, x: Array, order: int) -> Any:
     return (-1) ** order * total / math.sqrt(2 * math.pi) * x ** -(order + 0.5)
 
 
-@primitive(
-    "special.ive_derivative",
-    Family.ELEMENTWISE,
-    domain=(_ORDERS, ANY),
-    cases=[Case((3,), (2, 3), order=1), Case((), (3,), order=2)],
-)
 @in_double
-def ive_derivative(v: Array, x: Array, *, order: int) -> Array:
-    """A derivative of `ive` in its real argument. Far out, the neighbouring orders would cancel."""
+def _by_best_method(v: Array, x: Array, *, order: int) -> Array:
     result = _by_neighbours(v, x, order)
     v, size = np.where(v == np.rint(v), abs(v), v), abs(x)
     far = (size > 20) & (v * v < 6 * size)
@@ -150,3 +143,14 @@ def ive_derivative(v: Array, x: Array, *, order: int) -> Array:
             parity = np.where(x < 0, (-1.0) ** (v + order), 1)
             result[chosen] = parity[chosen] * method(v[chosen], size[chosen], order)
     return result
+
+
+@primitive(
+    "special.ive_derivative",
+    Family.ELEMENTWISE,
+    domain=(_ORDERS, ANY),
+    cases=[Case((3,), (2, 3), order=1), Case((), (3,), order=2)],
+)
+def ive_derivative(v: Array, x: Array, *, order: int) -> Any:
+    """A derivative of `ive` in its real argument. Far out, the neighbouring orders would cancel."""
+    return _by_best_method(v, x, order=order).astype(np.result_type(x, 1.0), copy=False)

@@ -16,30 +16,33 @@ from autotape.ops.special_gamma import BERNOULLI, in_double, psi_derivatives, ps
 from autotape.ops.special_taylor import Orders, Taylor
 
 _STIRLING = 10  # from here on, Stirling's series is exact to rounding
-_DEPTHS = [2**k for k in range(4, 18)]
+_DEPTHS = [2**k for k in range(5, 19)]
+_LEVELS_AT_ONCE = 2**18  # over all elements, which bounds the memory
 _BETA_DOMAIN = (POSITIVE, POSITIVE, (0.0, 1.0))
-_LIMIT = "\n\nLimit: differentiating in a shape `a` above about 1e8 raises if `x` is near `a`."
+_LIMIT = "\n\nLimit: near `x = a`, derivatives in `a` lose digits above 1e4, and may raise above 1e8."
 
 gammainc = binary(
     "special.gammainc",
     special.gammainc,
     domain=POSITIVE,
+    cases=[Case((2,), ())],
     doc="The regularised lower incomplete gamma function: `gammainc(a, x)`." + _LIMIT,
 )
 gammaincc = binary(
     "special.gammaincc",
     special.gammaincc,
     domain=POSITIVE,
+    cases=[Case((2,), ())],
     doc="1 - gammainc(a, x), with all its digits in the tail." + _LIMIT,
 )
 
 
-@primitive("special.betainc", Family.ELEMENTWISE, domain=_BETA_DOMAIN)
+@primitive("special.betainc", Family.ELEMENTWISE, domain=_BETA_DOMAIN, cases=[Case((2,), (), (2,))])
 def betainc_op(a: Array, b: Array, x: Array) -> Any:
     return special.betainc(a, b, x)
 
 
-@primitive("special.betaincc", Family.ELEMENTWISE, domain=_BETA_DOMAIN)
+@primitive("special.betaincc", Family.ELEMENTWISE, domain=_BETA_DOMAIN, cases=[Case((), (), ())])
 def betaincc_op(a: Array, b: Array, x: Array) -> Any:
     return special.betaincc(a, b, x)
 
@@ -102,25 +105,49 @@ def beta_density(a: Array, b: Array, x: Array) -> Any:
     return np.exp(_log_binomial(a, b, x, 1 - x) - np.log((1 / a + 1 / b) * x * (1 - x)))
 
 
-def _converged(evaluate: Callable[..., Taylor], orders: Orders, chosen: Array, *inputs: Array) -> Array:
-    """The highest derivative of `evaluate` at the chosen elements, each taken as deep as it needs."""
-    result, (pending,) = np.zeros(len(chosen)), np.nonzero(chosen)
-    previous = np.full((orders[0] + 1, orders[1] + 1, len(pending)), np.inf)
+def _fraction(levels: Callable[..., Taylor], orders: Orders, *inputs: Array) -> Taylor:
+    """The continued fraction with these levels, taken as deep as each element needs."""
+    terms = np.full((orders[0] + 1, orders[1] + 1, len(inputs[0])), np.inf)
+    pending = np.arange(len(inputs[0]))
     for depth in _DEPTHS:
+        previous, step = terms[..., pending], _LEVELS_AT_ONCE // depth
+        for start in range(0, len(pending), step):
+            part = pending[start : start + step]
+            grids = np.broadcast_arrays(np.arange(1.0, depth + 1)[:, None], *[x[part] for x in inputs])
+            terms[..., part] = levels(orders, *grids).continued_fraction().terms
+        # Doubling the depth about squares the error that this change measures.
+        now = terms[..., pending]
+        noise = 1e-13 * abs(now[0, 0])  # all that there is of a term that should be zero
+        pending = pending[(abs(now - previous) > 1e-10 * abs(now) + noise).any((0, 1))]
         if not len(pending):
-            break
-        series = evaluate(orders, depth, *[x[pending] for x in inputs])
-        result[pending] = series.highest_derivative()
-        # Doubling the depth at least squares, or nearly squares, the error that this change measures.
-        moving = (abs(series.terms - previous) > 1e-11 * abs(series.terms) + 1e-300).any((0, 1))
-        pending, previous = pending[moving], series.terms[..., moving]
-    if len(pending):
-        raise GradientError(
-            f"the derivative of an incomplete gamma or beta function in its shape does not converge at "
-            f"{tuple(float(x[pending[0]]) for x in inputs[:-1])}. Use the normal approximation for shapes "
-            "this large, or pass the shape through at.stop_gradient."
-        )
-    return result
+            return Taylor(terms)
+    raise GradientError(
+        "the derivative of an incomplete gamma or beta function in its shape does not converge at "
+        f"{tuple(float(x[pending[0]]) for x in inputs)}. Use the normal approximation for shapes "
+        "this large, or pass the shape through at.stop_gradient."
+    )
+
+
+def _lower_gamma_levels(orders: Orders, level: Array, a: Array, x: Array) -> Taylor:
+    shape, k, odd = Taylor.variable(a, 0, orders), level // 2, level % 2
+    later = level > 1  # a factor a is cancelled from the first level, since it may be tiny
+    numerator = (shape * (odd * later) + np.maximum(k, 1)) * ((1 - 2 * odd) * x)
+    return numerator / ((shape * later + np.maximum(level - 1, 1)) * (shape + level))
+
+
+def _upper_gamma_levels(orders: Orders, level: Array, a: Array, x: Array) -> Taylor:
+    """The even part of Legendre's fraction, whose denominators stay positive for x >= a + 1."""
+    shape = Taylor.variable(a, 0, orders)
+    denominator = shape * -1 + x + (2 * level + 1)
+    return (shape - level) * level / denominator / (denominator - 2)
+
+
+def _beta_levels(orders: Orders, level: Array, a: Array, b: Array, x: Array) -> Taylor:
+    p, q = Taylor.variable(a, 0, orders), Taylor.variable(b, 1, orders)
+    k, odd, later = level // 2, level % 2, level > 1
+    first = q * (1 - 2 * odd) - p * odd - k
+    second = p * (odd * later) + np.maximum(k, 1)
+    return first * second * x / ((p * later + np.maximum(level - 1, 1)) * (p + level))
 
 
 def _poisson_series(orders: Orders, a: Array, x: Array, value: Array) -> Taylor:
@@ -130,33 +157,21 @@ def _poisson_series(orders: Orders, a: Array, x: Array, value: Array) -> Taylor:
     return Taylor.exponential(value, log_derivative, orders)
 
 
-def _lower_gamma(orders: Orders, depth: int, a: Array, x: Array, factor: Array) -> Taylor:
-    """The power series of `gammainc`, for x < a + 1."""
+def _lower_gamma(orders: Orders, a: Array, x: Array, factor: Array) -> Taylor:
+    """`gammainc`, for x < a + 1."""
+    return _poisson_series(orders, a, x, factor) * _fraction(_lower_gamma_levels, orders, a, x)
+
+
+def _upper_gamma(orders: Orders, a: Array, x: Array, factor: Array) -> Taylor:
+    """`gammaincc`, for x >= a + 1."""
     shape = Taylor.variable(a, 0, orders)
-    total = shape * 0 + 1
-    for k in range(depth, 0, -1):
-        total = total * x / (shape + k) + 1
-    return _poisson_series(orders, a, x, factor) * total
+    fraction = _fraction(_upper_gamma_levels, orders, a, x)
+    return _poisson_series(orders, a, x, factor) * (shape / (shape * -1 + x + 1)) * fraction
 
 
-def _upper_gamma(orders: Orders, depth: int, a: Array, x: Array, factor: Array) -> Taylor:
-    """Legendre's continued fraction for `gammaincc`, for x >= a + 1."""
-    shape = Taylor.variable(a, 0, orders)
-    gap, tail = shape * -1 + x, shape * 0
-    for k in range(depth, 0, -1):
-        tail = (shape - k) * k / (gap + (2 * k + 1) + tail)
-    return _poisson_series(orders, a, x, factor) * (shape / (gap + 1 + tail))
-
-
-def _lower_beta(orders: Orders, depth: int, a: Array, b: Array, x: Array, y: Array, factor: Array) -> Taylor:
-    """The continued fraction for `betainc`, for x up to about its mean, and y = 1 - x."""
+def _lower_beta(orders: Orders, a: Array, b: Array, x: Array, y: Array, factor: Array) -> Taylor:
+    """`betainc`, for x up to about its mean, and y = 1 - x."""
     p, q = Taylor.variable(a, 0, orders), Taylor.variable(b, 1, orders)
-    n, tail = p + q, p * 0 + 1
-    for k in range(depth // 2, 0, -1):
-        even = p + 2 * k
-        tail = (q - k) * (k * x) / ((even - 1) * even * tail) + 1
-        share = (p + (k - 1)) / (even - 2) if k > 1 else 1
-        tail = (n + (k - 1)) * share * -x / ((even - 1) * tail) + 1
 
     def log_derivative(i: int, j: int) -> Any:
         if i and j:
@@ -165,7 +180,16 @@ def _lower_beta(orders: Orders, depth: int, a: Array, b: Array, x: Array, y: Arr
         slope = np.where(base < 0.5, np.log(base), np.log1p(-rest)) if i + j == 1 else 0
         return slope + psi_increments(own + 1, other, i + j - 1)
 
-    return Taylor.exponential(factor, log_derivative, orders) * (q / n) / tail
+    fraction = _fraction(_beta_levels, orders, a, b, x)
+    return Taylor.exponential(factor, log_derivative, orders) * (q / (p + q)) * fraction
+
+
+def _derivative(series: Callable[..., Taylor], orders: Orders, chosen: Array, *inputs: Array) -> Array:
+    """The derivative at the chosen elements, and zero at the others."""
+    result = np.zeros(len(chosen))
+    if chosen.any():
+        result[chosen] = series(orders, *[x[chosen] for x in inputs]).highest_derivative()
+    return result
 
 
 @primitive(
@@ -180,8 +204,8 @@ def gammainc_derivative(a: Array, x: Array, *, order: int) -> Any:
     factor = np.exp(_log_poisson(a, x))
     valid = (a >= 0) & (x >= 0) & (factor >= 0)
     live, low = valid & (factor > 0), x < a + 1
-    lower = _converged(_lower_gamma, (order, 0), live & low, a, x, factor)
-    upper = _converged(_upper_gamma, (order, 0), live & ~low, a, x, factor)
+    lower = _derivative(_lower_gamma, (order, 0), live & low, a, x, factor)
+    upper = _derivative(_upper_gamma, (order, 0), live & ~low, a, x, factor)
     return np.where(valid, lower - upper, np.nan)
 
 
@@ -189,7 +213,7 @@ def gammainc_derivative(a: Array, x: Array, *, order: int) -> Any:
     "special.betainc_derivative",
     Family.ELEMENTWISE,
     domain=_BETA_DOMAIN,
-    cases=[Case((2,), (), (2,), orders=(1, 0)), Case((), (2,), (), orders=(0, 1))],
+    cases=[Case((), (), (), orders=(1, 0))],
 )
 @in_double
 def betainc_derivative(a: Array, b: Array, x: Array, *, orders: Orders) -> Any:
@@ -198,6 +222,6 @@ def betainc_derivative(a: Array, b: Array, x: Array, *, orders: Orders) -> Any:
     factor = np.exp(_log_binomial(a, b, x, y))
     valid = (a >= 0) & (b >= 0) & (x >= 0) & (y >= 0) & (factor >= 0)
     live, low = valid & (factor > 0), x < (a + 1) / (a + b + 2)
-    lower = _converged(_lower_beta, orders, live & low, a, b, x, y, factor)
-    upper = _converged(_lower_beta, orders[::-1], live & ~low, b, a, y, x, factor)
+    lower = _derivative(_lower_beta, orders, live & low, a, b, x, y, factor)
+    upper = _derivative(_lower_beta, orders[::-1], live & ~low, b, a, y, x, factor)
     return np.where(valid, lower - upper, np.nan)

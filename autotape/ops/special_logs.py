@@ -25,7 +25,8 @@ def _as_scipy_casts(ufunc: np.ufunc, *inputs: Tensor) -> list[Tensor]:
 def _times(logarithm: Callable[[Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
     def expand(x: Tensor, y: Tensor) -> Tensor:
         x, y = _as_scipy_casts(special.xlogy, x, y)
-        return ew.where((x == 0) & ~isnan(y), 0, x * logarithm(y))
+        log = logarithm(y)
+        return x * ew.where((x == 0) & ~isfinite(log) & ~isnan(y), 0, log)
 
     return expand
 

@@ -24,14 +24,14 @@ def _pairs(rows: int, columns: int) -> list[tuple[Orders, Orders, Orders]]:
 
 
 class Taylor:
-    """One series for each element of a flat array. `terms[i, j]` multiplies da ** i * db ** j."""
+    """One series for each element of an array. `terms[i, j]` multiplies da ** i * db ** j."""
 
     def __init__(self, terms: Array) -> None:
         self.terms = terms
 
     @classmethod
     def variable(cls, value: Array, axis: int, orders: Orders) -> "Taylor":
-        terms = np.zeros((orders[0] + 1, orders[1] + 1, len(value)))
+        terms = np.zeros((orders[0] + 1, orders[1] + 1, *value.shape))
         terms[0, 0] = value
         if orders[axis]:
             terms[1 - axis, axis] = 1
@@ -49,8 +49,32 @@ class Taylor:
         return total * value
 
     def highest_derivative(self) -> Array:
-        rows, columns, _ = self.terms.shape
+        rows, columns = self.terms.shape[:2]
         return self.terms[-1, -1] * (math.factorial(rows - 1) * math.factorial(columns - 1))
+
+    def continued_fraction(self) -> "Taylor":
+        """1 / (1 + c[0] / (1 + c[1] / ...)), where c is these series, listed along their first axis.
+
+        Each level is a map t -> (p t + q) / (r t + 1). Neighbours are composed in pairs, so that the work
+        takes few calls of NumPy. Their number is a power of two.
+        """
+        # Two levels, t -> c[0] / (1 + c[1] / (1 + t)), start it off.
+        upper, lower = self._alternate()
+        r = (lower * 0 + 1) / (lower + 1)
+        p = q = upper * r
+        while p.terms.shape[2] > 1:
+            (p, next_p), (q, next_q), (r, next_r) = p._alternate(), q._alternate(), r._alternate()
+            scale = r * next_q + 1
+            p, q, r = (
+                (p * next_p + q * next_r) / scale,
+                (p * next_q + q) / scale,
+                (r * next_p + next_r) / scale,
+            )
+        whole = Taylor(q.terms[:, :, 0])
+        return (whole * 0 + 1) / (whole + 1)
+
+    def _alternate(self) -> tuple["Taylor", "Taylor"]:
+        return Taylor(self.terms[:, :, ::2]), Taylor(self.terms[:, :, 1::2])
 
     def __add__(self, other: Any) -> "Taylor":
         if isinstance(other, Taylor):
