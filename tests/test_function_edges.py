@@ -49,7 +49,7 @@ NEEDS_VALUES = {
     "zeros": lambda x: at.zeros(x.argmax()),
     "arange": lambda x: at.arange(x.argmax()),
     "reshape": lambda x: x.reshape(x.argmax()),
-    "no counterpart": lambda x: np.unique(x),
+    "no counterpart": lambda x: np.histogram(x),
     "in a loop": lambda x: at.scan(lambda c, row: (c if row > 0 else -c, None), 0.0, x),
 }
 

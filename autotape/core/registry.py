@@ -97,6 +97,7 @@ class Op:
     attributes: tuple[str, ...] = ()
     infer: Callable[..., Any] | None = None  # Specs in, Specs out; None leaves it to the family
     expand: Callable[..., Any] | None = None  # the same function in simpler ops, which the compiler can fuse
+    native: Callable[..., Any] | None = None  # Specs in; the kernel that compiled code calls
     domain: Any = None  # (low, high) or a range of integers; or one of those per input
     cases: Sequence[Case] = ()  # needed where the family does not settle shapes and attributes
     selects: bool = False  # its rules only move the upstream about, and so cannot make a NaN
