@@ -9,6 +9,7 @@ from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
 from autotape.gradients.linalg_solvers import Wanted, hermitian_part, undefined_where
 from autotape.ops import elementwise as ew
+from autotape.ops.creation import zeros_like
 from autotape.ops.linalg_solvers import adjoint, real_dtype, solve_op
 from autotape.ops.linalg_spectra import eigh_op, gaps, resolvent_op, svd_op
 from autotape.ops.shapes import concatenate
@@ -42,7 +43,7 @@ def _row(vectors: Tensor, index: int) -> Any:
 
 
 def _outer(a: Tensor, x: Tensor, y: Tensor, singular: bool) -> Tensor:
-    """The gradient of `_dots(x, h @ y)`, where `h` is the Hermitian matrix that the resolvent makes of `a`."""
+    """The gradient of `_dots(x, h @ y)`, for the Hermitian `h` that the resolvent makes of `a`."""
     if not singular:
         return hermitian_part(x @ adjoint(y))
     m = a.shape[-2]
@@ -73,8 +74,9 @@ def resolvent_gradient(
         repeated = repeated | (values[..., None, :] == 0)
     g = ew.where(repeated & _unused(x), 0, g)
     back = resolve(g)
+    hints = zeros_like(values), zeros_like(vectors)
     if not wanted[0]:
-        return None, None, None, back
+        return None, *hints, back
     total = _outer(a, back, out, singular) - _outer(a, vectors * _dots(back, out).real, vectors, singular)
     # The vectors that are left out of the span move too.
     for near, far in ((back, x), (out, g)):
@@ -83,7 +85,7 @@ def resolvent_gradient(
             partners = _mirrored(a, vectors)
             opposite = _mirrored(a, resolve(_mirrored(a, near)))
             total = total + _outer(a, opposite, partners * _dots(partners, far), singular)
-    return total, None, None, back
+    return total, *hints, back
 
 
 @register_gradient("linalg.hermitian")

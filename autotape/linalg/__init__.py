@@ -2,10 +2,23 @@
 
 from numpy.linalg import LinAlgError
 
+from autotape.gradients import linalg_functions as _functions_rules  # noqa: F401
 from autotape.gradients import linalg_norms as _norms_rules  # noqa: F401
 from autotape.gradients import linalg_solvers as _solvers_rules  # noqa: F401
 from autotape.gradients import linalg_spectra as _spectra_rules  # noqa: F401
+from autotape.linalg.functions import expm, lstsq, matrix_power, pinv, qr, sqrtm
 from autotape.linalg.norms import matrix_norm, norm, vector_norm
+from autotape.linalg.products import (
+    cross,
+    diagonal,
+    matmul,
+    matrix_transpose,
+    multi_dot,
+    outer,
+    tensordot,
+    trace,
+    vecdot,
+)
 from autotape.linalg.solvers import (
     cho_factor,
     cho_solve,
@@ -27,23 +40,38 @@ __all__ = [
     "cho_factor",
     "cho_solve",
     "cholesky",
+    "cross",
     "det",
+    "diagonal",
     "eig",
     "eigh",
     "eigvals",
     "eigvalsh",
+    "expm",
     "inv",
+    "lstsq",
+    "matmul",
     "matrix_norm",
+    "matrix_power",
     "matrix_rank",
+    "matrix_transpose",
+    "multi_dot",
     "norm",
+    "outer",
+    "pinv",
+    "qr",
     "slogdet",
     "solve",
     "solve_banded",
     "solve_sylvester",
     "solve_triangular",
+    "sqrtm",
     "svd",
     "svdvals",
+    "tensordot",
     "tensorinv",
     "tensorsolve",
+    "trace",
+    "vecdot",
     "vector_norm",
 ]

@@ -49,7 +49,7 @@ def solution(solver: Callable[..., Tensor], a: Tensor, b: TensorLike, **attribut
     (a, b), n = floating(a, b), a.shape[-1]
     if not b.ndim or b.shape[-min(b.ndim, 2)] != n:
         raise ArgumentError(
-            f"a system of {n} equations needs a vector of length {n} or matrices of {n} rows, but b has shape "
+            f"{n} equations need a vector of length {n} or matrices of {n} rows, but b has shape "
             f"{b.shape}. Pass a stack of vectors as b[..., None]."
         )
     if b.ndim == 1:

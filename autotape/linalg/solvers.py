@@ -23,7 +23,7 @@ class SlogdetResult(NamedTuple):
 
 @public("linalg.cholesky")
 def cholesky(a: TensorLike, /, *, upper: bool = False) -> Tensor:
-    """The triangular factor of a positive definite matrix. It reads one triangle; its gradient is symmetric."""
+    """The triangular factor of a positive definite matrix, from one triangle. The gradient is symmetric."""
     (a,) = floating(square(a))
     return ops.cholesky_op(a.mT).mT.copy() if upper else ops.cholesky_op(a)
 

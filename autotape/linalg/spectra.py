@@ -44,6 +44,7 @@ def eigh(a: TensorLike, UPLO: str = "L") -> EighResult:
 
     Limit: the gradient through the vector of a repeated eigenvalue is NaN, and so is the second derivative
     through that eigenvalue. A vector whose upstream is exactly zero counts as unused, at every order.
+    The phase of a complex vector has no gradient where the element that LAPACK keeps real is nearly zero.
     """
     return EighResult(*ops.eigh_op(*floating(square(a)), UPLO=_triangle(UPLO)))
 

@@ -140,7 +140,7 @@ def _products_without(s: Array, pairs: bool) -> Array:
     return np.exp(np.where(count, -np.inf, log))
 
 
-@primitive("linalg.cofactors", Family.STACKED, infer=like_last, cases=[*SQUARES, Case((1, 1))])
+@primitive("linalg.cofactors", Family.STACKED, infer=like_last, cases=[*SQUARES, Case(REGULAR[:1, :1])])
 def cofactors_op(a: Array) -> Array:
     """The derivative of the determinant, which a singular matrix has too."""
     with np.errstate(all="ignore"):

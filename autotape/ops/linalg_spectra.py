@@ -1,4 +1,4 @@
-"""Eigenvalues and singular values, their vectors, and the resolvent through which those are differentiated."""
+"""Eigenvalues and singular values, their vectors, and the resolvent that differentiates those."""
 
 from typing import Any
 
@@ -96,8 +96,8 @@ def resolvent_op(a: Array, values: Array, vectors: Array, x: Array, *, singular:
     gradient goes to `a`, and `values` and `vectors` only spare decomposing it again. A column whose value is
     repeated gives NaN, unless it is zero.
 
-    With `singular`, the matrix is `[[0, a], [a.H, 0]]`. Its eigenvectors are `[u, v]` for the singular values,
-    which are given, and `[u, -v]` for their negatives. Both of a pair are left out of the span.
+    With `singular`, the matrix is `[[0, a], [a.H, 0]]`. Its eigenvectors are `[u, v]` for the singular
+    values, which are given, and `[u, -v]` for their negatives. Both of a pair are left out of the span.
     """
     used = x.any(-2, keepdims=True)
     own = np.eye(values.shape[-1], dtype=bool)
