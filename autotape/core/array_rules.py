@@ -68,7 +68,8 @@ def _rules(entry: Entry, plan: Plan, shaped: bool) -> Callable[..., list[Tensor]
         with transposing(False):
             found = dict(apply_rules(traced, plan, g))
         if shaped:
-            return [fitted(found[position], *specs[position]) for position in plan.positions]
+            zeros = FUNCTIONS["zeros"]
+            return [fitted(found[i], *specs[i]) if i in found else zeros(*specs[i]) for i in plan.positions]
         return [found.get(position, FUNCTIONS["zeros_like"](g)) for position in plan.positions]
 
     return rules

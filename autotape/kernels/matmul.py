@@ -142,4 +142,6 @@ def _part_size(m: int, n: int, parts: int, panel: int) -> tuple[int, int]:
     # Packing a column costs about as much as twelve rows of arithmetic.
     rows, columns = min(map(size, range(1, parts + 1)), key=lambda part: (part[0] + 12) * part[1])
     # Large parts are cut again, so that a thread that is held up does not hold up the product.
+    # Cutting between groups of packed panels costs nothing.
+    columns = min(columns, 4 * panel) if parts > 1 and columns % (4 * panel) == 0 else columns
     return (rows if rows < 1024 or parts == 1 else -(-rows // (rows // 512 * 6)) * 6), columns

@@ -29,6 +29,8 @@ from autotape.kernels.tiles import DEPTH, ROWS
 VECTORS = tiles.most_vectors()
 _PANEL_BYTES = VECTORS * cpu().vector_bytes
 PANELS = (1024 if cpu().vector_bytes == 64 else 512) // _PANEL_BYTES
+_SLIVERS, _SLIVER = 8, DEPTH * ROWS + 16
+_AHEAD = 8  # rows, for prefetching
 _MAY_SKIP_PACKING = cpu().masks_are_free
 
 
@@ -39,7 +41,7 @@ def panel_space(model: Pointer) -> Pointer:
 
 @lifted
 def _sliver_space(model: Pointer) -> Pointer:
-    return model.code.scratch(model.dtype, DEPTH * ROWS + 16)
+    return model.code.scratch(model.dtype, _SLIVERS * _SLIVER)
 
 
 @lifted
@@ -101,9 +103,43 @@ def pack_panel(panel: Data, step: int, b: Data, b_row: int, b_column: int, depth
                 panel[k * step + j] = b[k * b_row + j * b_column]
 
 
+@lifted
+def _prefetch(place: Pointer) -> None:
+    place.prefetch()
+
+
+@helper
+def _pack_panels(panels: Data, b: Data, b_row: int, b_column: int, depth: int, columns: int) -> None:
+    width = lanes(b)
+    span, size = VECTORS * width, (DEPTH + 16) * VECTORS * width
+    # Whole panels of contiguous rows are filled together, so that memory is read in order.
+    together = columns // span if b_column == 1 else 0
+    for k in range(depth if together else 0):
+        for panel in range(together):
+            source, target = b + (k * b_row + panel * span), panels + (panel * size + k * span)
+            for j in range(VECTORS):
+                _prefetch(source + (_AHEAD * b_row + j * width))
+                store(target + j * width, width, load(source + j * width, width))
+    for j in range(together * span, columns, span):
+        some = min(span, columns - j)
+        step = (some + width - 1) // width * width
+        pack_panel(panels + j // span * size, step, b + j * b_column, b_row, b_column, depth, some)
+
+
+@helper
+def _pack_slivers(slivers: Data, a: Data, a_column: int, depth: int, rows: int) -> None:
+    """A transposed operand's long strides would crowd a few cache sets on every pass."""
+    for k in range(depth):
+        for i in range(0, rows, ROWS):
+            source, target = a + (k * a_column + i), slivers + (i // ROWS * _SLIVER + k * ROWS)
+            _prefetch(source + _AHEAD * a_column)
+            for j in range(0, ROWS, lanes(a)):
+                store(target + j, lanes(a), load(source + j, max(rows - i - j, 0)))
+
+
 @helper
 def _multiply_block(
-    c: Data, a: Data, b: Data, m: int, n: int, k: int, plan: Integers, panels: Data, sliver: Data
+    c: Data, a: Data, b: Data, m: int, n: int, k: int, plan: Integers, panels: Data, slivers: Data
 ) -> None:
     c_row, a_row, a_column, b_row, b_column = plan[1], plan[2], plan[3], plan[4], plan[5]
     width = lanes(c)
@@ -115,36 +151,24 @@ def _multiply_block(
     )
     for left in range(0, n, PANELS * span):
         right = min(left + PANELS * span, n)
+        packs_left = a_row == 1 and a_column != 1 and right - left > span
         for start in range(0, k, stride):
             depth, b_block = min(stride, k - start), b + start * b_row
             if packs:
-                for j in range(left, right, span):
-                    columns = min(span, right - j)
-                    panel, step = (
-                        panels + (j - left) // span * panel_size,
-                        (columns + width - 1) // width * width,
-                    )
-                    pack_panel(panel, step, b_block + j * b_column, b_row, b_column, depth, columns)
+                _pack_panels(panels, b_block + left * b_column, b_row, b_column, depth, right - left)
             for i in range(0, m, ROWS):
-                rows, a_tile, tile_row, tile_step = (
-                    min(ROWS, m - i),
-                    a + (i * a_row + start * a_column),
-                    a_row,
-                    a_column,
-                )
-                if a_row == 1 and a_column != 1 and right - left > span and width >= ROWS:
-                    # A transposed operand's long strides would crowd a few cache sets on every pass.
-                    for p in range(depth):
-                        store(sliver + p * ROWS, width, load(a_tile + p * a_column, rows))
-                    a_tile, tile_row, tile_step = sliver, 1, ROWS
+                a_tile, tile_row, tile_step = a + (i * a_row + start * a_column), a_row, a_column
+                if packs_left:
+                    sliver = i // ROWS % _SLIVERS
+                    if not sliver:
+                        _pack_slivers(slivers, a_tile, a_column, depth, min(m - i, _SLIVERS * ROWS))
+                    a_tile, tile_row, tile_step = slivers + sliver * _SLIVER, 1, ROWS
                 for j in range(left, right, span):
                     columns, panel, step = min(span, right - j), b_block + j, b_row
                     if packs:
-                        panel, step = (
-                            panels + (j - left) // span * panel_size,
-                            (columns + width - 1) // width * width,
-                        )
-                    target = c + (i * c_row + j)
+                        panel = panels + (j - left) // span * panel_size
+                        step = (columns + width - 1) // width * width
+                    target, rows = c + (i * c_row + j), min(ROWS, m - i)
                     _multiply_tile(
                         target,
                         c_row,
