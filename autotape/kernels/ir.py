@@ -395,7 +395,11 @@ class Code:
         self.builder.cbranch(keep_going().ir, body, end)
         self.builder.position_at_end(body)
         yield
-        self.builder.branch(head)
+        # numba's optimiser would unroll a tile's loop, and run out of registers for the addresses.
+        as_written = self.module.add_metadata([ir.MetaDataString(self.module, "llvm.loop.unroll.disable")])
+        loop = ir.MDValue(self.module, [], str(len(self.module.metadata)))
+        loop.operands = (loop, as_written)
+        self.builder.branch(head).set_metadata("llvm.loop", loop)
         self.builder.position_at_end(end)
 
     @contextmanager

@@ -30,7 +30,6 @@ class Tile:
         right_step: Lanes | int,
         depth: Lanes | int,
         padded: bool = False,
-        left_start: Lanes | int = 0,
     ) -> None:
         """Add `depth` outer products. A `padded` right operand may be read in whole vectors."""
         with right.code.loop(0, depth) as k:
@@ -40,7 +39,7 @@ class Tile:
                 for i, mask in enumerate(self.masks)
             ]
             for left, sums in zip(left_rows, self.sums, strict=True):
-                factor = left[k * left_step + left_start].spread(self.width)
+                factor = left[k * left_step].spread(self.width)
                 for vector, total in zip(vectors, sums, strict=True):
                     total.value = factor.times_plus(vector, total.value)
 

@@ -40,7 +40,12 @@ def _tile(
             with code.loop(0, count) as number:
                 start, length, step = segments[3 * number], segments[3 * number + 2], vectors * width
                 tile.accumulate(
-                    left, a_step, panel + done.value * step, step, length, padded=True, left_start=start
+                    [row + start for row in left],
+                    a_step,
+                    panel + done.value * step,
+                    step,
+                    length,
+                    padded=True,
                 )
                 done.value += length
             tile.store(lambda i: c + rows[2 * i + 1], height, columns, add)
