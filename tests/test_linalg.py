@@ -288,11 +288,11 @@ def test_matrix_rank():
 def test_what_a_solver_does_not_read_does_not_matter():
     a, b = draw((4, *S), (4, 3, 2))
     a = np.where(np.tri(3), regular(a), np.nan)
-    assert_allclose(la.solve_triangular(a, b, lower=True), np.linalg.solve(np.tril(a), b))
-    gradient = at.grad(lambda a: la.solve_triangular(a, b, lower=True).sum())(a)
+    assert_allclose(la.solve_triangular(a, b, lower=True, check_finite=False), np.linalg.solve(np.tril(a), b))
+    gradient = at.grad(lambda a: la.solve_triangular(a, b, lower=True, check_finite=False).sum())(a)
     assert_array_equal(gradient, np.tril(np.nan_to_num(gradient)))
     bands = np.array([[np.nan, 1, 1], [4, 4, 4], [1, 1, np.nan]])
-    gradient = at.grad(lambda ab: la.solve_banded((1, 1), ab, b[0]).sum())(bands)
+    gradient = at.grad(lambda ab: la.solve_banded((1, 1), ab, b[0], check_finite=False).sum())(bands)
     assert np.isfinite(gradient).all() and gradient[0, 0] == gradient[2, 2] == 0
 
 

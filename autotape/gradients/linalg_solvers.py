@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.linearity import TRANSPOSING
 from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
 from autotape.ops import elementwise as ew
@@ -40,6 +41,12 @@ def lower_half(x: Tensor) -> Tensor:
 def undefined_where(condition: Tensor, x: Tensor) -> Tensor:
     """`x`, with NaN in places. It is a product, so that forward mode gives NaN there as well."""
     return x * ew.where(condition, np.nan, np.ones((), real_dtype(x)))
+
+
+def _weighted(weight: Tensor, slopes: Tensor) -> Tensor:
+    """Each matrix of a stack times its weight. A weight of zero gives zero, even against NaN."""
+    weight = weight[..., None, None]
+    return weight * slopes if TRANSPOSING.get() else ew.zero_rule(weight * slopes, weight)
 
 
 @register_gradient("linalg.cholesky")
@@ -98,12 +105,12 @@ def slogdet_gradient(g: tuple[Tensor, Tensor], a: Tensor, out: tuple[Tensor, Ten
     # A singular matrix must not spoil the rest of its stack.
     singular, identity = out[0] == 0, identity_like(a)
     inverse = solve_op(ew.where(singular[..., None, None], identity, a), identity)
-    return undefined_where(singular & (weight != 0), weight)[..., None, None] * adjoint(inverse)
+    return _weighted(undefined_where(singular & (weight != 0), weight), adjoint(inverse))
 
 
 @register_gradient("linalg.det")
 def det_gradient(g: Tensor, a: Tensor) -> Tensor:
-    return g[..., None, None] * cofactors_op(a)
+    return _weighted(g, cofactors_op(a))
 
 
 @register_gradient("linalg.cofactors")

@@ -38,6 +38,16 @@ def square(a: TensorLike, error: type[Exception] = LinAlgError) -> Tensor:
     return a
 
 
+def require_finite(wanted: bool, **arrays: TensorLike) -> None:
+    """SciPy's `check_finite`. Traced and batched values go unchecked, so that compiled solves stay native."""
+    for name, array in arrays.items() if wanted else ():
+        data = operand(array)._data
+        if type(data) is np.ndarray and not np.isfinite(data).all():
+            raise ArgumentError(
+                f"{name} must not contain infs or NaNs. Pass check_finite=False to let them through."
+            )
+
+
 def stacked(*tensors: Tensor) -> list[Tensor]:
     """The matrices, broadcast to the same leading axes."""
     stack = broadcast_shapes(*[x.shape[:-2] for x in tensors])

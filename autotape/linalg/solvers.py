@@ -10,7 +10,7 @@ from autotape.core.convert import operand, static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.gradients.linalg_solvers import identity_like
-from autotape.linalg.operands import floating, matrices, solution, square, stacked
+from autotape.linalg.operands import floating, matrices, require_finite, solution, square, stacked
 from autotape.ops import linalg_solvers as ops
 from autotape.ops.declare import public
 from autotape.ops.shapes import moveaxis
@@ -53,9 +53,10 @@ def solve_triangular(
 ) -> Tensor:
     """The solution of `a @ x == b`, where one triangle of `a` is read.
 
-    Limit: NaN and infinities spread to the result, whatever `check_finite` is.
+    Limit: `check_finite` skips traced and batched values, whose NaN and infinities spread to the result.
     """
-    a = square(a, ArgumentError)
+    a, b = square(a, ArgumentError), operand(b)
+    require_finite(check_finite, a=a, b=b)
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ArgumentError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', but is {trans!r}")
     if trans not in (0, "N"):
@@ -69,9 +70,11 @@ def cho_factor(
 ) -> tuple[Tensor, bool]:
     """The Cholesky factor and `lower`, as `cho_solve` takes them. The other triangle is zero.
 
-    Limit: NaN and infinities spread to the result, whatever `check_finite` is.
+    Limit: `check_finite` skips traced and batched values, whose NaN and infinities spread to the result.
     """
-    return cholesky(square(a, ArgumentError), upper=not lower), lower
+    a = square(a, ArgumentError)
+    require_finite(check_finite, a=a)
+    return cholesky(a, upper=not lower), lower
 
 
 @public("linalg.cho_solve")
@@ -80,7 +83,7 @@ def cho_solve(
 ) -> Tensor:
     """The solution of `a @ x == b`, from the Cholesky factor of `a`.
 
-    Limit: NaN and infinities spread to the result, whatever `check_finite` is.
+    Limit: `check_finite` skips traced and batched values, whose NaN and infinities spread to the result.
     """
 
     def both_triangles(factor: Tensor, b: Tensor) -> Tensor:
@@ -88,7 +91,8 @@ def cho_solve(
         return ops.solve_triangular_op(ops.adjoint(factor), half, lower=False, unit_diagonal=False)
 
     c, lower = c_and_lower
-    c = square(c, ArgumentError)
+    c, b = square(c, ArgumentError), operand(b)
+    require_finite(check_finite, c=c, b=b)
     return solution(both_triangles, c if lower else ops.adjoint(c), b)
 
 
@@ -103,10 +107,11 @@ def solve_banded(
 ) -> Tensor:
     """The solution of `a @ x == b`, where `a[i, j]` is stored at `ab[u + i - j, j]`.
 
-    Limit: NaN and infinities spread to the result, whatever `check_finite` is.
+    Limit: `check_finite` skips traced and batched values, whose NaN and infinities spread to the result.
     """
     below, above = (static_int(count, "a number of diagonals") for count in l_and_u)
-    ab = matrices(ab, ArgumentError)
+    ab, b = matrices(ab, ArgumentError), operand(b)
+    require_finite(check_finite, ab=ab, b=b)
     if min(below, above) < 0 or ab.shape[-2] != below + above + 1:
         raise ArgumentError(
             f"ab needs l + u + 1 rows, but (l, u) is {below, above} and its shape is {ab.shape}"

@@ -256,6 +256,15 @@ def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None, /) 
     return where_op(cast(condition, np.dtype(bool)), *promote((x, y)))
 
 
+def _may_meet(low: TensorLike, high: TensorLike) -> bool:
+    """Whether two bounds are equal somewhere, or have values that are not known yet."""
+    ends: list[Any] = [end._data if isinstance(end, Tensor) else end for end in (low, high)]
+    if type(low) in (int, float) and type(high) in (int, float):
+        return bool(low == high)
+    known = all(isinstance(end, np.ndarray | np.generic | int | float) for end in ends)
+    return not known or bool(np.any(ends[0] == ends[1]))
+
+
 @public()
 def clip(
     a: TensorLike,
@@ -278,6 +287,9 @@ def clip(
         info = np.iinfo(result.dtype)
         low = None if type(low) is int and low <= info.min else low
         high = None if type(high) is int and high >= info.max else high
+    if low is not None and high is not None and result.dtype.kind == "f" and _may_meet(low, high):
+        # An interval of one point leaves no room to move, so the two ties give `a` no share.
+        result = where((result == low) & (result == high), high, result)
     result = result if low is None else maximum(result, low)
     result = result if high is None else minimum(result, high)
     return deliver(copy_op(result) if result is source else result, out)

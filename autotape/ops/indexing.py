@@ -330,7 +330,10 @@ def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1)
 
 @public()
 def nonzero(a: TensorLike) -> tuple[Tensor, ...]:
-    """The indices of the elements that are not zero, one tensor per axis."""
+    """The indices of the elements that are not zero, one tensor per axis.
+
+    Limit: the shape depends on the data, so it cannot be traced or batched.
+    """
     return tuple(map(wrap, peek(a, "nonzero, which gives a shape that depends on data,").nonzero()))
 
 

@@ -61,7 +61,7 @@ def matmul(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> 
 
     Either operand may be a SciPy sparse matrix or array, which is a constant and is never made dense.
 
-    Limit: SciPy hands a tensor over in `matrix @ tensor`, but not in `matrix * tensor` or in the `dot`
+    Limit: a sparse matrix takes a tensor in `matrix @ tensor`, but not in `matrix * tensor` or the `dot`
     method of a COO array. A compiled function keeps the values that the matrix had when it was traced.
     """
     if (type(x) is not Tensor and is_sparse(x)) or (type(y) is not Tensor and is_sparse(y)):

@@ -19,7 +19,7 @@ from autotape.ops.reductions import Axes, axes_of, count_of
 from autotape.ops.shapes import broadcast_to, concatenate, moveaxis, transpose
 from autotape.ops.sorting import argsort, sort
 
-__all__ = ["average", "corrcoef", "cov", "median", "percentile", "ptp", "quantile"]
+__all__ = ["average", "corrcoef", "cov", "median", "nanmedian", "percentile", "ptp", "quantile"]
 
 _DOUBLE = np.dtype(np.float64)
 # With the constants (a, b), the k-th smallest of n values is the quantile (k - a) / (n + 1 - a - b).
@@ -68,6 +68,23 @@ def median(
     axes = axes_of(x, axis)
     ordered = sort(merged_in_front(x, axes), 0)
     result = _nan_if_any(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1].mean(0), ordered)
+    return deliver(result.reshape(reduced_shape(x.shape, axes, keepdims)).copy(), out)
+
+
+@public()
+def nanmedian(
+    a: TensorLike, axis: Axis = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
+) -> Tensor:
+    """The median of the elements that are not NaN, or NaN where there are none."""
+    x = operand(a)
+    if x.dtype.kind not in "fc" or not x.size:
+        return median(x, axis, out, keepdims=keepdims)
+    axes = axes_of(x, axis)
+    ordered = sort(merged_in_front(x, axes), 0)  # NaN comes last
+    count = (~isnan(ordered)).sum(0, keepdims=True)
+    ranks = concatenate([ew.maximum(count - 1, 0) // 2, count // 2])
+    low, high = take_along_axis(ordered, ranks, 0)
+    result = ew.where(count[0] == 0, np.nan, ew.where(count[0] % 2 == 1, low, (low + high) / 2))
     return deliver(result.reshape(reduced_shape(x.shape, axes, keepdims)).copy(), out)
 
 
