@@ -54,6 +54,7 @@ from autotape.transforms.vmap import vmap
 
 if _TYPE_CHECKING:
     import autotape.stats as stats  # noqa: F401
+    from autotape import checkpoint as checkpoint
     from autotape import fft as fft
     from autotape import linalg as linalg
     from autotape import special as special
@@ -115,6 +116,7 @@ __all__ = [
 ]
 __all__ += _namespace.__all__
 
+__version__ = "0.1.0"
 __array_api_version__ = _API_VERSIONS[-1]
 __array_namespace_info__ = _NamespaceInfo
 
@@ -123,6 +125,6 @@ _allocator.keep_freed_memory()
 
 def __getattr__(name: str) -> _types.ModuleType:
     """Modules with heavy imports load on first use."""
-    if name in (*_LAZY_MODULES, "testing"):
+    if name in (*_LAZY_MODULES, "checkpoint", "testing"):
         return _importlib.import_module(f"autotape.{name}")
     raise AttributeError(f"module 'autotape' has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """The command line: `python -m autotape`."""
 
 import argparse
+import math
 import platform
 import sys
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from autotape.kernels import cache
 from autotape.kernels.host import cpu
 from autotape.kernels.runtime import get_num_threads
 
-_DEPENDENCIES = ("numpy", "numba", "llvmlite", "scipy", "optree")
+_DEPENDENCIES = ("numpy", "numba", "llvmlite", "scipy", "optree", "fsspec")
 
 
 def _version(package: str) -> str:
@@ -62,9 +63,28 @@ def _clear_cache(_: argparse.Namespace) -> int:
     return int(stuck > 0)
 
 
+def _printable(text: str) -> str:
+    """Text from a file must not be able to steer the terminal, nor fail to print in its encoding."""
+    text = "".join(c if c.isprintable() and c != "\\" else c.encode("unicode_escape").decode() for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _list(options: argparse.Namespace) -> int:
+    with autotape.checkpoint.Reader(options.path) as reader:
+        shapes, dtypes = reader.shapes, reader.dtypes
+    names = {name: _printable(name) for name in sorted(shapes)}
+    width = min(max(map(len, names.values()), default=0), 80)
+    for name, shown in names.items():
+        print(f"{shown:{width}}  {_printable(str(dtypes[name])):10}  {shapes[name]}")
+    print(f"{len(shapes):,} tensor(s), {sum(map(math.prod, shapes.values())):,} element(s)")
+    return 0
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="python -m autotape", description="Describe this installation, or look after its cache."
+        prog="python -m autotape",
+        description="Describe this installation, look after its cache, or list a checkpoint.",
     )
     parser.set_defaults(run=_info)
     commands = parser.add_subparsers(title="commands")
@@ -73,10 +93,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ("clear-cache", _clear_cache, "delete the compiled code in the cache, and no other file"),
     ):
         commands.add_parser(name, help=purpose, description=purpose).set_defaults(run=run)
+    purpose = "print the name, dtype and shape of each tensor in a checkpoint or other safetensors file"
+    listing = commands.add_parser("list", help=purpose, description=purpose)
+    listing.add_argument("path", help="a path, or a URL that fsspec knows")
+    listing.set_defaults(run=_list)
     options = parser.parse_args(arguments)
     try:
         return options.run(options)
-    except AutotapeError as error:
+    except (AutotapeError, PermissionError) as error:
         print(f"{parser.prog}: error: {error}", file=sys.stderr)
         return 1
 

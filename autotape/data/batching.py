@@ -1,15 +1,16 @@
-"""Feeding data to a training loop."""
+"""An epoch of batches."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
 
 from autotape.core.convert import static_int, to_array
+from autotape.core.dispatch import EAGER
 from autotape.core.tree import flatten, leaf_names
+from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.random import Seed, as_generator
-
-__all__ = ["batches"]
 
 
 class batches:
@@ -29,8 +30,20 @@ class batches:
         rows = _count_rows(leaves, leaf_names(self._structure, "tree"))
         self._leaves = [_from_table(leaf) if hasattr(leaf, "to_numpy") else leaf for leaf in leaves]
         order = as_generator(rng).permutation(rows).numpy() if shuffle else np.arange(rows)
-        self._order = order[: rows - rows % self._batch_size] if drop_last else order
-        self._position = 0
+        self._order = Variable(
+            order[: rows - rows % self._batch_size] if drop_last else order, np.int64, False
+        )
+        self._position = Variable(0, np.int64, False)
+
+    def _named_variables(self) -> dict[str, Variable]:
+        """With these in a checkpoint, a run resumes in the middle of an epoch."""
+        return {"order": self._order, "position": self._position}
+
+    def _fork(self) -> Self:
+        """An iterator over the remaining batches, which leaves this one where it is."""
+        fork = copy.copy(self)
+        fork._order, fork._position = copy.copy(self._order), copy.copy(self._position)
+        return fork
 
     def __len__(self) -> int:
         """The number of batches in the whole epoch."""
@@ -40,10 +53,11 @@ class batches:
         return self
 
     def __next__(self) -> Any:
-        rows = self._order[self._position : self._position + self._batch_size]
+        start = int(self._position._data)
+        rows = self._order._data[start : start + self._batch_size]
         if not len(rows):
             raise StopIteration
-        self._position += len(rows)
+        EAGER.store(self._position, np.array(start + len(rows), np.int64))
         return self._structure.unflatten([leaf[rows] for leaf in self._leaves])
 
 

@@ -1,0 +1,7 @@
+"""Saving and restoring the state of a training run, in safetensors files."""
+
+from autotape.checkpoint.files import CheckpointError, Reader
+from autotape.checkpoint.manager import Manager
+from autotape.checkpoint.trees import restore, save
+
+__all__ = ["CheckpointError", "Manager", "Reader", "restore", "save"]
