@@ -6,11 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from autotape.kernels.ir import FLOAT32, FLOAT64, Cell, Lanes, from_libm, subroutine
-from autotape.kernels.vector_math import cos, exp, log, polynomial, sin
+from autotape.kernels.vector_math import exp, log1p, polynomial, sin
 
 # B(2n) / 2n, for the asymptotic series of digamma
 _DIGAMMA_SERIES = [1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12]
 _ASYMPTOTIC = 10
+_ROOT, _ROOT_REMAINDER = 1.4616321449683622, 9.549995429965697e-17
 
 
 def in_double(formula: Callable[[Lanes], Lanes]) -> Callable[[Lanes], Lanes]:
@@ -23,18 +24,24 @@ def gammaln(x: Lanes) -> Lanes:
 
 @subroutine
 def digamma(x: Lanes) -> Lanes:
-    """Steps up to where the asymptotic series holds. Negative arguments are reflected."""
+    """Steps up to where the asymptotic series holds. Negative arguments are reflected.
+
+    Each term is taken as a difference from its value at the positive root, so nothing cancels near it.
+    """
     z = (x < 0).select(1 - x, x)
+    distance = z - _ROOT - _ROOT_REMAINDER
     steps = z.full(0)
-    for _ in range(_ASYMPTOTIC):
-        small = z < _ASYMPTOTIC
-        steps, z = small.select(steps + 1 / z, steps), small.select(z + 1, z)
-    inverse = 1 / z
-    square = inverse * inverse
-    result = Cell(log(z) - inverse * 0.5 - square * polynomial(square, _DIGAMMA_SERIES) - steps)
+    for k in range(_ASYMPTOTIC - 1, 0, -1):
+        steps = steps + distance / (z + k) * (1 / (_ROOT + k))
+    u, v = 1 / (z + _ASYMPTOTIC), 1 / (_ROOT + _ASYMPTOTIC)
+    slope = (np.polynomial.Polynomial([0, *_DIGAMMA_SERIES]) // [-v * v, 1]).coef.tolist()
+    series = distance * u * v * ((u + v) * polynomial(u * u, slope) + 0.5)
+    total = series + steps + log1p(distance * v) + distance / z / _ROOT
+    result = Cell((z == math.inf).select(z, total))
     with x.code.when((x < 0).any(), likely=False):
-        angle = (x - x.intrinsic("rint")) * math.pi
-        reflected = (angle == 0).select(math.nan, result.value - math.pi * cos(angle) / sin(angle))
+        part = x - x.intrinsic("rint")
+        cotangent = sin((0.5 - abs(part)) * math.pi) / sin(part * math.pi)
+        reflected = (part == 0).select(math.nan, result.value - math.pi * cotangent)
         result.value = (x < 0).select(reflected, result.value)
     return result.value
 

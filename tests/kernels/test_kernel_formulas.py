@@ -52,6 +52,12 @@ OWN = {
     "softplus": (in_float64(lambda x: np.logaddexp(0, x)), (0,)),
     "tanh_slope": (in_float64(lambda x: np.cosh(x) ** -2), (0,)),
     "ndtr": (in_float64(special.ndtr), (0,)),
+    **{f"special.{name}": (in_float64(getattr(special, name)), (0,)) for name in ("erf", "erfc", "digamma")},
+    # SciPy's overflows at subnormal arguments, where the function is -log|x|.
+    "special.gammaln": (
+        in_float64(lambda x: np.where(abs(x) < 1e-300, -np.log(abs(x)), special.gammaln(x))),
+        (0,),
+    ),
     **dict.fromkeys(["astype", "copy", "stop_gradient"], (np.copy, (0,))),
 }
 REFERENCES = {
