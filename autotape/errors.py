@@ -1,5 +1,6 @@
 """Every error is an AutotapeError, and also the built-in class that a Python programmer would catch."""
 
+import inspect
 import sys
 from pathlib import Path
 
@@ -45,23 +46,31 @@ class UnsupportedError(AutotapeError, NotImplementedError, TypeError):
 
 
 def scipy_counterpart() -> str:
-    """If the error arises inside scipy.linalg or scipy.stats, which do not dispatch, a sentence on ours."""
-    frame, advice = sys._getframe(1), ""
+    """If the error arises inside a SciPy function that does not dispatch, a sentence on ours."""
+    frame, found = sys._getframe(1), None
     while frame.f_back:
-        package, _, rest = frame.f_globals.get("__name__", "").partition(".")
-        module, name = rest.partition(".")[0], frame.f_code.co_name
-        if package == "scipy" and module in ("linalg", "stats", "special", "fft"):
-            owner = getattr(frame.f_locals.get("self"), "name", None)
-            name = (
-                f"{owner}.{name}"
-                if isinstance(owner, str)
-                else ""
-                if name[0] in "_<" or name == "wrapper"
-                else name
-            )
-            advice = f" SciPy's own function cannot take tensors: see at.{module}{'.' if name else ''}{name}."
+        where, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+        if where.startswith("scipy."):
+            # The outermost frame is often a wrapper, which has the function, or a method of a distribution.
+            for wrapped in filter(inspect.isfunction, map(frame.f_locals.get, ("f", "func"))):
+                where, name = wrapped.__module__, wrapped.__name__
+        package, _, rest = where.partition(".")
+        if package == "scipy" and (module := rest.partition(".")[0]) in ("linalg", "stats", "special", "fft"):
+            names = [name]
+            if (owner := frame.f_locals.get("self")) is not None:
+                names.insert(
+                    0,
+                    type(getattr(owner, "dist", owner)).__name__.removesuffix("_gen").removesuffix("_frozen"),
+                )
+            found = [module, *names]
         frame = frame.f_back
-    return advice
+    if found is None:
+        return ""
+    ours: object = sys.modules["autotape"]
+    for name in found:
+        ours = getattr(ours, name, None)
+    remedy = f"use at.{'.'.join(found)}" if ours else f"see at.{found[0]}, or wrap it with at.define_op"
+    return f" SciPy's own function cannot take tensors: {remedy}."
 
 
 def user_line() -> str:

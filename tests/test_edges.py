@@ -87,3 +87,19 @@ def test_unchecked_values_spread(name):
     assert np.isnan(solve(at.linalg, a, b, check_finite=False)).all()
     assert np.isnan(at.function(lambda b: solve(at.linalg, a, b))(b)).all()
     assert np.isnan(at.vmap(lambda b: solve(at.linalg, a, b))(b[None])).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        ("linalg.expm(x)", "use at.linalg.expm"),
+        ("linalg.solve_triangular(x, x)", "use at.linalg.solve_triangular"),
+        ("stats.norm.logpdf(x)", "use at.stats.norm.logpdf"),
+        ("stats.norm(0, 1).cdf(x)", "use at.stats.norm.cdf"),
+        ("stats.multivariate_normal.logpdf(x[0], cov=x)", "use at.stats.multivariate_normal.logpdf"),
+        ("linalg.lu(x)", "wrap it with at.define_op"),
+    ],
+)
+def test_scipy_functions_that_do_not_dispatch_point_to_ours(call, advice):
+    with pytest.raises(at.GradientError, match=advice):
+        at.grad(lambda x: eval(f"scipy.{call}", {"scipy": __import__("scipy"), "x": x}))(np.eye(2))
