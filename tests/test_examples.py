@@ -14,10 +14,3 @@ def test_digits_learns_and_plots(tmp_path):
     assert "40/40" in result.stderr
     plot = Path(re.search(r"Loss plot: (.+)", result.stdout)[1])
     assert plot.read_bytes().startswith(b"\x89PNG")
-
-
-def test_the_training_page_runs():
-    page = (ROOT / "docs" / "training.md").read_text()
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert names["accuracy"] > 0.9

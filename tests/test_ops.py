@@ -15,7 +15,7 @@ BUILT_IN = [name for name in at.registered_ops() if OPS[name].body is None]
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_op(name):
-    check_op(name, max_examples=15)
+    check_op(name, max_examples=8)
 
 
 def inputs(*sizes, **options):

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotape.kernels.handwritten import kernel
+from autotape.kernels.host import DEPTH, ROWS
 from autotape.kernels.runtime import NativeCall, chunks_for
-from autotape.kernels.tiles import DEPTH, ROWS
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]

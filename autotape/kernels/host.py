@@ -4,6 +4,9 @@ import functools
 import os
 from typing import NamedTuple
 
+# Of a matrix product, on any CPU: the rows of a register tile, and the depth of a packed panel.
+ROWS, DEPTH = 6, 320
+
 
 class Cpu(NamedTuple):
     name: str

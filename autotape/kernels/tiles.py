@@ -2,11 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from autotape.kernels.host import cpu
+from autotape.kernels.host import ROWS, cpu
 from autotape.kernels.ir import Cell, Lanes, Pointer
-
-ROWS = 6
-DEPTH = 320  # of a packed panel
 
 
 def most_vectors() -> int:

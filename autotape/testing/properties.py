@@ -92,7 +92,8 @@ def shapes_are_inferred(trial: Trial) -> None:
 def expansion_agrees(trial: Trial) -> None:
     if (op := trial.subject.op) and (expand := op.expand):
         expanded = trial.point_of(lambda *inputs, **attributes: expand(*map(operand, inputs), **attributes))
-        trial.require_same(expanded, "its expansion")
+        # An opaque op expands into calls of kernels, which have no gradients of their own.
+        trial.require_same(expanded, "its expansion", gradients=op.family is not Family.OPAQUE)
 
 
 def gradients_fit_their_inputs(trial: Trial) -> None:

@@ -35,11 +35,15 @@ def test_a_dear_value_is_stored_before_it_is_broadcast():
 
 @pytest.mark.parametrize(
     "use",
-    [lambda y: y @ X, lambda y: y[np.array([3, 1])] + 1, lambda y: y.reshape(-1) + 1, lambda y: y.T],
-    ids=["matmul", "gather", "merged axes", "returned view"],
+    [lambda y: y @ X, lambda y: y[np.array([3, 1])] + 1, lambda y: y.reshape(-1)[1:]],
+    ids=["matmul", "gather", "merged axes"],
 )
 def test_a_value_that_is_needed_in_memory_is_stored(use):
     assert stored(lambda x: use(-x), X) == ["negative"]
+
+
+def test_a_returned_view_is_computed_in_its_own_layout():
+    assert stored(lambda x: (-x).T, X) == []
 
 
 def test_a_long_chain_is_cut_now_and_then():

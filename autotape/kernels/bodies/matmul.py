@@ -22,9 +22,8 @@ from autotape.kernels.bodies.vectors import (
     times_plus,
     widened,
 )
-from autotape.kernels.host import cpu
+from autotape.kernels.host import DEPTH, ROWS, cpu
 from autotape.kernels.ir import Lanes, Pointer
-from autotape.kernels.tiles import DEPTH, ROWS
 
 VECTORS = tiles.most_vectors()
 _PANEL_BYTES = VECTORS * cpu().vector_bytes

@@ -9,9 +9,8 @@ from __future__ import annotations
 from autotape.kernels import tiles
 from autotape.kernels.bodies.matmul import PANELS, VECTORS, pack_panel, panel_space
 from autotape.kernels.bodies.vectors import Data, Integers, helper, lanes, lifted, share_start
-from autotape.kernels.host import cpu
+from autotape.kernels.host import DEPTH, ROWS, cpu
 from autotape.kernels.ir import Cell, Lanes, Pointer
-from autotape.kernels.tiles import DEPTH, ROWS
 
 
 @lifted
