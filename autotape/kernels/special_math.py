@@ -34,7 +34,7 @@ def digamma(x: Lanes) -> Lanes:
     for k in range(_ASYMPTOTIC - 1, 0, -1):
         steps = steps + distance / (z + k) * (1 / (_ROOT + k))
     u, v = 1 / (z + _ASYMPTOTIC), 1 / (_ROOT + _ASYMPTOTIC)
-    slope = (np.polynomial.Polynomial([0, *_DIGAMMA_SERIES]) // [-v * v, 1]).coef.tolist()
+    slope = [float(c) for c in np.polynomial.Polynomial([0, *_DIGAMMA_SERIES]) // [-v * v, 1]]
     series = distance * u * v * ((u + v) * polynomial(u * u, slope) + 0.5)
     total = series + steps + log1p(distance * v) + distance / z / _ROOT
     result = Cell((z == math.inf).select(z, total))
