@@ -6,7 +6,6 @@ import glob
 import os
 import shutil
 import threading
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
+from zlib_ng.zlib_ng import crc32  # the standard library's is slower than reading the page cache
 
 from autotape.checkpoint import header
 from autotape.checkpoint.header import Entry
@@ -23,8 +23,9 @@ from autotape.errors import AutotapeError
 
 Path = str | os.PathLike[str]
 DRAFT_SUFFIX = ".draft"
-# Data moves in blocks, so that one thread can checksum a block while another moves the next.
+# Data moves in blocks, so that each is checksummed while it is still in the cache.
 _BLOCK = 2**22
+_READERS = 4
 # A file in memory is one object, with one position, for all who open it.
 _reading = threading.RLock()
 _OTHER_FORMATS = {
@@ -82,7 +83,7 @@ class _Checksum:
             self._last = self._pool.submit(self._update, block)
 
     def _update(self, block: Any) -> None:
-        self._value = zlib.crc32(block, self._value)
+        self._value = crc32(block, self._value)
 
     def result(self) -> int:
         if self._last:
@@ -193,6 +194,7 @@ class Reader:
             remedy = "It is a directory: see at.checkpoint.Manager." if fs.isdir(place) else "Check the path."
             raise MissingFileError(f"there is no file {self._title}. {remedy}")
         self._file = fs.open(place, "rb")
+        self._positional = isinstance(fs, LocalFileSystem) and hasattr(os, "preadv")
         try:
             with _reading:
                 self._entries = self._read_header()
@@ -244,26 +246,37 @@ class Reader:
 
     def _arrays(self, names: Iterable[str]) -> dict[str, Array]:
         """Raises once, for all that are damaged."""
-        arrays, checksums = {}, {}
-        with _reading, ThreadPoolExecutor(1) as pool:
-            for name in names:
-                entry = self._entry(name)
-                arrays[name] = np.empty(entry.shape, entry.stored_dtype)
-                checksums[name] = _Checksum(pool, entry.opening_checksum(name))
-                self._file.seek(self._start + entry.start)
-                for block in _blocks(arrays[name]):
-                    if self._file.readinto(block.data) != block.size:
-                        raise self._damaged("it was truncated while it was being read")
-                    if entry.checksum is not None:
-                        checksums[name].add(block)
-        wrong = [
-            name for name in arrays if self._entries[name].checksum not in (None, checksums[name].result())
-        ]
+        entries = {name: self._entry(name) for name in names}
+        arrays = {name: np.empty(entry.shape, entry.stored_dtype) for name, entry in entries.items()}
+        parallel = (
+            self._positional and len(arrays) > 1 and max(a.nbytes for a in arrays.values()) > _BLOCK // 16
+        )
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _READERS)) as pool:
+            whole = list((pool.map if parallel else map)(self._fill, arrays, arrays.values()))
+        wrong = [name for name, is_whole in zip(arrays, whole, strict=True) if not is_whole]
         if wrong:
             raise self._damaged(
                 f"it is damaged, since the checksum is wrong for {', '.join(map(repr, wrong))}"
             )
         return {name: _opened(array, self._entries[name]) for name, array in arrays.items()}
+
+    def _fill(self, name: str, array: Array) -> bool:
+        """Reads a tensor into the array, and tells whether its checksum holds."""
+        entry = self._entries[name]
+        position, checksum = self._start + entry.start, entry.opening_checksum(name)
+        for block in _blocks(array):
+            if self._positional:
+                count = os.preadv(self._file.fileno(), [block.data], position)
+            else:
+                with _reading:
+                    self._file.seek(position)
+                    count = self._file.readinto(block.data)
+            if count != block.size:
+                raise self._damaged("it was truncated while it was being read")
+            if entry.checksum is not None:
+                checksum = crc32(block.data, checksum)
+            position += count
+        return entry.checksum in (None, checksum)
 
     def _entry(self, name: str) -> Entry:
         if name not in self._entries:
