@@ -22,7 +22,7 @@ from network_support import (
 
 import autotape as at
 from autotape import nn
-from autotape.kernels.tiles import DEPTH
+from autotape.kernels.host import DEPTH
 from autotape.testing import check_op
 
 NONE = ((0, 0), (0, 0))
