@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -84,6 +85,10 @@ class Graph:
             ]
         )
 
+    @functools.cached_property
+    def has_branches(self) -> bool:
+        return any(has_branches(node.op, node.attributes) for node in self.nodes)
+
     def __repr__(self) -> str:
         return "\n".join(self._lines({}))
 
@@ -107,6 +112,14 @@ class Graph:
                 head, *rest = graph._lines(dict(names))
                 lines += [f"    {key} = {head}", *[f"    {line}" for line in rest]]
         return [*lines, f"  return {', '.join(map(use, self.outputs))}"]
+
+
+def has_branches(op: Any, attributes: Attributes) -> bool:
+    """Whether the op decides at run time which of its inputs it uses."""
+    return op.runs_graphs and (
+        op.name in ("cond", "while_loop")
+        or any(getattr(x, "has_branches", False) for x in attributes.values())
+    )
 
 
 def chosen(items: Sequence[Any], marks: Sequence[bool]) -> list[Any]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.dispatch import EAGER, LISTENERS, Inputs, Interpreter
+from autotape.core.graph import has_branches
 from autotape.core.registry import ZERO_SLOPE, Attributes, Gradient, Op, Rule, Shape
 from autotape.core.tensor import BORROWED, Tensor, next_id, wrap
 from autotape.core.variable import ASSIGNING
@@ -122,6 +123,7 @@ class Record:
         self.roots: set[int] = set()  # of the watched views
         self.passed_over: set[int] = set()  # Variables that were read while they were not trainable
         self.may_have_gaps = False
+        self.has_branches = False
         self.lost_count = False
 
     def watch(self, tensor: Tensor) -> None:
@@ -238,6 +240,7 @@ class Recorder(Interpreter):
             output_ids = ids_of(result)
             out = [(part._data if plan.saves_out else None, part.shape, part.dtype) for part in result]
             tracked.update(part._id for part in result if part.dtype.kind in "fc")
+            record.has_branches |= has_branches(op, attributes)
         fields = (op, ids, output_ids, plan, gradient, attributes, specs, saved, out)
         record.entries.append(_make_entry(Entry, fields))
         return result

@@ -1,6 +1,7 @@
 """Runs the backward rules of one entry of a tape, and checks what users' rules return."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,10 @@ class Piece(NamedTuple):
     values: Tensor
     slices: Any = None
     indices: tuple[Tensor, ...] = ()
+
+
+Parts = list[tuple[int, Any]]
+Rules = Callable[[Entry, Plan, Any], Parts]
 
 
 def fitted(gradient: Tensor, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
@@ -47,7 +52,7 @@ def stretched_axes(wide: Shape, narrow: Shape) -> Shape:
     )
 
 
-def apply_rules(entry: Entry, plan: Plan, g: Any) -> list[tuple[int, Any]]:
+def apply_rules(entry: Entry, plan: Plan, g: Any) -> Parts:
     """(input position, gradient) for each wanted input that gets one."""
     op = entry.op
     assert op is not None

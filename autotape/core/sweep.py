@@ -12,7 +12,7 @@ from autotape.core.convert import cast
 from autotape.core.dispatch import run, unobserved
 from autotape.core.record import Entry, plan_for
 from autotape.core.registry import FUNCTIONS, OPS, Shape
-from autotape.core.rules import Piece, apply_rules, fitted, stretched_axes
+from autotape.core.rules import Piece, Rules, apply_rules, fitted, stretched_axes
 from autotape.core.tensor import Tensor, wrap
 
 _NO_ATTRIBUTES: dict[str, Any] = {}
@@ -65,13 +65,14 @@ def sweep(
     seeds: Iterable[tuple[int, Tensor]],
     sources: Collection[int],
     relevant: set[int] | None,
+    rules: Rules,
 ) -> dict[int, Tensor]:
     """The gradients of those sources that get one. Empties `entries` as it goes, to free what they saved.
 
     `relevant` holds the IDs that depend on a source, or is None if all tracked ones do.
     """
     # While nothing observes the pass, IDs do not matter, and the totals are plain arrays.
-    plain, add, total_of = unobserved(), OPS["add"], OPS["sum"].compute
+    plain, add, total_of = rules is apply_rules and unobserved(), OPS["add"], OPS["sum"].compute
     box, unbox = (wrap, _array_of) if plain else (_same, _same)
     plus: Any = add.compute if plain else lambda x, y: run(add, (x, y), _NO_ATTRIBUTES)
     totals: dict[int, Any] = {}
@@ -123,9 +124,7 @@ def sweep(
         if parts:
             found: Any = zip(plan.positions, parts)  # noqa: B905
         else:
-            found = [
-                (i, part if type(part) is Piece else unbox(part)) for i, part in apply_rules(entry, plan, g)
-            ]
+            found = [(i, part if type(part) is Piece else unbox(part)) for i, part in rules(entry, plan, g)]
         for position, part in found:
             input_id = input_ids[position]
             shape, dtype = specs[position]

@@ -7,12 +7,12 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from autotape.core.backward import backward
 from autotape.core.convert import cast, operand, owned
 from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved
 from autotape.core.paths import find_gap, leading_to, reached_from
 from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Record, Recorder
 from autotape.core.registry import FUNCTIONS, OPS, Family
-from autotape.core.sweep import sweep
 from autotape.core.tensor import HOOKS, Tensor, wrap
 from autotape.core.tree import Structure, flatten, flatten_like, leaf_names
 from autotape.core.variable import Variable
@@ -22,7 +22,6 @@ Unconnected = Literal["auto", "zero", "none", "error"]
 Pullback = Callable[[Sequence[Tensor | None]], list[Tensor | None]]
 
 _ONES = {np.dtype(kind): kind(1) for kind in (np.float32, np.float64)}
-_quiet_sweep = np.errstate(all="ignore")(sweep)
 
 
 class Workload(NamedTuple):
@@ -195,7 +194,7 @@ class GradientTape:
         def pullback(upstreams: Sequence[Tensor | None]) -> list[Tensor | None]:
             entries = record.entries if once and not self._persistent else list(record.entries)
             seeds = [pair for pair in zip(targets, upstreams, strict=True) if pair[1] is not None]
-            found = _quiet_sweep(entries, seeds, source_ids, relevant)  # type: ignore[arg-type]
+            found = backward(entries, seeds, source_ids, relevant, record.has_branches)  # type: ignore[arg-type]
             return [found.get(leaf._id) for leaf in leaves]
 
         return pullback

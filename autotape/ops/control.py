@@ -105,6 +105,10 @@ class Callee:
     def widest(self) -> int:
         return self.graph(0).widest
 
+    @property
+    def has_branches(self) -> bool:
+        return self.graph(0).has_branches
+
     def inputs_behind(self, results: tuple[bool, ...]) -> list[bool]:
         if results not in self._behind:
             self._behind[results] = used_inputs(prune(self.graph(0), results))
