@@ -36,6 +36,8 @@ from autotape.core.tensor import API_VERSIONS as _API_VERSIONS
 from autotape.core.tensor import Tensor
 from autotape.core.tree import tree_map
 from autotape.core.variable import Variable
+from autotape.devices.device import Device
+from autotape.devices.parallel import ParallelDevice
 from autotape.errors import AutotapeError, GradientError
 from autotape.kernels import allocator as _allocator
 from autotape.kernels.runtime import get_num_threads, set_num_threads
@@ -62,8 +64,10 @@ if _TYPE_CHECKING:
 
 __all__ = [
     "AutotapeError",
+    "Device",
     "GradientError",
     "GradientTape",
+    "ParallelDevice",
     "Tensor",
     "Variable",
     "bool",

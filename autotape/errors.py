@@ -19,6 +19,10 @@ class TraceError(AutotapeError, TypeError, RuntimeError):
     """Code asked a traced or batched tensor for something that only a concrete one has."""
 
 
+class ReplicaError(AutotapeError, TypeError, ValueError, RuntimeError):
+    """Code needs one value where the replicas of a device have several, or they are out of step."""
+
+
 class ArgumentError(AutotapeError, ValueError):
     """An argument has the wrong value or shape."""
 
@@ -39,6 +43,10 @@ class UnknownOpError(ArgumentError, KeyError):
     """No op has this name."""
 
     __str__ = Exception.__str__  # KeyError would print the message's repr
+
+
+class MissingExtraError(AutotapeError, ImportError):
+    """A feature needs a package that is not installed."""
 
 
 class UnsupportedError(AutotapeError, NotImplementedError, TypeError):

@@ -9,10 +9,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
+from autotape.core import job
 from autotape.core.convert import PYTHON_NUMBERS, broadcast_shapes, cast, operand, static_int, static_shape
 from autotape.core.dispatch import active
 from autotape.core.fusing import fused
 from autotape.core.registry import Shape
+from autotape.core.replicas import numbered
+from autotape.core.sizes import largest, on, replicas_in, replicas_of
 from autotape.core.tensor import Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
@@ -39,7 +42,8 @@ class Generator:
     """
 
     def __init__(self, seed: Seed = None) -> None:
-        self.__setstate__((_seed_word(seed), 0))
+        self.__setstate__((_seed_word(job.current.entropy() if seed is None else seed), 0))
+        self._is_unseeded = seed is None
 
     def __getstate__(self) -> tuple[int, int]:
         return self._seed.item(), self._position.item()
@@ -47,19 +51,19 @@ class Generator:
     def __setstate__(self, state: tuple[int, int]) -> None:
         self._seed = Variable(state[0], _WORD, trainable=False, name="seed")
         self._position = Variable(state[1], _WORD, trainable=False, name="position")
-        self._lock = threading.Lock()
+        self._lock, self._is_unseeded = threading.Lock(), False
 
     def _named_variables(self) -> dict[str, Variable]:
         return {"seed": self._seed, "position": self._position}
 
     def _bits(self, shape: Shape) -> Tensor:
         """The next words of the stream. Nothing else reads or advances the state."""
-        offsets = wrap(np.arange(math.prod(shape), dtype=_WORD).reshape(shape))
+        offsets, count = numbered(shape, replicas_in(shape))
         example, examples = active().example_number()
         with self._lock:
             seed, start = operand(self._seed), active().read_for_update(self._position)
-            self._position.assign(start + examples * offsets.size)
-        return _hashed(seed, start if type(example) is int else start + example * offsets.size, offsets)[0]
+            self._position.assign(start + examples * count)
+        return _hashed(seed, start if type(example) is int else start + example * count, offsets)[0]
 
     def spawn(self, n_children: int) -> list["Generator"]:
         """Independent generators, whose seeds are drawn from this one."""
@@ -328,10 +332,12 @@ def _require(condition: Callable[..., Any], message: str, *parameters: Tensor | 
 
 def _shape(size: Size, *parameters: Tensor) -> Shape:
     common = broadcast_shapes(*[x.shape for x in parameters])
+    given = size if isinstance(size, tuple | list) else ()
+    replicas = replicas_of(size, *given, *[x.shape for x in parameters])
     if size is None:
-        return common
-    shape = static_shape(size)
-    if min(shape, default=0) < 0:
+        return on(replicas, common)
+    shape = on(replicas, static_shape(size))
+    if any(largest(each) < 0 for each in shape):
         raise ArgumentError(f"size must not be negative, but is {size}")
     if broadcast_shapes(common, shape) != shape:
         raise ArgumentError(f"parameters of shape {common} do not broadcast to size {shape}")

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
+from autotape.core.collectives import replicated
 from autotape.core.dispatch import Inputs, Interpreter, active, interpreting
 from autotape.core.registry import Attributes, Family, Op
+from autotape.core.replicas import numbered
+from autotape.core.sizes import like
 from autotape.core.tensor import Placeholder, Tensor, next_id, wrap
 from autotape.errors import TraceError, user_line
-from autotape.ops.shapes import broadcast_op
+from autotape.ops.shapes import broadcast_to
 
 # By op name or family: from (batch, op, inputs, attributes) to results, all as one example sees them.
 RULES: dict[str | Family | None, Callable[..., Any]] = {}
@@ -23,8 +24,9 @@ class Batched(Placeholder):
     __slots__ = ("batch", "dtype", "shape", "whole")
 
     def __init__(self, whole: Tensor, batch: Batch) -> None:
-        self.whole, self.batch = wrap(whole._data, whole._id), batch
-        self.shape, self.dtype = whole._data.shape[1:], whole._data.dtype
+        whole = replicated(whole, batch.replicas)
+        self.whole, self.batch, self.dtype = wrap(whole._data, whole._id), batch, whole._data.dtype
+        self.shape = whole.shape[1:] if batch.replicas else like(whole.shape, whole.shape[1:])
 
     def refusal(self, action: str) -> Exception:
         if not self.batch.depth:
@@ -43,10 +45,13 @@ class Batched(Placeholder):
 
 
 class Batch:
-    """The axis that one vmap runs over."""
+    """The axis that one vmap runs over.
 
-    def __init__(self, size: int, draws_differ: bool = True) -> None:
-        self.size, self.draws_differ = size, draws_differ
+    If it is spread over `replicas`, each example lives on one of them, and so looks like an ordinary tensor.
+    """
+
+    def __init__(self, size: int, draws_differ: bool = True, replicas: Any = None) -> None:
+        self.size, self.draws_differ, self.replicas = size, draws_differ, replicas
         self.depth = 0  # how many of its links are in chains
 
     def holds(self, tensor: Tensor) -> bool:
@@ -64,7 +69,7 @@ class Batch:
         """With the batch as first axis, along which what all examples share is broadcast."""
         if self.holds(tensor):
             return tensor._data.whole
-        return broadcast_op(tensor, shape=(self.size, *tensor.shape))
+        return broadcast_to(replicated(tensor, self.replicas), (self.size, *tensor.shape))
 
     def wholes(self, tensors: Sequence[Tensor], marks: Sequence[bool]) -> list[Tensor]:
         return [
@@ -92,10 +97,7 @@ class _Batcher(Interpreter):
         if not any(map(batch.holds, inputs)):
             return self.below.apply(op, inputs, attributes)
         rule = (None if op.body else RULES.get(op.name)) or RULES.get(op.family) or RULES[None]
-        # The rule's ops start below this link, but still belong to the context of the tapes above it.
-        beneath, top = Interpreter(self.below), active()
-        beneath.records, beneath.record_keys = top.records, top.record_keys
-        with interpreting(beneath):
+        with interpreting(self.beneath()):
             return rule(batch, op, inputs, attributes)
 
     def assign(self, variable: Tensor, value: Tensor) -> None:
@@ -119,7 +121,9 @@ class _Batcher(Interpreter):
         self.below.check_write(tensor)
 
     def example_number(self) -> tuple[Any, int]:
-        (outer, count), size = self.below.example_number(), self.batch.size
-        if not self.batch.draws_differ:
+        (outer, count), batch = self.below.example_number(), self.batch
+        if not batch.draws_differ:
             return outer, count
-        return outer * size + self.batch.example(wrap(np.arange(size, dtype=np.uint64))), count * size
+        with interpreting(self.beneath()):
+            numbers, total = numbered((batch.size,), batch.replicas)
+        return outer * total + batch.example(numbers), count * total

@@ -11,6 +11,7 @@ from autotape.core.dispatch import Inputs
 from autotape.core.graph import Graph
 from autotape.core.registry import Attributes, Op, Spec
 from autotape.core.replay import replay
+from autotape.core.sizes import on, replicas_of
 from autotape.core.staging import Trace, trace
 from autotape.core.tensor import Tensor, wrap
 from autotape.core.tracing import Tracer, trace_closed
@@ -133,12 +134,15 @@ def _call(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
 
     def build(bound: int) -> Graph:
         def batched(*tensors: Tensor) -> Tensors:
-            own, graph = Batch(size), callee.graph(bound)
+            own, graph = Batch(size, replicas=batch.replicas), callee.graph(bound)
             return _replayed(own, graph, own.examples(tensors, marks), [True] * len(graph.outputs))
 
         return trace_closed(batched, specs, name)
 
-    results = [Spec((size, *spec.shape), spec.dtype) for spec in callee.results]
-    derived = callee.derived.setdefault((size, marks), Callee(name, build, results))
+    results = [
+        Spec(on(batch.replicas or replicas_of(spec.shape), (size, *spec.shape)), spec.dtype)
+        for spec in callee.results
+    ]
+    derived = callee.derived.setdefault((size, marks, batch.replicas), Callee(name, build, results))
     largest = batch.whole(bound).max(initial=0) if batch.holds(bound) else bound
     return tuple(map(batch.example, control.call_op(largest, *wholes, callee=derived)))

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from autotape.batching.batcher import RULES, Batch
+from autotape.core import collectives
 from autotape.core.dispatch import Inputs, run
 from autotape.core.graph import chosen
 from autotape.core.registry import Attributes, Family, Op
-from autotape.core.tensor import Tensor, wrap
+from autotape.core.tensor import Tensor
 from autotape.core.tracing import is_tracing
+from autotape.errors import ReplicaError, user_line
 from autotape.ops.control import scan_with
+from autotape.ops.creation import arange
 from autotape.ops.shapes import reshape_op, stack
 
 
@@ -81,7 +82,7 @@ def _indexed(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> An
     indices = [_aligned(batch, index, rank) for index in inputs[first:]]
     if op.name == "gather" and not batch.holds(inputs[0]):
         return _run(batch, op, [inputs[0], *indices], attributes)
-    examples = wrap(np.arange(batch.size).reshape(batch.size, *[1] * rank))
+    examples = arange(batch.size).reshape(batch.size, *[1] * rank)
     shifted = {name: _after_batch(batch, name, value) for name, value in attributes.items()}
     return _run(batch, op, [*map(batch.whole, inputs[:first]), examples, *indices], shifted)
 
@@ -115,10 +116,10 @@ def _convolution(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -
     (images, filters), layer = inputs, attributes["layer"]
     if batch.holds(filters):
         return _one_by_one(batch, op, inputs, attributes)
-    count = batch.size * len(images)
+    count = batch.size * images.shape[0]
     merged = reshape_op(batch.whole(images), shape=(count, *images.shape[1:]))
     result = run(op, (merged, filters), {"layer": layer._replace(images=(count, *layer.images[1:]))})
-    return batch.example(reshape_op(result, shape=(batch.size, len(images), *result.shape[1:])))
+    return batch.example(reshape_op(result, shape=(batch.size, images.shape[0], *result.shape[1:])))
 
 
 @rule_for("custom_gradient")
@@ -136,6 +137,20 @@ def _custom(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Any
     return _run(batch, op, batch.wholes(inputs, marks), {"count": count, "backward": backward})
 
 
+@rule_for(*[op.name for op in collectives.ALL])
+def _collective(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+    if batch.replicas:
+        raise ReplicaError(
+            f"under a vmap over a parallel tensor, each example lives on one replica, so the code at "
+            f"{user_line()} cannot combine it across replicas, nor differentiate by a parallel tensor. "
+            "Return the value from the vmap first."
+        )
+    if op.name == collectives.UNPACK.name:
+        return tuple(map(batch.example, collectives.unpacked(batch.whole(inputs[0]), attributes["replicas"])))
+    first = int(not op.meets)  # after the replicas' numbers
+    return _run(batch, op, [*inputs[:first], *map(batch.whole, inputs[first:])], attributes)
+
+
 @rule_for(None)
 def _one_by_one(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
     marks, several = list(map(batch.holds, inputs)), []
@@ -151,7 +166,7 @@ def _one_by_one(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) ->
         several.append(type(result) is tuple)
         return result if several[0] else (result,)
 
-    if is_tracing() or not batch.size:
+    if is_tracing() or batch.replicas or not batch.size:
         results = scan_with(step, (), wholes, batch.size)[1]
     else:
         results = list(map(stack, zip(*[step(*rows) for rows in zip(*wholes, strict=True)], strict=True)))

@@ -6,10 +6,12 @@ import os
 import posixpath
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from autotape.checkpoint import trees
 from autotape.checkpoint.files import DRAFT_SUFFIX, DamagedError, Path, locate
+from autotape.core import job
 from autotape.core.convert import static_int
 from autotape.core.tree import flatten
 from autotape.errors import ArgumentError
@@ -36,7 +38,11 @@ class Manager:
         step = static_int(step, "step")
         if step < 0:
             raise ArgumentError(f"step must not be negative, but is {step}")
-        trees.save(self._path(step), tree)
+        write = trees.writer(self._path(step), tree)
+        job.current.write_once(self._path(step), lambda: self._replace_oldest(step, write))
+
+    def _replace_oldest(self, step: int, write: Callable[[], None]) -> None:
+        write()
         self._damaged.discard(step)
         sound = [other for other in self.steps if other not in self._damaged and other != step]
         kept = {step, *self._damaged, *sound[::-1][: self._keep - 1]} - {s for s in self._damaged if s < step}
@@ -51,6 +57,12 @@ class Manager:
 
         Tensors and numbers are replaced inside the dicts, lists and dataclasses of `tree`.
         """
+        job.current.agree("restore a checkpoint")
+        step = self._restore_newest(tree)
+        job.current.agree(f"resume from step {step}, which needs a directory that all ranks see")
+        return step
+
+    def _restore_newest(self, tree: Any) -> int | None:
         errors = []
         for step in self.steps[::-1]:
             try:
@@ -65,10 +77,10 @@ class Manager:
                     f"the tensors and numbers of {self._path(step)} cannot be put into a "
                     f"{type(tree).__name__}, so only its Variables were restored. Make the tree a dict.",
                     RuntimeWarning,
-                    stacklevel=2,
+                    stacklevel=3,
                 )
             for message in errors:
-                warnings.warn(f"{message} Restored step {step} in its place.", RuntimeWarning, stacklevel=2)
+                warnings.warn(f"{message} Restored step {step} in its place.", RuntimeWarning, stacklevel=3)
             return step
         if errors:
             raise DamagedError("\n".join([f"every checkpoint in {self._directory} is damaged:", *errors]))

@@ -3,12 +3,14 @@
 import os
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from autotape.checkpoint import files, header
 from autotape.checkpoint.files import CheckpointError, Path, Reader
+from autotape.core import job
 from autotape.core.convert import PYTHON_NUMBERS, is_array_like, peek
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.tracing import is_tracing
@@ -58,9 +60,14 @@ def _array_of(name: str, item: Any) -> Array:
 def save(path: Path, tree: Any) -> None:
     """Write a tree of Variables, modules, optimisers, generators, tensors and numbers to a path or a URL.
 
-    The file is replaced as a whole or not at all.
+    The file is replaced as a whole or not at all. Under MPI, rank 0 writes it.
     """
-    files.write(path, {name: _array_of(name, item) for name, item in _named(tree)[0].items()})
+    job.current.write_once(os.fspath(path), writer(path, tree))
+
+
+def writer(path: Path, tree: Any) -> Callable[[], None]:
+    arrays = {name: _array_of(name, item) for name, item in _named(tree)[0].items()}
+    return lambda: files.write(path, arrays)
 
 
 def restore(path: Path, tree: Any, *, partial: bool = False) -> Any:

@@ -22,7 +22,7 @@ def split_invariants(body: Graph, shared: int) -> tuple[Graph, Graph]:
 
 
 def _may_differ(node: Node) -> bool:
-    if not node.op.runs_graphs:
-        return bool(node.op.body and node.op.family is Family.OPAQUE)
+    if node.op.must_run or not node.op.runs_graphs:
+        return node.op.must_run or bool(node.op.body and node.op.family is Family.OPAQUE)
     graphs = [item for item in node.attributes.values() if isinstance(item, Graph)]
     return not graphs or any(_may_differ(inner) for graph in graphs for inner in graph.nodes)

@@ -90,7 +90,7 @@ class _Simplifier(Tracer):
 
     def emit(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         """The op as it is. A user's opaque op is never merged with its twin: it may draw random numbers."""
-        mergeable = not op.runs_graphs and not (op.body and op.family is Family.OPAQUE)
+        mergeable = not (op.runs_graphs or op.must_run) and not (op.body and op.family is Family.OPAQUE)
         plain = op.body and not all(type(item) in (int, float, bool, str) for item in attributes.values())
         key = (
             (op.compute, *map(self.value_of, inputs), repr(attributes))

@@ -5,19 +5,38 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from autotape.core.branches import guarded_rules
-from autotape.core.record import Entry
+from autotape.core.collectives import replicated, summed
+from autotape.core.dispatch import Interpreter, active, interpreting
+from autotape.core.partials import with_partials
+from autotape.core.record import Entry, Record
 from autotape.core.rules import apply_rules
+from autotape.core.sizes import is_parallel, replicas_of
 from autotape.core.sweep import sweep
 from autotape.core.tensor import Tensor
 
 
 @np.errstate(all="ignore")
 def backward(
+    record: Record,
     entries: list[Entry],
-    seeds: Sequence[tuple[int, Tensor]],
+    seeds: Sequence[tuple[Tensor, Tensor]],
     sources: Collection[int],
     relevant: set[int] | None,
-    has_branches: bool,
 ) -> dict[int, Tensor]:
-    rules = guarded_rules(apply_rules, entries, dict(seeds)) if has_branches else apply_rules
-    return sweep(entries, seeds, sources, relevant, rules)
+    """`seeds` pairs targets with their upstreams."""
+    by_id = [(y._id, _placed(g, y, record)) for y, g in seeds]
+    rules = guarded_rules(apply_rules, entries, dict(by_id)) if record.has_branches else apply_rules
+    if not record.is_parallel:
+        return sweep(entries, by_id, sources, relevant, rules)
+    rules = with_partials(entries, rules, relevant)
+    with interpreting(Interpreter(active())):  # no kernel may stand in for ops
+        return sweep(entries, by_id, sources, relevant, rules)
+
+
+def _placed(upstream: Tensor, target: Tensor, record: Record) -> Tensor:
+    """The upstream is parallel if the target is."""
+    if type(upstream._data) is type(target._data) is np.ndarray or target._id not in record.tracked:
+        return upstream
+    if is_parallel(upstream) and not is_parallel(target):
+        return summed([upstream], replicas_of(upstream.shape))[0]
+    return replicated(upstream, replicas_of(target.shape))

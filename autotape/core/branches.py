@@ -14,6 +14,7 @@ from autotape.core.graph import has_branches
 from autotape.core.record import Entry, Plan, as_ids
 from autotape.core.registry import OPS, Family
 from autotape.core.rules import Parts, Rules
+from autotape.core.sizes import is_parallel
 from autotape.core.tensor import Tensor
 
 _COVERED = (Family.ELEMENTWISE, Family.REDUCTION, Family.VIEW, Family.GATHER)
@@ -37,7 +38,7 @@ def guarded_rules(rules: Rules, entries: list[Entry], targets: Iterable[int]) ->
             (
                 i,
                 run(OPS["zero_rule"], (part, is_used.astype(part.dtype)), {})
-                if type(part) is Tensor
+                if type(part) is Tensor and is_parallel(part) >= is_parallel(is_used)
                 else part,
             )
             for i, part in parts

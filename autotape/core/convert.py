@@ -9,12 +9,13 @@ import numpy as np
 
 from autotape.core.dispatch import active, release, run
 from autotape.core.registry import FUNCTIONS, OPS
+from autotape.core.sizes import Rows, Uneven, local
 from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.views import refreshed
 from autotape.errors import ArgumentError, ArgumentTypeError
 
 PYTHON_NUMBERS = (float, int, bool, complex)
-_WEAK = frozenset([*PYTHON_NUMBERS, WeakTensor])
+_WEAK = frozenset([*PYTHON_NUMBERS, WeakTensor, Rows, Uneven])
 _USUAL_DTYPES = frozenset(map(np.dtype, ("float64", "float32", "int64", "int32", "bool")))
 
 
@@ -26,6 +27,8 @@ def operand(value: TensorLike) -> Tensor:
         return active().read(value) if value._id < 0 else wrap(value._data, value._id)
     if isinstance(value, list | tuple) and holds_tensor(value):
         return FUNCTIONS["stack"](value)
+    if type(value) is Uneven:
+        return cast(value, np.result_type(number_like(value)))
     array = to_array(value)
     return wrap(array if array.ndim else array.copy(), BORROWED)
 
@@ -120,13 +123,17 @@ def promote(values: Sequence[TensorLike]) -> tuple[Tensor, ...]:
 
 def number_like(weak: Any) -> Any:
     """A Python number that promotes as this one, or this WeakTensor, does."""
-    return weak.dtype.type(0).item() if type(weak) is WeakTensor else weak
+    if type(weak) in PYTHON_NUMBERS:
+        return weak
+    return weak.dtype.type(0).item() if type(weak) is WeakTensor else local(weak, 0)
 
 
 def cast(value: TensorLike, dtype: np.dtype[Any]) -> Tensor:
     """`value` as an operand of `dtype`, which may be `value` itself."""
     if type(value) in PYTHON_NUMBERS:
         return wrap(np.array(value, dtype), BORROWED)
+    if type(value) is Uneven:
+        return value.replicas.tensor(lambda number: np.array(number, dtype), value.values)
     tensor = operand(value)
     if tensor._data.dtype == dtype:
         return tensor
@@ -179,7 +186,7 @@ def static_int(value: Any, what: str) -> int:
 
 def static_shape(shape: Any) -> tuple[int, ...]:
     sizes = shape if isinstance(shape, tuple | list) or getattr(shape, "ndim", None) else (shape,)
-    return tuple([size if type(size) is int else static_int(size, "a size") for size in sizes])
+    return tuple([size if type(size) in (int, Uneven) else static_int(size, "a size") for size in sizes])
 
 
 def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:

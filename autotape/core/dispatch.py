@@ -10,12 +10,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from autotape.core.registry import OVERRIDES, Attributes, Op
 from autotape.core.tensor import Tensor, next_id, wrap
+from autotape.errors import ArgumentError
 
 Inputs = tuple[Tensor, ...]
 _new = object.__new__
@@ -42,6 +43,8 @@ class Interpreter:
     below: Interpreter
     records: tuple[Any, ...]  # of the tapes that are open in this context, outermost first
     record_keys: frozenset[int]  # theirs in LISTENERS
+    is_passive: ClassVar[bool] = False  # it neither records, batches nor traces
+    inspects: ClassVar[bool] = False  # it must see single ops, and not a compiled call in their place
 
     def __init__(self, below: Interpreter) -> None:
         self.below = below
@@ -85,6 +88,12 @@ class Interpreter:
         """Under vmap, a tensor that numbers the examples, and their count. Random draws go by it."""
         return self.below.example_number()
 
+    def beneath(self) -> Interpreter:
+        """A chain for the ops of this link itself. They start below it, but in the context of all tapes."""
+        link, top = Interpreter(self.below), active()
+        link.records, link.record_keys = top.records, top.record_keys
+        return link
+
     def chain(self) -> Iterator[Interpreter]:
         link = self
         while link.below is not link:
@@ -111,6 +120,7 @@ class Eager(Interpreter):
     """The end of the chain: it computes."""
 
     __slots__ = ("_moment",)
+    is_passive = True
 
     def __init__(self) -> None:
         self.below = self
@@ -123,7 +133,7 @@ class Eager(Interpreter):
         for tensor in inputs:
             data = tensor._data
             if type(data) is not np.ndarray:
-                raise data.refusal(f"Computing {op.name}")
+                return data.compute(op, inputs, attributes)
             arrays.append(data)
         result = op.compute(*arrays, **attributes) if attributes else op.compute(*arrays)
         if type(result) is np.ndarray:
@@ -218,6 +228,33 @@ def release(tensor: Tensor, action: str, on_purpose: bool) -> None:
 def unobserved() -> bool:
     """Whether nothing would notice the ops run now, so that one kernel may stand in for several."""
     return active() is EAGER
+
+
+def untransformed() -> bool:
+    """Whether nothing records, batches or traces, though devices and diagnosis may look on."""
+    top = active()
+    return top is EAGER or all(link.is_passive for link in top.chain())
+
+
+def inspected() -> bool:
+    return any(link.inspects for link in active().chain())
+
+
+def push(link: Interpreter) -> None:
+    ACTIVE.set(link)
+
+
+def leave(is_it: Callable[[Interpreter], bool]) -> None:
+    """Take the topmost such link off the chain, with any tapes around it that have closed since."""
+    top = active()
+    while not is_it(top):
+        if not getattr(top, "is_closed", False):
+            raise ArgumentError("this block ends while one that began inside it is open. Nest the two.")
+        top = top.below
+    top = top.below
+    while getattr(top, "is_closed", False):
+        top = top.below
+    ACTIVE.set(top)
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from autotape.core.registry import Attributes, Op, Shape
-from autotape.core.tensor import Array, Placeholder
+from autotape.core.sizes import is_parallel, largest
+from autotape.core.tensor import HOOKS, Array, Placeholder
 from autotape.errors import TraceError, user_line
 
 
@@ -60,6 +61,10 @@ class Node:
     outputs: tuple[Value, ...]
     returns_tuple: bool = False
 
+    def inner(self) -> list[Any]:
+        """The graphs, or the callee, that the op runs."""
+        return inner_graphs(self.op, self.attributes)
+
 
 @dataclass(eq=False, repr=False)
 class Graph:
@@ -76,7 +81,7 @@ class Graph:
     @property
     def widest(self) -> int:
         """The size of the largest result of any node, here or in a nested graph."""
-        sizes = [value.size for node in self.nodes for value in node.outputs]
+        sizes = [largest(value.size) for node in self.nodes for value in node.outputs]
         return max(
             [
                 0,
@@ -84,6 +89,9 @@ class Graph:
                 *[getattr(item, "widest", 0) for node in self.nodes for item in node.attributes.values()],
             ]
         )
+
+    def on_replica(self, replica: int) -> Graph:
+        return HOOKS["specialise"](self, replica)
 
     @functools.cached_property
     def has_branches(self) -> bool:
@@ -96,7 +104,11 @@ class Graph:
         def use(value: Value) -> str:
             if value.constant is None:
                 return names[value]
-            return repr(value.constant.item()) if not value.shape else f"constant {type_name(value)}"
+            return (
+                repr(value.constant.item())
+                if value.shape == () and not is_parallel(value)
+                else f"constant {type_name(value)}"
+            )
 
         def define(values: Sequence[Value]) -> str:
             names.update({value: f"v{len(names) + i}" for i, value in enumerate(values)})
@@ -114,6 +126,16 @@ class Graph:
         return [*lines, f"  return {', '.join(map(use, self.outputs))}"]
 
 
+def inner_graphs(op: Any, attributes: Attributes) -> list[Any]:
+    return [x for x in attributes.values() if hasattr(x, "widest")] if op.runs_graphs else []
+
+
+def meets(op: Any, attributes: Attributes) -> bool:
+    """Whether replicas exchange values in the op, or in the graphs that it runs."""
+    graphs = [x if isinstance(x, Graph) else x.graph(0) for x in inner_graphs(op, attributes)]
+    return op.meets or any(meets(node.op, node.attributes) for graph in graphs for node in graph.nodes)
+
+
 def has_branches(op: Any, attributes: Attributes) -> bool:
     """Whether the op decides at run time which of its inputs it uses."""
     return op.runs_graphs and (
@@ -127,7 +149,7 @@ def chosen(items: Sequence[Any], marks: Sequence[bool]) -> list[Any]:
 
 
 def type_name(value: Value) -> str:
-    return f"{value.dtype}[{','.join(map(str, value.shape))}]"
+    return f"{'parallel ' * is_parallel(value)}{value.dtype}[{','.join(map(str, value.shape))}]"
 
 
 def _shown(attribute: Any) -> str:

@@ -8,10 +8,45 @@ import numpy as np
 
 from autotape.core.convert import broadcast_shapes
 from autotape.core.registry import Attributes, Family, Op, Shape, Spec
+from autotape.core.sizes import is_parallel, joined, local, on, replicas_of, uneven_in
 
 
 def infer(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Spec | list[Spec]:
     """A Spec, or a list of them for an op that returns a tuple. Raises what the op would for bad shapes."""
+    replicas = replicas_of(*[x.shape for x in inputs])
+    if replicas is None:
+        found = _infer(op, inputs, attributes)
+        # An attribute may be the shape of a parallel tensor.
+        return Spec(on(None, found[0]), found[1]) if type(found) is Spec and is_parallel(found) else found
+    if op.placement:
+        found = _infer(op, inputs, attributes)
+        marks = op.placement(list(map(is_parallel, inputs)), **attributes)
+    else:
+        found = _on_each(op, inputs, attributes, replicas)
+        marks = [True] * len(found)
+    several = type(found) is not Spec
+    pairs: Any = zip(found if several else [found], marks, strict=False)
+    specs = [Spec(on(replicas if mark else None, spec.shape), spec.dtype) for spec, mark in pairs]
+    return specs if several else specs[0]
+
+
+def _on_each(op: Op, inputs: Sequence[Any], attributes: Attributes, replicas: Any) -> Any:
+    versions: dict[str, Any] = {}
+    found = []
+    is_even = not uneven_in([*[x.shape for x in inputs], *attributes.values()])
+    for replica in range(1 if is_even else replicas.count):
+        specs, options = [Spec(local(x.shape, replica), x.dtype) for x in inputs], local(attributes, replica)
+        if (key := repr((specs, options))) not in versions:
+            versions[key] = _infer(op, specs, options)
+        found.append(versions[key])
+
+    def one(specs: Sequence[Any]) -> Spec:
+        return Spec(joined([spec.shape for spec in specs], replicas), specs[0].dtype)
+
+    return one(found) if type(found[0]) is Spec else list(map(one, zip(*found, strict=True)))
+
+
+def _infer(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Any:
     if op.infer is not None:
         return op.infer(*[Spec(x.shape, x.dtype) for x in inputs], **attributes)
     shapes = [x.shape for x in inputs]

@@ -11,7 +11,7 @@ def prune(graph: Graph, outputs: Sequence[bool] | None = None) -> Graph:
     kept = list(graph.outputs) if outputs is None else chosen(graph.outputs, outputs)
     live, nodes = set(kept), []
     for node in reversed(graph.nodes):
-        if live.isdisjoint(node.outputs):
+        if live.isdisjoint(node.outputs) and not node.op.must_run:
             continue
         if node.op.name in _TRIMMERS and node.op.runs_graphs:
             node = _TRIMMERS[node.op.name](node, [value in live for value in node.outputs])

@@ -10,6 +10,7 @@ import numpy as np
 from autotape.core.dispatch import EAGER, LISTENERS, Inputs, Interpreter
 from autotape.core.graph import has_branches
 from autotape.core.registry import ZERO_SLOPE, Attributes, Gradient, Op, Rule, Shape
+from autotape.core.sizes import is_parallel
 from autotape.core.tensor import BORROWED, Tensor, next_id, wrap
 from autotape.core.variable import ASSIGNING
 from autotape.errors import GradientError, scipy_counterpart
@@ -123,7 +124,7 @@ class Record:
         self.roots: set[int] = set()  # of the watched views
         self.passed_over: set[int] = set()  # Variables that were read while they were not trainable
         self.may_have_gaps = False
-        self.has_branches = False
+        self.has_branches = self.is_parallel = False
         self.lost_count = False
 
     def watch(self, tensor: Tensor) -> None:
@@ -202,6 +203,10 @@ class Recorder(Interpreter):
         self.record_keys = below.record_keys | {id(record)}
         self.record, self.is_plain = record, below is EAGER
 
+    @property
+    def is_closed(self) -> bool:
+        return not self.record.is_open
+
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         result = self.below.apply(op, inputs, attributes)
         record = self.record
@@ -236,10 +241,13 @@ class Recorder(Interpreter):
             output_ids = result._id
             out = result._data if plan.saves_out else None
             tracked.add(output_ids)
+            if type(result._data) is not _ndarray:
+                record.is_parallel |= is_parallel(result._data)
         else:
             output_ids = ids_of(result)
             out = [(part._data if plan.saves_out else None, part.shape, part.dtype) for part in result]
             tracked.update(part._id for part in result if part.dtype.kind in "fc")
+            record.is_parallel |= any(map(is_parallel, inputs))
             record.has_branches |= has_branches(op, attributes)
         fields = (op, ids, output_ids, plan, gradient, attributes, specs, saved, out)
         record.entries.append(_make_entry(Entry, fields))

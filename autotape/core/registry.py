@@ -102,6 +102,10 @@ class Op:
     cases: Sequence[Case] = ()  # needed where the family does not settle shapes and attributes
     selects: bool = False  # its rules only move the upstream about, and so cannot make a NaN
     runs_graphs: bool = False  # a loop, branch or call: private, and its rule gets None for unused outputs
+    # From which inputs are parallel, and the attributes, to which outputs are. None means all, if any is.
+    placement: Callable[..., list[bool]] | None = None
+    meets: bool = False  # all replicas must run it together
+    must_run: bool = False  # the compiler neither drops, merges, folds nor moves it
     holomorphic: bool = True  # its rules are written without conjugates
     body: Callable[..., Any] | None = None  # a user's function, as it was given to define_op
     defaults: Attributes = field(default_factory=dict)  # of that function's attributes

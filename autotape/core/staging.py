@@ -35,6 +35,8 @@ class Staged:
     def __init__(self, *traces: Trace) -> None:
         tracers = [each.tracer for each in traces]
         captures = {key: tensor for tracer in tracers for key, (tensor, _) in tracer.captures.items()}
+        # An op reaches the replicas through a parallel input.
+        captures |= {t.replicas: t.replicas.numbers for t in tracers if t.replicas}
         read = {key: variable for tracer in tracers for key, (variable, _) in tracer.reads.items()}
         self.captured = list(captures.values())
         self.read: list[Any] = list(read.values())

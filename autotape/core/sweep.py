@@ -13,6 +13,7 @@ from autotape.core.dispatch import run, unobserved
 from autotape.core.record import Entry, plan_for
 from autotape.core.registry import FUNCTIONS, OPS, Shape
 from autotape.core.rules import Piece, Rules, apply_rules, fitted, stretched_axes
+from autotape.core.sizes import largest
 from autotape.core.tensor import Tensor, wrap
 
 _NO_ATTRIBUTES: dict[str, Any] = {}
@@ -24,7 +25,7 @@ class _Pieces:
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
-        self.room = 2 * math.prod(shape)
+        self.room = 2 * largest(math.prod(shape))
         self.pieces: list[Piece] = []
 
     def add_to(self, total: Tensor | None) -> Tensor:
@@ -90,7 +91,7 @@ def sweep(
     def hold(tensor_id: int, shape: Shape, piece: Piece) -> None:
         pieces = held.get(tensor_id) or held.setdefault(tensor_id, _Pieces(shape))
         pieces.pieces.append(piece)
-        pieces.room -= piece.values.size
+        pieces.room -= largest(piece.values.size)
         if pieces.room < 0:
             totals[tensor_id] = unbox(finish(tensor_id))
 
@@ -103,7 +104,7 @@ def sweep(
             plan = plan_for(
                 op,
                 gradient,
-                tuple([was and i in relevant for was, i in zip(plan.wanted, input_ids, strict=True)]),
+                tuple([was and i in relevant for was, i in zip(plan.wanted, input_ids, strict=False)]),
             )
         parts: Any = None
         if output_id in held and op.name == "transpose" and output_id not in sources:

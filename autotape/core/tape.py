@@ -10,9 +10,11 @@ import numpy as np
 from autotape.core.backward import backward
 from autotape.core.convert import cast, operand, owned
 from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved
+from autotape.core.graph import meets
 from autotape.core.paths import find_gap, leading_to, reached_from
 from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Record, Recorder
 from autotape.core.registry import FUNCTIONS, OPS, Family
+from autotape.core.sizes import largest
 from autotape.core.tensor import HOOKS, Tensor, wrap
 from autotape.core.tree import Structure, flatten, flatten_like, leaf_names
 from autotape.core.variable import Variable
@@ -30,6 +32,7 @@ class Workload(NamedTuple):
     ops: int
     widest: int  # the size of the largest gradient
     is_elementwise: bool
+    replicas_meet: bool
 
 
 class GradientTape:
@@ -180,7 +183,8 @@ class GradientTape:
             )
         record = self._record
         _require_tensors(leaves, structure, "gradient", "sources")
-        targets = [(y if y._view is None else _recut(y, record))._id for y in outputs]
+        outputs = [y if y._view is None else _recut(y, record) for y in outputs]
+        targets = [y._id for y in outputs]
         source_ids = {
             leaf._id for leaf in leaves if leaf._id in record.tracked or self._counts_as_watched(leaf)
         }
@@ -193,8 +197,8 @@ class GradientTape:
 
         def pullback(upstreams: Sequence[Tensor | None]) -> list[Tensor | None]:
             entries = record.entries if once and not self._persistent else list(record.entries)
-            seeds = [pair for pair in zip(targets, upstreams, strict=True) if pair[1] is not None]
-            found = backward(entries, seeds, source_ids, relevant, record.has_branches)  # type: ignore[arg-type]
+            seeds = [(y, g) for y, g in zip(outputs, upstreams, strict=True) if g is not None]
+            found = backward(record, entries, seeds, source_ids, relevant)
             return [found.get(leaf._id) for leaf in leaves]
 
         return pullback
@@ -230,7 +234,9 @@ class GradientTape:
         )
         simple = all(entry.op and entry.op.family in (Family.ELEMENTWISE, Family.VIEW) for entry in entries)
         hidden = [getattr(item, "widest", 0) for entry in entries for item in entry.attributes.values()]
-        return Workload(len(entries), max([0, *hidden, *[math.prod(shape) for shape, _ in wanted]]), simple)
+        widest = max([0, *hidden, *[largest(math.prod(shape)) for shape, _ in wanted]])
+        meet = self._record.is_parallel and any(e.op and meets(e.op, e.attributes) for e in entries)
+        return Workload(len(entries), widest, simple, meet)
 
     def _check_paths(
         self,
@@ -329,7 +335,7 @@ def _upstreams(target: Any, output_gradients: Any) -> tuple[list[Tensor], list[T
     """The target's floating-point leaves, and the upstream gradient of each."""
     if type(target) is Tensor and output_gradients is None and (one := _ONES.get(target._data.dtype)):
         shape = target._data.shape
-        return [target], [wrap(np.ones(shape, target.dtype) if shape else np.array(one))]
+        return [target], [FUNCTIONS["ones"](shape, target.dtype) if shape else wrap(np.array(one))]
     leaves, structure = _target_leaves(target)
     weights: list[Any] = [None] * len(leaves)
     if output_gradients is not None:
@@ -342,7 +348,7 @@ def _upstreams(target: Any, output_gradients: Any) -> tuple[list[Tensor], list[T
         shape, dtype = leaf._data.shape, leaf._data.dtype
         if dtype.kind not in "fc":
             continue
-        seed = wrap(np.ones(shape, dtype)) if weight is None else owned(weight)
+        seed = FUNCTIONS["ones"](shape, dtype) if weight is None else owned(weight)
         if seed._data.shape != shape:
             raise GradientError(
                 f"output_gradients has shape {seed.shape} where the target has shape {shape}. Match them."

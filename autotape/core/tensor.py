@@ -459,7 +459,7 @@ for _method in ("__neg__", "__pos__", "__abs__"):
 
 
 class Placeholder:
-    """What a traced or batched tensor holds in place of an array."""
+    """What a traced, batched or parallel tensor holds in place of an array."""
 
     __slots__ = ()
     shape: Shape
@@ -468,6 +468,10 @@ class Placeholder:
     def refusal(self, action: str) -> Exception:
         """The error for an action that needs the values."""
         raise NotImplementedError
+
+    def compute(self, op: Any, inputs: Any, attributes: Any) -> Any:
+        """The result of an op that reaches the end of the chain with this among its inputs."""
+        raise self.refusal(f"Computing {op.name}")
 
 
 _new = object.__new__

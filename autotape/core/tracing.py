@@ -15,7 +15,10 @@ from autotape.core.dispatch import EAGER, Inputs, Interpreter, Reader, active, i
 from autotape.core.graph import Graph, Node, Value
 from autotape.core.inference import infer
 from autotape.core.registry import OPS, Attributes, Family, Op, Spec
+from autotape.core.replicas import Parallel, parallel_refusal
+from autotape.core.sizes import is_parallel, replicas_of
 from autotape.core.tensor import BORROWED, Tensor, TensorLike, next_id, wrap
+from autotape.core.variable import ASSIGNING
 from autotape.errors import TraceError, user_line
 
 _VAST = 2**16
@@ -42,6 +45,7 @@ class Tracer(Interpreter):
         self.first_id: float = next_id()
         self.arguments: set[int] = set()  # IDs of the tensors that stand for the caller's
         self.nodes: list[Node] = []
+        self.replicas: Any = None  # those of its parallel constants
         self._pinned: dict[Any, Op] = {}
         self.created: dict[int, Tensor] = {}  # the Variables that it made and used
         self.captures: dict[Any, tuple[Tensor, Value]] = {}
@@ -66,6 +70,7 @@ class Tracer(Interpreter):
         if type(data) is Value and data.trace is self:
             return data
         if self._is_constant(tensor):
+            self.replicas = self.replicas or replicas_of(data.shape)
             return Value(data.shape, data.dtype, self, data.copy() if tensor._id == BORROWED else data)
         key = (tensor._id, id(data))  # a Variable's values all have one ID
         if key not in self.captures:
@@ -76,7 +81,7 @@ class Tracer(Interpreter):
 
     def _is_constant(self, tensor: Tensor) -> bool:
         """Whether its values are known, and no tape outside the trace can want its gradient."""
-        return type(tensor._data) is np.ndarray and (
+        return type(tensor._data) in (np.ndarray, Parallel) and (
             tensor._id > self.first_id or tensor._id == BORROWED or tensor._data.dtype.kind not in "fc"
         )
 
@@ -127,6 +132,8 @@ class Tracer(Interpreter):
         return self.reads[variable._id][1]
 
     def assign(self, variable: Tensor, value: Tensor) -> None:
+        if is_parallel(value):
+            raise parallel_refusal(ASSIGNING)
         if self._stays_concrete(variable) and self._is_constant(value):
             return EAGER.assign(variable, value)
         written, as_read = self.value_of(value), Value(variable.shape, variable.dtype, self)
@@ -154,9 +161,10 @@ class Tracer(Interpreter):
 
 def _may_fold(op: Op, inputs: Inputs) -> bool:
     """A user's opaque op may differ from call to call, and a broadcast constant may be vast."""
-    if op.runs_graphs or (op.body and op.family is Family.OPAQUE):
+    if op.runs_graphs or op.meets or (op.body and op.family is Family.OPAQUE):
         return False
-    return op.family is Family.VIEW or not any(x.size > _VAST and 0 in x._data.strides for x in inputs)
+    arrays = [x._data.parts[0] if type(x._data) is Parallel else x._data for x in inputs]
+    return op.family is Family.VIEW or not any(x.size > _VAST and 0 in x.strides for x in arrays)
 
 
 def standing_in(value: Value, origin: Value, result: Value) -> Node:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autotape.core import job
 from autotape.core.convert import PYTHON_NUMBERS, cast, operand, owned, peek, to_array
 from autotape.core.dispatch import active, release, run
 from autotape.core.registry import FUNCTIONS, OPS
@@ -37,6 +38,7 @@ class Variable(Tensor):
         self._id, self._view = -next_id(), None
         self.trainable = trainable
         self.name = name
+        job.current.adopt(self)
 
     def assign(self, value: TensorLike) -> "Variable":
         """Take `value`, which has the Variable's shape or is one number."""

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from autotape.core.dispatch import active, run
 from autotape.core.registry import FUNCTIONS, OPS, Attributes, Op, Shape
+from autotape.core.sizes import local
 from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, wrap
 from autotape.errors import ArgumentError, ArgumentTypeError
 
@@ -50,7 +51,7 @@ def reshape_copies(tensor: Tensor, shape: Shape) -> bool:
     if model.flags.c_contiguous:
         return False
     try:
-        model.reshape(shape, copy=False)
+        model.reshape(local(shape, 0), copy=False)
     except ValueError:
         return True
     return False
@@ -61,7 +62,7 @@ def _laid_out_like(tensor: Tensor) -> Array:
     if type(tensor._data) is np.ndarray:
         return tensor._data
     view: View | None = tensor._view
-    shape = tensor.shape if view is None else view.root.shape
+    shape = local(tensor.shape if view is None else view.root.shape, 0)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     model = as_strided(np.empty(1, bool), shape, strides)  # no view of it reads its memory
     return model if view is None else _cut(view, model)
@@ -69,7 +70,7 @@ def _laid_out_like(tensor: Tensor) -> Array:
 
 def _cut(view: View, array: Array) -> Array:
     for step in view.steps():
-        array = np.asarray(step.op.compute(array, **step.attributes))
+        array = np.asarray(step.op.compute(array, **local(step.attributes, 0)))
     return array
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from autotape.core.collectives import replicated
 from autotape.core.graph import Graph, chosen
 from autotape.core.prune import prune, pruned_body, used_inputs
 from autotape.core.registry import register_gradient
 from autotape.core.replay import pull_back, replay, varying_in_loop
+from autotape.core.sizes import is_parallel, replicas_of
 from autotape.core.tensor import Tensor
 from autotape.core.tracing import trace_closed
 from autotape.ops.control import Callee, Tensors, call_op, cond_with, scan_with, specs_of
@@ -31,6 +33,15 @@ def _present(upstreams: Upstreams) -> Marks:
     return tuple(g is not None for g in upstreams)
 
 
+def _apart(inputs: Tensors, marks: Marks, results: Upstreams) -> Tensors:
+    """If all results are parallel, so are the gradients: the replicas meet after the op, not inside it."""
+    present = [x for x in results if x is not None]
+    if not all(map(is_parallel, present)):
+        return inputs
+    replicas = replicas_of(*[x.shape for x in present])
+    return [replicated(x, replicas) if mark else x for x, mark in zip(inputs, marks, strict=True)]
+
+
 @register_gradient("scan")
 def scan_gradient(
     g: Upstreams,
@@ -47,6 +58,7 @@ def scan_gradient(
         varying_in_loop(body, wanted, shared, carries),
         pruned_body(body, shared, carries, list(_present(g)))[1],
     )
+    inputs = _apart(inputs, marks, [*chosen(out[:carries], marks[shared : shared + carries]), *g])
     summed, carried = marks[:shared], marks[shared : shared + carries]
     finals = [
         zeros_like(x) if upstream is None else upstream for x, upstream in zip(out, g[:carries], strict=False)
@@ -69,9 +81,10 @@ def scan_gradient(
 @register_gradient("cond")
 def cond_gradient(g: Upstreams, inputs: Tensors, if_true: Graph, if_false: Graph, wanted: Marks) -> Any:
     marks = _both(wanted[1:], used_inputs(prune(if_true, _present(g)), prune(if_false, _present(g))))
+    operands = _apart(inputs[1:], marks, g)
 
     def backward(branch: Graph) -> Any:
-        return lambda: pull_back(branch, inputs[1:], marks, g)
+        return lambda: pull_back(branch, operands, marks, g)
 
     return [None, *_spread(cond_with(inputs[0], backward(if_true), backward(if_false)), marks)]
 
@@ -80,7 +93,7 @@ def cond_gradient(g: Upstreams, inputs: Tensors, if_true: Graph, if_false: Graph
 def call_gradient(g: Upstreams, inputs: Tensors, callee: Callee, wanted: Marks) -> Any:
     used = _present(g)
     marks = _both(wanted[1:], callee.inputs_behind(used))
-    backward = callee.gradient(specs_of(inputs[1:]), marks, used)
+    backward = callee.gradient(specs_of(inputs[1:]), specs_of(chosen(g, used)), marks, used)
     found = (
         call_op(*inputs, *chosen(g, used), *backward.further_inputs(), callee=backward) if any(marks) else ()
     )

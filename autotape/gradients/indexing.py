@@ -2,8 +2,7 @@
 
 import math
 
-import numpy as np
-
+from autotape.core.convert import broadcast_shapes
 from autotape.core.registry import Shape, register_gradient
 from autotape.core.rules import Piece
 from autotape.core.tensor import Tensor
@@ -54,7 +53,7 @@ def scatter_gradient_x(g: Tensor, indices: tuple[Tensor, ...], shapes: list[Shap
 
 @register_gradient("scatter", wrt="values")
 def scatter_gradient_values(g: Tensor, indices: tuple[Tensor, ...]) -> Tensor:
-    picked = np.broadcast_shapes(*[index.shape for index in indices])
+    picked = broadcast_shapes(*[index.shape for index in indices])
     if math.prod(picked) == 1:
         return gather(g, *indices)
     # Of several writes to one place, only the last reaches the output.

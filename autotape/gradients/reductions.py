@@ -2,6 +2,7 @@
 
 from autotape.core.inference import reduced_shape
 from autotape.core.registry import Shape, register_gradient
+from autotape.core.sizes import each
 from autotape.core.tensor import Tensor
 from autotape.ops import elementwise as ew
 from autotape.ops.creation import ones
@@ -25,7 +26,7 @@ def sum_gradient(g: Tensor, axis: Axes, shapes: list[Shape]) -> Tensor:
 
 @register_gradient("mean")
 def mean_gradient(g: Tensor, axis: Axes, shapes: list[Shape]) -> Tensor:
-    return sum_gradient(g / max(count_of(shapes[0], axis), 1), axis, shapes)
+    return sum_gradient(g / each(max, count_of(shapes[0], axis), 1), axis, shapes)
 
 
 @register_gradient("max")

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from autotape.core.convert import broadcast_shapes, cast, operand, owned
+from autotape.core.sizes import each, largest
 from autotape.core.tensor import Tensor, TensorLike, wrap
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.fusion import compiled_when_large
@@ -45,7 +46,7 @@ def attention(
         if mask is not None:
             mask = owned(mask)
             shapes += f", with a mask {mask.shape}"
-            np.broadcast_to(np.broadcast_to(0, mask.shape), scores)
+            each(lambda given, whole: np.broadcast_to(np.broadcast_to(0, given), whole), mask.shape, scores)
     except ValueError:
         raise ArgumentError(
             f"{shapes}. The leading axes must broadcast, and a mask to (..., queries, keys)."
@@ -57,7 +58,7 @@ def attention(
             )
         tensors.append(operand(mask.reshape((1,) * (2 - mask.ndim) + mask.shape)))
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
-    size = math.prod(scores)
+    size = largest(math.prod(scores))
     result = _attend(*tensors, size=size, causal=bool(causal), scale=scale, blocked=size > _FEW_SCORES)
     return cast(result, dtype)
 

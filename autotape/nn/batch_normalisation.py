@@ -1,10 +1,13 @@
 """Normalisation of each channel over a batch."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from autotape.core.collectives import summed
 from autotape.core.convert import cast, operand
+from autotape.core.sizes import local, replicas_of
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
@@ -27,7 +30,8 @@ def batch_norm(
     """Each channel, on the last axis, less its mean and over its deviation; times `scale`, plus `bias`.
 
     `training` takes the statistics from `x`, and moves the running ones, which are Variables or both None,
-    the fraction `momentum` of the way to them. Otherwise the running ones are used.
+    the fraction `momentum` of the way to them. Otherwise the running ones are used. The statistics of a
+    parallel tensor are those of all its replicas together.
     """
     x = operand(x)
     shapes = [operand(p).shape for p in (running_mean, running_var, scale, bias) if p is not None]
@@ -47,13 +51,14 @@ def batch_norm(
     working = np.promote_types(dtype, np.float32)  # squares overflow in float16
     x, small = cast(x, working), bounded(eps, "eps", working, math.inf)
     if training:
-        count, share = math.prod(x.shape[:-1]), bounded(momentum, "momentum", working)
+        replicas, share = replicas_of(x.shape), bounded(momentum, "momentum", working)
+        count = sum(local(math.prod(x.shape[:-1]), r) for r in range(replicas.count if replicas else 1))
         if count < 2:
             raise ArgumentError(
                 f"batch_norm needs two or more values per channel in training, but got shape {x.shape}. Drop "
                 "a last batch of one with drop_last=True, or call .eval() to predict."
             )
-        mean, variance = _moments(x)
+        mean, variance = _moments(x) if replicas is None else _shared_moments(x, replicas, count)
         for variable, seen in zip(running, (mean, variance * (count / (count - 1))), strict=False):
             variable.assign(stop_gradient_op((1 - share) * variable + share * seen))
     else:
@@ -67,6 +72,12 @@ def _moments(x: Tensor) -> Tensor:
     axes = tuple(range(x.ndim - 1))
     mean = x.mean(axes)
     return stack([mean, square(x - mean).mean(axes)])
+
+
+def _shared_moments(x: Tensor, replicas: Any, count: int) -> tuple[Tensor, Tensor]:
+    axes = tuple(range(x.ndim - 1))
+    mean = summed([x.sum(axes)], replicas)[0] / count
+    return mean, summed([square(x - mean).sum(axes)], replicas)[0] / count
 
 
 @compiled_when_large

@@ -4,7 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from autotape.core.collectives import replicated
+from autotape.core.dispatch import inspected
 from autotape.core.registry import OVERRIDES, Spec, changes
+from autotape.core.sizes import largest, replicas_of
 from autotape.core.tensor import Tensor
 from autotape.core.tracing import is_tracing, trace_closed
 from autotape.ops.control import Callee, call_op, specs_of
@@ -20,15 +23,19 @@ def compiled_when_large(f: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """
 
     @functools.lru_cache(maxsize=64)
-    def callee_for(specs: tuple[Spec, ...], options: tuple[Any, ...], _: int) -> Callee:
+    def callee_for(specs: tuple[Spec, ...], options: tuple[Any, ...], *_: Any) -> Callee:
         graph = trace_closed(lambda *tensors: [f(*tensors, **dict(options))], specs, f.__name__)
         return Callee(f.__name__.lstrip("_"), lambda _: graph, specs_of(graph.outputs))
 
     @functools.wraps(f)
     def call(*tensors: Tensor, size: int | None = None, **options: Any) -> Tensor:
-        if (tensors[0].size if size is None else size) < _LARGE or is_tracing() or OVERRIDES.get():
+        is_small = largest(tensors[0].size if size is None else size) < _LARGE
+        if is_small or is_tracing() or OVERRIDES.get() or inspected():
             return f(*tensors, **options)
-        callee = callee_for(tuple(specs_of(tensors)), tuple(options.items()), changes["registry"])
+        # With all inputs parallel, the gradients of shared ones are summed later, along with the others.
+        replicas = replicas_of(*[x.shape for x in tensors])
+        tensors = tuple([replicated(x, replicas) for x in tensors])
+        callee = callee_for(tuple(specs_of(tensors)), tuple(options.items()), changes["registry"], replicas)
         return call_op(0, *tensors, callee=callee)[0]
 
     return call

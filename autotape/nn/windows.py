@@ -278,7 +278,7 @@ def _pooled(x: Tensor, *, taps: Shape, steps: Shape, padding: tuple[Shape, Shape
             return stack(_taps(images, taps, steps)), 0
         down, across = map(operator.floordiv, images.shape[1:3], taps)
         whole = images[:, : down * taps[0], : across * taps[1]]
-        return whole.reshape(len(images), down, taps[0], across, taps[1], images.shape[3]), (2, 4)
+        return whole.reshape(images.shape[0], down, taps[0], across, taps[1], images.shape[3]), (2, 4)
 
     if not any(map(any, padding)):
         return (Tensor.max if kind == "max" else Tensor.mean)(*windows(x))

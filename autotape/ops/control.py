@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core import placement
 from autotape.core.convert import operand
 from autotape.core.graph import Graph, chosen
 from autotape.core.linearity import TRANSPOSING, transposing
 from autotape.core.prune import prune, used_inputs
 from autotape.core.registry import Family, Spec
 from autotape.core.replay import evaluate, pull_back, varying, varying_in_loop
+from autotape.core.sizes import is_parallel, like, local
 from autotape.core.staging import Staged, Trace, trace
 from autotape.core.tensor import HOOKS, Array, Tensor
 from autotape.core.tracing import Outside, Tracer, trace_closed
@@ -25,7 +27,7 @@ def specs_of(items: Sequence[Any]) -> list[Spec]:
 
 
 def row_specs(xs: Sequence[Any]) -> list[Spec]:
-    return [Spec(x.shape[1:], x.dtype) for x in xs]
+    return [Spec(like(x.shape, x.shape[1:]), x.dtype) for x in xs]
 
 
 def _scan_specs(
@@ -35,7 +37,7 @@ def _scan_specs(
     return specs_of(body.outputs[:carries]) + stacked
 
 
-@primitive("scan", Family.OPAQUE, runs_graphs=True, infer=_scan_specs)
+@primitive("scan", Family.OPAQUE, runs_graphs=True, infer=_scan_specs, placement=placement.of_scan)
 def scan_op(*inputs: Array, body: Graph, shared: int, carries: int, length: int, reverse: bool) -> Any:
     """`body` takes the shared inputs, the carries and a row of the others; it gives carries and rows."""
     carry, xs = inputs[shared : shared + carries], inputs[shared + carries :]
@@ -49,7 +51,11 @@ def scan_op(*inputs: Array, body: Graph, shared: int, carries: int, length: int,
 
 
 @primitive(
-    "cond", Family.OPAQUE, runs_graphs=True, infer=lambda *_, if_true, if_false: specs_of(if_true.outputs)
+    "cond",
+    Family.OPAQUE,
+    runs_graphs=True,
+    infer=lambda *_, if_true, if_false: specs_of(if_true.outputs),
+    placement=placement.of_cond,
 )
 def cond_op(*inputs: Array, if_true: Graph, if_false: Graph) -> Any:
     """The first input chooses the graph that gets the others."""
@@ -61,6 +67,7 @@ def cond_op(*inputs: Array, if_true: Graph, if_false: Graph) -> Any:
     Family.OPAQUE,
     runs_graphs=True,
     infer=lambda *_, test, body: [*specs_of(body.outputs), Spec((), np.dtype(np.int64))],
+    placement=placement.of_while,
 )
 def while_op(*inputs: Array, test: Graph, body: Graph) -> Any:
     """The last inputs are the carries. The results are the final carries and the number of steps."""
@@ -84,6 +91,21 @@ class Callee:
         self.derived: dict[Any, Callee] = {}
         self._behind: dict[tuple[bool, ...], list[bool]] = {}
         self.outside = Outside()
+        self._versions: dict[int, Callee] = {}
+        self._placements: dict[tuple[bool, ...], list[bool]] = {}
+
+    def on_replica(self, replica: int) -> "Callee":
+        if replica not in self._versions:
+            results = [Spec(local(result.shape, replica), result.dtype) for result in self.results]
+            self._versions[replica] = Callee(
+                self.__name__, lambda n: self.graph(n).on_replica(replica), results
+            )
+        return self._versions[replica]
+
+    def parallel_results(self, inputs: tuple[bool, ...]) -> list[bool]:
+        if inputs not in self._placements:
+            self._placements[inputs] = placement.parallel_outputs(self.graph(0), inputs)
+        return self._placements[inputs]
 
     def further_inputs(self) -> list[Tensor]:
         """What its rules take from closures, once a graph has been built."""
@@ -114,22 +136,25 @@ class Callee:
             self._behind[results] = used_inputs(prune(self.graph(0), results))
         return self._behind[results]
 
-    def gradient(self, inputs: list[Spec], wanted: tuple[bool, ...], used: tuple[bool, ...]) -> "Callee":
-        """A function from the inputs and the upstreams of the used results to the wanted gradients."""
+    def gradient(
+        self, inputs: list[Spec], given: list[Spec], wanted: tuple[bool, ...], used: tuple[bool, ...]
+    ) -> "Callee":
+        """From the inputs and the `given` upstreams of the used results to the wanted gradients."""
 
         def build(bound: int) -> Graph:
             def backward(*tensors: Tensor) -> Tensors:
-                given = iter(tensors[len(inputs) :])
-                upstreams = [next(given) if is_used else None for is_used in used]
+                rest = iter(tensors[len(inputs) :])
+                upstreams = [next(rest) if is_used else None for is_used in used]
                 graph = self.graph(bound)
                 with transposing(is_dummy):
                     return pull_back(graph, tensors[: len(inputs)], wanted, upstreams)
 
-            return trace_closed(backward, inputs + chosen(self.results, used), name, derived.outside)
+            return trace_closed(backward, inputs + given, name, derived.outside)
 
         name, is_dummy = f"the gradient of {self.__name__}", TRANSPOSING.get()
         derived = self.derived.setdefault(
-            (wanted, used, is_dummy), Callee(name, build, chosen(inputs, wanted))
+            (wanted, used, is_dummy, *map(is_parallel, inputs + given)),
+            Callee(name, build, chosen(inputs, wanted)),
         )
         derived.graph(0)  # so that a faulty rule raises now, and not when the program runs
         return derived
@@ -140,7 +165,13 @@ def _rounded_up(bound: int) -> int:
     return 1 << max(bound - 1, 15).bit_length()
 
 
-@primitive("call", Family.OPAQUE, runs_graphs=True, infer=lambda *_, callee: callee.results)
+@primitive(
+    "call",
+    Family.OPAQUE,
+    runs_graphs=True,
+    infer=lambda *_, callee: callee.results,
+    placement=lambda marks, callee: callee.parallel_results(tuple(marks[1:])),
+)
 def call_op(*inputs: Array, callee: Callee) -> Any:
     """The first input is the bound."""
     return tuple(callee.program(int(inputs[0])).run(inputs[1:]))

@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autotape.core.collectives import replicated
 from autotape.core.convert import cast, check_numeric, holds_tensor, operand, peek, static_shape, to_array
+from autotape.core.replicas import constant
+from autotape.core.sizes import replicas_in
 from autotape.core.tensor import Tensor, TensorLike, wrap
 from autotape.errors import ArgumentError
 from autotape.ops.declare import public, refuse_options
@@ -91,14 +94,14 @@ def _dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
 def zeros(shape: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: Any = None) -> Tensor:
     """A tensor of zeros."""
     _only_cpu("zeros", device)
-    return wrap(np.zeros(static_shape(shape), _dtype(dtype)))
+    return replicated(constant(np.zeros, static_shape(shape), _dtype(dtype)), replicas_in(shape))
 
 
 @public()
 def ones(shape: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: Any = None) -> Tensor:
     """A tensor of ones."""
     _only_cpu("ones", device)
-    return wrap(np.ones(static_shape(shape), _dtype(dtype)))
+    return replicated(constant(np.ones, static_shape(shape), _dtype(dtype)), replicas_in(shape))
 
 
 @public()
@@ -117,7 +120,8 @@ def full(
     device: Any = None,
 ) -> Tensor:
     """A tensor filled with `fill_value`, to which gradients flow."""
-    return copy_op(broadcast_to(asarray(fill_value, dtype, device=device), shape))
+    value = replicated(asarray(fill_value, dtype, device=device), replicas_in(shape))
+    return copy_op(broadcast_to(value, shape))
 
 
 def _like(a: TensorLike, dtype: DTypeLike | None, shape: Any) -> tuple[Any, Any]:
@@ -195,7 +199,7 @@ def eye(
 ) -> Tensor:
     """Ones on the `k`-th diagonal, and zeros elsewhere."""
     _only_cpu("eye", device)
-    return wrap(np.eye(N, M, k, _dtype(dtype)))
+    return constant(np.eye, N, M, k, _dtype(dtype))
 
 
 @public()
@@ -215,10 +219,10 @@ def arange(
     bounds: list[Any] = [
         peek(v, "at.arange")[()] if isinstance(v, Tensor) else v for v in (start, stop, step)
     ]
-    values = to_array(np.arange(*bounds, dtype=dtype))
+    values = constant(lambda *own: to_array(np.arange(*own, dtype=dtype)), *bounds)
     if values.dtype.kind == "f" and (isinstance(start, Tensor) or isinstance(step, Tensor)):
         return cast(start + step * wrap(np.arange(values.size, dtype=values.dtype)), values.dtype)
-    return wrap(values)
+    return values
 
 
 @public()

@@ -14,6 +14,7 @@ from autotape.ops.declare import primitive
     selects=True,
     holomorphic=False,
     infer=lambda *inputs, count, backward: list(inputs[:count]),
+    placement=lambda marks, count, backward: marks[:count],
     cases=[Case((2,), (3,), count=2, backward=lambda upstreams, wanted: upstreams)],
 )
 def custom_op(*inputs: Array, count: int, backward: Callable[..., Any]) -> tuple[Array, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from autotape.core.convert import cast, static_int
 from autotape.core.registry import Shape
+from autotape.core.sizes import largest
 from autotape.core.tensor import Tensor
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.contractions import grouped
@@ -100,7 +101,8 @@ def _steps(terms: list[_Term], output: str, optimize: Any) -> Sequence[Sequence[
     if len(terms) < 3:
         return [range(len(terms))]
     search = optimize if isinstance(optimize, str) else "optimal" if len(terms) <= _FEW else "greedy"
-    return _order(tuple([t.labels for t in terms]), output, tuple([t.tensor.shape for t in terms]), search)
+    shapes = tuple([tuple(map(largest, t.tensor.shape)) for t in terms])
+    return _order(tuple([t.labels for t in terms]), output, shapes, search)
 
 
 def _distinct(x: Tensor, labels: str, sizes: dict[str, int]) -> _Term:

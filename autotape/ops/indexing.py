@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autotape.core.convert import cast, holds_tensor, operand, peek, to_array
+from autotape.core.convert import broadcast_shapes, cast, holds_tensor, operand, peek, to_array
 from autotape.core.registry import OPS, Case, Family, Shape, Spec
+from autotape.core.sizes import Uneven, UnevenError, each
 from autotape.core.tensor import HOOKS, Array, Tensor, TensorLike, wrap
 from autotape.core.views import note_view
 from autotape.errors import ArgumentError, OutOfRangeError
 from autotape.kernels import gathers
+from autotape.ops.creation import arange
 from autotape.ops.declare import deliver, primitive, public
 from autotape.ops.elementwise import clip, where
 from autotape.ops.shapes import as_tensor, broadcast_to, ravel, reshape, transpose
@@ -178,7 +180,10 @@ def _item(item: Any) -> Any:
 
 
 def _resolved(item: slice, size: int) -> slice:
-    start, stop, step = item.indices(size)
+    try:
+        start, stop, step = item.indices(size)
+    except UnevenError:
+        return each(_resolved, item, size)
     if (stop - start) * step <= 0:
         return slice(0, 0, 1)
     return slice(start, None if stop < 0 else stop, step)
@@ -200,7 +205,7 @@ def _from_mask(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:
 def _index_shape(indices: list[Tensor]) -> Shape:
     shapes = [index.shape for index in indices]
     try:
-        return shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        return shapes[0] if len(shapes) == 1 else broadcast_shapes(*shapes)
     except ValueError:
         raise OutOfRangeError(
             f"indexing arrays could not be broadcast together with shapes {shapes}"
@@ -275,8 +280,12 @@ def with_item(x: TensorLike, index: Any, value: TensorLike) -> Tensor:
 
 
 def sliced_shape(slices: Slices) -> Shape:
-    kept = [item for item in slices if type(item) is not int]
-    return tuple([1 if item is None else len(steps_of(item)) for item in kept])  # type: ignore[arg-type]
+    kept = [item for item in slices if type(item) not in (int, Uneven)]
+    return tuple([1 if item is None else each(_length, item) for item in kept])
+
+
+def _length(item: slice) -> int:
+    return len(steps_of(item))
 
 
 def steps_of(item: slice) -> range:
@@ -324,8 +333,8 @@ def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1)
         raise ArgumentError(
             f"indices must be integers with {arr.ndim} dimensions, not {indices.dtype} {indices.shape}"
         )
-    grids = np.indices(arr.shape, sparse=True)
-    return _getitem(arr, tuple(indices if i == axis else wrap(grid) for i, grid in enumerate(grids)))
+    grids = [arange(size).reshape(size, *[1] * (arr.ndim - 1 - i)) for i, size in enumerate(arr.shape)]
+    return _getitem(arr, (*grids[:axis], indices, *grids[axis + 1 :]))
 
 
 @public()

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autotape.core.convert import broadcast_shapes, cast, operand, peek, static_int, static_shape
+from autotape.core.collectives import replicated
+from autotape.core.convert import broadcast_shapes, cast, operand, owned, peek, static_int, static_shape
 from autotape.core.registry import Case, Family, Shape, Spec
+from autotape.core.sizes import each, uneven_in
 from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.core.views import is_contiguous, reshape_copies
 from autotape.errors import ArgumentError, ArgumentTypeError
@@ -114,8 +116,8 @@ def reshape(a: TensorLike, /, shape: Any, order: str = "C", *, copy: bool | None
     if order == "F":
         return transpose(reshape(transpose(a), sizes[::-1], copy=copy))
     refuse_options("reshape", order=None if order == "C" else order)
-    if min(sizes, default=0) < 0 or math.prod(sizes) != a.size:
-        sizes = np.broadcast_to(0, a.shape).reshape(sizes).shape
+    if any(type(size) is int and size < 0 for size in sizes) or math.prod(sizes) != a.size:
+        sizes = each(lambda old, new: np.broadcast_to(0, old).reshape(new).shape, a.shape, sizes)
     if copy is False and reshape_copies(operand(a), sizes):
         raise ArgumentError("this reshape needs a copy, but copy=False forbids one")
     result: Tensor = reshape_op(a, shape=sizes)
@@ -169,7 +171,10 @@ def moveaxis(a: TensorLike, source: int | Sequence[int], destination: int | Sequ
 @public()
 def broadcast_to(array: TensorLike, shape: Any, subok: bool = False) -> Tensor:
     """A read-only view in a larger shape."""
-    return broadcast_op(array, shape=static_shape(shape))
+    sizes = static_shape(shape)
+    if uneven := uneven_in(sizes):
+        array = replicated(owned(array), uneven.replicas)
+    return broadcast_op(array, shape=sizes)
 
 
 @public()
@@ -177,7 +182,7 @@ def broadcast_arrays(*args: TensorLike, subok: bool = False) -> tuple[Tensor, ..
     """The arguments, all in their common shape."""
     tensors = list(map(as_tensor, args))
     shape = broadcast_shapes(*[tensor.shape for tensor in tensors])
-    return tuple(broadcast_op(tensor, shape=shape) for tensor in tensors)
+    return tuple(broadcast_to(tensor, shape) for tensor in tensors)
 
 
 @public()
@@ -192,7 +197,7 @@ def expand_dims(a: TensorLike, axis: int | Sequence[int] = 0) -> Tensor:
 def squeeze(a: TensorLike, axis: Axis = None) -> Tensor:
     """Axes of size 1 removed."""
     a = as_tensor(a)
-    return reshape(a, np.broadcast_to(0, a.shape).squeeze(axis).shape)
+    return reshape(a, each(lambda shape: np.broadcast_to(0, shape).squeeze(axis).shape, a.shape))
 
 
 def _parts(arrays: Any, function: str, dtype: Any, casting: Any) -> list[Tensor]:

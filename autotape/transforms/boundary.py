@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, is_array_like, operand, owned, snapshot
-from autotape.core.dispatch import LISTENERS, run, unobserved
+from autotape.core.dispatch import LISTENERS, run, unobserved, untransformed
 from autotape.core.registry import OPS
+from autotape.core.sizes import is_parallel
 from autotape.core.tensor import Tensor, WeakTensor, wrap
 from autotape.core.tree import Structure, flatten, leaf_names, tree_map
 from autotape.errors import ArgumentTypeError
@@ -76,11 +77,13 @@ def as_tensors(tree: Any) -> Any:
 
 def wants_arrays(leaves: Iterable[Any]) -> bool:
     """NumPy in, NumPy out: true if no argument is a tensor, and nothing records, batches or traces."""
-    return unobserved() and not any(isinstance(leaf, Tensor) for leaf in leaves)
+    return untransformed() and not any(isinstance(leaf, Tensor) for leaf in leaves)
 
 
 def to_arrays(tree: Any) -> Any:
-    return tree_map(lambda leaf: leaf.numpy() if isinstance(leaf, Tensor) else leaf, tree)
+    return tree_map(
+        lambda leaf: leaf.numpy() if isinstance(leaf, Tensor) and not is_parallel(leaf) else leaf, tree
+    )
 
 
 def is_differentiable(dtype: np.dtype[Any]) -> bool:

@@ -1,13 +1,16 @@
 """Control flow over trees. Eagerly it is Python's own; in a trace it becomes one op."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from autotape.core.collectives import replicated
 from autotape.core.convert import PYTHON_NUMBERS, cast, number_like, operand, snapshot, static_int
 from autotape.core.dispatch import run
 from autotape.core.registry import OPS
+from autotape.core.sizes import replicas_of
 from autotape.core.staging import Trace, trace
 from autotape.core.tensor import Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.tracing import Tracer, is_tracing
@@ -66,14 +69,18 @@ class _Carry:
             tensors.append(tensor)
         return tensors
 
-    def traced(self, step: Callable[..., Any], more: Sequence[Any], title: str) -> Trace:
-        """The trace of `step`, once the dtypes have settled."""
+    def traced(
+        self, step: Callable[..., Any], more: Sequence[Any], title: str, is_test: bool = False
+    ) -> Trace:
+        """The trace of `step`, once the dtypes, and which leaves are parallel, have settled."""
         while True:
             before = list(self._dtypes), list(self._weak)
             traced = trace(step, [*control.specs_of(self.tensors), *more], Tracer(title))
-            if before == (self._dtypes, self._weak):
+            after: Sequence[Any] = self.tensors if is_test else traced.outputs
+            placed = [replicated(x, replicas_of(y.shape)) for x, y in zip(self.tensors, after, strict=False)]
+            if before == (self._dtypes, self._weak) and all(map(operator.is_, placed, self.tensors)):
                 return traced
-            self.tensors = list(map(cast, self.tensors, self._dtypes))
+            self.tensors = list(map(cast, placed, self._dtypes))
 
     def final(self, tensors: Sequence[Tensor]) -> Any:
         return self._structure.unflatten([wrap(tensor._data, tensor._id) for tensor in tensors])
@@ -228,5 +235,5 @@ def while_loop(keep_going: Callable[[Any], TensorLike], body: Callable[[Any], An
             return carry.final(carry.tensors)
         carry.tensors = step(*carry.tensors)
     traced = carry.traced(step, (), f"the while_loop over {title_of(body)}")
-    tested = carry.traced(test, (), f"the condition {title_of(keep_going)} of while_loop")
+    tested = carry.traced(test, (), f"the condition {title_of(keep_going)} of while_loop", True)
     return carry.final(control.while_loop(tested, traced, carry.tensors))

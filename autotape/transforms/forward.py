@@ -1,15 +1,19 @@
 """Forward mode. A pullback is linear in its upstream, so differentiating it gives the map the other way."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from autotape.core.collectives import replicated
 from autotape.core.convert import cast
 from autotape.core.dispatch import EAGER, interpreting, run
 from autotape.core.graph import chosen
 from autotape.core.linearity import transposing
 from autotape.core.registry import Attributes, Op, overriding
+from autotape.core.replicas import constant
+from autotape.core.sizes import is_parallel, replicas_of
 from autotape.core.tape import GradientTape, Pullback
 from autotape.core.tensor import HOOKS, Tensor, wrap
 from autotape.core.tree import Structure, flatten, flatten_like, leaf_names
@@ -19,12 +23,21 @@ from autotape.transforms.boundary import fresh, is_differentiable, tensors_of, t
 from autotape.transforms.reverse import differentiable_arguments, grad, record_call, vjp
 
 
+def _dummy(y: Tensor) -> Tensor:
+    ones = constant(functools.partial(np.broadcast_to, np.ones((), y.dtype)), y.shape)
+    return fresh(replicated(ones, replicas_of(y.shape)))
+
+
+def _placed_like(primals: Any, tangents: Sequence[Tensor]) -> Any:
+    """A primal whose tangent differs between replicas is one for each of them."""
+    leaves, structure = flatten(primals)
+    pairs = zip(leaves, tangents, strict=True)
+    return structure.unflatten([replicated(x, replicas_of(v.shape)) for x, v in pairs])
+
+
 def transposed(pullback: Pullback, outputs: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], list[Tensor]]:
     """The function from the sources' tangents to those of the outputs."""
-    dummies = [
-        wrap(np.broadcast_to(np.ones((), y.dtype), y.shape)) if is_differentiable(y.dtype) else None
-        for y in outputs
-    ]
+    dummies = [_dummy(y) if is_differentiable(y.dtype) else None for y in outputs]
     with GradientTape(persistent=True, watch_accessed_variables=False) as tape, transposing(True):
         tape.watch(dummies)
         gradients = pullback(dummies)
@@ -68,7 +81,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         )
     trees = differentiable_arguments(primals, range(len(primals)))
     directions = _tangents_like(*flatten(tuple(trees)), tuple(tangents), "tangents")
-    tape, sources, outputs, structure = record_call(f, trees)
+    tape, sources, outputs, structure = record_call(f, _placed_like(trees, directions))
     with tape._pullbacks(outputs, sources, "zero") as pullback:
         pushforward = transposed(pullback, outputs)
     result = structure.unflatten(map(fresh, outputs)), structure.unflatten(pushforward(directions))
@@ -79,8 +92,10 @@ def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:
     """The Hessian of the scalar function `f` at `x`, times `v`. The Hessian itself is never formed."""
     (point,) = differentiable_arguments([x], [0])
     leaves, structure = flatten(point)
-    direction = structure.unflatten(_tangents_like(leaves, structure, v, "v"))
-    (product,) = vjp(grad(f), point)[1](direction)  # a Hessian is symmetric
+    direction = _tangents_like(leaves, structure, v, "v")
+    if any(is_parallel(v) and not is_parallel(x) for x, v in zip(leaves, direction, strict=True)):
+        raise ArgumentError("v is parallel where x is not. Take each part of device.unpack(v) in turn.")
+    (product,) = vjp(grad(f), point)[1](structure.unflatten(direction))  # a Hessian is symmetric
     return to_arrays(product) if wants_arrays(flatten((x, v))[0]) else product
 
 

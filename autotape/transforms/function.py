@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core import replicas
 from autotape.core.convert import is_array_like, owned
-from autotape.core.dispatch import EAGER, LISTENERS, active
+from autotape.core.dispatch import EAGER, LISTENERS, active, inspected, interpreting, untransformed
 from autotape.core.graph import Graph
 from autotape.core.prune import prune
-from autotape.core.registry import OVERRIDES, Spec, changes
+from autotape.core.registry import OPS, OVERRIDES, Spec, changes
 from autotape.core.replay import replay, varying
+from autotape.core.sizes import is_parallel
 from autotape.core.staging import Staged, trace
 from autotape.core.tensor import HOOKS, Placeholder, Tensor, wrap
 from autotape.core.tracing import Tracer, is_tracing, noting_guards
@@ -25,7 +27,8 @@ from autotape.errors import TraceError, user_line
 from autotape.ops.control import Callee, call_op, specs_of
 from autotape.ops.elementwise import stop_gradient_op
 from autotape.transforms import closures, signatures
-from autotape.transforms.boundary import as_tensors, fresh, title_of
+from autotape.transforms.boundary import as_tensors, fresh, title_of, to_arrays, wants_arrays
+from autotape.transforms.watching import all_or_nothing
 
 _MOST_TRACES = 64
 # A warning comes when this many traces were needed within twice as many calls.
@@ -68,6 +71,8 @@ class _Traced:
         self._captured = [tensor._data for tensor in staged.captured]
         self._callee = Callee(tracer.title, lambda _: graph, specs_of(graph.outputs))
         self._run: Any = None
+        self._is_parallel = any(map(is_parallel, graph.inputs))
+        self._gives_tensors = bool(self._variables) or any(map(is_parallel, graph.outputs))
         self.new_variables: list[Any] = list(tracer.created.values())
         self._settings = [
             (owner, name, now)
@@ -84,7 +89,7 @@ class _Traced:
     def run(self, inputs: list[Tensor], as_arrays: bool) -> Any:
         """With no tape or other link in the way."""
         if self._run is None:
-            self._run = self._callee.program(0).run
+            self._run = self._on_replicas if self._is_parallel else self._callee.program(0).run
         arrays = self._captured.copy()
         for tensor in self._variables:
             arrays.append(tensor._data)
@@ -94,14 +99,17 @@ class _Traced:
             results = self._run(arrays)
         except AttributeError:
             for array in arrays:
-                if isinstance(array, Placeholder):
+                if isinstance(array, Placeholder) and not is_parallel(array):
                     raise array.refusal("Passing it to a compiled function") from None
             raise
         if written := self._staged.written:
             for variable, array in zip(written, results, strict=False):
                 EAGER.store(variable, array)
             del results[: len(written)]
-        return self.finish(results if as_arrays and not self._variables else list(map(wrap, results)))
+        return self.finish(results if as_arrays and not self._gives_tensors else list(map(wrap, results)))
+
+    def _on_replicas(self, inputs: list[Any]) -> list[Any]:
+        return list(replicas.compute(OPS["call"], [np.array(0), *inputs], {"callee": self._callee}))
 
     def run_as_ops(self, inputs: list[Tensor], as_arrays: bool, compiled: bool = True) -> Any:
         """Through the chain of interpreters: as one op, or op by op."""
@@ -115,7 +123,7 @@ class _Traced:
             else map(fresh, replay(self.graph, operands))
         )
         tensors = staged.finish(operands, list(results), lambda marks: varying(self.graph, marks))
-        return self.finish([t.numpy() for t in tensors] if as_arrays and not self._variables else tensors)
+        return self.finish([t.numpy() for t in tensors] if as_arrays and not self._gives_tensors else tensors)
 
     def may_miss_a_source(self, f: Callable[..., Any], inputs: list[Tensor]) -> bool:
         """Whether a closure may by now hold a tensor that a tape records, where the trace saw another."""
@@ -161,17 +169,34 @@ class Function:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         top = active()
-        if top is not EAGER and is_tracing():
-            return self._f(*as_tensors(args), **as_tensors(kwargs))
+        if top is not EAGER:
+            if is_tracing():
+                return self._f(*as_tensors(args), **as_tensors(kwargs))
+            if inspected():
+                return self._inspected(args, kwargs)
         traced, inputs, as_arrays = self._find(args, kwargs)
-        if top is EAGER and not LISTENERS:
+        if not LISTENERS and (top is EAGER or untransformed()):
             return traced.run(inputs, as_arrays)
         if traced.may_miss_a_source(self._f, inputs) or traced.may_draw_alike():
             leaves, structure = flatten((args, kwargs))
             return _Traced(self._f, structure, leaves, inputs, Tracer).run_as_ops(
                 inputs, False, compiled=False
             )
-        return traced.run_as_ops(inputs, as_arrays and top is EAGER)
+        return traced.run_as_ops(inputs, as_arrays and untransformed())
+
+    def _inspected(self, args: Any, kwargs: Any) -> Any:
+        """Devices are traced along with the function. Mixed with other links, they need its single ops."""
+        links = list(active().chain())[-2::-1]
+        if not LISTENERS and all(hasattr(link, "device") for link in links):
+            traced, inputs, as_arrays = self._find(args, kwargs, links)
+            return traced.run(inputs, as_arrays)
+        with all_or_nothing() as link:
+            result = self._f(*as_tensors(args), **as_tensors(kwargs))
+        return (
+            to_arrays(result)
+            if not link.met_variables and wants_arrays(flatten((args, kwargs))[0])
+            else result
+        )
 
     def trace(self, *args: Any, **kwargs: Any) -> Graph:
         """The graph for these arguments, without the ops that no result needs. Nothing is run."""
@@ -188,31 +213,38 @@ class Function:
     def __repr__(self) -> str:
         return f"<compiled function {title_of(self._f)}: {sum(map(len, self._traces.values()))} trace(s)>"
 
-    def _find(self, args: Any, kwargs: Any) -> tuple[_Traced, list[Tensor], bool]:
+    def _find(
+        self, args: Any, kwargs: Any, devices: Sequence[Any] = ()
+    ) -> tuple[_Traced, list[Tensor], bool]:
         leaves, structure = signatures.flatten_call(args, kwargs)
         keys, inputs = signatures.split(leaves)
         key = (structure, *keys, changes["registry"])
         if overrides := OVERRIDES.get():
             key += tuple((name, op.gradient.rules[0].function) for name, op in overrides.items())
+        if devices:
+            key += tuple(id(link.device) for link in devices)
         self._calls += 1
         for traced in self._traces.get(key, ()):
             if traced.is_current():
                 break
         else:
-            traced = self._trace(key, structure, leaves, inputs)
+            traced = self._trace(key, structure, leaves, inputs, devices)
         for leaf in leaves:
             if isinstance(leaf, Tensor):
                 return traced, inputs, False
         return traced, inputs, True
 
-    def _trace(self, key: Any, structure: Structure, leaves: list[Any], inputs: list[Tensor]) -> _Traced:
+    def _trace(
+        self, key: Any, structure: Structure, leaves: list[Any], inputs: list[Tensor], devices: Sequence[Any]
+    ) -> _Traced:
+        f = _on_devices(self._f, devices) if devices else self._f
         with self._lock:
             for traced in self._traces.get(key, ()):  # another thread may have been first
                 if traced.is_current():
                     return traced
-            first = kept = _Traced(self._f, structure, leaves, inputs)
+            first = kept = _Traced(f, structure, leaves, inputs)
             if first.new_variables:
-                kept = _Traced(self._f, structure, leaves, inputs)
+                kept = _Traced(f, structure, leaves, inputs)
                 if kept.new_variables:
                     raise TraceError(
                         f"{title_of(self._f)}, called at {user_line()}, creates "
@@ -220,12 +252,12 @@ class Function:
                         "generators outside, or on the first call only."
                     )
             self._warn_if_frequent(key)
-            if any(type(array) is not np.ndarray for array in kept._captured):
+            if any(type(array) not in (np.ndarray, replicas.Parallel) for array in kept._captured):
                 return first  # it holds tensors of a transform that is under way
             if len(self._traces) >= _MOST_TRACES:
                 self._forget(next(iter(self._traces)))
             self._traces[key] = [kept, *self._traces.get(key, ())][:8]
-            self._keepers[key] = self._keep_alive_or_watch(key, leaves)
+            self._keepers[key] = self._keep_alive_or_watch(key, [*leaves, *[link.device for link in devices]])
             return first
 
     def _keep_alive_or_watch(self, key: Any, leaves: Sequence[Any]) -> list[Any]:
@@ -260,6 +292,15 @@ class Function:
                     stacklevel=5,
                 )
         self._last_key: tuple[Any, ...] = key
+
+
+def _on_devices(f: Callable[..., Any], links: Sequence[Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with interpreting(functools.reduce(lambda below, link: link.over(below), links, active())):
+            return f(*args, **kwargs)
+
+    call.__name__ = title_of(f)
+    return call
 
 
 class _Method(functools.partial[Any]):

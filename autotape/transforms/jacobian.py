@@ -12,11 +12,12 @@ from autotape.core.convert import cast
 from autotape.core.dispatch import run
 from autotape.core.linearity import NotLinear
 from autotape.core.registry import ZERO_SLOPE, Family, Op, Shape
+from autotape.core.sizes import is_parallel
 from autotape.core.tape import GradientTape, Pullback, Workload
 from autotape.core.tensor import HOOKS, Array, Tensor, wrap
 from autotape.core.tracing import is_tracing
 from autotape.core.tree import flatten
-from autotape.errors import ArgumentError, GradientError, TraceError
+from autotape.errors import ArgumentError, GradientError, ReplicaError, TraceError
 from autotape.ops.creation import zeros, zeros_like
 from autotape.ops.elementwise import stop_gradient_op
 from autotape.ops.shapes import broadcast_to, moveaxis, stack
@@ -75,6 +76,12 @@ def _blocks(
     pullback: Pullback, outputs: Sequence[Tensor], sources: Sequence[Tensor], work: Workload, shared: int = 0
 ) -> list[list[Tensor]]:
     """The Jacobian of each output by each source. The first `shared` axes of both are one batch."""
+    if any(map(is_parallel, outputs)) and (work.replicas_meet or not all(map(is_parallel, sources))):
+        raise ReplicaError(
+            "a Jacobian of a parallel result is one for each replica, so the sources must be parallel, and "
+            "the replicas must not meet on the way. Combine the result with device.sum or device.unpack, "
+            "or give each replica its own source with device.pack."
+        )
     if any(y.dtype.kind == "c" for y in outputs):
         return _complex_blocks(pullback, outputs, sources, work, shared)
     floating = [y for y in outputs if is_differentiable(y.dtype)]
@@ -90,7 +97,7 @@ def _blocks(
         return fresh(cast(moved.reshape(y.shape + x.shape[shared:]), x.dtype))
 
     if sum(x.size for x in sources) < sum(y.size for y in floating) and all(
-        x.dtype.kind == "f" for x in sources
+        x.dtype.kind == "f" and not is_parallel(x) for x in sources
     ):
         try:
             columns = _on_basis(transposed(pullback, outputs), sources, work, shared)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import is_array_like, operand
+from autotape.core.sizes import replicas_of
 from autotape.core.tensor import BORROWED, Tensor, WeakTensor, wrap
 from autotape.core.tree import Structure, describe, flatten, leaf_names
 
@@ -45,7 +46,8 @@ def split(leaves: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
                 keys.append(_static_key(leaf))
                 continue
             leaf = operand(leaf)
-        keys.append((leaf._data.shape, leaf._data.dtype))
+        data = leaf._data
+        keys.append((data.shape, data.dtype, type(data) is np.ndarray or replicas_of(data.shape) or True))
         inputs.append(leaf)
     return keys, inputs
 
@@ -115,7 +117,7 @@ def difference(old: tuple[Any, ...], new: tuple[Any, ...], parameters: Sequence[
     for name, before, after in zip(argument_names(new[0], parameters), old[1:], new[1:], strict=False):
         if before != after:
             return f"the argument {name!r} went from {_shown(before)} to {_shown(after)}"
-    return "a training mode, a trainable flag or a gradient rule changed"
+    return "a training mode, a trainable flag, a device or a gradient rule changed"
 
 
 def _shown(key: Any) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from autotape.batching.batcher import Batch
 from autotape.core.convert import is_array_like, snapshot
+from autotape.core.sizes import on, replicas_of
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, describe, flatten, leaf_names
 from autotape.errors import ArgumentError, ArgumentTypeError
@@ -35,7 +36,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         )
         axes = _per_leaf(given, structure, "in_axes", _ARGUMENTS)
         wholes = _batch_first(leaves, axes, structure)
-        batch = Batch(len(next(iter(wholes.values()))))
+        replicas = replicas_of(*[whole.shape for whole in wholes.values()])
+        batch = Batch(on(None, next(iter(wholes.values())).shape)[0], replicas=replicas)
         examples = [
             batch.example(wholes[i]) if i in wholes else as_tensors(leaf) for i, leaf in enumerate(leaves)
         ]

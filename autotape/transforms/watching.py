@@ -1,9 +1,10 @@
 """Links of the chain for running a function whose gradient is taken care of separately."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from autotape.core.dispatch import Inputs, Interpreter, Reader
+from autotape.core.dispatch import Inputs, Interpreter, Reader, active, interpreting
 from autotape.core.leaks import LeakWatch
 from autotape.core.paths import leading_to
 from autotape.core.record import CUT, FLAT, UNWATCHED, Entry, ids_of
@@ -93,3 +94,34 @@ class Rehearsal(Interpreter):
     def freeze(self) -> Reader:
         values = dict(self._values)
         return lambda variable: self._read(variable, values)
+
+
+class _Undoable(Interpreter):
+    is_passive = True
+
+    def __init__(self, below: Interpreter) -> None:
+        super().__init__(below)
+        self.met_variables = False
+        self.earlier: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def read(self, variable: Tensor) -> Tensor:
+        self.met_variables = True
+        return self.below.read(variable)
+
+    def assign(self, variable: Tensor, value: Tensor) -> None:
+        self.met_variables = True
+        self.earlier.setdefault(variable._id, (variable, self.below.read_for_update(variable)))
+        self.below.assign(variable, value)
+
+
+@contextmanager
+def all_or_nothing() -> Iterator[_Undoable]:
+    """If the block fails, it has changed no Variable."""
+    link = _Undoable(active())
+    try:
+        with interpreting(link):
+            yield link
+    except BaseException:
+        for variable, value in link.earlier.values():
+            link.below.assign(variable, value)
+        raise

@@ -1,0 +1,91 @@
+"""The backward pass over parallel tensors.
+
+An ordinary input of a parallel op gets a partial gradient on each replica. Partials add up under an ID of
+their own, apart from the terms that all replicas share, and are summed over the replicas as late as possible.
+"""
+
+from typing import Any
+
+from autotape.core.collectives import REPLICATE, replicated, summed
+from autotape.core.record import Entry, Plan, as_ids, plan_for
+from autotape.core.registry import Family, Op
+from autotape.core.rules import Parts, Piece, Rules
+from autotape.core.sizes import ParallelShape, is_parallel, replicas_of
+from autotape.core.tensor import next_id
+
+# Stands for the broadcast of ordinary tensors, which no op recorded.
+_BROADCAST = Op(REPLICATE.name, tuple, Family.OPAQUE, ("inputs",), variadic=True, runs_graphs=True)
+
+
+def with_partials(entries: list[Entry], rules: Rules, relevant: set[int] | None) -> Rules:
+    """Rearranges `entries`, and gives the rules to sweep them with.
+
+    Ops that depend on nothing parallel, such as a cast of the weights, move to the front. All that they and
+    the sources lend to parallel ops is then summed at one point, in one message.
+    """
+    early: list[Entry] = []
+    late: list[Entry] = []
+    late_ids: set[int] = set()
+    partial_ids: dict[int, int] = {}
+    lent: dict[Any, dict[int, Any]] = {}  # for each device, the specs by ID
+    for entry in entries:
+        if type(entry.plan) is str:
+            continue
+        replicas = replicas_of(*[shape for shape, _ in entry.specs])
+        if replicas is None and late_ids.isdisjoint(entry.input_ids):
+            early.append(entry)
+            continue
+        if replicas is not None:
+            ids = list(entry.input_ids)
+            for i, spec, wanted in zip(entry.input_ids, entry.specs, entry.plan.wanted, strict=True):
+                key: Any = i, replicas
+                if wanted and type(spec[0]) is not ParallelShape and key not in partial_ids:
+                    partial_ids[key] = next_id()
+                    if relevant is not None and i in relevant:
+                        relevant.add(partial_ids[key])
+                    if i in late_ids:
+                        late.append(_broadcast({i: spec}, [partial_ids[key]]))
+                    else:
+                        lent.setdefault(replicas, {})[i] = spec
+                ids.append(partial_ids.get(key, i))
+            entry = entry._replace(input_ids=ids, specs=[*entry.specs, *entry.specs])
+        late_ids.update(as_ids(entry.output_ids))
+        late.append(entry)
+    joins = [_broadcast(specs, [partial_ids[i, r] for i in specs]) for r, specs in lent.items()]  # type: ignore[index]
+    entries[:] = [*early, *joins, *late]
+
+    def placed(entry: Entry, plan: Plan, g: Any) -> Parts:
+        if entry.op is _BROADCAST:
+            present = [i for i, part in enumerate(g) if part is not None]
+            totals = summed([g[i] for i in present], replicas_of(g[present[0]].shape))
+            return list(zip(present, totals, strict=True))
+        count = len(plan.wanted)
+        if len(entry.input_ids) == count:
+            return rules(entry, plan, g)
+        return _placed(
+            entry._replace(input_ids=entry.input_ids[:count], specs=entry.specs[:count]), plan, g, rules
+        )
+
+    return placed
+
+
+def _broadcast(specs: dict[int, Any], partial_ids: list[int]) -> Entry:
+    plan = plan_for(_BROADCAST, _BROADCAST.gradient, (True,) * len(specs))
+    return Entry(
+        _BROADCAST, list(specs), tuple(partial_ids), plan, _BROADCAST.gradient, {}, [*specs.values()]
+    )
+
+
+def _placed(entry: Entry, plan: Plan, g: Any, rules: Rules) -> Parts:
+    """The gradients of a parallel op, with partials at the positions after those of its inputs."""
+    assert entry.op is not None
+    replicas, found = replicas_of(*[shape for shape, _ in entry.specs]), []
+    for position, part in rules(entry, plan, g):
+        is_shared = type(entry.specs[position][0]) is not ParallelShape
+        values = part.values if type(part) is Piece else part
+        # Only an op that places its own results can give a gradient that is already whole.
+        if not (is_shared and entry.op.placement):
+            values = replicated(values, replicas)
+        part = part._replace(values=values) if type(part) is Piece else values
+        found.append((position + len(entry.specs) * (is_shared and is_parallel(values)), part))
+    return found

@@ -1,0 +1,86 @@
+"""Graphs on replicas: which of their results are parallel, and the graph that one replica runs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from autotape.core.collectives import PACK, REPLICATE
+from autotape.core.graph import Graph, Node, Value, meets
+from autotape.core.prune import prune
+from autotape.core.sizes import is_parallel, local
+from autotape.core.tensor import HOOKS
+from autotape.errors import ReplicaError, user_line
+
+Marks = Sequence[bool]  # true for what is parallel
+
+
+def parallel_outputs(graph: Graph, inputs: Marks) -> list[bool]:
+    marked = {value for value, mark in zip(graph.inputs, inputs, strict=True) if mark}
+
+    def is_marked(value: Value) -> bool:
+        return value in marked if value.constant is None else is_parallel(value)
+
+    for node in graph.nodes:
+        if any(marks := list(map(is_marked, node.inputs))):
+            found = node.op.placement(marks, **node.attributes) if node.op.placement else None
+            marked.update(value for i, value in enumerate(node.outputs) if found is None or found[i])
+    return list(map(is_marked, graph.outputs))
+
+
+def of_scan(marks: Marks, *, body: Graph, shared: int, carries: int, **_: Any) -> list[bool]:
+    marks = list(marks)
+    while True:
+        before, found = marks[shared : shared + carries], parallel_outputs(body, marks)
+        after = [a or b for a, b in zip(before, found, strict=False)]
+        if after == before:
+            return after + found[carries:]
+        marks[shared : shared + carries] = after
+
+
+def of_cond(marks: Marks, *, if_true: Graph, if_false: Graph) -> list[bool]:
+    if marks[0]:
+        return _diverging(len(if_true.outputs), if_true, if_false)
+    return list(map(any, zip(*[parallel_outputs(g, marks[1:]) for g in (if_true, if_false)], strict=True)))
+
+
+def of_while(marks: Marks, *, test: Graph, body: Graph) -> list[bool]:
+    shared = len(marks) - len(body.outputs)
+    carries = of_scan(marks, body=body, shared=shared, carries=len(body.outputs))
+    if parallel_outputs(test, [*marks[:shared], *carries])[0]:
+        return _diverging(len(carries) + 1, test, body)
+    return [*carries, False]
+
+
+def _diverging(count: int, *graphs: Graph) -> list[bool]:
+    if any(meets(node.op, node.attributes) for graph in graphs for node in graph.nodes):
+        raise ReplicaError(
+            f"the condition of the cond or while_loop at {user_line()} differs between replicas, so they "
+            "cannot meet inside it, as sums, means and gradients of shared tensors need. Combine the "
+            "condition first, as in device.sum(pred) > 0, or move those out."
+        )
+    return [True] * count
+
+
+def specialised(graph: Graph, replica: int) -> Graph:
+    """The graph on one replica's components. Each replica computes what they share for itself."""
+    values: dict[Value, Value] = {}
+
+    def own(value: Value) -> Value:
+        if value not in values:
+            constant = local(value.constant, replica)
+            values[value] = Value(local(value.shape, replica), value.dtype, value.trace, constant)
+        return values[value]
+
+    nodes = []
+    for node in prune(graph).nodes:
+        if node.op.compute in (PACK.compute, REPLICATE.compute):
+            values[node.outputs[0]] = own(node.inputs[1 + replica * (node.op.compute is PACK.compute)])
+            continue
+        # The compiler may find that this replica needs no result of a meeting, while the others wait.
+        op = replace(node.op, must_run=True) if meets(node.op, node.attributes) else node.op
+        inputs, outputs = (tuple(map(own, some)) for some in (node.inputs, node.outputs))
+        nodes.append(Node(op, inputs, local(node.attributes, replica), outputs, node.returns_tuple))
+    return Graph(list(map(own, graph.inputs)), nodes, list(map(own, graph.outputs)))
+
+
+HOOKS["specialise"] = specialised

@@ -1,0 +1,94 @@
+"""Replicas on the ranks of an MPI job."""
+
+import hashlib
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from autotape.core.replicas import Replicas, name_replica
+from autotape.core.tensor import Array
+from autotape.errors import ReplicaError
+
+
+class Ranks(Replicas):
+    def __init__(self, comm: Any) -> None:
+        super().__init__(comm.size, [comm.rank])
+        self.comm = comm
+        self.meetings = self._sums = 0
+        self.audit: Callable[[], None] = lambda: None
+
+    def run(self, work: Callable[[int], Any], concurrently: bool) -> list[Any]:
+        return [name_replica(work, self.here[0])]
+
+    def meet(self, purpose: str) -> None:
+        """Raise unless all ranks come for this purpose. MPI itself would hang, or mix up their bytes."""
+        self.meetings += 1
+        digest = int.from_bytes(hashlib.blake2b(ascii(purpose).encode(), digest_size=7).digest())
+        bounds = np.array([digest, -digest], np.int64)
+        wait(self.comm.Iallreduce(MPI.IN_PLACE, bounds, MPI.MAX))
+        if bounds[0] != -bounds[1]:
+            ranks: dict[str, list[int]] = {}
+            for rank, theirs in enumerate(self.comm.allgather(purpose)):
+                ranks.setdefault(theirs, []).append(rank)
+            listed = "".join(f"\n  rank {', '.join(map(str, some))}: {what}" for what, some in ranks.items())
+            raise ReplicaError(
+                "the ranks disagree. All must make the same Variables, and combine the same shapes and "
+                f"dtypes, in the same order. They came to:{listed}"
+            )
+
+    def sum(self, arrays: Sequence[Array]) -> list[Array]:
+        self.meet(f"sum {described(arrays)}")
+        self._sums += 1
+        if self._sums.bit_count() == 1:  # ever more rarely, so that it costs nothing in the long run
+            self.audit()
+        totals: list[Any] = [None] * len(arrays)
+        for dtype in dict.fromkeys(array.dtype for array in arrays):
+            places = [i for i, array in enumerate(arrays) if array.dtype == dtype]
+            flat = self._sum_flat([arrays[i].ravel() for i in places], dtype)
+            for i, part in zip(places, _cut(flat, [arrays[i].shape for i in places]), strict=True):
+                totals[i] = part
+        return totals
+
+    def _sum_flat(self, pieces: list[Array], dtype: np.dtype[Any]) -> Array:
+        """Each element is added up on one rank. Allreduce would not promise all ranks the same bits."""
+        carrier = np.dtype(np.float32) if dtype == np.float16 else dtype
+        size = sum(piece.size for piece in pieces)
+        flat = np.concatenate([*pieces, np.zeros(-size % self.count, dtype)], dtype=carrier)
+        share = np.empty(flat.size // self.count, carrier)
+        wait(self.comm.Ireduce_scatter_block(flat, share, MPI.SUM))
+        wait(self.comm.Iallgather(share, flat))
+        return flat.astype(dtype, copy=False)
+
+    def gather(self, array: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+        self.meet(f"unpack {array.dtype} of shapes {shapes}")
+        fits = array.shape == shapes[self.here[0]]
+        self.meet("unpack those" if fits else f"unpack shape {array.shape}")
+        counts = [math.prod(shape) * array.itemsize for shape in shapes]
+        flat = np.empty(sum(counts), np.uint8)
+        wait(self.comm.Iallgatherv(array.flatten().view(np.uint8), (flat, counts)))
+        return _cut(flat.view(array.dtype), shapes)
+
+    def broadcast(self, array: Array) -> Array:
+        """That of rank 0. The ranks have met."""
+        flat = array.flatten()
+        wait(self.comm.Ibcast(flat.view(np.uint8)))
+        return flat.reshape(array.shape)
+
+
+def wait(request: Any) -> None:
+    """MPI's own wait spins, which starves ranks that share a core, and does not notice Ctrl-C."""
+    while not request.Test():
+        os.sched_yield()
+
+
+def described(arrays: Sequence[Any]) -> str:
+    return ", ".join(f"{array.dtype} of shape {array.shape}" for array in arrays)
+
+
+def _cut(flat: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    return [part.reshape(shape) for part, shape in zip(np.split(flat, ends), shapes, strict=False)]

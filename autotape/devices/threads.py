@@ -1,0 +1,85 @@
+"""Replicas on the threads of this process."""
+
+import contextvars
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from autotape.core.replicas import Replicas, name_replica
+from autotape.core.tensor import Array
+
+# The threads that no op is using. Each op needs all of its own at once, since they may wait for each other.
+_idle: list[ThreadPoolExecutor] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+class _Meeting:
+    """Where the replicas of one run show each other their values."""
+
+    def __init__(self, count: int) -> None:
+        self.barrier = threading.Barrier(count)
+        self.shown: list[Any] = [None] * count
+
+    def exchange(self, replica: int, value: Any, use: Callable[[list[Any]], Any]) -> Any:
+        self.shown[replica] = value
+        self.barrier.wait()
+        result = use(self.shown)
+        self.barrier.wait()  # a compiled program reuses the memory of what it showed
+        return result
+
+
+_SEAT: contextvars.ContextVar[tuple[_Meeting, int]] = contextvars.ContextVar("autotape_seat")
+
+
+class Threads(Replicas):
+    def __init__(self, count: int) -> None:
+        super().__init__(count, range(count))
+
+    def run(self, work: Callable[[int], Any], concurrently: bool) -> list[Any]:
+        if not concurrently:
+            return [name_replica(work, replica) for replica in self.here]
+        meeting = _Meeting(self.count)
+
+        def attend(replica: int) -> Any:
+            _SEAT.set((meeting, replica))
+            try:
+                return name_replica(work, replica), None
+            except BaseException as error:
+                meeting.barrier.abort()
+                return None, error
+
+        threads = [_take_thread() for _ in self.here[1:]]
+        try:
+            futures = [t.submit(contextvars.copy_context().run, attend, r) for r, t in enumerate(threads, 1)]
+            outcomes = [contextvars.copy_context().run(attend, 0), *[future.result() for future in futures]]
+        except BaseException:  # Ctrl-C. The threads may still be at work, and so are not reused.
+            meeting.barrier.abort()
+            raise
+        _idle.extend(threads)
+        if errors := [error for _, error in outcomes if error is not None]:
+            raise min(errors, key=lambda error: isinstance(error, threading.BrokenBarrierError))
+        return [result for result, _ in outcomes]
+
+    def sum(self, arrays: Sequence[Array]) -> list[Array]:
+        meeting, replica = _SEAT.get()
+
+        def add(shown: list[Any]) -> list[Array]:
+            return [functools.reduce(np.add, parts) for parts in zip(*shown, strict=True)]
+
+        return meeting.exchange(replica, arrays, add)
+
+    def gather(self, array: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+        meeting, replica = _SEAT.get()
+        return meeting.exchange(replica, array, lambda shown: [part.copy() for part in shown])
+
+
+def _take_thread() -> ThreadPoolExecutor:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return ThreadPoolExecutor(1, "autotape-replica")
