@@ -1,0 +1,79 @@
+"""Times a data-parallel CNN step on one and on two single-threaded MPI ranks, and estimates larger jobs."""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+import autotape as at
+from autotape import nn
+
+MPIEXEC = ["mpiexec", "-launcher", "fork", "-localhost", "127.0.0.1"]
+NETWORKS = {"100 Gbit/s, 2 µs": (12.5e9, 2e-6), "10 Gbit/s, 30 µs": (1.25e9, 30e-6)}
+MEETINGS = 2  # the loss, and the gradients
+
+
+def time_steps(rows_per_rank):
+    device, rng = at.ParallelDevice.from_mpi(), at.random.Generator(0)
+    model = nn.Sequential(
+        *(nn.Conv2d(1, 16, 5, rng=rng), nn.relu, nn.MaxPool2d(2)),
+        *(nn.Conv2d(16, 32, 5, rng=rng), nn.relu, nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(512, 128, rng), nn.relu, nn.Linear(128, 10, rng)),
+    )
+    variables = model.trainable_variables
+    optimizer = at.optim.Adam(variables)
+
+    @at.function
+    def step(x, y):
+        with at.GradientTape() as tape:
+            loss = nn.cross_entropy(model(x), y)
+            loss = device.mean(loss) if device.size > 1 else loss
+        optimizer.step(tape.gradient(loss, variables))
+
+    rows = rows_per_rank * device.size
+    batch = rng.random((rows, 28, 28, 1), np.float32).numpy(), np.arange(rows) % 10
+    times = []
+    for _ in range(300):
+        start = time.perf_counter()
+        step(*(device.shard(batch) if device.size > 1 else batch))  # one rank pays for no device
+        times.append(time.perf_counter() - start)
+    if device.rank == 0:
+        print(json.dumps([statistics.mean(times[50:]), sum(v.numpy().nbytes for v in variables)]))
+
+
+def launched(ranks, rows):
+    command = [*MPIEXEC, "-n", str(ranks), sys.executable, __file__, "--as-rank", "--rows", str(rows)]
+    return json.loads(subprocess.check_output(command, env=os.environ | {"AUTOTAPE_NUM_THREADS": "1"}))
+
+
+def efficiency(step, size, ranks, bandwidth, latency):
+    """Each meeting is a check, a reduce-scatter and an allgather, and nothing overlaps with the step."""
+    return step / (step + 2 * size * (1 - 1 / ranks) / bandwidth + 3 * MEETINGS * math.log2(ranks) * latency)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=64, help="images per rank and step")
+    parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.as_rank:
+        return time_steps(options.rows)
+    rounds = [[launched(ranks, options.rows) for ranks in (1, 2)] for _ in range(5)]
+    one, two = (statistics.median(pair[i][0] for pair in rounds) for i in (0, 1))
+    size = rounds[0][0][1]
+    print(f"A step takes {one * 1e3:.2f} ms on one rank, and {two * 1e3:.2f} ms on two.")
+    print(f"Throughput: {2 * one / two:.2f} times. Gradients: {size / 1e3:.0f} kB.\n")
+    print("| Network (estimate) | 8 ranks | 64 ranks | 512 ranks |\n|---|--:|--:|--:|")
+    for name, link in NETWORKS.items():
+        cells = [f"{efficiency(one, size, ranks, *link) * one / two:.0%}" for ranks in (8, 64, 512)]
+        print(f"| {name} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()

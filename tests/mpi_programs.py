@@ -1,0 +1,80 @@
+"""The programs that test_mpi.py starts on several ranks. The first argument names one."""
+
+import os
+import signal
+import sys
+import time
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+from parallel_support import batch, network, step_for, trained
+
+import autotape as at
+
+
+def training(device):
+    for compiled in (False, True):
+        for rows in (12, 11):
+            np.save(f"{compiled}-{rows}-{device.rank}.npy", trained(device, compiled, rows))
+
+
+def collectives(device):
+    x = np.arange(10.0).reshape(5, 2)
+    shards = device.shard(x, uneven=True)
+    assert_array_equal(np.concatenate(device.unpack(shards * 2)), x * 2)
+    own = device.pack([np.full(device.rank + 1, device.rank, np.float16)])
+    assert [part.tolist() for part in device.unpack(own)] == [[0], [1, 1]]
+    totals = device.sum(
+        {"half": own.sum(), "whole": shards.sum(0), "count": (shards > 2).sum(), "none": x[:0]}
+    )
+    assert (totals["half"].dtype, totals["half"].item(), totals["count"].item()) == (np.float16, 2, 7)
+    assert_array_equal(totals["whole"], x.sum(0))
+
+    def loss(x):
+        return device.sum((device.shard(x, uneven=True) ** 3).sum())
+
+    for run in (lambda f: f, at.function):
+        assert_allclose(run(at.grad(loss))(x), 3 * x**2)
+        assert_allclose(run(at.hvp)(loss, x, np.ones_like(x)), 6 * x)
+    assert at.get_num_threads() == max(len(os.sched_getaffinity(0)) // 2, 1)
+
+
+def unseeded(device):
+    models = [MADE_EARLY, at.nn.Linear(3, 3), at.nn.Linear(3, 3, at.random.Generator(device.rank))]
+    weights = [v.numpy().ravel() for model in models for v in model.trainable_variables]
+    np.save(f"{device.rank}.npy", np.concatenate([*weights, at.random.Generator().random(2)]))
+
+
+def resumable(device, failure="none"):
+    model = network()
+    optimizer = at.optim.Adam(model)
+    step = step_for(model, optimizer, device, compiled=True)
+    state, manager = {"model": model, "optimizer": optimizer}, at.checkpoint.Manager("run")
+    first = manager.restore(state) or 0
+    for number in range(first, 6):
+        if number == 3 and device.rank == 1 and failure != "none":
+            np.save("failed-at.npy", time.time())
+            if failure == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if failure == "exit":
+                sys.exit(3)
+            raise KeyError("a missing shard")
+        step(*batch(number, 7))
+        manager.save(number + 1, state)
+    np.savez(f"{device.rank}.npz", *[v.numpy() for v in model.trainable_variables], first=first)
+
+
+def disagreeing(device, about):
+    if about == "shape":
+        device.sum(np.ones(3 + device.rank))
+    elif about == "dtype":
+        at.function(device.sum)(np.ones(4, [np.float32, np.int32][device.rank]))
+    else:
+        v = at.Variable(np.zeros(2), name="drifting")
+        v.assign_add(np.full(2, float(device.rank)))
+        device.sum(v)
+
+
+if __name__ == "__main__":
+    MADE_EARLY = at.nn.Linear(3, 3)
+    globals()[sys.argv[1]](at.ParallelDevice.from_mpi(), *sys.argv[2:])
