@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from autotape import nn
 
 MPIEXEC = ["mpiexec", "-launcher", "fork", "-localhost", "127.0.0.1"]
 NETWORKS = {"100 Gbit/s, 2 µs": (12.5e9, 2e-6), "10 Gbit/s, 30 µs": (1.25e9, 30e-6)}
-MEETINGS = 2  # the loss, and the gradients
 
 
 def time_steps(rows_per_rank):
@@ -47,14 +47,19 @@ def time_steps(rows_per_rank):
         print(json.dumps([statistics.mean(times[50:]), sum(v.numpy().nbytes for v in variables)]))
 
 
-def launched(ranks, rows):
+def launched(jobs, ranks, rows):
+    """The step time of the slowest of these jobs, which run at once, and the bytes of the gradients."""
     command = [*MPIEXEC, "-n", str(ranks), sys.executable, __file__, "--as-rank", "--rows", str(rows)]
-    return json.loads(subprocess.check_output(command, env=os.environ | {"AUTOTAPE_NUM_THREADS": "1"}))
+    environment = os.environ | {"AUTOTAPE_NUM_THREADS": "1"}
+    with ThreadPoolExecutor(jobs) as pool:
+        return max(
+            pool.map(lambda _: json.loads(subprocess.check_output(command, env=environment)), range(jobs))
+        )
 
 
 def efficiency(step, size, ranks, bandwidth, latency):
-    """Each meeting is a check, a reduce-scatter and an allgather, and nothing overlaps with the step."""
-    return step / (step + 2 * size * (1 - 1 / ranks) / bandwidth + 3 * MEETINGS * math.log2(ranks) * latency)
+    """A step has a check, a reduce-scatter and an allgather, none of which overlaps with its work."""
+    return step / (step + 2 * size * (1 - 1 / ranks) / bandwidth + 3 * math.log2(ranks) * latency)
 
 
 def main():
@@ -64,14 +69,15 @@ def main():
     options = parser.parse_args()
     if options.as_rank:
         return time_steps(options.rows)
-    rounds = [[launched(ranks, options.rows) for ranks in (1, 2)] for _ in range(5)]
-    one, two = (statistics.median(pair[i][0] for pair in rounds) for i in (0, 1))
+    rounds = [[launched(*layout, options.rows) for layout in ((1, 1), (1, 2), (2, 1))] for _ in range(5)]
+    one, two, apart = (statistics.median(found[i][0] for found in rounds) for i in range(3))
     size = rounds[0][0][1]
     print(f"A step takes {one * 1e3:.2f} ms on one rank, and {two * 1e3:.2f} ms on two.")
-    print(f"Throughput: {2 * one / two:.2f} times. Gradients: {size / 1e3:.0f} kB.\n")
+    print(f"Throughput: {2 * one / two:.2f} times. Two unconnected processes: {2 * one / apart:.2f} times.")
+    print(f"Gradients: {size / 1e3:.0f} kB.\n")
     print("| Network (estimate) | 8 ranks | 64 ranks | 512 ranks |\n|---|--:|--:|--:|")
     for name, link in NETWORKS.items():
-        cells = [f"{efficiency(one, size, ranks, *link) * one / two:.0%}" for ranks in (8, 64, 512)]
+        cells = [f"{efficiency(one, size, ranks, *link):.0%}" for ranks in (8, 64, 512)]
         print(f"| {name} | {' | '.join(cells)} |")
 
 

@@ -242,3 +242,30 @@ def test_large_layers_which_compile_themselves(device):
 
     found, expected = gradients(device.shard(images, uneven=True), device.sum), gradients(images, lambda x: x)
     at.tree_map(lambda a, b: assert_allclose(a, b, 1e-3, 1e-5), found, expected)
+
+
+@either_way
+@pytest.mark.parametrize("rows", [6, 7])
+def test_per_example_gradients_are_not_summed(device, rows, run):
+    per_example = at.vmap(at.grad(lambda w, row: np.tanh(row @ w).sum()), (None, 0))
+    found = run(per_example)(W, device.shard(X[:rows], uneven=True))
+    assert_allclose(whole(device, found), per_example(W, X[:rows]))
+
+
+def test_examples_of_a_sharded_vmap_draw_what_one_process_would(device):
+    def noisy(x):
+        rng = at.random.Generator(0)
+        return at.vmap(lambda row: row + rng.normal(size=3))(x)
+
+    assert_allclose(whole(device, noisy(device.shard(X, uneven=True))), noisy(X))
+
+
+def test_jacobians_are_right_or_refused(device):
+    def total(w):
+        return device.sum(np.tanh(device.shard(X, uneven=True) @ w).sum(0))
+
+    assert_allclose(at.jacobian(total)(W), at.jacobian(lambda w: np.tanh(X @ w).sum(0))(W))
+    own = device.unpack(at.jacobian(np.sin)(device.pack(X[:3])))
+    assert_allclose(own, [np.diag(np.cos(row)) for row in X[:3]])
+    with pytest.raises(ValueError, match="one for each replica"):
+        at.jacobian(lambda w: device.shard(X[:6]) @ w)(W)

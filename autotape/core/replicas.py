@@ -116,8 +116,8 @@ def name_replica(work: Callable[[int], Any], replica: int) -> Any:
         raise
 
 
-def compute(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Any:
-    """`op.compute`, for arrays and `Parallel`s."""
+def compute(op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Any = None) -> Any:
+    """`op.compute`, for arrays and `Parallel`s. A caller may know the results' `specs` already."""
     replicas: Replicas = replicas_of(*[x.shape for x in inputs])
     size = 0
     for x in inputs:
@@ -126,12 +126,14 @@ def compute(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Any:
         size += (x if type(x) is np.ndarray else x.parts[0]).size
     # Others' shapes must be inferred. So must those of results that are shared.
     is_remote = len(replicas.here) < replicas.count
-    specs: Any = None
-    if op.placement or (is_remote and uneven_in([*[x.shape for x in inputs], *attributes.values()])):
+    if not specs and (
+        op.placement or (is_remote and uneven_in([*[x.shape for x in inputs], *attributes.values()]))
+    ):
         specs = infer(op, inputs, attributes)
 
     def work(replica: int) -> Any:
-        return op.compute(*local(inputs, replica), **local(attributes, replica))
+        arrays = [x if type(x) is np.ndarray else x.on_replica(replica) for x in inputs]
+        return op.compute(*arrays, **local(attributes, replica))
 
     results = replicas.run(work, bool(op.body or op.runs_graphs or op.meets) or size >= _WORTH_A_THREAD)
     if not isinstance(results[0], tuple):
@@ -143,9 +145,9 @@ def compute(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Any:
 
 
 def _gathered(op: Op, results: Sequence[Any], spec: Spec | None, replicas: Replicas) -> Any:
-    parts = list(map(np.asarray, results))
     if spec is not None and not is_parallel(spec):
-        return parts[0]
+        return np.asarray(results[0])
+    parts = list(map(np.asarray, results))
     if len(dtypes := {part.dtype for part in parts}) > 1:
         raise ArgumentError(f"the op {op.name!r} must give one dtype on all replicas, but gave {dtypes}")
     return Parallel(parts, spec.shape if spec else on(replicas, joined([x.shape for x in parts], replicas)))

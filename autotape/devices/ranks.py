@@ -1,6 +1,8 @@
 """Replicas on the ranks of an MPI job."""
 
+import functools
 import hashlib
+import itertools
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -86,9 +88,14 @@ def wait(request: Any) -> None:
 
 
 def described(arrays: Sequence[Any]) -> str:
-    return ", ".join(f"{array.dtype} of shape {array.shape}" for array in arrays)
+    return _described(*[(array.dtype, array.shape) for array in arrays])
+
+
+@functools.lru_cache(64)
+def _described(*specs: Any) -> str:
+    return ", ".join(f"{dtype} of shape {shape}" for dtype, shape in specs)
 
 
 def _cut(flat: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-    ends = np.cumsum([math.prod(shape) for shape in shapes])
-    return [part.reshape(shape) for part, shape in zip(np.split(flat, ends), shapes, strict=False)]
+    edges = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
+    return [flat[start:stop].reshape(shape) for (start, stop), shape in zip(edges, shapes, strict=True)]

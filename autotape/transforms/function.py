@@ -15,6 +15,7 @@ from autotape.core import replicas
 from autotape.core.convert import is_array_like, owned
 from autotape.core.dispatch import EAGER, LISTENERS, active, inspected, interpreting, untransformed
 from autotape.core.graph import Graph
+from autotape.core.inference import infer
 from autotape.core.prune import prune
 from autotape.core.registry import OPS, OVERRIDES, Spec, changes
 from autotape.core.replay import replay, varying
@@ -71,6 +72,7 @@ class _Traced:
         self._captured = [tensor._data for tensor in staged.captured]
         self._callee = Callee(tracer.title, lambda _: graph, specs_of(graph.outputs))
         self._run: Any = None
+        self._specs: Any = None
         self._is_parallel = any(map(is_parallel, graph.inputs))
         self._gives_tensors = bool(self._variables) or any(map(is_parallel, graph.outputs))
         self.new_variables: list[Any] = list(tracer.created.values())
@@ -109,7 +111,9 @@ class _Traced:
         return self.finish(results if as_arrays and not self._gives_tensors else list(map(wrap, results)))
 
     def _on_replicas(self, inputs: list[Any]) -> list[Any]:
-        return list(replicas.compute(OPS["call"], [np.array(0), *inputs], {"callee": self._callee}))
+        call = OPS["call"], [np.array(0), *inputs], {"callee": self._callee}
+        self._specs = self._specs or infer(*call)
+        return list(replicas.compute(*call, self._specs))
 
     def run_as_ops(self, inputs: list[Tensor], as_arrays: bool, compiled: bool = True) -> Any:
         """Through the chain of interpreters: as one op, or op by op."""
