@@ -1,5 +1,6 @@
 """The programs that test_mpi.py starts on several ranks. The first argument names one."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -69,6 +70,12 @@ def disagreeing(device, about):
         device.sum(np.ones(3 + device.rank))
     elif about == "dtype":
         at.function(device.sum)(np.ones(4, [np.float32, np.int32][device.rank]))
+    elif about == "batch":
+        device.sum(device.shard(np.ones(6 + 2 * device.rank)).sum())
+    elif about == "failure":
+        for rows in ([0, 9], [1, 1], [2, 2]):
+            with contextlib.suppress(IndexError):
+                device.sum(at.arange(4.0)[device.shard(np.array(rows))].sum())
     else:
         v = at.Variable(np.zeros(2), name="drifting")
         v.assign_add(np.full(2, float(device.rank)))

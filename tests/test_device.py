@@ -141,3 +141,14 @@ def test_it_works_on_parallel_tensors(run):
     with Scaled("exp", 2.0), replicas:
         found = run(at.value_and_grad(lambda w: replicas.sum(np.exp(w * replicas.pack([0.0, 1.0])))))(0.0)
     assert found == (4, 2)
+
+
+@either_way
+def test_recompute_grad_enters_the_device_again(run):
+    def loss(w):
+        with Scaled("matmul", 2):
+            return at.recompute_grad(lambda w: (np.ones((1, 2)) @ w).sum())(w)
+
+    value, gradient = run(at.value_and_grad(loss))(np.ones((2, 1)))
+    assert value == 4
+    assert_allclose(gradient, [[2], [2]])

@@ -77,6 +77,8 @@ def test_a_failed_rank_ends_the_job_and_the_checkpoint_resumes_it(tmp_path, fail
             r"ranks disagree.*rank 0: sum float64 of shape \(3,\).*rank 1: sum float64 of shape \(4,\)",
         ),
         ("dtype", "ranks disagree.*rank 0: sum float32.*rank 1: sum int32"),
+        ("batch", "rank 0: .* after sharding 6 rows.*rank 1: .* after sharding 8 rows"),
+        ("failure", "rank 1: .* after 1 failed op"),
         ("values", "drifting.* differs between the ranks"),
     ],
 )

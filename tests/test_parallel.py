@@ -269,3 +269,40 @@ def test_jacobians_are_right_or_refused(device):
     assert_allclose(own, [np.diag(np.cos(row)) for row in X[:3]])
     with pytest.raises(ValueError, match="one for each replica"):
         at.jacobian(lambda w: device.shard(X[:6]) @ w)(W)
+
+
+@at.custom_gradient
+def product(x, w):
+    return x @ w, lambda g: (g @ w.T, x.T @ g)
+
+
+@pytest.mark.parametrize("rows", [2, 7])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, w: nn.LSTM(1, 2, rng=0, dtype=np.float64)((x @ w)[..., None])[0],
+        lambda x, w: nn.GRU(1, 2, rng=0, dtype=np.float64)((x @ w)[..., None])[0],
+        lambda x, w: np.sort(x @ w, 1) * [1, 2, 3],
+        lambda x, w: np.median(x @ w, 1),
+        lambda x, w: np.repeat(w[:1], x.shape[0], 0) * x,
+        product,
+        at.recompute_grad(lambda x, w: np.tanh(x @ w)),
+    ],
+    ids=["lstm", "gru", "sort", "median", "repeat", "custom_gradient", "recompute_grad"],
+)
+def test_functions_of_rows_on_uneven_shards(device, f, rows):
+    x = device.shard(X[:rows], uneven=True)
+    found = at.grad(lambda w: device.sum(f(x, w).sum()))(W)
+    assert_allclose(found, at.grad(lambda w: f(at.tensor(X[:rows]), w).sum())(W))
+
+
+@pytest.mark.parametrize("size", [lambda x: x.size, lambda x: 2 * x.shape[0], lambda x: (x.shape[0] + 1, 2)])
+def test_draws_of_a_size_computed_from_the_rows_differ(device, size):
+    first, second, _ = device.unpack(at.random.Generator(0).normal(size=size(device.shard(X[:6]))))
+    assert (first != second).all()
+
+
+def test_batch_norm_refuses_examples_that_may_span_replicas(device):
+    normalise = at.vmap(lambda z: nn.batch_norm(z, None, None, training=True), in_axes=1)
+    with pytest.raises(ValueError, match="cannot join the statistics"):
+        normalise(device.shard(np.ones((6, 2, 3))))

@@ -52,6 +52,7 @@ class Batch:
 
     def __init__(self, size: int, draws_differ: bool = True, replicas: Any = None) -> None:
         self.size, self.draws_differ, self.replicas = size, draws_differ, replicas
+        self.may_split_examples = False  # over replicas, if it does not run along the axis of their shards
         self.depth = 0  # how many of its links are in chains
 
     def holds(self, tensor: Tensor) -> bool:

@@ -42,6 +42,9 @@ class Replicas:
         """The array of every replica."""
         raise NotImplementedError
 
+    def note_shards(self, rows: Sequence[int]) -> None:
+        """The lengths of what was sharded, on which all replicas must agree."""
+
     def tensor(self, make: Callable[[Any], Array], arguments: Sequence[Any], shape: Any = ()) -> Tensor:
         """A constant of which replica `r` has `make(arguments[r])`."""
         return wrap(Parallel([make(arguments[replica]) for replica in self.here], on(self, shape)))

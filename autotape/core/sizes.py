@@ -78,10 +78,24 @@ class Uneven:
         return "|".join(map(str, self.values))
 
 
+def _scaled_rows(function: Callable[[Any, Any], Any]) -> Any:
+    def method(self: Rows, other: Any) -> Any:
+        result = function(self, other)
+        if type(other) is int:
+            result = Rows(result)
+            result.replicas = self.replicas
+        return result
+
+    return method
+
+
 class Rows(int):
     """The first size of a parallel tensor, where it is even. A draw of this size differs per replica."""
 
     replicas: Any
+    __add__ = __radd__ = _scaled_rows(int.__add__)
+    __mul__ = __rmul__ = _scaled_rows(int.__mul__)
+    __sub__, __floordiv__ = _scaled_rows(int.__sub__), _scaled_rows(int.__floordiv__)
 
     def on_replica(self, replica: int) -> int:
         return int(self)

@@ -112,6 +112,7 @@ class ParallelDevice(Device):
                     f"the {len(x)} rows of {name} do not divide among {self.size} replicas. Pass "
                     "uneven=True, and weights to device.mean, or drop the rows that are left over."
                 )
+        self._replicas.note_shards(sorted(set(map(len, tensors))))
         return structure.unflatten(map(self._sharded, tensors))
 
     def _sharded(self, x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import math
 import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,10 +22,24 @@ class Ranks(Replicas):
         super().__init__(comm.size, [comm.rank])
         self.comm = comm
         self.meetings = self._sums = 0
+        # Ranks that differ in these may come with equal shapes, but are at different batches.
+        self._failures, self._sharded = 0, ""
         self.audit: Callable[[], None] = lambda: None
 
     def run(self, work: Callable[[int], Any], concurrently: bool) -> list[Any]:
-        return [name_replica(work, self.here[0])]
+        try:
+            return [name_replica(work, self.here[0])]
+        except Exception as error:
+            self._failures += not isinstance(error, ReplicaError)  # which all ranks get
+            raise
+
+    def note_shards(self, rows: Sequence[int]) -> None:
+        if threading.current_thread() is threading.main_thread():  # a loader may be further on one rank
+            self._sharded = f", after sharding {' and '.join(map(str, rows))} rows"
+
+    def _meet_in_step(self, purpose: str) -> None:
+        failures = f", after {self._failures} failed op(s), which must end the job" if self._failures else ""
+        self.meet(purpose + self._sharded + failures)
 
     def meet(self, purpose: str) -> None:
         """Raise unless all ranks come for this purpose. MPI itself would hang, or mix up their bytes."""
@@ -43,7 +58,7 @@ class Ranks(Replicas):
             )
 
     def sum(self, arrays: Sequence[Array]) -> list[Array]:
-        self.meet(f"sum {described(arrays)}")
+        self._meet_in_step(f"sum {described(arrays)}")
         self._sums += 1
         if self._sums.bit_count() == 1:  # ever more rarely, so that it costs nothing in the long run
             self.audit()
@@ -66,7 +81,7 @@ class Ranks(Replicas):
         return flat.astype(dtype, copy=False)
 
     def gather(self, array: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-        self.meet(f"unpack {array.dtype} of shapes {shapes}")
+        self._meet_in_step(f"unpack {array.dtype} of shapes {shapes}")
         fits = array.shape == shapes[self.here[0]]
         self.meet("unpack those" if fits else f"unpack shape {array.shape}")
         counts = [math.prod(shape) * array.itemsize for shape in shapes]

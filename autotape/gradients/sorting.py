@@ -3,6 +3,7 @@
 import numpy as np
 
 from autotape.core.registry import register_gradient
+from autotape.core.replicas import constant
 from autotape.core.tensor import Tensor
 from autotape.ops.indexing import scatter_add, take_along_axis
 from autotape.ops.sorting import argsort_op
@@ -10,7 +11,7 @@ from autotape.ops.sorting import argsort_op
 
 @register_gradient("sort")
 def sort_gradient(g: Tensor, x: Tensor, axis: int) -> Tensor:
-    grids = np.indices(x.shape, sparse=True)
+    grids = [constant(np.arange, n).reshape(n, *[1] * (x.ndim - 1 - i)) for i, n in enumerate(x.shape)]
     return scatter_add(g, *grids[:axis], argsort_op(x, axis=axis), *grids[axis + 1 :], shape=x.shape)
 
 

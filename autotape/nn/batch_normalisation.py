@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from autotape.batching.batcher import Batched
 from autotape.core.collectives import summed
 from autotape.core.convert import cast, operand
 from autotape.core.sizes import local, replicas_of
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.variable import Variable
-from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.errors import ArgumentError, ArgumentTypeError, ReplicaError
 from autotape.nn.building import bounded
 from autotape.nn.fusion import compiled_when_large
 from autotape.ops.elementwise import sqrt, square, stop_gradient_op
@@ -51,6 +52,7 @@ def batch_norm(
     working = np.promote_types(dtype, np.float32)  # squares overflow in float16
     x, small = cast(x, working), bounded(eps, "eps", working, math.inf)
     if training:
+        _refuse_split_examples(x._data)
         replicas, share = replicas_of(x.shape), bounded(momentum, "momentum", working)
         count = sum(local(math.prod(x.shape[:-1]), r) for r in range(replicas.count if replicas else 1))
         if count < 2:
@@ -65,6 +67,16 @@ def batch_norm(
         mean, variance = (cast(p, working) for p in running)
     factor = cast(1 if scale is None else scale, working) / sqrt(variance + small)
     return cast(_standardised(x, mean, factor, cast(0 if bias is None else bias, working)), dtype)
+
+
+def _refuse_split_examples(data: Any) -> None:
+    while type(data) is Batched:
+        if data.batch.may_split_examples:
+            raise ReplicaError(
+                "under a vmap over a later axis of a parallel tensor, batch_norm cannot join the statistics "
+                "of the replicas. Reshape that axis into the channels, or loop over it."
+            )
+        data = data.whole._data
 
 
 @compiled_when_large

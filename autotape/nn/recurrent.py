@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from autotape.core.convert import cast, operand
-from autotape.core.tensor import Tensor, TensorLike, wrap
+from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.nn.building import counts, layer_input, settings, title, uniform
 from autotape.nn.module import Module
 from autotape.ops.activations import sigmoid
+from autotape.ops.creation import zeros
 from autotape.ops.elementwise import tanh
 from autotape.ops.shapes import moveaxis
 from autotape.random import Seed, as_generator
@@ -51,7 +52,7 @@ class _Recurrent(Module):
 
     def _initial(self, given: TensorLike, projected: Tensor) -> Tensor:
         shape = (*projected.shape[1:-1], len(self.hidden_weight))
-        state = wrap(np.zeros(shape, projected.dtype)) if given is None else operand(given)
+        state = zeros(shape, projected.dtype) if given is None else operand(given)
         if state.shape != shape or state.dtype.kind == "c":
             raise ArgumentError(
                 f"{title(self)} needs a real state of shape {shape} for this input, but got {state.dtype} of "

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autotape.core.convert import cast, operand, peek, promote, static_int, static_shape
+from autotape.core.sizes import Uneven
 from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.creation import asarray
@@ -301,11 +302,14 @@ def repeat(a: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tenso
     Limit: `repeats` cannot be traced or batched.
     """
     x, axis = _flat_or_along(_with_rank(operand(a), 1), axis)
-    counts = peek(repeats, "Repeating by it, which gives a shape that depends on data,")
-    counts = counts.astype(np.intp, casting="same_kind" if hasattr(repeats, "dtype") else "unsafe")
-    if counts.shape not in ((), (1,)):
-        return along(x, axis, np.repeat(np.arange(x.shape[axis]), counts))
-    before, size, count, after = x.shape[:axis], x.shape[axis], counts.item(), x.shape[axis + 1 :]
+    count = repeats
+    if type(repeats) is not Uneven:
+        counts = peek(repeats, "Repeating by it, which gives a shape that depends on data,")
+        counts = counts.astype(np.intp, casting="same_kind" if hasattr(repeats, "dtype") else "unsafe")
+        if counts.shape not in ((), (1,)):
+            return along(x, axis, np.repeat(np.arange(x.shape[axis]), counts))
+        count = counts.item()
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     copies = broadcast_to(reshape(x, (*before, size, 1, *after)), (*before, size, _count(count), *after))
     return reshape(copies, (*before, size * count, *after)).copy()
 

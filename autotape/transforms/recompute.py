@@ -3,7 +3,7 @@
 import functools
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -31,8 +31,8 @@ _ESCAPED = (
 def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, run again in the backward pass so that the tape need not keep its intermediate results.
 
-    The second run sees the same Variable values, random draws and overridden rules, and its assignments
-    are dropped.
+    The second run sees the same Variable values, random draws, devices and overridden rules, and its
+    assignments are dropped.
     """
 
     @functools.wraps(f, updated=())
@@ -47,9 +47,10 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
             return split_tensors(f(*args, **kwargs))
 
         reader, overrides, first = top.freeze(), OVERRIDES.get(), _Run(top)
-        example_number = top.example_number()
+        example_number, (devices_outside, devices_inside) = top.example_number(), _devices_around_tape(top)
         with _muted(top.records):
-            aliases = first.begin(arguments)
+            aliases = arguments.aliases()
+            first.inside.update(alias._id for alias in aliases)
             with interpreting(first):
                 results, rebuild = evaluate(aliases)
             values = list(map(stop_gradient_op, results))
@@ -65,13 +66,16 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 
         def backward(upstreams: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
             with interpreting(Rehearsal(active(), reader, example_number)), overriding(overrides):
-                second = _Run(active(), span)
-                aliases = second.begin(arguments)
+                aliases = arguments.aliases()
                 needed = zip((*aliases, *captured), wanted[len(values) :], strict=True)
                 sources = [tensor if is_wanted else None for tensor, is_wanted in needed]
-                with interpreting(second), GradientTape(watch_accessed_variables=False) as tape:
+                tape = GradientTape(watch_accessed_variables=False)
+                with _again(devices_outside), tape, _again(devices_inside):
                     tape.watch(sources)
-                    again = evaluate([alias.copy() for alias in aliases])[0]
+                    second = _Run(active(), span)
+                    second.inside.update(alias._id for alias in aliases)
+                    with interpreting(second):
+                        again = evaluate([alias.copy() for alias in aliases])[0]
             # Equal results are not enough: at zero, `x * a` and `x * b` agree, and their gradients do not.
             met = {tensor._id for tensor in second.captured(again)}
             if not (
@@ -105,11 +109,6 @@ class _Run(Observer):
         self._lost: list[tuple[int, str]] = []
         self._tapes = [record for record in below.records if not record.muted and not record.paused]
         self._unrecorded: set[int] = set()
-
-    def begin(self, arguments: Arguments) -> list[Tensor]:
-        aliases = arguments.aliases()
-        self.inside.update(alias._id for alias in aliases)
-        return aliases
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         result = super().apply(op, inputs, attributes)
@@ -151,6 +150,22 @@ class _Run(Observer):
                 f"the result of {title} depends on a stop_recording block, which recompute_grad cannot "
                 "repeat. Use at.stop_gradient there."
             )
+
+
+def _devices_around_tape(top: Interpreter) -> tuple[list[Any], list[Any]]:
+    """The links of the devices outside the innermost tape, and of those inside it. Outermost first."""
+    links = [link for link in top.chain() if hasattr(link, "device")][::-1]
+    outside = [link for link in links if link.records != top.records]
+    return outside, [link for link in links if link not in outside]
+
+
+def _again(links: Sequence[Any]) -> AbstractContextManager[None]:
+    """Enters those of the devices whose blocks have ended."""
+    top = active()
+    present = {id(getattr(link, "device", None)) for link in top.chain()}
+    for link in links:
+        top = top if id(link.device) in present else link.over(top)
+    return interpreting(top)
 
 
 @contextmanager

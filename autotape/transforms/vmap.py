@@ -6,7 +6,7 @@ from typing import Any
 
 from autotape.batching.batcher import Batch
 from autotape.core.convert import is_array_like, snapshot
-from autotape.core.sizes import on, replicas_of
+from autotape.core.sizes import is_parallel, on, replicas_of
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, describe, flatten, leaf_names
 from autotape.errors import ArgumentError, ArgumentTypeError
@@ -38,6 +38,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         wholes = _batch_first(leaves, axes, structure)
         replicas = replicas_of(*[whole.shape for whole in wholes.values()])
         batch = Batch(on(None, next(iter(wholes.values())).shape)[0], replicas=replicas)
+        batch.may_split_examples = any(is_parallel(x) and axes[i] % x.ndim for i, x in wholes.items())  # type: ignore[operator]
         examples = [
             batch.example(wholes[i]) if i in wholes else as_tensors(leaf) for i, leaf in enumerate(leaves)
         ]

@@ -9,6 +9,7 @@ from autotape.core.leaks import LeakWatch
 from autotape.core.paths import leading_to
 from autotape.core.record import CUT, FLAT, UNWATCHED, Entry, ids_of
 from autotape.core.registry import ZERO_SLOPE, Attributes, Op
+from autotape.core.sizes import largest
 from autotape.core.tensor import BORROWED, Tensor, next_id, wrap
 
 
@@ -27,7 +28,7 @@ class Observer(LeakWatch):
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         result = self.below.apply(op, inputs, attributes)
         self._meet(inputs)
-        self.widest = max([self.widest, *[tensor.size for tensor in inputs if tensor._id > self.first_id]])
+        self.widest = max([self.widest, *[largest(x.size) for x in inputs if x._id > self.first_id]])
         reason = CUT if op.name == "stop_gradient" else FLAT if op.gradient is ZERO_SLOPE else UNWATCHED
         self.entries_before_leak += not self.leaked
         self.entries.append(Entry(op, [tensor._id for tensor in inputs], ids_of(result), reason))
