@@ -38,6 +38,9 @@ from autotape.core.tree import tree_map
 from autotape.core.variable import Variable
 from autotape.devices.device import Device
 from autotape.devices.parallel import ParallelDevice
+from autotape.diagnosis import pictures as _pictures  # noqa: F401 (lets tapes and graphs draw)
+from autotape.diagnosis.nans import detect_nan
+from autotape.diagnosis.profiler import profile
 from autotape.errors import AutotapeError, GradientError
 from autotape.kernels import allocator as _allocator
 from autotape.kernels.runtime import get_num_threads, set_num_threads
@@ -77,6 +80,7 @@ __all__ = [
     "curve_fit",
     "custom_gradient",
     "data",
+    "detect_nan",
     "e",
     "eval_shape",
     "float16",
@@ -102,6 +106,7 @@ __all__ = [
     "optim",
     "override_gradient",
     "pi",
+    "profile",
     "random",
     "recompute_grad",
     "register_gradient",

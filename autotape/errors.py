@@ -1,10 +1,13 @@
 """Every error is an AutotapeError, and also the built-in class that a Python programmer would catch."""
 
 import inspect
+import linecache
 import sys
 from pathlib import Path
+from types import FrameType, TracebackType
+from typing import NamedTuple
 
-_PACKAGE = str(Path(__file__).parent)
+_PACKAGE = str(Path(__file__).parent / "_")[:-1]  # with the separator, which "autotape_demo.py" lacks
 
 
 class AutotapeError(Exception):
@@ -17,6 +20,14 @@ class GradientError(AutotapeError, RuntimeError):
 
 class TraceError(AutotapeError, TypeError, RuntimeError):
     """Code asked a traced or batched tensor for something that only a concrete one has."""
+
+
+class NeedsValuesError(TraceError):
+    """A block cannot be traced. A compiled function answers this by running eagerly."""
+
+
+class NaNError(AutotapeError, FloatingPointError):
+    """`detect_nan` met a NaN or an infinity."""
 
 
 class ReplicaError(AutotapeError, TypeError, ValueError, RuntimeError):
@@ -81,12 +92,49 @@ def scipy_counterpart() -> str:
     return f" SciPy's own function cannot take tensors: {remedy}."
 
 
-def user_line() -> str:
-    """The innermost place on the stack that is outside autotape and NumPy, as `file:line`."""
+class Line(NamedTuple):
+    """A place in the user's code."""
+
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+    def quoted(self) -> str:
+        text = linecache.getline(self.file, self.number).strip()
+        return f"{self} (`{text}`)" if text else str(self)
+
+
+def _is_internal(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE) or (
+        frame.f_globals.get("__name__", "").partition(".")[0] in ("numpy", "contextlib", "optree")
+    )
+
+
+def user_frame() -> FrameType:
+    """The innermost frame on the stack that is outside autotape and NumPy."""
     frame = sys._getframe(1)
-    while frame.f_back and (
-        frame.f_code.co_filename.startswith(_PACKAGE)
-        or frame.f_globals.get("__name__", "").partition(".")[0] in ("numpy", "contextlib")
-    ):
+    while frame.f_back and _is_internal(frame):
         frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return frame
+
+
+def user_line() -> Line:
+    frame = user_frame()
+    return Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def put_user_first(error: Exception) -> None:
+    """Takes the frames of autotape out of the traceback, but for those that explain a foreign error."""
+    frames, trace = [], error.__traceback__
+    while trace:
+        frames.append(trace)
+        trace = trace.tb_next
+    own = [each for each in frames if not _is_internal(each.tb_frame)]
+    if not own:
+        return
+    below = None if isinstance(error, AutotapeError) else own[-1].tb_next
+    for each in reversed(own):
+        below = TracebackType(below, each.tb_frame, each.tb_lasti, each.tb_lineno)
+    error.__traceback__ = below

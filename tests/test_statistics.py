@@ -1,5 +1,6 @@
 """Order statistics, averages, covariances, NaN-skipping reductions and the methods of ufuncs."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -111,7 +112,11 @@ def test_ufunc_methods_match_numpy(name):
     ufunc, mask = getattr(np, name), np.array([True, False, True])
     for x in (np.array([[1.5, 2, 0.5], [2, 1, 1.25]]), np.int8([[1, 2, 3], [2, 1, 1]]), np.eye(2, 3) > 0):
         for axis in (0, -1, None):
-            same_as_numpy(ufunc.reduce, x, axis, keepdims=axis == 0)
+            if name in ("power", "arctan2") and x.dtype.kind == "f" and axis == -1:
+                # With AVX-512, NumPy's own result leaves out the middle elements.
+                assert_allclose(ufunc.reduce(at.tensor(x), axis), functools.reduce(ufunc, x.T), 1e-14)
+            else:
+                same_as_numpy(ufunc.reduce, x, axis, keepdims=axis == 0)
             same_as_numpy(ufunc.accumulate, x, axis)
         same_as_numpy(ufunc.reduce, x[:0])
         same_as_numpy(ufunc.reduce, x, 1, where=mask)

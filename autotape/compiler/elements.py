@@ -43,7 +43,7 @@ class Elements:
         self.expressions = expressions
         self.layouts: dict[Value, Layout] = {}
         self._kinds = kinds
-        self._producers = {value: node for node in kinds for value in node.outputs}
+        self.producers = {value: node for node in kinds for value in node.outputs}
         self._made: dict[object, Expr] = {}
 
     def of(self, value: Value, index: Index, domain: Shape, guard: Expr | None = None) -> Expr:
@@ -60,7 +60,7 @@ class Elements:
                     guard = None if low >= 0 and high < layout.buffer.size else guard
                 self._made[key] = self.expressions.load(layout.buffer, offset, guard)
             else:
-                node = self._producers[value]
+                node = self.producers[value]
                 self._made[key] = getattr(self, f"_{self._kinds[node]}")(node, value, index, domain, guard)
         return self._made[key]
 
@@ -68,7 +68,7 @@ class Elements:
         """Where the value lies, if it is stored or is a view of what is."""
         base = value
         while base not in self.layouts and base.constant is None:
-            if self._kinds[node := self._producers[base]] != "view":
+            if self._kinds[node := self.producers[base]] != "view":
                 return None
             base = node.inputs[0]
         domain, index = domain_of(value.shape)

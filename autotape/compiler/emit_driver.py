@@ -11,9 +11,11 @@ import numpy as np
 from llvmlite import ir
 
 from autotape.compiler.callbacks import python_function
+from autotape.compiler.clock import emit_lap
 from autotape.compiler.emit_kernel import emit_kernel, interface
 from autotape.compiler.expressions import Buffer, Layout
 from autotape.compiler.memory import ALIGNMENT, home
+from autotape.compiler.origins import Group, groups_of
 from autotape.compiler.steps import Callback, Control, Copy, Kernel, Native, Plan, Step
 from autotape.kernels.ir import (
     ADDRESS,
@@ -36,6 +38,7 @@ _WORD = llvm_type(INT64)
 _CYCLES_BETWEEN_SIGNAL_CHECKS = 50_000_000
 _INLINED_NODES = 600  # a loop whose body is smaller than this becomes one piece of code
 _CALLBACK_CYCLES = 30_000
+_TIMED_CYCLES = 5_000  # a shorter body of a loop or branch is timed as a whole
 Places = dict[Buffer, Pointer]
 
 
@@ -64,7 +67,8 @@ class Driver:
 
     def __init__(self, plan: Plan) -> None:
         self.module = new_module()
-        self.table: list[int] = []
+        self.table = [0]  # first the address of the clock's counters, if it is on
+        self.groups: list[Group] = []  # in the order of those counters
         self.kept: list[Any] = []
         self._functions: dict[Any, Any] = {}
         self._slots: dict[Any, int] = {}
@@ -78,9 +82,18 @@ class Driver:
         self._budget = Cell(code.integer(_CYCLES_BETWEEN_SIGNAL_CHECKS))
         self._arena.view(INT64)[0] = 0
         given = {b: code.pointer(block[i], BYTE) for i, b in enumerate((*plan.inputs, *plan.outputs), 2)}
-        _Scope(self, plan, self._arena + HEADER_BYTES, given, False).run()
+        self._lap = emit_lap(self.module)
+        self.lap(None)
+        _Scope(self, plan, self._arena + HEADER_BYTES, given, False, True).run()
         code.finish()
         self.source = str(self.module)
+
+    def lap(self, group: Group | None) -> None:
+        """Charges the time since the last lap to the group."""
+        self.groups += [group] if group else []
+        self.code.builder.call(
+            self._lap, [self._table[0].ir, self.code.integer(len(self.groups) if group else 0).ir]
+        )
 
     def address(self, key: Any, address: int, owner: Any = None) -> Lanes:
         if key not in self._slots:
@@ -150,9 +163,11 @@ class Driver:
 class _Scope:
     """One plan, with the places of its inputs and outputs. All pointers are to bytes."""
 
-    def __init__(self, driver: Driver, plan: Plan, arena: Pointer, given: Places, in_loop: bool) -> None:
+    def __init__(
+        self, driver: Driver, plan: Plan, arena: Pointer, given: Places, in_loop: bool, is_timed: bool
+    ) -> None:
         self.driver, self.code, self.plan, self.arena, self.given = driver, driver.code, plan, arena, given
-        self.in_loop = in_loop
+        self.in_loop, self.is_timed = in_loop, is_timed
         self.inlines = (
             in_loop and sum(len(s.nodes) + 10 for s in plan.steps if isinstance(s, Kernel)) < _INLINED_NODES
         )
@@ -176,21 +191,27 @@ class _Scope:
         return self.place(layout.buffer, layout.start)
 
     def run(self) -> None:
+        for group, steps in groups_of(self.plan):
+            for step in steps:
+                self.emit(step)
+            if self.is_timed:
+                self.driver.lap(group)
+
+    def emit(self, step: Step) -> None:
         driver = self.driver
-        for step in self.plan.steps:
-            if isinstance(step, Kernel):
-                driver.launch(step, self.place, self.inlines)
-            elif isinstance(step, Copy):
-                (source,), (target,) = step.reads, step.writes
-                if home(self.plan, source) is not home(self.plan, target):
-                    driver.copy(self.place(target), self.place(source, step.start), target.nbytes)
-            elif isinstance(step, Native):
-                driver.call(step, [x if isinstance(x, int) else self.at(x) for x in step.arguments])
-            elif isinstance(step, Callback):
-                self.call_back(step)
-            elif isinstance(step, Control):
-                *outputs, scratch = map(self.place, step.writes)
-                getattr(self, step.node.op.name)(step, list(map(self.at, step.inputs)), outputs, scratch)
+        if isinstance(step, Kernel):
+            driver.launch(step, self.place, self.inlines)
+        elif isinstance(step, Copy):
+            (source,), (target,) = step.reads, step.writes
+            if home(self.plan, source) is not home(self.plan, target):
+                driver.copy(self.place(target), self.place(source, step.start), target.nbytes)
+        elif isinstance(step, Native):
+            driver.call(step, [x if isinstance(x, int) else self.at(x) for x in step.arguments])
+        elif isinstance(step, Callback):
+            self.call_back(step)
+        elif isinstance(step, Control):
+            *outputs, scratch = map(self.place, step.writes)
+            getattr(self, step.node.op.name)(step, list(map(self.at, step.inputs)), outputs, scratch)
 
     def call_back(self, step: Callback) -> None:
         code, function = self.code, python_function(step)
@@ -219,7 +240,8 @@ class _Scope:
         given = dict(zip(plan.inputs, inputs, strict=True)) | dict(
             zip(plan.outputs[::-1], outputs[::-1], strict=False)
         )
-        (scope := _Scope(self.driver, plan, scratch, given, in_loop)).run()
+        is_timed = self.is_timed and cycles_of(plan) > _TIMED_CYCLES
+        (scope := _Scope(self.driver, plan, scratch, given, in_loop, is_timed)).run()
         return scope
 
     def start_carries(self, step: Control, inputs: list[Pointer], carries: list[Pointer]) -> None:

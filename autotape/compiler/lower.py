@@ -44,6 +44,7 @@ class _Lowering:
         for value, buffer in pending[:early]:
             self.items.append(Copy([self.layouts[value].buffer], [buffer], first=True))
         for node, kind in self.kinds.items():
+            start = len(self.items)
             if handler := getattr(self, f"lower_{kind}", None):
                 handler(node)
             for value in (
@@ -52,9 +53,20 @@ class _Lowering:
                 else filter(stored.__contains__, node.outputs)
             ):
                 self.layouts[value] = self.computed(value)
+            self.credit(node, start)
         for value, buffer in pending[early:]:
+            start = len(self.items)
             self.fill(buffer, value)
+            self.credit(self.elements.producers.get(value), start)
         return inputs, self.items, outputs
+
+    def credit(self, node: Node | None, start: int) -> None:
+        """Tells profiles and pictures which op the items from `start` on are for."""
+        for position, item in enumerate(self.items[start:], start):
+            if isinstance(item, Stage):
+                self.items[position] = item._replace(origin=item.origin or node)
+            elif node and not isinstance(item, Copy):
+                item.origins = (node,)
 
     def allocate(self, value: Value) -> Buffer:
         self.layouts[value] = Layout.whole(Buffer(value.size, value.dtype), value.shape)
@@ -68,7 +80,7 @@ class _Lowering:
 
     def computed(self, value: Value) -> Layout:
         layout = Layout.whole(Buffer(value.size, value.dtype), value.shape)
-        self.write(value, layout)
+        self.write(value, layout, origin=self.elements.producers.get(value))
         return layout
 
     def place(self, value: Value, contiguous: bool = False) -> Layout:

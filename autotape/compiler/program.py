@@ -1,5 +1,7 @@
 """The passes in order, and the compiled program that comes out of them."""
 
+import copy
+import time
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -44,9 +46,11 @@ def plan_for(graph: Graph) -> Plan:
     """The steps of an optimised graph. Their memory is still to be planned."""
     expressions = Expressions()
     inputs, items, outputs = lower(graph, expressions, plan_for)
-    plan = Plan(inputs, [], outputs)
+    plan = Plan(inputs, [], outputs, graph)
     for step in group(items, outputs, expressions):
-        plan.steps += schedule(step, expressions) if isinstance(step, Kernel) else [step]
+        for part in schedule(step, expressions) if isinstance(step, Kernel) else [step]:
+            part.origins = step.origins
+            plan.steps.append(part)
         if isinstance(step, Control):
             for name, inner in zip(
                 [k for k, v in step.node.attributes.items() if isinstance(v, Graph)], step.plans, strict=True
@@ -61,7 +65,7 @@ class Program:
     """A compiled graph. Any number of threads may run it at once: each takes an arena of its own."""
 
     def __init__(self, graph: Graph) -> None:
-        plan = plan_for(optimise(graph))
+        start, plan = time.perf_counter(), plan_for(optimise(graph))
         plan_memory(plan)
         driver, pool = Driver(plan), runtime.start()
         self._library = objects.load(driver.source, lambda: [driver.source], ["entry"])
@@ -71,7 +75,15 @@ class Program:
         self._chunks = int(cycles_of(plan) > _BRIEF_CYCLES)
         self._outputs = [(value.shape, value.dtype) for value in graph.outputs]
         self._nbytes = HEADER_BYTES + plan.nbytes
+        self.groups = driver.groups
+        self.seconds = time.perf_counter() - start
         weakref.finalize(self, _drop_arenas, self._nbytes)
+
+    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]:
+        """The same code, with its clock on. Also gives the runs and the nanoseconds of each of `groups`."""
+        timed, counters = copy.copy(self), np.zeros((1 + len(self.groups), 2), np.int64)
+        timed._table = np.array([counters.ctypes.data, *self._table[1:]], np.int64)
+        return timed.run(inputs), counters[1:].tolist()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs are new arrays."""

@@ -20,6 +20,7 @@ class Stage(NamedTuple):
     combine: str | None = None  # the formula that joins the values for one place; None if there is just one
     onto: bool = False  # whether what the place held counts as the first of them
     chunk_step: int = 0  # how far apart the partial results of chunks lie
+    origin: Node | None = None  # the op whose result it stores
 
     def roots(self) -> list[Expr]:
         return [self.value, *[term for term, _ in self.offset.terms]]
@@ -50,6 +51,7 @@ class Loops(NamedTuple):
 class Step:
     reads: list[Buffer]
     writes: list[Buffer]
+    origins: tuple[Node, ...] = field(default=(), kw_only=True)  # the ops whose results it stores
 
 
 @dataclass(eq=False)
@@ -65,9 +67,9 @@ class Kernel(Step):
         nodes = walk(root for stage in stages for root in stage.roots())
         reads = [node.detail for node in nodes if node.kind == "load"]
         reads += [stage.target for stage in stages if stage.onto]
-        return cls(
-            list(dict.fromkeys(reads)), list(dict.fromkeys(stage.target for stage in stages)), stages, nodes
-        )
+        writes = dict.fromkeys(stage.target for stage in stages)
+        origins = dict.fromkeys(stage.origin for stage in stages if stage.origin)
+        return cls(list(dict.fromkeys(reads)), list(writes), stages, nodes, origins=tuple(origins))
 
     @property
     def domain(self) -> Shape:
@@ -115,6 +117,7 @@ class Plan:
     inputs: list[Buffer]
     steps: list[Step]
     outputs: list[Buffer]
+    graph: Any = None
     # Filled by the memory pass
     aliases: dict[Buffer, Buffer] = field(default_factory=dict)
     offsets: dict[Buffer, int] = field(default_factory=dict)

@@ -1,18 +1,33 @@
 """A backward pass: the sweep, with what this tape and the links of the chain add to it."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from autotape.core.branches import guarded_rules
 from autotape.core.collectives import replicated, summed
-from autotape.core.dispatch import Interpreter, active, interpreting
+from autotape.core.dispatch import EAGER, Interpreter, active, interpreting
 from autotape.core.partials import with_partials
 from autotape.core.record import Entry, Record
-from autotape.core.rules import apply_rules
+from autotape.core.rules import Rules, apply_rules
 from autotape.core.sizes import is_parallel, replicas_of
 from autotape.core.sweep import sweep
 from autotape.core.tensor import Tensor
+
+
+class Pass(NamedTuple):
+    """The arguments of a sweep, which a link of the chain may change before it runs."""
+
+    record: Record
+    entries: list[Entry]
+    seeds: list[tuple[int, Tensor]]
+    sources: Collection[int]
+    relevant: set[int] | None
+    rules: Rules
+
+    def run(self) -> dict[int, Tensor]:
+        return sweep(*self[1:])
 
 
 @np.errstate(all="ignore")
@@ -26,11 +41,13 @@ def backward(
     """`seeds` pairs targets with their upstreams."""
     by_id = [(y._id, _placed(g, y, record)) for y, g in seeds]
     rules = guarded_rules(apply_rules, entries, dict(by_id)) if record.has_branches else apply_rules
-    if not record.is_parallel:
+    if record.is_parallel:
+        rules = with_partials(entries, rules, relevant)
+        with interpreting(Interpreter(active())):  # no kernel may stand in for ops
+            return active().sweep(Pass(record, entries, by_id, sources, relevant, rules))
+    if active() is EAGER:
         return sweep(entries, by_id, sources, relevant, rules)
-    rules = with_partials(entries, rules, relevant)
-    with interpreting(Interpreter(active())):  # no kernel may stand in for ops
-        return sweep(entries, by_id, sources, relevant, rules)
+    return active().sweep(Pass(record, entries, by_id, sources, relevant, rules))
 
 
 def _placed(upstream: Tensor, target: Tensor, record: Record) -> Tensor:

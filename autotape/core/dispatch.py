@@ -7,15 +7,15 @@ tracer, which writes a graph.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from autotape.core.registry import OVERRIDES, Attributes, Op
-from autotape.core.tensor import Tensor, next_id, wrap
+from autotape.core.tensor import Array, Tensor, next_id, wrap
 from autotape.errors import ArgumentError
 
 Inputs = tuple[Tensor, ...]
@@ -87,6 +87,24 @@ class Interpreter:
     def example_number(self) -> tuple[Any, int]:
         """Under vmap, a tensor that numbers the examples, and their count. Random draws go by it."""
         return self.below.example_number()
+
+    def sweep(self, backward: Any) -> dict[int, Tensor]:
+        """Run a `backward.Pass`."""
+        return backward.run() if self.below is self else self.below.sweep(backward)
+
+    def launch(self, callee: Any, bound: int, arrays: Sequence[Array]) -> list[Array]:
+        """Run compiled code."""
+        if self.below is self:
+            return callee.program(bound).run(arrays)
+        return self.below.launch(callee, bound, arrays)
+
+    def shortcut(self, name: str, kernel: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+        """Run a kernel in place of several ops, or give None to see those ops. No link passes this on."""
+        return None
+
+    def preparing(self, name: str, phase: str) -> AbstractContextManager[Any]:
+        """A context in which a function is traced or compiled."""
+        return nullcontext() if self.below is self else self.below.preparing(name, phase)
 
     def beneath(self) -> Interpreter:
         """A chain for the ops of this link itself. They start below it, but in the context of all tapes."""
@@ -177,6 +195,9 @@ class Eager(Interpreter):
 
     def example_number(self) -> tuple[Any, int]:
         return 0, 1
+
+    def shortcut(self, name: str, kernel: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+        return kernel(*arrays)
 
 
 EAGER = Eager()

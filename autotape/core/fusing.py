@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import operand
-from autotape.core.dispatch import unobserved
+from autotape.core.dispatch import active
 from autotape.core.graph import Graph, Value
 from autotape.core.registry import Family, Spec
 from autotape.core.tensor import Array, Tensor, TensorLike, wrap
@@ -35,10 +35,15 @@ def fused(function: Tensors) -> Tensors:
     """Decorates a pure function of elementwise ops, whose results all have the broadcast shape."""
     kernel = functools.cache(lambda: fuse(function))  # which starts the runtime
 
+    name = function.__name__.strip("_")
+
+    def run(*arrays: Array) -> Sequence[Array] | None:
+        return kernel()(*arrays)
+
     @functools.wraps(function)
     def call(*inputs: TensorLike) -> Sequence[Tensor]:
         tensors = list(map(operand, inputs))
-        arrays = kernel()(*[tensor._data for tensor in tensors]) if unobserved() else None
+        arrays = active().shortcut(name, run, [tensor._data for tensor in tensors])
         return function(*tensors) if arrays is None else list(map(wrap, arrays))
 
     return call

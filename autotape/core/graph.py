@@ -77,6 +77,7 @@ class Graph:
     captured: dict[int, Value] = field(default_factory=dict)
     # While an enclosing graph is replayed: from the tensors of its trace to those of this run.
     enclosing: Any = None
+    variables: dict[Value, Any] = field(default_factory=dict)  # the inputs that are Variables, for pictures
 
     @property
     def widest(self) -> int:
@@ -96,6 +97,16 @@ class Graph:
     @functools.cached_property
     def has_branches(self) -> bool:
         return any(has_branches(node.op, node.attributes) for node in self.nodes)
+
+    def draw(self, fused: bool = True, most_ops: int = 80) -> Any:
+        """A `graphviz.Digraph` of what is compiled, with a box around each fused group, or of the trace.
+
+        The middle of a graph of more than `most_ops` ops is left out.
+        """
+        return HOOKS["draw_graph"](self, fused, most_ops)
+
+    def _repr_svg_(self) -> str | None:
+        return HOOKS["svg"](self)
 
     def __repr__(self) -> str:
         return "\n".join(self._lines({}))

@@ -13,7 +13,7 @@ from autotape.core.registry import ZERO_SLOPE, Attributes, Gradient, Op, Rule, S
 from autotape.core.sizes import is_parallel
 from autotape.core.tensor import BORROWED, Tensor, next_id, wrap
 from autotape.core.variable import ASSIGNING
-from autotape.errors import GradientError, scipy_counterpart
+from autotape.errors import GradientError, Line, scipy_counterpart, user_line
 
 Wanted = tuple[bool, ...]
 
@@ -80,7 +80,7 @@ def plan_for(op: Op, gradient: Gradient, wanted: Wanted) -> Plan:
 
 
 class Entry(NamedTuple):
-    """One op. Entries through which no gradient flows hold only the first four fields."""
+    """One op. Entries through which no gradient flows have a reason in place of a plan, and save nothing."""
 
     op: Op | None
     input_ids: Sequence[int]
@@ -91,6 +91,14 @@ class Entry(NamedTuple):
     specs: Sequence[tuple[Shape, Any]] = ()  # of the inputs
     saved: Sequence[Any] = ()  # the arrays of plan.saved
     out: Any = None  # the output's array, if saved; with several outputs, each one's array or spec
+
+
+class Cut(NamedTuple):
+    """Where the gradient of a recorded tensor ends."""
+
+    how: str  # CUT, FLAT, "integer", "paused", "inside" (a graph), or the way out of the tape
+    line: Line
+    detail: Any = None  # the result's dtype; the graphs; or for a way out, the tensor's ID
 
 
 _make_entry, _new, _ndarray = tuple.__new__, object.__new__, np.ndarray
@@ -123,6 +131,8 @@ class Record:
         self.strays: set[int] = set()  # computed from tracked IDs where the tape could not record
         self.roots: set[int] = set()  # of the watched views
         self.passed_over: set[int] = set()  # Variables that were read while they were not trainable
+        self.cuts: dict[int, Cut] = {}  # by the ID of what was made there
+        self.lines: list[tuple[int, Line | None]] = []  # under detect_nan, where the IDs after each were made
         self.may_have_gaps = False
         self.has_branches = self.is_parallel = False
         self.lost_count = False
@@ -146,6 +156,17 @@ class Record:
         self.entries.append(Entry(op, tuple(input_ids), output_ids, reason))
         self.strays.update(as_ids(output_ids))
         self.may_have_gaps = True
+
+    def note_cut(self, op: Op, result: Tensor) -> None:
+        dtype = result._data.dtype
+        how = (
+            "paused"
+            if self.paused
+            else "integer"
+            if dtype.kind not in "fc"
+            else _why_not_recorded(op, result)
+        )
+        self.cuts[result._id] = Cut(how or CUT, user_line(), dtype)
 
     def listen(self) -> None:
         key = id(self)
@@ -228,7 +249,20 @@ class Recorder(Interpreter):
         if record.pauses and record.paused:
             reason = CUT
         if reason or True not in flags:
-            record.entries.append(Entry(op, ids, ids_of(result), reason or UNWATCHED))
+            fields: Any = (
+                op,
+                ids,
+                ids_of(result),
+                reason or UNWATCHED,
+                ZERO_SLOPE,
+                _NO_ATTRIBUTES,
+                specs,
+                (),
+                None,
+            )
+            record.entries.append(_make_entry(Entry, fields))
+            if True in flags:
+                record.note_cut(op, result if single else result[0])
             return result
 
         wanted = tuple(flags)
@@ -373,4 +407,6 @@ class Recorder(Interpreter):
                 f"a tape is recording this tensor. {action} would lose the gradient.{scipy_counterpart()} "
                 f"{remedy}"
             )
+        if tensor._id in self.record.tracked and self.record.is_open and not self.record.muted:
+            self.record.cuts[next_id()] = Cut(action, user_line(), tensor._id)
         self.below.release(tensor, action, on_purpose)

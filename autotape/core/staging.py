@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from autotape.core.convert import operand
 from autotape.core.dispatch import active, release, run
 from autotape.core.graph import Graph, Value
-from autotape.core.record import Recorder
+from autotape.core.record import Cut, Recorder
 from autotape.core.registry import OPS
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tracing import Tracer, standing_in
 from autotape.core.variable import ASSIGNING
+from autotape.errors import user_line
 
 
 class Trace(NamedTuple):
@@ -66,9 +67,11 @@ class Staged:
             reached = [a or b for a, b in zip(reached, found, strict=False)]
             # A tape beneath a vmap knows these tensors by other IDs.
             if all(type(each) is Recorder for each in link.chain() if record in each.records):
-                record.tracked.difference_update(
-                    x._id for x, is_reached in zip(results, found, strict=False) if not is_reached
-                )
+                for position, (x, is_reached) in enumerate(zip(results, found, strict=False)):
+                    if not is_reached:
+                        record.tracked.discard(x._id)
+                        if position >= count:
+                            record.cuts[x._id] = Cut("inside", user_line(), (self.graphs, position))
         state = [
             x if is_reached else run(OPS["stop_gradient"], (x,), {})
             for x, is_reached in zip(results, reached, strict=False)

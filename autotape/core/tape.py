@@ -9,13 +9,15 @@ import numpy as np
 
 from autotape.core.backward import backward
 from autotape.core.convert import cast, operand, owned
-from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved
+from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved, untransformed
+from autotape.core.explain import explain, why_missing
 from autotape.core.graph import meets
+from autotape.core.history import History, kept_bytes, outline_of
 from autotape.core.paths import find_gap, leading_to, reached_from
 from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Record, Recorder
 from autotape.core.registry import FUNCTIONS, OPS, Family
 from autotape.core.sizes import largest
-from autotape.core.tensor import HOOKS, Tensor, wrap
+from autotape.core.tensor import HOOKS, Tensor, next_id, wrap
 from autotape.core.tree import Structure, flatten, flatten_like, leaf_names
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError, GradientError
@@ -48,6 +50,8 @@ class GradientTape:
         self._enclosing: frozenset[int] = frozenset()
         self._entered = False
         self._spent = False
+        self._opened_at = self._closed_at = 0
+        self._outline: Any = None  # what is left of the record once the gradient has used it up
 
     def __enter__(self) -> Self:
         record = self._record
@@ -66,6 +70,7 @@ class GradientTape:
                 "Make a new GradientTape, or call reset()."
             )
         self._entered = record.is_open = True
+        self._opened_at = self._opened_at or next_id()
         record.listen()
         self._enclosing = active().record_keys
         ACTIVE.set(Recorder(active(), record))
@@ -73,7 +78,7 @@ class GradientTape:
 
     def __exit__(self, *exception: object) -> None:
         record = self._record
-        record.is_open = False
+        record.is_open, self._closed_at = False, next_id()
         if not self._persistent:
             record.stop_listening()
         # Tapes may close in any order: a closed one lets ops pass until it comes to the top.
@@ -115,8 +120,9 @@ class GradientTape:
         """Forget all that was watched and recorded, as if the tape were new."""
         self._record.clear()
         self._record.muted -= self._spent
-        self._spent = False
+        self._spent, self._outline = False, None
         self._entered = self._record.is_open
+        self._opened_at = next_id() if self._entered else 0
 
     def gradient(
         self,
@@ -141,7 +147,7 @@ class GradientTape:
                 if g is None and unconnected_gradients != "none":
                     gradients[position] = FUNCTIONS["zeros"](leaves[position].shape, leaves[position].dtype)
                 elif g is not None and not plain:  # the sweep may hand one tensor to several sources
-                    gradients[position] = run(OPS["copy"], (g,), {})
+                    gradients[position] = wrap(g._data) if untransformed() else run(OPS["copy"], (g,), {})
         finally:
             self._finish(token)
         if self._persistent:
@@ -157,6 +163,26 @@ class GradientTape:
     ) -> Any:
         """The Jacobian of `target[i]` by `source[i]`, for each `i`. The examples must be independent."""
         return HOOKS["batch_jacobian"](self, target, source, unconnected_gradients)
+
+    def explain(self, target: Any, source: Any) -> str:
+        """In plain words, how the gradient flows from `target` to `source`, or where it stops.
+
+        It works before and after `gradient`, and does not use the tape up. A tree of sources gets a
+        paragraph for each.
+        """
+        return explain(self._history(), target, source)
+
+    def draw(self, most_ops: int = 80) -> Any:
+        """A `graphviz.Digraph` of the recorded ops. The middle of more than `most_ops` is left out."""
+        return HOOKS["draw_tape"](self._history(), most_ops)
+
+    def _repr_svg_(self) -> str | None:
+        return HOOKS["svg"](self)
+
+    def _history(self) -> History:
+        record = self._record
+        closed_at = math.inf if record.is_open else self._closed_at
+        return History.of(record, self._outline, self._opened_at, closed_at)
 
     @contextmanager
     def _pullbacks(self, target: Any, sources: Any, mode: str) -> Iterator[Pullback]:
@@ -184,12 +210,11 @@ class GradientTape:
         record = self._record
         _require_tensors(leaves, structure, "gradient", "sources")
         outputs = [y if y._view is None else _recut(y, record) for y in outputs]
-        targets = [y._id for y in outputs]
         source_ids = {
             leaf._id for leaf in leaves if leaf._id in record.tracked or self._counts_as_watched(leaf)
         }
         relevant = None if record.watched <= source_ids else reached_from(record.entries, source_ids)
-        self._check_paths(targets, leaves, source_ids, structure, mode, relevant)
+        self._check_paths(outputs, leaves, source_ids, structure, mode, relevant)
         for other in active().records:
             if other is not record and id(other) not in self._enclosing and not other.muted:
                 unseen = record.tracked - record.watched - other.tracked
@@ -207,6 +232,8 @@ class GradientTape:
         """Stop recording. Stepping off the chain also lets the sweep see that nothing observes it."""
         self._spent, top = not self._persistent, active()
         self._record.muted += 1
+        if self._spent:
+            self._outline = outline_of(self._record)
         return ACTIVE.set(top.below) if type(top) is Recorder and top.record is self._record else None
 
     def _finish(self, token: Any) -> None:
@@ -240,7 +267,7 @@ class GradientTape:
 
     def _check_paths(
         self,
-        targets: list[int],
+        outputs: list[Tensor],
         leaves: list[Tensor],
         watched: set[int],
         structure: Structure,
@@ -249,7 +276,10 @@ class GradientTape:
     ) -> None:
         """Raise, before anything is used up, if a gradient would be wrong or is unexpectedly missing."""
         record = self._record
-        ids = [leaf._id for leaf in leaves]
+        targets, ids = [y._id for y in outputs], [leaf._id for leaf in leaves]
+
+        def why(position: int) -> str:
+            return why_missing(self._history(), outputs, leaves[position])
 
         def failure(position: int, reason: str) -> GradientError:
             name = leaf_names(structure, "sources")[position] if structure.num_nodes > 1 else "the source"
@@ -264,22 +294,19 @@ class GradientTape:
             return
         if not watched.issuperset(ids):
             position = next(i for i, source in enumerate(ids) if source not in watched)
-            raise failure(position, _why_unwatched(leaves[position], record))
+            raise failure(position, why(position))
         if mode == "error":
             used = leading_to(record.entries, targets)
             for position, source in enumerate(ids):
                 if source not in used:
-                    raise failure(
-                        position, "the target does not depend on it, and unconnected_gradients='error'"
-                    )
+                    raise failure(position, f"{why(position)} And unconnected_gradients is 'error'.")
         elif (
             leaves
             and (record.tracked if relevant is None else relevant).isdisjoint(targets)
             and reached_from(record.entries, ids, through_flat_ops=True).isdisjoint(targets)
         ):
             raise GradientError(
-                "the target does not depend on any of the sources. Compute it inside the `with` block, from "
-                "the watched tensors, and not through .numpy(), .item(), at.stop_gradient or integers. "
+                f"the target does not depend on any of the sources, so there is {failure(0, why(0))} "
                 "If a zero gradient is what you expect, pass unconnected_gradients='zero'."
             )
 
@@ -295,7 +322,13 @@ class GradientTape:
     def __repr__(self) -> str:
         record = self._record
         state = "spent" if self._spent else "open" if record.is_open else "closed"
-        return f"<GradientTape, {state}: {len(record.watched)} watched, {len(record.entries)} ops>"
+        names = [repr(v.name) for v in self.watched_variables() if v.name is not None]
+        listed = f" ({', '.join(names[:6])}{', ...' * (len(names) > 6)})" if names else ""
+        ops, kept = len(self._history().entries), sum(kept_bytes(record).values())
+        state += ", persistent" * self._persistent
+        return (
+            f"<GradientTape, {state}: {len(record.watched)} watched{listed}, {ops} ops, {kept:,} bytes kept>"
+        )
 
 
 def _require_tensors(leaves: list[Any], structure: Structure, method: str, what: str) -> None:
@@ -312,17 +345,6 @@ def _require_tensors(leaves: list[Any], structure: Structure, method: str, what:
 
 class _NotATensor(GradientError, ArgumentTypeError):
     pass
-
-
-def _why_unwatched(source: Tensor, record: Record) -> str:
-    if source._id in record.strays:
-        return "it was computed or written where the tape did not record. Ask for the gradient before that."
-    if source.dtype.kind not in "fc":
-        return f"its dtype is {source.dtype}, which is not floating point. Cast it to a float first."
-    if isinstance(source, Variable):
-        cause = "watch_accessed_variables is off" if source.trainable else "the Variable is not trainable"
-        return f"it was never watched, since {cause}. Call tape.watch on it before using it."
-    return "it was never watched. Call tape.watch on it before using it, or make it an at.Variable."
 
 
 def _target_leaves(target: Any) -> tuple[list[Tensor], Structure]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from autotape.core import placement
 from autotape.core.convert import operand
+from autotape.core.dispatch import active
 from autotape.core.graph import Graph, chosen
 from autotape.core.linearity import TRANSPOSING, transposing
 from autotape.core.prune import prune, used_inputs
@@ -120,7 +121,8 @@ class Callee:
     def program(self, bound: int) -> Any:
         rounded = _rounded_up(bound)
         if rounded not in self._programs:
-            self._programs[rounded] = HOOKS["compile"](self.graph(bound))
+            with active().preparing(self.__name__, "compile"):
+                self._programs[rounded] = HOOKS["compile"](self.graph(bound))
         return self._programs[rounded]
 
     @property
@@ -174,7 +176,7 @@ def _rounded_up(bound: int) -> int:
 )
 def call_op(*inputs: Array, callee: Callee) -> Any:
     """The first input is the bound."""
-    return tuple(callee.program(int(inputs[0])).run(inputs[1:]))
+    return tuple(active().launch(callee, int(inputs[0]), inputs[1:]))
 
 
 def scan(body: Trace, carry: Tensors, xs: Tensors, length: int, reverse: bool) -> tuple[Tensors, Tensors]:

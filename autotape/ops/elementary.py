@@ -263,8 +263,10 @@ def isclose(
     if not _is_weak(b):  # integers could wrap round
         b = cast(b, np.result_type(operand(b).dtype, 1.0))
     a, b = promote((a, float(b) if type(b) in (int, bool) else b))
+    usable = ~isnan(a) & isfinite(b)  # so that no NaN arises, at which detect_nan would stop
+    x, y = ew.where(usable, a, False), ew.where(usable, b, False)
     with np.errstate(invalid="ignore"):
-        close = ((abs(a - b) <= abs(b) * rtol + atol) & isfinite(b)) | (a == b)
+        close = ((abs(x - y) <= abs(y) * rtol + atol) & usable) | (a == b)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 

@@ -101,7 +101,7 @@ def nanvar(
     _check_inexact("nanvar", dtype)
     kept = _present(x, where)
     result = reductions.var(
-        x, axis, dtype, None, ddof, keepdims, where=kept, mean=mean, correction=correction
+        ew.where(kept, x, 0), axis, dtype, None, ddof, keepdims, where=kept, mean=mean, correction=correction
     )
     return deliver(
         ew.where(kept.sum(axis, keepdims=keepdims) > (ddof or correction or 0), result, np.nan), out

@@ -1,12 +1,13 @@
 """What optimisers share: the checks on Variables and gradients, the learning rate, and the named state."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotape.core.convert import cast, operand
-from autotape.core.dispatch import unobserved
+from autotape.core.dispatch import untransformed
 from autotape.core.tensor import Placeholder, Tensor
 from autotape.core.tracing import guarded
 from autotape.core.tree import flatten, flatten_like, leaf_names, tree_map
@@ -31,6 +32,8 @@ class Slot(NamedTuple):
 
 class Optimizer:
     """Checks Variables and gradients. A subclass makes the state of a slot, and updates it."""
+
+    _settings: Mapping[str, Any] = MappingProxyType({})  # for the repr
 
     def __init__(self, variables: Any, learning_rate: Rate, constants: Sequence[float]) -> None:
         tree = tree_map(lambda x: x.trainable_variables if isinstance(x, Module) else x, variables)
@@ -86,7 +89,7 @@ class Optimizer:
             dtype: (cast(self._learning_rate, dtype), *map(operand, constants))
             for dtype, constants in self._constants.items()
         }
-        observed = not unobserved()
+        observed = not untransformed()
         for slot, gradient in work:
             value: Tensor = slot.variable
             if observed:  # an open tape would record the update, and then refuse to have it assigned
@@ -131,7 +134,11 @@ class Optimizer:
         return by_name(pairs)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {len(self._slots)} Variables, learning_rate={self.learning_rate}>"
+        size = sum(slot.variable.size for slot in self._slots)
+        rate = f"{self.learning_rate:g}{f' (scheduled, step {self._step})' if self._schedule else ''}"
+        settings = "".join(f", {name}={value}" for name, value in self._settings.items() if value)
+        variables = f"{len(self._slots)} Variables ({size:,} numbers)"
+        return f"<{type(self).__name__} of {variables}, learning_rate={rate}{settings}>"
 
 
 def _check_rate(value: Any, name: str) -> None:

@@ -30,6 +30,7 @@ class SGD(Optimizer):
         constants = setting(momentum, "momentum"), setting(weight_decay, "weight_decay")
         if nesterov and not momentum:
             raise ArgumentError("nesterov=True has no effect without momentum. Pass momentum=0.9, say.")
+        self._settings = {"momentum": momentum, "nesterov": nesterov, "weight_decay": weight_decay}
         self._has_momentum, self._nesterov, self._decays = bool(momentum), bool(nesterov), bool(weight_decay)
         super().__init__(variables, learning_rate, constants)
 
@@ -46,7 +47,7 @@ class SGD(Optimizer):
 @functools.cache
 def _sgd(nesterov: bool, decays: bool) -> Tensors:
     @fused
-    def update(
+    def sgd_update(
         w: Tensor, g: Tensor, rate: Tensor, momentum: Tensor, decay: Tensor, velocity: Tensor | None = None
     ) -> Sequence[Tensor]:
         if decays:
@@ -56,7 +57,7 @@ def _sgd(nesterov: bool, decays: bool) -> Tensors:
         velocity = momentum * velocity + g
         return w - rate * (g + momentum * velocity if nesterov else velocity), velocity
 
-    return update
+    return sgd_update
 
 
 class Adam(Optimizer):
@@ -76,6 +77,7 @@ class Adam(Optimizer):
             raise ArgumentError(f"betas must be two numbers, such as (0.9, 0.999), not {betas!r}")
         first, second = (setting(beta, "each of betas", below=1) for beta in betas)
         self._betas, self._decays = (np.array(first), np.array(second)), bool(weight_decay)
+        self._settings = {"betas": (first, second), "eps": eps, "weight_decay": weight_decay}
         # The complements are taken here, since float32 would lose most of their digits.
         constants = 1 - first, 1 - second, setting(eps, "eps"), setting(weight_decay, "weight_decay")
         super().__init__(variables, learning_rate, constants)
@@ -120,7 +122,9 @@ def _bias_corrections(count: Tensor, rate: Tensor, beta1: Tensor, beta2: Tensor)
 @functools.cache
 def _adam(decays: bool, decoupled: bool) -> Tensors:
     @fused
-    def update(w: Tensor, g: Tensor, mean: Tensor, mean_square: Tensor, *scalars: Tensor) -> Sequence[Tensor]:
+    def adam_update(
+        w: Tensor, g: Tensor, mean: Tensor, mean_square: Tensor, *scalars: Tensor
+    ) -> Sequence[Tensor]:
         rate, correction, plain_rate, share1, share2, eps, decay = scalars
         if decays and decoupled:
             w = w - plain_rate * decay * w
@@ -130,7 +134,7 @@ def _adam(decays: bool, decoupled: bool) -> Tensors:
         mean_square = (1 - share2) * mean_square + share2 * g * g
         return w - rate * mean / (sqrt(mean_square) * correction + eps), mean, mean_square
 
-    return update
+    return adam_update
 
 
 class RMSprop(Optimizer):
@@ -152,6 +156,13 @@ class RMSprop(Optimizer):
             setting(weight_decay, "weight_decay"),
             setting(momentum, "momentum"),
         )
+        self._settings = {
+            "alpha": alpha,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "momentum": momentum,
+            "centered": centered,
+        }
         self._decays, self._centered, self._has_momentum = bool(weight_decay), bool(centered), bool(momentum)
         super().__init__(variables, learning_rate, constants)
 
@@ -168,7 +179,7 @@ class RMSprop(Optimizer):
 @functools.cache
 def _rmsprop(decays: bool, centered: bool, has_momentum: bool) -> Tensors:
     @fused
-    def update(w: Tensor, g: Tensor, *rest: Tensor) -> Sequence[Tensor]:
+    def rmsprop_update(w: Tensor, g: Tensor, *rest: Tensor) -> Sequence[Tensor]:
         *state, rate, share, eps, decay, momentum = rest
         if decays:
             g = g + decay * w
@@ -181,7 +192,7 @@ def _rmsprop(decays: bool, centered: bool, has_momentum: bool) -> Tensors:
             state[-1] = change = momentum * state[-1] + change
         return w - rate * change, *state
 
-    return update
+    return rmsprop_update
 
 
 def _apply(

@@ -45,7 +45,7 @@ def log_lower_gamma(p: Tensor, a: Tensor, x: Tensor) -> Tensor:
 def log_upper_gamma(p: Tensor, a: Tensor, x: Tensor) -> Tensor:
     """The logarithm of p = gammaincc(a, x)."""
     fraction = _log_fraction(p, 1 / x, lambda m: (m + 1) - a, lambda m: m)
-    return (a - 1) * ew.log(x) - x - special.gammaln(a) - fraction
+    return special.xlogy(a - 1, x) - x - special.gammaln(a) - fraction
 
 
 def log_lower_beta(p: Tensor, a: Tensor, b: TensorLike, log_x: Tensor, log_rest: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ import numpy as np
 
 from autotape.core import replicas
 from autotape.core.convert import is_array_like, owned
-from autotape.core.dispatch import EAGER, LISTENERS, active, inspected, interpreting, untransformed
+from autotape.core.dispatch import EAGER, LISTENERS, Interpreter, active, interpreting, untransformed
 from autotape.core.graph import Graph
 from autotape.core.inference import infer
 from autotape.core.prune import prune
@@ -24,7 +24,7 @@ from autotape.core.staging import Staged, trace
 from autotape.core.tensor import HOOKS, Placeholder, Tensor, wrap
 from autotape.core.tracing import Tracer, is_tracing, noting_guards
 from autotape.core.tree import Structure, flatten
-from autotape.errors import TraceError, user_line
+from autotape.errors import NeedsValuesError, TraceError, put_user_first, user_line
 from autotape.ops.control import Callee, call_op, specs_of
 from autotape.ops.elementwise import stop_gradient_op
 from autotape.transforms import closures, signatures
@@ -88,8 +88,8 @@ class _Traced:
                 return False
         return True
 
-    def run(self, inputs: list[Tensor], as_arrays: bool) -> Any:
-        """With no tape or other link in the way."""
+    def run(self, inputs: list[Tensor], as_arrays: bool, top: Interpreter) -> Any:
+        """With no link in the way that records, batches or traces."""
         if self._run is None:
             self._run = self._on_replicas if self._is_parallel else self._callee.program(0).run
         arrays = self._captured.copy()
@@ -98,7 +98,11 @@ class _Traced:
         for tensor in inputs:
             arrays.append(tensor._data)
         try:
-            results = self._run(arrays)
+            results = (
+                self._run(arrays)
+                if top is EAGER or self._is_parallel
+                else top.launch(self._callee, 0, arrays)
+            )
         except AttributeError:
             for array in arrays:
                 if isinstance(array, Placeholder) and not is_parallel(array):
@@ -120,7 +124,7 @@ class _Traced:
         staged = self._staged
         operands = [*staged.shared(), *staged.state(), *map(owned, inputs)]
         used = self._callee.inputs_behind((True,) * len(self.graph.outputs))
-        operands = [x if is_used else stop_gradient_op(x) for x, is_used in zip(operands, used, strict=True)]
+        operands = [x if is_used else _unused(x) for x, is_used in zip(operands, used, strict=True)]
         results = (
             call_op(0, *operands, callee=self._callee)
             if compiled
@@ -155,8 +159,21 @@ class _Traced:
             results.insert(position, leaf)
         return self._structure.unflatten(results)
 
+    def named_graph(self) -> Graph:
+        graph = prune(self.graph)
+        graph.variables = dict(zip(graph.inputs[len(self._captured) :], self._variables, strict=False))
+        return graph
+
     def result_specs(self) -> Any:
         return self._tree(specs_of(self.graph.outputs[len(self._staged.written) :]))
+
+
+def _unused(operand: Tensor) -> Tensor:
+    """It gets no gradient, though no path from it is cut."""
+    result = stop_gradient_op(operand)
+    for record in active().records:
+        record.cuts.pop(result._id, None)
+    return result
 
 
 class Function:
@@ -167,20 +184,34 @@ class Function:
         self._f = f
         self._traces: dict[tuple[Any, ...], list[_Traced]] = {}
         self._keepers: dict[tuple[Any, ...], list[Any]] = {}
+        self._eager: set[tuple[Any, ...]] = set()  # signatures whose trace needed values
         self._lock = threading.RLock()
         self._calls = 0
         self._traced_at: list[int] | None = []  # None once the warning is out
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         top = active()
+        devices: Sequence[Any] = ()
         if top is not EAGER:
             if is_tracing():
                 return self._f(*as_tensors(args), **as_tensors(kwargs))
-            if inspected():
-                return self._inspected(args, kwargs)
-        traced, inputs, as_arrays = self._find(args, kwargs)
+            # Devices are traced along with the function. Mixed with other links, they need its single ops.
+            devices = [link for link in top.chain() if link.inspects][::-1]
+            if devices and (
+                LISTENERS or not untransformed() or not all(hasattr(x, "device") for x in devices)
+            ):
+                return self._eagerly(args, kwargs)
+        try:
+            traced, inputs, as_arrays = self._find(args, kwargs, devices)
+        except NeedsValuesError:
+            traced = None
+        except Exception as error:
+            put_user_first(error)
+            raise
+        if traced is None:
+            return self._eagerly(args, kwargs)
         if not LISTENERS and (top is EAGER or untransformed()):
-            return traced.run(inputs, as_arrays)
+            return traced.run(inputs, as_arrays, top)
         if traced.may_miss_a_source(self._f, inputs) or traced.may_draw_alike():
             leaves, structure = flatten((args, kwargs))
             return _Traced(self._f, structure, leaves, inputs, Tracer).run_as_ops(
@@ -188,23 +219,18 @@ class Function:
             )
         return traced.run_as_ops(inputs, as_arrays and untransformed())
 
-    def _inspected(self, args: Any, kwargs: Any) -> Any:
-        """Devices are traced along with the function. Mixed with other links, they need its single ops."""
-        links = list(active().chain())[-2::-1]
-        if not LISTENERS and all(hasattr(link, "device") for link in links):
-            traced, inputs, as_arrays = self._find(args, kwargs, links)
-            return traced.run(inputs, as_arrays)
-        with all_or_nothing() as link:
-            result = self._f(*as_tensors(args), **as_tensors(kwargs))
-        return (
-            to_arrays(result)
-            if not link.met_variables and wants_arrays(flatten((args, kwargs))[0])
-            else result
+    def _eagerly(self, args: Any, kwargs: Any) -> Any:
+        leaves, structure = flatten((args, kwargs))
+        given: Any = structure.unflatten(
+            signatures.filled(leaves, list(map(owned, signatures.split(leaves)[1])))
         )
+        with all_or_nothing() as link:
+            result = self._f(*given[0], **given[1])
+        return to_arrays(result) if not link.met_variables and wants_arrays(leaves) else result
 
     def trace(self, *args: Any, **kwargs: Any) -> Graph:
         """The graph for these arguments, without the ops that no result needs. Nothing is run."""
-        return prune(self._find(args, kwargs)[0].graph)
+        return self._find(args, kwargs)[0].named_graph()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else _Method(self, instance)
@@ -246,7 +272,14 @@ class Function:
             for traced in self._traces.get(key, ()):  # another thread may have been first
                 if traced.is_current():
                     return traced
-            first = kept = _Traced(f, structure, leaves, inputs)
+            if key in self._eager:
+                raise NeedsValuesError(f"{title_of(self._f)} has a block that needs values, and so no graph")
+            try:
+                with active().preparing(title_of(f), "trace"):
+                    first = kept = _Traced(f, structure, leaves, inputs)
+            except NeedsValuesError:
+                self._eager.add(key)
+                raise
             if first.new_variables:
                 kept = _Traced(f, structure, leaves, inputs)
                 if kept.new_variables:

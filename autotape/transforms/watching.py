@@ -98,7 +98,7 @@ class Rehearsal(Interpreter):
 
 
 class _Undoable(Interpreter):
-    is_passive = True
+    is_passive = inspects = True
 
     def __init__(self, below: Interpreter) -> None:
         super().__init__(below)

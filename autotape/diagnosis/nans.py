@@ -1,0 +1,235 @@
+"""`at.detect_nan`: a link of the chain that looks at every result, forward and backward."""
+
+import bisect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autotape.core.backward import Pass
+from autotape.core.dispatch import Inputs, Interpreter, active, leave, push
+from autotape.core.history import arrays_in
+from autotape.core.linearity import TRANSPOSING
+from autotape.core.record import Entry, Plan, Record, as_ids
+from autotape.core.registry import Attributes, Family, Op
+from autotape.core.rules import Parts, Piece
+from autotape.core.tensor import Tensor, next_id
+from autotape.core.tracing import is_tracing
+from autotape.errors import Line, NaNError, NeedsValuesError, user_line
+
+_MOST_ORIGINS = 1000
+# They hand values on unchanged, so that missing data can be sliced and masked.
+_MOVING = {"copy", "astype", "where", "maximum", "minimum", "sort", "stop_gradient", "custom_gradient"}
+_SAFE_INPUT = (
+    "Keep the op's input inside its domain, and away from where its slope is infinite, with at.maximum, "
+    "at.where or a small epsilon."
+)
+
+
+class _Place(NamedTuple):
+    """An op of the forward pass."""
+
+    name: str
+    line: Line | None
+
+    def __str__(self) -> str:
+        where = (
+            f"at {self.line.quoted()}"
+            if self.line
+            else "(which ran outside detect_nan, so its line is unknown)"
+        )
+        return f"{self.name!r} {where}"
+
+
+class _Backward:
+    """The state of one backward pass."""
+
+    def __init__(self) -> None:
+        self.place = _Place("the target", None)  # whose rule runs, or ran last
+        self.in_rule, self.called_at = False, user_line()
+        self.senders: dict[int, _Place] = {}  # by ID, the op whose rule first put an infinity in its gradient
+
+
+_BACKWARD: ContextVar[_Backward | None] = ContextVar("autotape_checked_backward", default=None)
+
+
+@contextmanager
+def detect_nan(infinities: bool = False) -> Iterator[None]:
+    """Raise FloatingPointError at the first op that makes a NaN, or with `infinities`, an infinity too.
+
+    The block should hold the forward and the backward pass. Compiled functions run eagerly in it.
+    """
+    if is_tracing():
+        raise NeedsValuesError(
+            f"detect_nan at {user_line()} needs values, but this code is being traced. Put the block around "
+            "the call of the traced function."
+        )
+    link = _NaNWatch(active(), infinities)
+    push(link)
+    try:
+        yield
+    finally:
+        for record in active().records:
+            record.lines.append((next_id(), None))
+        leave(lambda other: other is link)
+
+
+class _NaNWatch(Interpreter):
+    is_passive = inspects = True
+
+    def __init__(self, below: Interpreter, infinities: bool) -> None:
+        super().__init__(below)
+        self._infinities = infinities
+        self._origins: dict[int, _Place] = {}  # by ID, the op that made the infinity in a recent tensor
+
+    def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        backward = _BACKWARD.get()
+        line: Line | None = user_line()
+        if backward and line == backward.called_at:  # no code of the user's is in between
+            line = backward.place.line
+        for record in active().records:
+            record.lines.append((next_id(), line))
+        with np.errstate(all="ignore"):
+            result = self.below.apply(op, inputs, attributes)
+        results = result if type(result) is tuple else (result,)
+        if (backward and backward.in_rule) or TRANSPOSING.get() or _are_finite(results):
+            return result
+        if not backward:
+            self._check_forward(op, inputs, results, _Place(op.name, line))
+        elif found := self._alarming(results):
+            raise NaNError(
+                f"adding up the gradient that {backward.place} sent made {found}.\n"
+                f"{_summaries(_named(op, inputs), results)}\nScale the loss down. {_SAFE_INPUT}"
+            )
+        return result
+
+    def _alarming(self, tensors: Sequence[Any]) -> str | None:
+        if _holds(np.isnan, tensors):
+            return "a NaN"
+        return "an infinity" if self._infinities and _holds(np.isinf, tensors) else None
+
+    def _check_forward(self, op: Op, inputs: Inputs, results: Sequence[Tensor], place: _Place) -> None:
+        origin = next(filter(None, [self._origins.get(x._id) for x in inputs]), None)
+        found, given = self._alarming(results), self._alarming(inputs)
+        if not found:
+            if origin or not _holds(np.isinf, inputs):
+                self._origins.update({x._id: origin or place for x in results})
+            while len(self._origins) > _MOST_ORIGINS:
+                del self._origins[next(iter(self._origins))]
+            return
+        summaries = _summaries(_named(op, inputs), results)
+        if found != given:
+            cause = f"The infinity came from {origin}. " if origin else ""
+            raise NaNError(f"{place} made {found}.\n{summaries}\n{cause}{_SAFE_INPUT}")
+        if op.family not in (Family.VIEW, Family.GATHER) and op.name not in _MOVING:
+            raise NaNError(
+                f"{place} was given {found}, which no op made inside detect_nan.\n{summaries}\nCheck the "
+                "data and the Variables. Replace missing values first, with at.where or at.nan_to_num."
+            )
+
+    def sweep(self, backward: Pass) -> dict[int, Tensor]:
+        state, outer = _Backward(), _BACKWARD.get()
+
+        def rules(entry: Entry, plan: Plan, g: Any) -> Parts:
+            assert entry.op is not None
+            state.place = _Place(
+                entry.op.name, _line_of(entry, backward.record) or (outer.place.line if outer else None)
+            )
+            state.in_rule = True  # what counts is the result, after the zero rule
+            try:
+                parts = backward.rules(entry, plan, g)
+            except Exception as error:
+                if state.place.line and not isinstance(error, NaNError):
+                    error.add_note(f"The forward op is {state.place}.")
+                raise
+            state.in_rule = False
+            if not TRANSPOSING.get():  # such a pass leaves the zero rule to a later one
+                self._check_backward(state, entry, g, parts)
+            return parts
+
+        token = _BACKWARD.set(state)
+        try:
+            return self.below.sweep(backward._replace(rules=rules))
+        finally:
+            _BACKWARD.reset(token)
+
+    def _check_backward(self, state: _Backward, entry: Entry, g: Any, parts: Parts) -> None:
+        sender = next(filter(None, map(state.senders.get, as_ids(entry.output_ids))), None)
+        for position, part in parts:
+            values = [part.values if type(part) is Piece else part]
+            if _are_finite(values):
+                continue
+            state.senders.setdefault(entry.input_ids[position], sender or state.place)
+            if not (found := self._alarming(values)):
+                continue
+            upstreams = [("upstream gradient", x) for x in (g if type(g) is tuple else [g]) if x is not None]
+            names = _names(entry.op, len(entry.plan.wanted))
+            saved = [(names[i], array) for i, array in zip(entry.plan.saved, entry.saved, strict=True)]
+            saved += [("output", entry.out)] * bool(arrays_in(entry.out))
+            cause = f"The infinity in its upstream came from the gradient of {sender}. " if sender else ""
+            raise NaNError(
+                f"the gradient of {state.place} made {found}, for its input {names[position % len(names)]}.\n"
+                f"{_summaries(upstreams + saved, values)}\n{cause}"
+                + (_SAFE_INPUT.replace("the op's", "that op's") if sender else _SAFE_INPUT)
+            )
+
+
+def _line_of(entry: Entry, record: Record) -> Line | None:
+    position = bisect.bisect(record.lines, as_ids(entry.output_ids)[0], key=lambda pair: pair[0])
+    return record.lines[position - 1][1] if position else None
+
+
+def _arrays(items: Sequence[Any]) -> list[Any]:
+    return [array for x in items for array in arrays_in(x._data if isinstance(x, Tensor) else x)]
+
+
+def _holds(test: Any, items: Sequence[Any]) -> bool:
+    return any(test(array).any() for array in _arrays(items) if array.dtype.kind in "fc")
+
+
+def _are_finite(items: Sequence[Any]) -> bool:
+    return not _holds(lambda array: ~np.isfinite(array), items)
+
+
+def _names(op: Any, count: int) -> list[str]:
+    last = len(op.inputs) - 1
+    return [
+        f"{op.inputs[last]}[{i - last}]" if op.variadic and i >= last else op.inputs[i] for i in range(count)
+    ]
+
+
+def _named(op: Op, inputs: Inputs) -> list[tuple[str, Any]]:
+    return list(zip(_names(op, len(inputs)), inputs, strict=True))
+
+
+def _summaries(named: Sequence[tuple[str, Any]], results: Sequence[Any]) -> str:
+    """A line for each input, with its value at the result's first bad element where the shapes allow."""
+    bad = next(array for array in _arrays(results) if not _are_finite([array]))
+    marks = np.isnan(bad) if np.isnan(bad).any() else np.isinf(bad)
+    index = tuple(map(int, np.unravel_index(marks.argmax(), bad.shape)))
+    lines = []
+    for name, item in [*named[:8], ("result", bad)]:
+        arrays = _arrays([item])
+        if arrays:
+            at_index = (
+                f"; {arrays[0][index]:.4g} at {list(index)}"
+                if index and [x.shape for x in arrays] == [bad.shape]
+                else ""
+            )
+            lines.append(f"  {name}: {_summary(arrays)}{at_index}")
+    return "\n".join(lines)
+
+
+def _summary(arrays: list[Any]) -> str:
+    values = np.concatenate([array.ravel() for array in arrays])
+    title = f"{values.dtype}[{','.join(map(str, arrays[0].shape))}]"
+    if values.size == 1:
+        return f"{title}, {values[0]:.4g}"
+    finite = values[np.isfinite(values)]
+    facts = [f"from {finite.min():.4g} to {finite.max():.4g}"] if finite.size else []
+    counts = {"zero": values == 0, "NaN": np.isnan(values), "infinite": np.isinf(values)}
+    return ", ".join(
+        [title, *facts, *[f"{marks.sum()} {name}" for name, marks in counts.items() if marks.any()]]
+    )

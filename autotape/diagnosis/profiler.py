@@ -1,0 +1,223 @@
+"""`at.profile`: a link of the chain that times ops, on the kernels that they otherwise run on."""
+
+import math
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+from autotape.core.backward import Pass
+from autotape.core.dispatch import ACTIVE, EAGER, Inputs, Interpreter, active, interpreting, leave, push
+from autotape.core.graph import Node
+from autotape.core.history import arrays_in, kept_bytes
+from autotape.core.paths import leading_to
+from autotape.core.record import Entry, Record, as_ids
+from autotape.core.registry import Attributes, Family, Op
+from autotape.core.sizes import largest
+from autotape.core.tensor import Array, Tensor
+from autotape.core.tracing import is_tracing
+from autotape.diagnosis.report import Event, Profile, counted, duration
+from autotape.errors import TraceError, user_line
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Measure the calls, time and bytes of each op in the block, and of each group of compiled code."""
+    if is_tracing():
+        raise TraceError(
+            f"profile at {user_line()} is in code that is being traced, where nothing runs. Put the block "
+            "around the call of the compiled function."
+        )
+    link = _Profiler(active())
+    push(link)
+    try:
+        yield link.report
+    finally:
+        link.close()
+        leave(lambda other: other is link)
+
+
+def _title(op: Op, attributes: Attributes) -> str:
+    return f"call of {attributes['callee'].__name__}" if op.runs_graphs and op.name == "call" else op.name
+
+
+def _main_ops(nodes: Sequence[Node]) -> str:
+    return counted(node.op.name for node in [n for n in nodes if n.op.family is not Family.VIEW] or nodes)
+
+
+class _Open:
+    """An event that is under way."""
+
+    __slots__ = ("inner_seconds", "name", "phase", "start")
+
+    def __init__(self, name: str, phase: str) -> None:
+        self.name, self.phase, self.inner_seconds, self.start = name, phase, 0.0, perf_counter()
+
+
+class _Stack(threading.local):
+    def __init__(self) -> None:
+        self.open: list[_Open] = []
+
+
+class _Profiler(Interpreter):
+    is_passive = True
+
+    def __init__(self, below: Interpreter) -> None:
+        super().__init__(below)
+        self.report, self._stack = Profile(), _Stack()
+        self._records: dict[int, weakref.ref[Record]] = {}  # whose backward pass has not come yet
+        self._programs: dict[Any, tuple[str, list[str]]] = {}  # the titles of each, and of its groups
+        self._versions = Counter[str]()
+        self._start = perf_counter()
+
+    def close(self) -> None:
+        self.report.seconds = perf_counter() - self._start
+        for record in filter(None, [reference() for reference in self._records.values()]):
+            self._weigh(record)
+        self.report.events.sort(key=lambda event: event.start)
+
+    def begin(self, name: str, phase: str) -> None:
+        self._stack.open.append(_Open(name, phase))
+
+    def end(self, nbytes: int = 0, function: str = "") -> None:
+        stack = self._stack.open
+        event = stack.pop()
+        seconds = perf_counter() - event.start
+        if stack:
+            stack[-1].inner_seconds += seconds
+        start, own, thread = (
+            event.start - self._start,
+            seconds - event.inner_seconds,
+            threading.get_native_id(),
+        )
+        self.report.events.append(
+            Event(event.name, event.phase, start, own, nbytes, 1, function, thread, seconds)
+        )
+
+    def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        if self._stack.open:  # it is part of a rule
+            return self.below.apply(op, inputs, attributes)
+        self.begin(_title(op, attributes), "forward")
+        nbytes = 0
+        try:
+            for record in active().records:
+                self._records[id(record)] = weakref.ref(record)
+            result = self.below.apply(op, inputs, attributes)
+            for part in result if type(result) is tuple else (result,):
+                nbytes += sum([array.nbytes for array in arrays_in(part._data)])
+            return result
+        finally:
+            self.end(nbytes)
+
+    def shortcut(self, name: str, kernel: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+        if self._stack.open or self.below is not EAGER:
+            return self.below.shortcut(name, kernel, arrays)
+        self.begin(name, "forward")
+        results = None
+        try:
+            results = kernel(*arrays)
+            return results
+        finally:
+            self.end(sum([array.nbytes for array in results or ()]))
+
+    @contextmanager
+    def preparing(self, name: str, phase: str) -> Iterator[None]:
+        self.begin(name, phase)
+        try:
+            yield
+        finally:
+            self.end()
+
+    def launch(self, callee: Any, bound: int, arrays: Sequence[Array]) -> list[Array]:
+        program = callee.program(bound)
+        function, names = self._programs.get(program) or self._describe(program, callee.__name__)
+        self.begin("the call itself", "compiled")
+        try:
+            results, counters = program.run_timed(arrays)
+            call, thread = self._stack.open[-1], threading.get_native_id()
+            # Only totals are known, so the groups are laid end to end.
+            for name, group, (calls, nanoseconds) in zip(names, program.groups, counters, strict=True):
+                start, seconds = call.start + call.inner_seconds - self._start, nanoseconds / 1e9
+                call.inner_seconds += seconds
+                if calls:
+                    self.report.events.append(
+                        Event(
+                            name,
+                            "compiled",
+                            start,
+                            seconds,
+                            calls * group.nbytes,
+                            calls,
+                            function,
+                            thread,
+                            seconds,
+                        )
+                    )
+            return results
+        finally:
+            self.end(function=function)
+
+    def _describe(self, program: Any, function: str) -> tuple[str, list[str]]:
+        self._versions[function] += 1
+        function += f", version {self._versions[function]}" * (self._versions[function] > 1)
+        fallbacks = dict.fromkeys(name for group in program.groups for name in group.fallbacks)
+        self.report._functions[function] = (
+            f"Compiled: {function} (compile time {duration(program.seconds)}; fell back to eager execution: "
+            f"{', '.join(fallbacks) or 'no op'})"
+        )
+        names = [
+            f"{number}. {group.kind}: {_main_ops(group.nodes) or 'a result'}"
+            for number, group in enumerate(program.groups, 1)
+        ]
+        self._programs[program] = function, names
+        return function, names
+
+    def sweep(self, backward: Pass) -> dict[int, Tensor]:
+        if self._stack.open:
+            return self.below.sweep(backward)
+        self._records.pop(id(backward.record), None)
+        self._weigh(backward.record)
+        # With the chain out of its sight, the sweep takes its kernels.
+        hides = active() is self and self.below is EAGER
+        entries = _TimedEntries(backward, self, hides)
+        backward.entries.clear()
+        try:
+            with interpreting(EAGER if hides else active()):
+                return self.below.sweep(backward._replace(entries=entries))
+        finally:
+            entries.end_last()
+
+    def _weigh(self, record: Record) -> None:
+        kept = kept_bytes(record)
+        if kept.total() > sum(self.report.tape_bytes.values()):
+            self.report.tape_bytes = dict(kept)
+
+
+class _TimedEntries(list[Entry]):
+    """An entry's time runs until the sweep takes the next, and so includes adding up its gradients."""
+
+    def __init__(self, backward: Pass, profiler: _Profiler, hides: bool) -> None:
+        super().__init__(backward.entries)
+        self._profiler, self._hides = profiler, hides
+        self._nbytes: int | None = None
+        self._needed = leading_to(self, [target for target, _ in backward.seeds])
+        self._needed &= self._needed if backward.relevant is None else backward.relevant
+
+    def pop(self, *position: Any) -> Entry:
+        self.end_last()
+        entry = super().pop(*position)
+        if entry.op and type(entry.plan) is not str and not self._needed.isdisjoint(as_ids(entry.output_ids)):
+            self._profiler.begin(_title(entry.op, entry.attributes), "backward")
+            specs = [entry.specs[i] for i in entry.plan.positions]
+            self._nbytes = sum([largest(math.prod(shape)) * dtype.itemsize for shape, dtype in specs])
+            if self._hides:
+                ACTIVE.set(self._profiler if entry.op.runs_graphs else EAGER)
+        return entry
+
+    def end_last(self) -> None:
+        if self._nbytes is not None:
+            self._profiler.end(self._nbytes)
+            self._nbytes = None
