@@ -9,6 +9,8 @@ import time
 import timeit
 
 import numpy as np
+from libraries import Autotape
+from workloads import WORKLOADS
 
 import autotape as at
 
@@ -41,6 +43,19 @@ def chain(x, length):
     return x
 
 
+def share_in_profile(compiled):
+    """How much of a CNN step's wall time the rows of its profile add up to."""
+    build, *arrays = WORKLOADS["convolutional"]()
+    xp = Autotape(compiled)
+    step, arguments, shares = xp.prepare(build(xp)), at.tree_map(at.tensor, arrays), []
+    for _ in range(30):
+        start = time.perf_counter()
+        with at.profile() as profile:
+            step(*arguments)
+        shares.append(sum(event.seconds for event in profile.events) / (time.perf_counter() - start))
+    return statistics.median(shares)
+
+
 def main():
     starts = {"`import numpy`": "import numpy", "`import autotape`": "import autotape"}
     rows = {
@@ -62,6 +77,9 @@ def main():
     for length in (10**5, 10**6):
         seconds = timeit.timeit(lambda n=length: at.grad(chain)(np.ones(2).sum(), n), "gc.enable()", number=1)
         rows[f"Eager gradient of a chain of {length:,} ops"] = f"{seconds:.1f} s"
+    rows["Share of a CNN step that its profile accounts for, eager and compiled"] = (
+        f"{share_in_profile(False):.0%}, {share_in_profile(True):.0%}"
+    )
     print(
         "| What | Time |\n|---|--:|", *[f"| {title} | {figure} |" for title, figure in rows.items()], sep="\n"
     )

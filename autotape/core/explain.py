@@ -111,7 +111,7 @@ def why_missing(history: History, targets: Sequence[Any], source: Tensor) -> str
             "no op inside the `with` block used it. Ops before the block "
             "are not recorded, so run the whole forward pass inside, on this very tensor and not a copy."
         )
-    return "the target does not depend on it: the ops that use it lead elsewhere. Check the target's inputs."
+    return "the ops that use it lead elsewhere, and not to the target. Check what the target is made of."
 
 
 def _why_unwatched(history: History, source: Tensor) -> str:

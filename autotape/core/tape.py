@@ -299,14 +299,15 @@ class GradientTape:
             used = leading_to(record.entries, targets)
             for position, source in enumerate(ids):
                 if source not in used:
-                    raise failure(position, f"{why(position)} And unconnected_gradients is 'error'.")
+                    unused = "the target does not depend on it, and unconnected_gradients='error'"
+                    raise failure(position, f"{unused}: {why(position)}")
         elif (
             leaves
             and (record.tracked if relevant is None else relevant).isdisjoint(targets)
             and reached_from(record.entries, ids, through_flat_ops=True).isdisjoint(targets)
         ):
             raise GradientError(
-                f"the target does not depend on any of the sources, so there is {failure(0, why(0))} "
+                f"the target does not depend on any of the sources. There is {failure(0, why(0))} "
                 "If a zero gradient is what you expect, pass unconnected_gradients='zero'."
             )
 
