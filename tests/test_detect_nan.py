@@ -90,6 +90,10 @@ def test_missing_data_may_be_masked_but_not_computed_with():
     assert "'multiply'" in alarm(lambda: x * 2) and "was given a NaN" in alarm(lambda: x * 2)
 
 
+def test_a_parameter_outside_its_domain():
+    assert "negative scale" in alarm(at.stats.norm.logpdf, np.ones(2), 0, at.Variable(-1.0))
+
+
 def test_a_custom_gradient_is_named_by_its_call():
     @at.custom_gradient
     def faulty(x):

@@ -166,6 +166,44 @@ def test_a_cut_inside_a_compiled_function():
     assert not re.search("floor|stop_gradient", tape.explain(loss, unused))
 
 
+def test_a_cut_inside_a_compiled_function_stops_only_its_own_source():
+    a, b = at.Variable(1.0), at.Variable(2.0)
+    with at.GradientTape() as tape:
+        loss = at.function(lambda a, b: at.stop_gradient(a) * b)(a, b)
+    assert re.match("No gradient.*'stop_gradient'", tape.explain(loss, a))
+    assert (
+        tape.explain(loss, b) == "The gradient flows to the source. One path from it to the target is: call."
+    )
+
+
+def test_sign_an_integer_target_and_swapped_arguments():
+    w = at.Variable([1.0, 2.0])
+    with at.GradientTape() as tape:
+        signs, best, total = np.sign(w).sum(), w.argmax(), w.sum()
+    assert "'sign', which has zero slope" in tape.explain(signs, w)
+    assert "'argmax'" in error_of(tape, best, w)
+    assert "target comes first" in tape.explain(w, total)
+
+
+def test_every_way_out_is_named_beside_a_comparison():
+    w = at.Variable([1.0, 2.0])
+    with at.GradientTape() as tape:
+        values = w.numpy()
+        w.sum().item()
+        loss = at.sum(values) / (w > 0).sum()
+    assert re.search(r"'greater'.*\.numpy\(\) at .* and \.item\(\) at", tape.explain(loss, w))
+
+
+def test_reusing_a_name_is_not_called_rebinding():
+    x = [1.0, 2.0]
+    x = at.tensor(x)
+    with at.GradientTape() as tape:
+        loss = (x * at.Variable(1.0)).sum()
+    message = tape.explain(loss, x)
+    x = at.tensor(0.0)
+    assert "never watched" in message and "rebound" not in message
+
+
 def test_a_gradient_that_flows_has_its_path_and_its_cuts():
     w = at.Variable([1.0, 2.0])
     with at.GradientTape() as tape:

@@ -94,11 +94,20 @@ class Entry(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """Where the gradient of a recorded tensor ends."""
+    """Where the gradient of a recorded tensor ends, or inside a graph, may end."""
 
     how: str  # CUT, FLAT, "integer", "paused", "inside" (a graph), or the way out of the tape
-    line: Line
-    detail: Any = None  # the result's dtype; the graphs; or for a way out, the tensor's ID
+    line: Line | None
+    detail: Any = None  # the result's dtype; an Inside; or for a way out, the tensor's ID
+
+
+class Inside(NamedTuple):
+    """The detail of a note on a result of an op that runs graphs."""
+
+    input_ids: list[int]
+    varies: Any  # from marks on those inputs to marks on the results
+    graphs: list[Any]
+    position: int  # among the results
 
 
 _make_entry, _new, _ndarray = tuple.__new__, object.__new__, np.ndarray

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from autotape.core.convert import operand
 from autotape.core.dispatch import active, release, run
 from autotape.core.graph import Graph, Value
-from autotape.core.record import Cut, Recorder
+from autotape.core.record import Cut, Inside, Recorder
 from autotape.core.registry import OPS
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tracing import Tracer, standing_in
@@ -67,11 +67,11 @@ class Staged:
             reached = [a or b for a, b in zip(reached, found, strict=False)]
             # A tape beneath a vmap knows these tensors by other IDs.
             if all(type(each) is Recorder for each in link.chain() if record in each.records):
+                ids, line = [tensor._id for tensor in inputs], user_line()
                 for position, (x, is_reached) in enumerate(zip(results, found, strict=False)):
+                    record.cuts[x._id] = Cut("inside", line, Inside(ids, varies, self.graphs, position))
                     if not is_reached:
                         record.tracked.discard(x._id)
-                        if position >= count:
-                            record.cuts[x._id] = Cut("inside", user_line(), (self.graphs, position))
         state = [
             x if is_reached else run(OPS["stop_gradient"], (x,), {})
             for x, is_reached in zip(results, reached, strict=False)

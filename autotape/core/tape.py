@@ -139,7 +139,7 @@ class GradientTape:
         """
         leaves, structure = flatten(sources)
         targets, upstreams = _upstreams(target, output_gradients)
-        pullback = self._begin(targets, leaves, structure, unconnected_gradients, once=True)
+        pullback = self._begin(targets, leaves, structure, unconnected_gradients, True, target)
         token = self._step_aside()
         try:
             gradients, plain = pullback(upstreams), unobserved()
@@ -190,7 +190,7 @@ class GradientTape:
 
         The block counts as one use of the tape.
         """
-        pullback = self._begin(_target_leaves(target)[0], *flatten(sources), mode, once=False)
+        pullback = self._begin(_target_leaves(target)[0], *flatten(sources), mode, False, target)
         token = self._step_aside()
         try:
             yield pullback
@@ -198,7 +198,13 @@ class GradientTape:
             self._finish(token)
 
     def _begin(
-        self, outputs: list[Tensor], leaves: list[Any], structure: Structure, mode: str, once: bool
+        self,
+        outputs: list[Tensor],
+        leaves: list[Any],
+        structure: Structure,
+        mode: str,
+        once: bool,
+        target: Any,
     ) -> Pullback:
         """Raises before anything is used up. A pullback that is called only `once` frees as it goes."""
         if mode not in ("auto", "zero", "none", "error"):
@@ -214,7 +220,7 @@ class GradientTape:
             leaf._id for leaf in leaves if leaf._id in record.tracked or self._counts_as_watched(leaf)
         }
         relevant = None if record.watched <= source_ids else reached_from(record.entries, source_ids)
-        self._check_paths(outputs, leaves, source_ids, structure, mode, relevant)
+        self._check_paths(outputs, target, leaves, source_ids, structure, mode, relevant)
         for other in active().records:
             if other is not record and id(other) not in self._enclosing and not other.muted:
                 unseen = record.tracked - record.watched - other.tracked
@@ -268,6 +274,7 @@ class GradientTape:
     def _check_paths(
         self,
         outputs: list[Tensor],
+        target: Any,
         leaves: list[Tensor],
         watched: set[int],
         structure: Structure,
@@ -279,7 +286,7 @@ class GradientTape:
         targets, ids = [y._id for y in outputs], [leaf._id for leaf in leaves]
 
         def why(position: int) -> str:
-            return why_missing(self._history(), outputs, leaves[position])
+            return why_missing(self._history(), outputs or flatten(target)[0], leaves[position])
 
         def failure(position: int, reason: str) -> GradientError:
             name = leaf_names(structure, "sources")[position] if structure.num_nodes > 1 else "the source"

@@ -23,8 +23,8 @@ _MOST_ORIGINS = 1000
 # They hand values on unchanged, so that missing data can be sliced and masked.
 _MOVING = {"copy", "astype", "where", "maximum", "minimum", "sort", "stop_gradient", "custom_gradient"}
 _SAFE_INPUT = (
-    "Keep the op's input inside its domain, and away from where its slope is infinite, with at.maximum, "
-    "at.where or a small epsilon."
+    "Keep the op's input inside its domain, and away from where its slope is infinite, with a small "
+    "epsilon, at.maximum, or at.where on the input and not only on the result."
 )
 
 
@@ -120,6 +120,11 @@ class _NaNWatch(Interpreter):
                 del self._origins[next(iter(self._origins))]
             return
         summaries = _summaries(_named(op, inputs), results)
+        if op.name == "where" and found == "a NaN" and not _holds(np.isnan, [x for x in inputs if x.ndim]):
+            raise NaNError(
+                f"{place} made a NaN, as functions do for arguments outside their domain, such as a negative "
+                f"scale.\n{summaries}\nKeep such a parameter valid, as with at.exp or at.nn.softplus."
+            )
         if found != given:
             cause = f"The infinity came from {origin}. " if origin else ""
             raise NaNError(f"{place} made {found}.\n{summaries}\n{cause}{_SAFE_INPUT}")
@@ -169,8 +174,11 @@ class _NaNWatch(Interpreter):
             saved = [(names[i], array) for i, array in zip(entry.plan.saved, entry.saved, strict=True)]
             saved += [("output", entry.out)] * bool(arrays_in(entry.out))
             cause = f"The infinity in its upstream came from the gradient of {sender}. " if sender else ""
+            which = (
+                "" if entry.op and entry.op.variadic else f", for its input {names[position % len(names)]}"
+            )
             raise NaNError(
-                f"the gradient of {state.place} made {found}, for its input {names[position % len(names)]}.\n"
+                f"the gradient of {state.place} made {found}{which}.\n"
                 f"{_summaries(upstreams + saved, values)}\n{cause}"
                 + (_SAFE_INPUT.replace("the op's", "that op's") if sender else _SAFE_INPUT)
             )
