@@ -49,10 +49,9 @@ def share_in_profile(compiled):
     xp = Autotape(compiled)
     step, arguments, shares = xp.prepare(build(xp)), at.tree_map(at.tensor, arrays), []
     for _ in range(30):
-        start = time.perf_counter()
         with at.profile() as profile:
             step(*arguments)
-        shares.append(sum(event.seconds for event in profile.events) / (time.perf_counter() - start))
+        shares.append(sum(event.seconds for event in profile.events) / profile.seconds)
     return statistics.median(shares)
 
 

@@ -79,11 +79,12 @@ class Program:
         self.seconds = time.perf_counter() - start
         weakref.finalize(self, _drop_arenas, self._nbytes)
 
-    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]:
+    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], Array]:
         """The same code, with its clock on. Also gives the runs and the nanoseconds of each of `groups`."""
         timed, counters = copy.copy(self), np.zeros((1 + len(self.groups), 2), np.int64)
-        timed._table = np.array([counters.ctypes.data, *self._table[1:]], np.int64)
-        return timed.run(inputs), counters[1:].tolist()
+        timed._table = self._table.copy()
+        timed._table[0] = counters.ctypes.data
+        return timed.run(inputs), counters[1:]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs are new arrays."""

@@ -27,12 +27,7 @@ _PATIENCE = 3
 def rules_on_arrays(entry: Entry, plan: Plan, g: Array) -> Any:
     """The function for this entry, or False. `plan.on_arrays` keeps an answer that holds for all entries."""
     op: Any = entry.op
-    if (
-        op.body
-        or op.family is Family.GATHER
-        or op.name == "getitem"
-        or not all(r and r.built_in for r, _ in plan.steps)
-    ):
+    if op.body or op.family is Family.GATHER or op.name == "getitem" or not plan.is_built_in:
         plan.on_arrays = False
         return False
     if op.family is Family.ELEMENTWISE and entry.plan is plan and not entry.attributes:

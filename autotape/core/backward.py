@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autotape.core.array_sweep import ArraySweep
 from autotape.core.branches import guarded_rules
 from autotape.core.collectives import replicated, summed
 from autotape.core.dispatch import EAGER, Interpreter, active, interpreting
@@ -12,7 +13,7 @@ from autotape.core.partials import with_partials
 from autotape.core.record import Entry, Record
 from autotape.core.rules import Rules, apply_rules
 from autotape.core.sizes import is_parallel, replicas_of
-from autotape.core.sweep import sweep
+from autotape.core.sweep import Sweep
 from autotape.core.tensor import Tensor
 
 
@@ -27,7 +28,9 @@ class Pass(NamedTuple):
     rules: Rules
 
     def run(self) -> dict[int, Tensor]:
-        return sweep(*self[1:])
+        if self.rules is apply_rules and active() is EAGER:
+            return ArraySweep(self.sources, self.relevant).run(self.entries, self.seeds)
+        return Sweep(self.sources, self.relevant, self.rules).run(self.entries, self.seeds)
 
 
 @np.errstate(all="ignore")
@@ -45,8 +48,8 @@ def backward(
         rules = with_partials(entries, rules, relevant)
         with interpreting(Interpreter(active())):  # no kernel may stand in for ops
             return active().sweep(Pass(record, entries, by_id, sources, relevant, rules))
-    if active() is EAGER:
-        return sweep(entries, by_id, sources, relevant, rules)
+    if rules is apply_rules and active() is EAGER:
+        return ArraySweep(sources, relevant).run(entries, by_id)
     return active().sweep(Pass(record, entries, by_id, sources, relevant, rules))
 
 

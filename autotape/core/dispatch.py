@@ -54,9 +54,9 @@ class Interpreter:
         """The op's result: a new Tensor, or a tuple of them."""
         return self.below.apply(op, inputs, attributes)
 
-    def apply_one(self, op: Op, x: Tensor) -> Any:
-        """`apply` for a built-in op of one input and no attributes. A link may have a shorter way."""
-        return self.apply(op, (x,), {})
+    def apply_one(self, op: Op, x: Tensor, attributes: Attributes) -> Any:
+        """`apply` for a built-in op that gives one float for one float. A link may have a shorter way."""
+        return self.apply(op, (x,), attributes)
 
     def apply_pair(self, op: Op, x: Tensor, y: Tensor) -> Any:
         return self.apply(op, (x, y), {})
@@ -218,9 +218,11 @@ def run(op: Op, inputs: Inputs, attributes: Attributes) -> Any:
     return result
 
 
-def run_one(op: Op, x: Tensor) -> Any:
+def run_one(op: Op, x: Tensor, attributes: Attributes) -> Any:
     top = active()
-    return run(op, (x,), {}) if op.overridden or _listener_keys != top.record_keys else top.apply_one(op, x)
+    if op.overridden or _listener_keys != top.record_keys:
+        return run(op, (x,), attributes)
+    return top.apply_one(op, x, attributes)
 
 
 def run_pair(op: Op, x: Tensor, y: Tensor) -> Any:

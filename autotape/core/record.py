@@ -11,7 +11,7 @@ from autotape.core.dispatch import EAGER, LISTENERS, Inputs, Interpreter
 from autotape.core.graph import has_branches
 from autotape.core.registry import ZERO_SLOPE, Attributes, Gradient, Op, Rule, Shape
 from autotape.core.sizes import is_parallel
-from autotape.core.tensor import BORROWED, Tensor, next_id, wrap
+from autotape.core.tensor import BORROWED, Tensor, next_id
 from autotape.core.variable import ASSIGNING
 from autotape.errors import GradientError, Line, scipy_counterpart, user_line
 
@@ -49,7 +49,17 @@ PAUSED: ContextVar[tuple["Record", ...]] = ContextVar("autotape_paused", default
 class Plan:
     """Which of an op's rules run for a given choice of wanted inputs, and what they need saved."""
 
-    __slots__ = ("on_arrays", "positions", "saved", "saves_out", "specs", "steps", "variants", "wanted")
+    __slots__ = (
+        "is_built_in",
+        "on_arrays",
+        "positions",
+        "saved",
+        "saves_out",
+        "specs",
+        "steps",
+        "variants",
+        "wanted",
+    )
 
     def __init__(self, op: Op, gradient: Gradient, wanted: Wanted) -> None:
         last = len(op.inputs) - 1
@@ -65,6 +75,7 @@ class Plan:
             if is_wanted:
                 steps.setdefault(by_input.get(min(position, last)) or by_input.get(None), []).append(position)
         self.steps = tuple(steps.items())
+        self.is_built_in = bool(steps) and all(rule and rule.built_in for rule in steps)
         names = {name for rule in steps if rule for name in rule.arguments}
         self.saved = tuple(i for i in range(len(wanted)) if op.inputs[min(i, last)] in names)
         self.saves_out = "out" in names
@@ -342,7 +353,7 @@ class Recorder(Interpreter):
         tracked.add(made)
         return result
 
-    def apply_one(self, op: Op, x: Tensor) -> Any:
+    def apply_one(self, op: Op, x: Tensor, attributes: Attributes) -> Any:
         record, a = self.record, x._data
         plan = op.gradient.plans.get((x._id in record.tracked,))
         if (
@@ -353,24 +364,19 @@ class Recorder(Interpreter):
             or not record.is_open
             or type(a) is not _ndarray
         ):
-            return self.apply(op, (x,), _NO_ATTRIBUTES)
-        result = wrap(np.asarray(op.compute(a)))
+            return self.apply(op, (x,), attributes)
+        out = op.compute(a, **attributes) if attributes else op.compute(a)
+        result = _new(Tensor)
+        result._data = out = out if type(out) is _ndarray else np.asarray(out)
+        result._id = made = next_id()
+        result._view = None
         last, specs = plan.specs, ((a.shape, a.dtype),)
         plan.specs = specs = last if last == specs else specs
-        saved, out = (a,) if plan.saved else (), result._data if plan.saves_out else None
-        fields = (
-            op,
-            (x._id,),
-            result._id,
-            plan,
-            op.gradient,
-            _NO_ATTRIBUTES,
-            specs,
-            saved,
-            out,
+        saved, out = (a,) if plan.saved else (), out if plan.saves_out else None
+        record.entries.append(
+            _make_entry(Entry, (op, (x._id,), made, plan, op.gradient, attributes, specs, saved, out))
         )
-        record.entries.append(_make_entry(Entry, fields))
-        record.tracked.add(result._id)
+        record.tracked.add(made)
         return result
 
     def read(self, variable: Any) -> Tensor:

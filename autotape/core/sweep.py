@@ -1,151 +1,89 @@
 """The backward sweep: one loop over a tape's entries, last to first."""
 
-import math
-import operator
 from collections.abc import Collection, Iterable
 from typing import Any
 
-import numpy as np
-
-from autotape.core.array_rules import rules_on_arrays
-from autotape.core.convert import cast
-from autotape.core.dispatch import run, unobserved
-from autotape.core.record import Entry, plan_for
+from autotape.core.dispatch import run
+from autotape.core.pieces import Pieces
+from autotape.core.record import Entry, Plan, plan_for
 from autotape.core.registry import FUNCTIONS, OPS, Shape
-from autotape.core.rules import Piece, Rules, apply_rules, fitted, stretched_axes
+from autotape.core.rules import Piece, Rules, fitted
 from autotape.core.sizes import largest
-from autotape.core.tensor import Tensor, wrap
-
-_NO_ATTRIBUTES: dict[str, Any] = {}
-_array_of: Any = operator.attrgetter("_data")
+from autotape.core.tensor import Tensor
 
 
-class _Pieces:
-    """A gradient's pieces, held back so that many small reads do not each cost a dense array."""
-
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
-        self.room = 2 * largest(math.prod(shape))
-        self.pieces: list[Piece] = []
-
-    def add_to(self, total: Tensor | None) -> Tensor:
-        parts = [] if total is None else [total]
-        if sliced := [piece for piece in self.pieces if not piece.indices]:
-            attributes = {"shape": self.shape, "indices": tuple(piece.slices for piece in sliced)}
-            parts.append(run(OPS["add_slices"], tuple(piece.values for piece in sliced), attributes))
-        for depth in sorted({len(piece.indices) for piece in self.pieces} - {0}):
-            values, indices = self._joined([piece for piece in self.pieces if len(piece.indices) == depth])
-            parts.append(run(OPS["scatter_add"], (values, *indices), {"shape": self.shape}))
-        return sum(parts[1:], parts[0])
-
-    def take_untransposed(self, axes: Shape) -> list[Piece]:
-        """Hands over its slices as pieces of the tensor that this one is a transpose of."""
-        taken, kept = [], []
-        for piece in self.pieces:
-            if piece.indices or None in piece.slices:
-                kept.append(piece)
-                continue
-            origins = [axis for axis, item in zip(axes, piece.slices, strict=True) if type(item) is slice]
-            values = piece.values.transpose(sorted(range(len(origins)), key=origins.__getitem__))
-            taken.append(Piece(values, tuple([piece.slices[axes.index(axis)] for axis in range(len(axes))])))
-        self.pieces = kept
-        return taken
-
-    def _joined(self, pieces: list[Piece]) -> tuple[Tensor, Iterable[Tensor]]:
-        if len(pieces) == 1:
-            return pieces[0].values, pieces[0].indices
-        join, spread = FUNCTIONS["concatenate"], FUNCTIONS["broadcast_arrays"]
-        rest = self.shape[len(pieces[0].indices) :]
-        spread_indices = [spread(*[cast(i, np.dtype(np.intp)) for i in piece.indices]) for piece in pieces]
-        rows = [p.values.reshape((i[0].size, *rest)) for p, i in zip(pieces, spread_indices, strict=True)]
-        return join(rows), [join(axis, None) for axis in zip(*spread_indices, strict=True)]
-
-
-def sweep(
-    entries: list[Entry],
-    seeds: Iterable[tuple[int, Tensor]],
-    sources: Collection[int],
-    relevant: set[int] | None,
-    rules: Rules,
-) -> dict[int, Tensor]:
-    """The gradients of those sources that get one. Empties `entries` as it goes, to free what they saved.
+class Sweep:
+    """Adds up gradients with ops, which the chain sees.
 
     `relevant` holds the IDs that depend on a source, or is None if all tracked ones do.
     """
-    # While nothing observes the pass, IDs do not matter, and the totals are plain arrays.
-    plain, add, total_of = rules is apply_rules and unobserved(), OPS["add"], OPS["sum"].compute
-    box, unbox = (wrap, _array_of) if plain else (_same, _same)
-    plus: Any = add.compute if plain else lambda x, y: run(add, (x, y), _NO_ATTRIBUTES)
-    totals: dict[int, Any] = {}
-    held: dict[int, _Pieces] = {}
-    for target, seed in seeds:
-        totals[target] = unbox(box(totals[target]) + seed if target in totals else seed)
 
-    def finish(tensor_id: int) -> Tensor | None:
-        if tensor_id in held and (pieces := held.pop(tensor_id)).pieces:
-            total = totals.get(tensor_id)
-            totals[tensor_id] = unbox(pieces.add_to(None if total is None else box(total)))
-        total = totals.get(tensor_id) if tensor_id in sources else totals.pop(tensor_id, None)
-        return None if total is None else box(total)
+    def __init__(self, sources: Collection[int], relevant: set[int] | None, rules: Rules) -> None:
+        self.sources, self.relevant, self.rules = sources, relevant, rules
+        self.totals: dict[int, Any] = {}
+        self.held: dict[int, Pieces] = {}
 
-    def hold(tensor_id: int, shape: Shape, piece: Piece) -> None:
-        pieces = held.get(tensor_id) or held.setdefault(tensor_id, _Pieces(shape))
+    def run(self, entries: list[Entry], seeds: Iterable[tuple[int, Tensor]]) -> dict[int, Tensor]:
+        """The gradients of those sources that get one. Empties `entries`, to free what they saved."""
+        for target, seed in seeds:
+            self.add(target, seed)
+        self.consume(entries)
+        return {source: total for source in self.sources if (total := self.finish(source)) is not None}
+
+    def consume(self, entries: list[Entry]) -> None:
+        while entries:
+            entry = entries.pop()
+            if type(entry.plan) is not str:
+                self.step(entry, entry.plan if self.relevant is None else self.narrowed(entry))
+
+    def narrowed(self, entry: Entry) -> Plan:
+        relevant: Any = self.relevant
+        wanted = [was and i in relevant for was, i in zip(entry.plan.wanted, entry.input_ids, strict=False)]
+        return plan_for(entry.op, entry.gradient, tuple(wanted))  # type: ignore[arg-type]
+
+    def step(self, entry: Any, plan: Plan) -> None:
+        output_id = entry.output_ids
+        if output_id in self.held and entry.op.name == "transpose" and output_id not in self.sources:
+            for piece in self.held[output_id].take_untransposed(entry.attributes["axes"]):
+                self.hold(entry.input_ids[0], entry.specs[0][0], piece)
+        g = (
+            self.finish(output_id)
+            if type(output_id) is int
+            else _upstreams(entry, map(self.finish, output_id))
+        )
+        if g is not None:
+            self.pass_on(entry, plan, g)
+
+    def pass_on(self, entry: Entry, plan: Plan, g: Any) -> None:
+        for position, part in self.rules(entry, plan, g):
+            shape, dtype = entry.specs[position]
+            if type(part) is Piece:
+                self.hold(entry.input_ids[position], shape, part)
+            else:
+                self.add(entry.input_ids[position], fitted(part, shape, dtype))
+
+    def add(self, tensor_id: int, part: Tensor) -> None:
+        earlier = self.totals.get(tensor_id)
+        self.totals[tensor_id] = part if earlier is None else run(OPS["add"], (earlier, part), {})
+
+    def take(self, tensor_id: int) -> Tensor | None:
+        return self.totals.pop(tensor_id, None)
+
+    def hold(self, tensor_id: int, shape: Shape, piece: Piece) -> None:
+        pieces = self.held.get(tensor_id) or self.held.setdefault(tensor_id, Pieces(shape))
         pieces.pieces.append(piece)
         pieces.room -= largest(piece.values.size)
         if pieces.room < 0:
-            totals[tensor_id] = unbox(finish(tensor_id))
+            self.add(tensor_id, self.held.pop(tensor_id).add_to(self.take(tensor_id)))
 
-    while entries:
-        entry: Any = entries.pop()
-        op, input_ids, output_id, plan, gradient, _, specs, saved, out = entry
-        if type(plan) is str:
-            continue
-        if relevant is not None:
-            plan = plan_for(
-                op,
-                gradient,
-                tuple([was and i in relevant for was, i in zip(plan.wanted, input_ids, strict=False)]),
-            )
-        parts: Any = None
-        if output_id in held and op.name == "transpose" and output_id not in sources:
-            for piece in held[output_id].take_untransposed(entry.attributes["axes"]):
-                hold(input_ids[0], specs[0][0], piece)
-        if type(output_id) is not int:
-            g = _upstreams(entry, map(finish, output_id))
-        elif plain and plan.on_arrays is not False and output_id not in held:
-            g = totals.get(output_id) if output_id in sources else totals.pop(output_id, None)
-            if g is not None:
-                kernel = (plan is entry.plan and plan.on_arrays) or rules_on_arrays(entry, plan, g)
-                parts = kernel and (kernel(g, *saved) if out is None else kernel(g, *saved, out))
-                g = g if parts else wrap(g)
-        else:
-            g = finish(output_id)
-        if g is None:
-            continue
-        if parts:
-            found: Any = zip(plan.positions, parts)  # noqa: B905
-        else:
-            found = [(i, part if type(part) is Piece else unbox(part)) for i, part in rules(entry, plan, g)]
-        for position, part in found:
-            input_id = input_ids[position]
-            shape, dtype = specs[position]
-            if type(part) is Piece:
-                hold(input_id, shape, part)
-                continue
-            if part.shape != shape and plain:
-                part = total_of(part, axis=stretched_axes(part.shape, shape), keepdims=True).reshape(shape)
-            if part.dtype is not dtype or not plain:
-                part = unbox(fitted(box(part), shape, dtype))
-            earlier = totals.get(input_id)
-            if earlier is not None:
-                part = plus(earlier, part) if shape or not plain else np.asarray(earlier + part)
-            totals[input_id] = part
-        g = part = parts = found = earlier = None
-    return {source: total for source in sources if (total := finish(source)) is not None}
-
-
-def _same(item: Any) -> Any:
-    return item
+    def finish(self, tensor_id: int) -> Tensor | None:
+        """The whole gradient, which is kept only if it is a source's."""
+        total, pieces = self.take(tensor_id), self.held.pop(tensor_id, None)
+        if pieces and pieces.pieces:
+            total = pieces.add_to(total)
+        if total is not None and tensor_id in self.sources:
+            self.add(tensor_id, total)
+        return total
 
 
 def _upstreams(entry: Entry, parts: Iterable[Tensor | None]) -> Any:

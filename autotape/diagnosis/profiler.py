@@ -48,18 +48,21 @@ def _main_ops(nodes: Sequence[Node]) -> str:
     return counted(node.op.name for node in [n for n in nodes if n.op.family is not Family.VIEW] or nodes)
 
 
-class _Open:
-    """An event that is under way."""
+class _Span:
+    """An event as it is measured. Making an Event of it waits for the block's end, to keep the clock true."""
 
-    __slots__ = ("inner_seconds", "name", "phase", "start")
+    seconds = inner_seconds = 0.0
+    nbytes = 0
+    groups: Any = None  # a program, and its counters
 
     def __init__(self, name: str, phase: str) -> None:
-        self.name, self.phase, self.inner_seconds, self.start = name, phase, 0.0, perf_counter()
+        self.name, self.phase, self.thread = name, phase, threading.get_ident()
+        self.start = perf_counter()
 
 
 class _Stack(threading.local):
     def __init__(self) -> None:
-        self.open: list[_Open] = []
+        self.open: list[_Span] = []
 
 
 class _Profiler(Interpreter):
@@ -70,6 +73,7 @@ class _Profiler(Interpreter):
         self.report, self._stack = Profile(), _Stack()
         self._records: dict[int, weakref.ref[Record]] = {}  # whose backward pass has not come yet
         self._programs: dict[Any, tuple[str, list[str]]] = {}  # the titles of each, and of its groups
+        self._spans: list[_Span] = []
         self._versions = Counter[str]()
         self._start = perf_counter()
 
@@ -77,25 +81,19 @@ class _Profiler(Interpreter):
         self.report.seconds = perf_counter() - self._start
         for record in filter(None, [reference() for reference in self._records.values()]):
             self._weigh(record)
-        self.report.events.sort(key=lambda event: event.start)
+        self._spans.sort(key=lambda span: span.start)
+        self.report.events += [event for span in self._spans for event in self._events(span)]
 
     def begin(self, name: str, phase: str) -> None:
-        self._stack.open.append(_Open(name, phase))
+        self._stack.open.append(_Span(name, phase))
 
-    def end(self, nbytes: int = 0, function: str = "") -> None:
+    def end(self, nbytes: int = 0) -> None:
         stack = self._stack.open
-        event = stack.pop()
-        seconds = perf_counter() - event.start
+        span = stack.pop()
+        span.seconds, span.nbytes = perf_counter() - span.start, nbytes
         if stack:
-            stack[-1].inner_seconds += seconds
-        start, own, thread = (
-            event.start - self._start,
-            seconds - event.inner_seconds,
-            threading.get_native_id(),
-        )
-        self.report.events.append(
-            Event(event.name, event.phase, start, own, nbytes, 1, function, thread, seconds)
-        )
+            stack[-1].inner_seconds += span.seconds
+        self._spans.append(span)
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         if self._stack.open:  # it is part of a rule
@@ -133,32 +131,31 @@ class _Profiler(Interpreter):
 
     def launch(self, callee: Any, bound: int, arrays: Sequence[Array]) -> list[Array]:
         program = callee.program(bound)
-        function, names = self._programs.get(program) or self._describe(program, callee.__name__)
-        self.begin("the call itself", "compiled")
+        self.begin(callee.__name__, "compiled")
         try:
             results, counters = program.run_timed(arrays)
-            call, thread = self._stack.open[-1], threading.get_native_id()
-            # Only totals are known, so the groups are laid end to end.
-            for name, group, (calls, nanoseconds) in zip(names, program.groups, counters, strict=True):
-                start, seconds = call.start + call.inner_seconds - self._start, nanoseconds / 1e9
-                call.inner_seconds += seconds
-                if calls:
-                    self.report.events.append(
-                        Event(
-                            name,
-                            "compiled",
-                            start,
-                            seconds,
-                            calls * group.nbytes,
-                            calls,
-                            function,
-                            thread,
-                            seconds,
-                        )
-                    )
+            self._stack.open[-1].groups = program, counters
             return results
         finally:
-            self.end(function=function)
+            self.end()
+
+    def _events(self, span: _Span) -> Iterator[Event]:
+        start, own = span.start - self._start, span.seconds - span.inner_seconds
+        whole = Event(span.name, span.phase, start, own, span.nbytes, 1, "", span.thread, span.seconds)
+        if not span.groups:
+            yield whole
+            return
+        program, counters = span.groups
+        function, names = self._programs.get(program) or self._describe(program, span.name)
+        yield whole._replace(
+            name="the call itself", function=function, seconds=own - counters[:, 1].sum().item() / 1e9
+        )
+        # Only totals are known, so the groups are laid end to end.
+        for name, group, (calls, nanoseconds) in zip(names, program.groups, counters.tolist(), strict=True):
+            if calls:
+                seconds, nbytes = nanoseconds / 1e9, calls * group.nbytes
+                yield Event(name, "compiled", start, seconds, nbytes, calls, function, span.thread, seconds)
+                start += seconds
 
     def _describe(self, program: Any, function: str) -> tuple[str, list[str]]:
         self._versions[function] += 1

@@ -25,11 +25,11 @@ class Event(NamedTuple):
 
 
 class Profile:
-    """What `with at.profile() as p:` gives. `str(p)` is a table.
+    """What `with at.profile() as p:` gives. It is filled when the block ends, and `str(p)` is a table.
 
     Attributes:
         events: The log, in the order in which things began.
-        seconds: The wall time of the block, once it has ended.
+        seconds: The wall time of the block.
         tape_bytes: By op, what the largest tape kept alive for its backward pass.
     """
 
@@ -41,6 +41,7 @@ class Profile:
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the events as a Chrome trace, in JSON, which Perfetto opens."""
+        threads = list(dict.fromkeys(event.thread for event in self.events))
         events = [
             {
                 "name": event.name,
@@ -49,7 +50,7 @@ class Profile:
                 "ts": round(event.start * 1e6, 3),
                 "dur": round(event.wall_seconds * 1e6, 3),
                 "pid": 0,
-                "tid": event.thread,
+                "tid": threads.index(event.thread),
                 "args": {"bytes": event.nbytes, "calls": event.calls, "function": event.function},
             }
             for event in self.events
@@ -57,6 +58,8 @@ class Profile:
         Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
 
     def __repr__(self) -> str:
+        if not self.seconds:
+            return "<Profile whose block has not ended>"
         sections = defaultdict[str, list[Event]](list, Forward=[], Backward=[])
         for event in self.events:
             is_preparing = event.phase in ("trace", "compile")
@@ -66,13 +69,12 @@ class Profile:
                 else self._functions.get(event.function, event.phase.title())
             ].append(event)
         total = sum(event.seconds for event in self.events)
-        wall = self.seconds or total
+        wall = self.seconds
         lines = [f"{'calls':>7} {'time':>10} {'share':>6} {'bytes':>9} {'on tape':>9}  op"]
         for title, events in sections.items():
             lines += [title, *self._rows(events, wall)] if events else []
-        lines.append(f"The rows add up to {duration(total)}")
-        lines[-1] += (
-            f", or {total / wall:.0%} of the block's {duration(wall)}." if self.seconds else " so far."
+        lines.append(
+            f"The rows add up to {duration(total)}, or {total / wall:.0%} of the block's {duration(wall)}."
         )
         return "\n".join([*lines, f"The largest tape kept {size(sum(self.tape_bytes.values()))} alive."])
 

@@ -1,5 +1,6 @@
 """Launches the softmax kernels, which want the reduced axes last and contiguous."""
 
+import functools
 import math
 from typing import Any
 
@@ -22,8 +23,14 @@ def _launch(name: str, shape: tuple[int, ...], length: int, x: Array, *others: A
 
 
 def _to_end(x: Array, axes: tuple[int, ...], undo: bool = False) -> Array:
-    end = tuple(range(x.ndim - len(axes), x.ndim))
-    return x if axes == end else np.moveaxis(x, end, axes) if undo else np.moveaxis(x, axes, end)
+    order = _order(x.ndim, axes, undo)
+    return x if order is None else x.transpose(order)
+
+
+@functools.cache
+def _order(rank: int, axes: tuple[int, ...], undo: bool) -> list[int] | None:
+    order = [*[axis for axis in range(rank) if axis not in axes], *axes]
+    return None if order == sorted(order) else np.argsort(order).tolist() if undo else order
 
 
 def along_axis(name: str, axis: int, *arrays: Array) -> Array:

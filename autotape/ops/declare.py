@@ -21,6 +21,7 @@ POSITIVE, UNIT, ANY = (0.0, math.inf), (-1.0, 1.0), (-math.inf, math.inf)
 INTEGERS = range(-100, 100)  # as a domain, a range asks for integers
 # From this many elements on, a kernel of ours measures faster than one NumPy call.
 LARGE = 4096
+_NO_ATTRIBUTES: dict[str, Any] = {}
 
 
 class Unary(Protocol):
@@ -67,13 +68,20 @@ def primitive(name: str, family: Family, **fields: Any) -> Callable[[Callable[..
             return run(op, tuple(map(owned, inputs)), attributes)
 
         def call_view(x: TensorLike, **attributes: Any) -> Any:
-            source = owned(x)
-            result = run(op, (source,), attributes)
+            source = x if type(x) is Tensor and x._view is None and x._id else owned(x)
+            result = run_one(op, source, attributes)
             if isinstance(x, Tensor) and x._id != BORROWED and result._data.shape and source._data.shape:
                 note_view(result, x, source, op, attributes)
             return result
 
-        return call_view if family is Family.VIEW else call_aliasing if op.selects else call
+        def call_reduction(x: TensorLike, **attributes: Any) -> Any:
+            return run_one(
+                op, x if type(x) is Tensor and x._view is None and x._id else convert(x), attributes
+            )
+
+        convert = owned if op.selects else operand
+        by_family = {Family.VIEW: call_view, Family.REDUCTION: call_reduction}
+        return by_family.get(family, call_aliasing if op.selects else call)
 
     return declare
 
@@ -100,7 +108,7 @@ def unary(
     def call(x: TensorLike, /, out: Any = None, **options: Any) -> Any:
         if out is not None or options:
             return with_options(call, (x,), out, **options)
-        return run_one(op, x if type(x) is Tensor and x._view is None else operand(x))
+        return run_one(op, x if type(x) is Tensor and x._view is None else operand(x), _NO_ATTRIBUTES)
 
     return _named(call, name, aliases, doc)
 

@@ -1,6 +1,5 @@
 """NumPy's indexing and item assignment, reduced to static slices and to integer indices on leading axes."""
 
-import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -23,7 +22,6 @@ __all__ = ["nonzero", "take", "take_along_axis"]
 
 # One entry per axis, an int within range or a slice with its bounds worked out, and None for a new axis.
 Slices = tuple[int | slice | None, ...]
-_ALL: Any = slice(None)
 _SAMPLE = (1, None, slice(2, None, -2))
 
 
@@ -224,17 +222,24 @@ def _to_front(x: Tensor, axes: Any, undo: bool = False) -> Tensor:
 
 
 def _plain_slices(shape: Shape, index: Any) -> Slices | None:
-    """The short way for the usual index, of integers within range and of slices."""
-    items, slices = index if type(index) is tuple else (index,), list[Any]()
-    if len(items) > len(shape):
-        return None
-    for item, size in itertools.zip_longest(items, shape, fillvalue=_ALL):
+    """The short way for the usual index, of integers within range, slices and new axes."""
+    slices: list[Any] = []
+    axis, rank = 0, len(shape)
+    for item in index if type(index) is tuple else (index,):
+        if item is None:
+            slices.append(None)
+            continue
+        if axis == rank or type(size := shape[axis]) is not int:
+            return None
         if type(item) is slice:
             slices.append(_resolved(item, size))
         elif type(item) is int and -size <= item < size:
             slices.append(item % size)
         else:
             return None
+        axis += 1
+    for size in shape[axis:]:
+        slices.append(slice(0, size, 1))
     return tuple(slices)
 
 

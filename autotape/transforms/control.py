@@ -8,7 +8,7 @@ import numpy as np
 
 from autotape.core.collectives import replicated
 from autotape.core.convert import PYTHON_NUMBERS, cast, number_like, operand, snapshot, static_int
-from autotape.core.dispatch import run
+from autotape.core.dispatch import run_one
 from autotape.core.registry import OPS
 from autotape.core.sizes import replicas_of
 from autotape.core.staging import Trace, trace
@@ -121,7 +121,7 @@ def scan(
         getitem, rests = OPS["getitem"], [[slice(0, size, 1) for size in x.shape[1:]] for x in sequences]
         for i in range(length)[::order]:
             row = [
-                run(getitem, (x,), {"index": (i, *rest)}) for x, rest in zip(sequences, rests, strict=True)
+                run_one(getitem, x, {"index": (i, *rest)}) for x, rest in zip(sequences, rests, strict=True)
             ]
             results = step(*state, *row)
             state = results[:count]
