@@ -23,6 +23,7 @@ from autotape.core.tensor import Array
 from autotape.kernels import objects, runtime, small_linalg
 from autotape.kernels.gathers import index_error
 from autotape.kernels.softmax import label_error
+from autotape.kernels.strided import contiguous
 
 __all__ = ["Program", "optimise", "plan_for"]
 
@@ -90,7 +91,7 @@ class Program:
         """The outputs are new arrays."""
         arrays: list[Any] = []
         for array in inputs:
-            arrays.append(array if array.flags.c_contiguous else np.ascontiguousarray(array))
+            arrays.append(array if array.flags.c_contiguous else contiguous(array))
         outputs = []
         for shape, dtype in self._outputs:
             outputs.append(np.empty(shape, dtype))

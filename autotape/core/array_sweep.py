@@ -12,8 +12,8 @@ from autotape.core.registry import OPS, Shape
 from autotape.core.rules import Piece, apply_rules, fitted, stretched_axes
 from autotape.core.sweep import Sweep
 from autotape.core.tensor import Array, Tensor, wrap
+from autotape.kernels.strided import transfer
 
-_IN_PLACE = 2**15  # elements; a larger sum is faster on the workers, into a new array
 _SMALL = 4096
 _MOST_ROWS = 1024
 
@@ -77,19 +77,21 @@ class ArraySweep(Sweep):
         earlier = self.totals.get(tensor_id)
         if earlier is None:
             self.totals[tensor_id] = part
-        elif tensor_id in self._own and part.size <= _IN_PLACE:
+        elif tensor_id in self._own and part.size <= _SMALL:
             earlier += part
+        elif tensor_id in self._own and earlier.flags.c_contiguous and part.flags.c_contiguous:
+            transfer(earlier, part, adds=True)
         else:
             self.totals[tensor_id] = np.asarray(OPS["add"].compute(earlier, part))
             self._own.add(tensor_id)
 
     def _add_slice(self, tensor_id: int, shape: Shape, index: Any, g: Array) -> None:
         if tensor_id in self._own:
-            window = self.totals[tensor_id][(*index, ...)]
-            window += g
-        elif tensor_id not in self.totals and math.prod(shape) <= max(8 * g.size, _SMALL):
-            self.totals[tensor_id] = total = np.zeros(shape, g.dtype)
-            total[index] = g
+            transfer(self.totals[tensor_id][(*index, ...)], g, adds=True)
+        elif math.prod(shape) <= max(8 * g.size, _SMALL):
+            earlier = self.totals.get(tensor_id)
+            self.totals[tensor_id] = total = np.zeros(shape, g.dtype) if earlier is None else earlier.copy()
+            transfer(total[(*index, ...)], g, adds=earlier is not None)
             self._own.add(tensor_id)
         else:
             self.hold(tensor_id, shape, Piece(wrap(g), index))

@@ -49,7 +49,7 @@ class Map(NamedTuple):
             (s for s in steps if all(step or size == 1 for step, size in zip(s, shape, strict=True))), None
         )
         order = sorted(range(len(shape)), key=lambda axis: -abs(model[axis]) if model else axis)
-        loops = _merged([(shape[axis], [s[axis] for s in steps]) for axis in order if shape[axis] != 1])
+        loops = merged_loops([(shape[axis], [s[axis] for s in steps]) for axis in order if shape[axis] != 1])
         if len(loops) > DEPTH:
             return None
         loops = [(1, [1] * len(arrays))] * (DEPTH - len(loops)) + loops
@@ -113,13 +113,13 @@ def dispatcher(map_for: Callable[[tuple[np.dtype[Any], ...]], Map | None]) -> Ca
     return shortcut.around(call)
 
 
-def single(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
+def single(name: str, plain: Callable[..., Any], if_slow: bool = False) -> Callable[..., Any]:
     """The op `name` through a kernel where there is a vectorised one, and otherwise through `plain`."""
 
     def map_for(dtypes: tuple[np.dtype[Any], ...]) -> Map | None:
         with np.errstate(all="ignore"):
             result = plain(*[np.ones(1, dtype) for dtype in dtypes]).dtype
-        if not has_formula(name, dtypes, result) or _formulas().FORMULAS[name].cost >= 100:
+        if not has_formula(name, dtypes, result) or (_formulas().FORMULAS[name].cost >= 100 and not if_slow):
             return None
         return Map(dtypes, (Step(name, tuple(range(len(dtypes))), result),), (len(dtypes),))
 
@@ -152,7 +152,7 @@ def _element_strides(array: Array, shape: tuple[int, ...]) -> list[int]:
     return [0] * (len(shape) - array.ndim) + own
 
 
-def _merged(loops: list[tuple[int, list[int]]]) -> list[tuple[int, list[int]]]:
+def merged_loops(loops: list[tuple[int, list[int]]]) -> list[tuple[int, list[int]]]:
     """Neighbouring loops become one where every array steps through them evenly."""
     merged = loops[:1]
     for extent, strides in loops[1:]:

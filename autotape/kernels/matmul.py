@@ -31,21 +31,29 @@ class Product(NamedTuple):
 
 
 def matmul(x: Array, y: Array) -> Any:
-    if x.ndim > 1 and y.ndim > 1:
-        small = max(x.size * y.shape[-1], y.size * x.shape[-2]) < _LARGE_PRODUCT
-    else:
-        small = max(x.size, y.size) < _LARGE_WITH_VECTOR
-    dtype = x.dtype if small or x.dtype == y.dtype else np.result_type(x, y)
-    if small or dtype.char not in "fd" or not x.size or not y.size:
-        return np.matmul(x, y)
-    if x.dtype != y.dtype:
+    dtype = x.dtype
+    if dtype is not y.dtype and dtype != y.dtype:
+        dtype = np.result_type(x, y)
         x, y = x.astype(dtype, copy=False), y.astype(dtype, copy=False)
-    found, chunks, plan, swapped, shape, segments = plan_product(
-        x.shape, x.strides, y.shape, y.strides, dtype, get_num_threads()
-    )
+    product = _if_worthwhile(x.shape, x.strides, y.shape, y.strides, dtype, get_num_threads())
+    if product is None:
+        return np.matmul(x, y)
+    found, chunks, plan, swapped, shape, segments = product
     out = np.empty(shape if segments == 1 else (segments, *shape), dtype)
-    found.launch(chunks, chunks, plan, out, *((y, x) if swapped else (x, y)))
+    found.launch(chunks, chunks, plan, out, y if swapped else x, x if swapped else y)
     return out if segments == 1 else reduce(np.add, out, (0,), False)
+
+
+@functools.lru_cache(maxsize=256)
+def _if_worthwhile(
+    x: Shape, x_strides: Shape, y: Shape, y_strides: Shape, dtype: np.dtype[Any], threads: int
+) -> Product | None:
+    m, n = math.prod(x), math.prod(y)
+    has_vector = len(x) < 2 or len(y) < 2
+    small = max(m, n) < _LARGE_WITH_VECTOR if has_vector else max(m * y[-1], n * x[-2]) < _LARGE_PRODUCT
+    if small or dtype.char not in "fd" or not m or not n:
+        return None
+    return plan_product(x, x_strides, y, y_strides, dtype, threads)
 
 
 class Matrices(NamedTuple):
@@ -101,7 +109,6 @@ def as_matrices(
     return a if math.prod(b.batch) > 1 else a.stacked(), b if len(y_shape) > 1 else b.transposed(), shape
 
 
-@functools.lru_cache(maxsize=256)
 def plan_product(
     x_shape: Shape, x_strides: Shape, y_shape: Shape, y_strides: Shape, dtype: np.dtype[Any], threads: int
 ) -> Product:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from autotape.kernels.handwritten import kernel
 from autotape.kernels.runtime import chunks_for, get_num_threads
+from autotape.kernels.strided import contiguous
 
 Array = NDArray[Any]
 _LARGE = 2048
@@ -22,9 +23,11 @@ def reduce(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> 
     """`ufunc.reduce`, for add, maximum and minimum."""
     if x.size < _LARGE or x.dtype.char not in "fd" or not axis:
         return ufunc.reduce(x, axis, keepdims=keepdims)
+    if 0 in x.strides and (repeated := [i for i, n in enumerate(x.shape) if n > 1 and not x.strides[i]]):
+        return _of_broadcast(ufunc, x, axis, keepdims, repeated)
     if not x.flags.c_contiguous:
         order = sorted(range(x.ndim), key=lambda i: -abs(x.strides[i]))
-        stored = np.ascontiguousarray(x.transpose(order))
+        stored = contiguous(x.transpose(order))
         result = reduce(ufunc, stored, tuple(map(order.index, axis)), True).transpose(np.argsort(order))
         return result if keepdims else result.squeeze(axis)
     passes, shape = _passes(ufunc, x.shape, x.dtype, axis, keepdims, get_num_threads())
@@ -32,6 +35,16 @@ def reduce(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> 
         x, terms = np.empty(size, x.dtype), x
         launch(chunks, chunks, x, terms, *sizes)
     return x.reshape(shape)
+
+
+def _of_broadcast(
+    ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool, repeated: list[int]
+) -> Array:
+    """The gradient of a sum is a broadcast. Each of its values is read once."""
+    result = reduce(ufunc, x[tuple([slice(1 if i in repeated else None) for i in range(x.ndim)])], axis, True)
+    times = math.prod([x.shape[i] for i in repeated if i in axis]) if ufunc is np.add else 1
+    result = np.broadcast_to(result, [1 if i in axis else size for i, size in enumerate(x.shape)]) * times
+    return result if keepdims else result.squeeze(axis)
 
 
 @functools.lru_cache(maxsize=256)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from autotape.errors import LabelError
 from autotape.kernels.handwritten import kernel
 from autotape.kernels.runtime import chunks_for
+from autotape.kernels.strided import contiguous
 
 Array = NDArray[Any]
 
@@ -17,7 +18,7 @@ Array = NDArray[Any]
 def _launch(name: str, shape: tuple[int, ...], length: int, x: Array, *others: Array) -> Array:
     out, rows = np.empty(shape, x.dtype), x.size // length
     chunks = chunks_for(x.nbytes * 0.6 + 100 * rows, rows)
-    arrays = map(np.ascontiguousarray, (x, *others))
+    arrays = map(contiguous, (x, *map(np.asarray, others)))
     kernel(f"softmax.{name}", x.dtype).launch(chunks, chunks, rows, length, out, *arrays)
     return out
 

@@ -170,10 +170,36 @@ def cos(x: Lanes) -> Lanes:
     return _sine(x, 1, "cos")
 
 
+def _times_exactly(a: tuple[Lanes, Lanes], b: tuple[Lanes, Lanes]) -> tuple[Lanes, Lanes]:
+    """Each number is a pair of a value and its rounding error."""
+    product = a[0] * b[0]
+    return product, a[1].times_plus(b[0], a[0].times_plus(b[1], a[0].times_plus(b[0], -product)))
+
+
+def _double_power(x: Lanes, y: Lanes) -> Lanes:
+    """Small whole exponents go by repeated squaring, and the rest to the C library."""
+    left, square, result = abs(y), (x, x.full(0)), (x.full(1), x.full(0))
+    squares = [square, *[square := _times_exactly(square, square) for _ in range(3)]]
+    for exponent, square in zip((8, 4, 2, 1), squares[::-1], strict=True):
+        has, (high, low) = left >= exponent, _times_exactly(result, square)
+        left, result = (
+            has.select(left - exponent, left),
+            (has.select(high, result[0]), has.select(low, result[1])),
+        )
+    value = result[0] + result[1]
+    whole, usual = (
+        Cell((y < 0).select(value.full(1) / value, value)),
+        (left == 0) & (abs(value) > 1e-290) & (abs(value) < 1e290),
+    )
+    with x.code.when((~usual).any(), likely=False):
+        whole.value = usual.select(whole.value, from_libm("pow")(x, y))
+    return whole.value
+
+
 @subroutine
 def power(x: Lanes, y: Lanes) -> Lanes:
     if x.dtype == FLOAT64:
-        return from_libm("pow")(x, y)
+        return _double_power(x, y)
     # Double precision leaves digits to spare for float32, wherever the base is ordinary.
     result = Cell(exp(log(x.astype(FLOAT64)) * y.astype(FLOAT64)).astype(FLOAT32))
     unusual = ~((x > 0) & (x < math.inf) & (abs(y) < math.inf))

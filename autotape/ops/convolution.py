@@ -11,6 +11,7 @@ from autotape.core.tensor import Array, Tensor, wrap
 from autotape.kernels import convolution as kernels
 from autotape.kernels.convolution import Layer
 from autotape.kernels.runtime import NativeCall, get_num_threads
+from autotape.kernels.strided import contiguous
 from autotape.ops.declare import primitive
 from autotape.ops.indexing import add_slices
 
@@ -21,7 +22,7 @@ def _call(a: Any, b: Any, *, what: str, layer: Layer) -> NativeCall:
 
 def _product(a: Array, b: Array, *, what: str, layer: Layer) -> Array:
     out = np.empty(kernels.shape_of(what, layer), a.dtype)
-    _call(a, b, what=what, layer=layer).launch(out, np.ascontiguousarray(a), np.ascontiguousarray(b))
+    _call(a, b, what=what, layer=layer).launch(out, contiguous(a), contiguous(b))
     return out
 
 

@@ -104,9 +104,18 @@ multiply = binary("multiply", np.multiply)
 divide = true_divide = binary("divide", np.divide, "true_divide", domain=(ANY, POSITIVE))
 floor_divide = binary("floor_divide", np.floor_divide, domain=(ANY, POSITIVE), differentiable=False)
 remainder = mod = binary("remainder", np.remainder, "mod", domain=(ANY, POSITIVE))
+_power_kernel = single("power", np.power, if_slow=True)
+
+
+def _power(x: Array, y: Array) -> Any:
+    """The kernel is the faster for a small whole exponent."""
+    suits = x.size >= LARGE and not y.ndim and x.dtype == y.dtype == float and abs(y) < 16 and not y % 1
+    return _power_kernel(x, y) if suits else np.power(x, y)
+
+
 power = pow = binary(
     "power",
-    np.power,
+    _power,
     "pow",
     domain=(POSITIVE, ANY),
     doc="NumPy's `power`, on tensors.\n\nLimit: for a negative real base, the exponent's gradient is NaN.",

@@ -13,6 +13,7 @@ from autotape.core.tensor import HOOKS, Array, Tensor, TensorLike, wrap
 from autotape.core.views import note_view
 from autotape.errors import ArgumentError, OutOfRangeError
 from autotape.kernels import gathers
+from autotape.kernels.strided import transfer
 from autotape.ops.creation import arange
 from autotape.ops.declare import deliver, primitive, public
 from autotape.ops.elementwise import clip, where
@@ -53,10 +54,8 @@ def setitem_op(x: Array, values: Array, *, index: Slices) -> Array:
 def add_slices(*parts: Array, shape: Shape, indices: tuple[Slices, ...]) -> Array:
     """Zeros, with each part added at its slices."""
     result = np.zeros(shape, parts[0].dtype)
-    result[indices[0]] = parts[0]
-    for part, index in zip(parts[1:], indices[1:], strict=True):
-        window = result[(*index, ...)]
-        window += part
+    for position, (part, index) in enumerate(zip(parts, indices, strict=True)):
+        transfer(result[(*index, ...)], part, adds=position > 0)
     return result
 
 

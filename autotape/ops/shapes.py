@@ -15,7 +15,8 @@ from autotape.core.sizes import each, uneven_in
 from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.core.views import is_contiguous, reshape_copies
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.declare import deliver, primitive, public, refuse_options
+from autotape.kernels.strided import contiguous
+from autotape.ops.declare import LARGE, deliver, primitive, public, refuse_options
 
 __all__ = [
     "array_split",
@@ -44,7 +45,12 @@ __all__ = [
     cases=[Case((2, 3), shape=(3, 2)), Case((), shape=(1, 1)), Case((2, 0), shape=(0,))],
 )
 def reshape_op(x: Array, *, shape: Shape) -> Array:
-    return x.reshape(shape)
+    if x.flags.c_contiguous or x.size < LARGE:
+        return x.reshape(shape)
+    try:
+        return x.reshape(shape, copy=False)
+    except ValueError:
+        return contiguous(x).reshape(shape)
 
 
 @primitive("transpose", Family.VIEW, selects=True, cases=[Case((2, 3, 4), axes=(1, 2, 0))])

@@ -77,6 +77,15 @@ def test_power_within_four_ulp(dtype):
     assert errors.max() <= 4, f"at {x[errors.argmax()]!r}, {y[errors.argmax()]!r}"
 
 
+@pytest.mark.parametrize("exponent", range(-16, 17))
+def test_small_whole_powers_within_two_ulp(exponent):
+    ordinary = np.random.default_rng(0).normal(size=2000)
+    x = np.concatenate([ordinary, whole_range(np.float64, 2000), specials(np.float64)])
+    y = np.full_like(x, exponent)
+    with np.errstate(all="ignore"):
+        assert ulps(formula("power", x, y), exact(np.power, x, y)).max() <= 2
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", EXACT)
 def test_nan_infinities_zeros_and_subnormals(name, dtype):
