@@ -10,7 +10,7 @@ from autotape.core.registry import OVERRIDES, Spec, changes
 from autotape.core.sizes import largest, replicas_of
 from autotape.core.tensor import Tensor
 from autotape.core.tracing import is_tracing, trace_closed
-from autotape.ops.control import Callee, call_op, specs_of
+from autotape.ops.control import NO_BOUND, Callee, call_op, specs_of
 
 # Below this many elements, the ops one by one cost less than compiling ever returns.
 _LARGE = 2**15
@@ -33,9 +33,9 @@ def compiled_when_large(f: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if is_small or is_tracing() or OVERRIDES.get() or inspected():
             return f(*tensors, **options)
         # With all inputs parallel, the gradients of shared ones are summed later, along with the others.
-        replicas = replicas_of(*[x.shape for x in tensors])
-        tensors = tuple([replicated(x, replicas) for x in tensors])
+        if replicas := replicas_of(*[x._data.shape for x in tensors]):
+            tensors = tuple([replicated(x, replicas) for x in tensors])
         callee = callee_for(tuple(specs_of(tensors)), tuple(options.items()), changes["registry"], replicas)
-        return call_op(0, *tensors, callee=callee)[0]
+        return call_op(NO_BOUND, *tensors, callee=callee)[0]
 
     return call

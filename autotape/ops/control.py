@@ -15,12 +15,13 @@ from autotape.core.registry import Family, Spec
 from autotape.core.replay import evaluate, pull_back, varying, varying_in_loop
 from autotape.core.sizes import is_parallel, like, local
 from autotape.core.staging import Staged, Trace, trace
-from autotape.core.tensor import HOOKS, Array, Tensor
+from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, wrap
 from autotape.core.tracing import Outside, Tracer, trace_closed
 from autotape.errors import TraceError
 from autotape.ops.declare import primitive
 
 Tensors = Sequence[Tensor]
+NO_BOUND = wrap(np.array(0), BORROWED)  # for a call whose graph depends on none
 
 
 def specs_of(items: Sequence[Any]) -> list[Spec]:
@@ -154,9 +155,9 @@ class Callee:
             return trace_closed(backward, inputs + given, name, derived.outside)
 
         name, is_dummy = f"the gradient of {self.__name__}", TRANSPOSING.get()
-        derived = self.derived.setdefault(
-            (wanted, used, is_dummy, *map(is_parallel, inputs + given)),
-            Callee(name, build, chosen(inputs, wanted)),
+        key = (wanted, used, is_dummy, *map(is_parallel, inputs + given))
+        derived = self.derived.get(key) or self.derived.setdefault(
+            key, Callee(name, build, chosen(inputs, wanted))
         )
         derived.graph(0)  # so that a faulty rule raises now, and not when the program runs
         return derived

@@ -25,7 +25,7 @@ from autotape.core.tensor import HOOKS, Placeholder, Tensor, wrap
 from autotape.core.tracing import Tracer, is_tracing, noting_guards
 from autotape.core.tree import Structure, flatten
 from autotape.errors import NeedsValuesError, TraceError, put_user_first, user_line
-from autotape.ops.control import Callee, call_op, specs_of
+from autotape.ops.control import NO_BOUND, Callee, call_op, specs_of
 from autotape.ops.elementwise import stop_gradient_op
 from autotape.transforms import closures, signatures
 from autotape.transforms.boundary import as_tensors, fresh, title_of, to_arrays, wants_arrays
@@ -126,7 +126,7 @@ class _Traced:
         used = self._callee.inputs_behind((True,) * len(self.graph.outputs))
         operands = [x if is_used else _unused(x) for x, is_used in zip(operands, used, strict=True)]
         results = (
-            call_op(0, *operands, callee=self._callee)
+            call_op(NO_BOUND, *operands, callee=self._callee)
             if compiled
             else map(fresh, replay(self.graph, operands))
         )
