@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs bench
 
 demo: $(VENV)/.installed-examples
 	$(BIN)/python examples/digits.py
@@ -15,6 +15,13 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-docs
+	$(BIN)/mkdocs build --strict
+
+# Rewrites the tables and the chart of docs/performance.md. It needs a quiet machine.
+bench: $(VENV)/.installed-bench
+	$(BIN)/python benchmarks/publish.py $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -132,6 +132,10 @@ __array_namespace_info__ = _NamespaceInfo
 _allocator.keep_freed_memory()
 
 
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_LAZY_MODULES, "checkpoint", "testing", "__version__"})
+
+
 def __getattr__(name: str) -> _types.ModuleType:
     """Modules with heavy imports load on first use."""
     if name in (*_LAZY_MODULES, "checkpoint", "testing"):

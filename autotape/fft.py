@@ -246,3 +246,7 @@ def rfftfreq(n: int, d: TensorLike = 1.0, device: Any = None, *, dtype: DTypeLik
     """The frequencies of `rfft` for `n` samples that lie `d` apart. Gradients flow to `d`."""
     n = _count(n)
     return _frequencies(np.arange(n // 2 + 1), n, d, device, dtype)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -420,3 +420,7 @@ def _probabilities(p: TensorLike, count: int, distinct: int) -> Tensor:
         p,
     )
     return p
+
+
+def __dir__() -> list[str]:
+    return __all__
