@@ -1,68 +1,114 @@
 """Times each workload in autotape, compiled and eager, in `jax.jit` and in PyTorch, and checks the results.
 
-Each timing has a process to itself, so that no library's threads disturb another's. The libraries take
-turns, and each keeps its best median, which evens out a machine whose speed drifts.
+The libraries take turns in short bursts, and each keeps its best median, which evens out a machine whose
+speed drifts.
 """
 
 import argparse
-import multiprocessing
+import contextlib
 import statistics
-import time
-from concurrent.futures import ProcessPoolExecutor
+import tempfile
+from typing import NamedTuple
 
 import numpy as np
-import optree
-from libraries import library
+from runner import Runner
 from workloads import WORKLOADS
 
 NAMES = ("compiled", "jax", "eager", "torch")
+BURST_SECONDS = 0.15
 
 
-def time_one(workload, name, seconds):
-    """The median time of a call, and its results."""
-    build, *arrays = WORKLOADS[workload]()
-    xp = library(name, optree.tree_leaves(arrays))
-    function, arguments = xp.prepare(build(xp)), optree.tree_map(xp.put, arrays)
-    results = [np.array(leaf) for leaf in optree.tree_leaves(function(*arguments))]
-    times, end = [], time.perf_counter() + seconds
-    while len(times) < 8 or time.perf_counter() < end:
-        start = time.perf_counter()
-        xp.wait(function(*arguments))
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[len(times) // 4 :]), results
+class Outcome(NamedTuple):
+    """Each field is a dict by library."""
+
+    seconds: dict  # "large" is compiled, at ten times the size
+    first_seconds: dict  # autotape's "cold" has an empty cache, and "compiled" a warm one
+    added_bytes: dict
+
+    @property
+    def ratios(self):
+        """Compiled over the faster peer, and eager over PyTorch."""
+        compiled, jax, eager, torch = map(self.seconds.get, NAMES)
+        return min(jax, torch) / compiled, torch / eager
 
 
-def compare(workload, rounds, seconds):
-    best, results = dict.fromkeys(NAMES, np.inf), {}
-    for name in NAMES * rounds:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            median, results[name] = process.submit(time_one, workload, name, seconds).result()
-        best[name] = min(best[name], median)
-    for name in NAMES[:-1]:
-        for ours, theirs in zip(results[name], results["torch"], strict=True):
-            if np.linalg.norm(ours - theirs) > np.finfo(theirs.dtype).eps ** 0.4 * np.linalg.norm(theirs):
+def best_medians(runners, rounds):
+    bursts = [{name: runner.median(BURST_SECONDS) for name, runner in runners.items()} for _ in range(rounds)]
+    return {name: min(burst[name] for burst in bursts) for name in runners}
+
+
+def check(workload, runners):
+    for name, runner in runners.items():
+        for ours, theirs in zip(runner.results, runners["torch"].results, strict=True):
+            if not np.linalg.norm(ours - theirs) <= np.finfo(theirs.dtype).eps ** 0.4 * np.linalg.norm(
+                theirs
+            ):
                 raise SystemExit(f"{workload}: the results of {name} and torch disagree")
-    return best
+
+
+def compare(workload, rounds):
+    with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as stack:
+        with Runner(workload, "compiled", AUTOTAPE_CACHE_DIR=cache) as cold:
+            first_seconds = {"cold": cold.first_seconds}
+        Runner(
+            workload, "eager", AUTOTAPE_CACHE_DIR=cache
+        ).shutdown()  # so that its memory is not the compiler's
+        runners = {n: stack.enter_context(Runner(workload, n, AUTOTAPE_CACHE_DIR=cache)) for n in NAMES}
+        check(workload, runners)
+        large = stack.enter_context(Runner(workload, "compiled", 10, AUTOTAPE_CACHE_DIR=cache))
+        seconds = best_medians(runners | {"large": large}, rounds)
+        return Outcome(
+            seconds,
+            first_seconds | {name: runner.first_seconds for name, runner in runners.items()},
+            {name: runner.added_bytes() for name, runner in runners.items()},
+        )
+
+
+def table(header, rows):
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def speed_table(outcomes):
+    rows = []
+    for workload, outcome in outcomes.items():
+        times, ratios = (
+            [f"{outcome.seconds[n] * 1e6:,.0f}" for n in NAMES],
+            [f"{r:.2f}" for r in outcome.ratios],
+        )
+        ratios = [f"**{ratio}**" if float(ratio) < 1 else ratio for ratio in ratios]
+        rows.append([workload, *times[:2], ratios[0], *times[2:], ratios[1]])
+    means = [f"{statistics.geometric_mean(o.ratios[i] for o in outcomes.values()):.2f}" for i in (0, 1)]
+    header = ["Workload", "Compiled", "`jax.jit`", "Over the faster peer", "Eager", "PyTorch", "Over PyTorch"]
+    return table(header, [*rows, ["Geometric mean", "", "", means[0], "", "", means[1]]])
+
+
+def cost_table(outcomes):
+    rows = [
+        [
+            workload,
+            *[f"{outcome.first_seconds[name]:.2f}" for name in ("cold", "compiled", "jax")],
+            *[f"{outcome.added_bytes[name] / 1e6:.0f}" for name in NAMES],
+            f"{outcome.seconds['large'] / outcome.seconds['compiled']:.1f}",
+        ]
+        for workload, outcome in outcomes.items()
+    ]
+    firsts = ["First call, cold (s)", "Warm (s)", "`jax.jit` (s)"]
+    memory = ["Compiled (MB)", "`jax.jit` (MB)", "Eager (MB)", "PyTorch (MB)"]
+    return table(["Workload", *firsts, *memory, "Growth"], rows)
+
+
+def parser_for(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=f"of {', '.join(WORKLOADS)}")
+    parser.add_argument("--rounds", type=int, default=10)
+    return parser
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"by default all: {', '.join(WORKLOADS)}")
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=0.6)
-    options = parser.parse_args()
-    print("| Workload | Compiled | `jax.jit` | Over the faster peer | Eager | PyTorch | Over PyTorch |")
-    print("|---|" + "--:|" * 6)
-    ratios = []
-    for workload in options.workloads or WORKLOADS:
-        compiled, jax, eager, torch = (
-            t * 1e6 for t in compare(workload, options.rounds, options.seconds).values()
-        )
-        ratios.append((min(jax, torch) / compiled, torch / eager))
-        cells = f"{compiled:,.0f}", f"{jax:,.0f}", f"{ratios[-1][0]:.2f}", f"{eager:,.0f}", f"{torch:,.0f}"
-        print(f"| {workload} | {' | '.join(cells)} | {ratios[-1][1]:.2f} |", flush=True)
-    means = [statistics.geometric_mean(column) for column in zip(*ratios, strict=True)]
-    print(f"| Geometric mean | | | {means[0]:.2f} | | | {means[1]:.2f} |")
+    options = parser_for(__doc__).parse_args()
+    outcomes = {workload: compare(workload, options.rounds) for workload in options.workloads}
+    print(speed_table(outcomes), cost_table(outcomes), sep="\n\n")
 
 
 if __name__ == "__main__":

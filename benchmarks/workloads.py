@@ -1,7 +1,10 @@
 """What is timed. A workload gives a function of a library, which gives the function to call, and its arrays.
 
-The first argument is a list of parameters, and the others are data.
+The first array is a list of parameters, and the others are data. A workload's first argument is its size,
+in which the work is linear.
 """
+
+import math
 
 import numpy as np
 
@@ -12,6 +15,12 @@ rng = np.random.default_rng(0)
 def workload(make):
     WORKLOADS[make.__name__] = make
     return make
+
+
+def arrays_of(name, factor=1):
+    """The function of a library, and the arrays, at `factor` times the usual size."""
+    make = WORKLOADS[name]
+    return make(make.__defaults__[0] * factor)
 
 
 def normal(*shape, scale=1.0, dtype=np.float64):
@@ -30,14 +39,57 @@ def gradient_of(loss, parameters, *data):
 
 
 @workload
-def small_ops():
+def small_ops(steps=80):
     def loss(xp, parameters):
         state, gain = parameters
-        for _ in range(80):
+        for _ in range(steps):
             state = xp.sin(state * gain) + gain
         return state.sum()
 
     return gradient_of(loss, [normal(6), normal(6, scale=0.5)])
+
+
+@workload
+def poisson_regression(rows=1300, columns=19):
+    def loss(xp, parameters, x, counts):
+        weights, offset = parameters
+        log_rate = x @ weights + offset
+        return (xp.exp(log_rate) - counts * log_rate).sum() + xp.log(1 + weights**2).sum()
+
+    data = normal(rows, columns, scale=0.2), rng.poisson(2, rows).astype(float)
+    return gradient_of(loss, [normal(columns), normal(1)], *data)
+
+
+@workload
+def predator_prey(steps=600, sites=5):
+    def loss(xp, parameters, counted):
+        prey, predators, growth, appetite = parameters
+
+        def step(logs, count):
+            x = logs[0] + 0.01 * (growth - xp.exp(logs[1]))
+            return (x, logs[1] + 0.01 * (appetite * xp.exp(x) - 1)), (x - count) ** 2
+
+        return xp.scan(step, (prey, predators), counted)[1].sum()
+
+    return gradient_of(loss, [0.5 + rng.random(sites) for _ in range(4)], normal(steps, sites))
+
+
+@workload
+def denoising(length=900_001):
+    def loss(xp, parameters, noisy):
+        (signal,) = parameters
+        return ((signal - noisy) ** 2).sum() + xp.sqrt((signal[1:] - signal[:-1]) ** 2 + 0.01).sum()
+
+    return gradient_of(loss, [normal(length)], normal(length))
+
+
+@workload
+def soft_clusters(points=4001, clusters=13, features=7):
+    def loss(xp, parameters, x):
+        centres, weights = parameters
+        return -xp.logsumexp(weights - ((x[:, None] - centres) ** 2).sum(-1), 1).mean()
+
+    return gradient_of(loss, [normal(clusters, features), normal(clusters)], normal(points, features))
 
 
 @workload
@@ -52,17 +104,19 @@ def item_response(answers=50_000):
 
 
 @workload
-def particles(count=700):
+def particles(pairs=700**2):
     def loss(xp, parameters):
         squares = ((parameters[0][:, None] - parameters[0]) ** 2).sum(-1) + 0.5
         sixth = 1 / squares**3
         return (sixth * sixth - sixth + 1 / xp.sqrt(squares)).sum()
 
-    return gradient_of(loss, [normal(count, 3, scale=4)])
+    return gradient_of(loss, [normal(math.isqrt(pairs), 3, scale=4)])
 
 
 @workload
-def stencil(side=513):
+def stencil(cells=513**2):
+    side = math.isqrt(cells)
+
     def loss(xp, parameters, source):
         u, conductivity = parameters
         laplacian = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
@@ -98,13 +152,13 @@ def perceptron_arrays(batch, *widths):
 
 
 @workload
-def small_mlp():
-    return gradient_of(perceptron, *perceptron_arrays(77, 45, 91, 33, 7))
+def small_mlp(batch=77):
+    return gradient_of(perceptron, *perceptron_arrays(batch, 45, 91, 33, 7))
 
 
 @workload
-def large_mlp():
-    return gradient_of(perceptron, *perceptron_arrays(300, 600, 450, 450, 20))
+def large_mlp(batch=300):
+    return gradient_of(perceptron, *perceptron_arrays(batch, 600, 450, 450, 20))
 
 
 @workload
@@ -154,15 +208,15 @@ def transformer_block(batch=6, length=100, width=96, heads=3):
 
 
 @workload
-def per_example_gradients():
+def per_example_gradients(batch=128):
     def build(xp):
         return xp.vmap(xp.grad(lambda *args: perceptron(xp, *args)), (None, 0, 0))
 
-    return build, *perceptron_arrays(128, 64, 128, 10)
+    return build, *perceptron_arrays(batch, 64, 128, 10)
 
 
 @workload
-def jacobian_10000_by_10():
+def tall_jacobian(rows=10_000):
     def build(xp):
         def model(p, t):
             waves = p[0] * xp.exp(-p[1] * t) + p[2] * xp.sin(p[3] * t + p[4])
@@ -170,20 +224,20 @@ def jacobian_10000_by_10():
 
         return lambda parameters, t: xp.jacobian(model)(parameters[0], t)
 
-    return build, [rng.random(10)], np.linspace(0, 1, 10_000)
+    return build, [rng.random(10)], np.linspace(0, 1, rows)
 
 
 @workload
-def hessian_100_by_100():
+def hessian(rows=500):
     def build(xp):
         return lambda parameters, x: xp.hessian(lambda w: xp.softplus(x @ w).sum() + w @ w)(parameters[0])
 
-    return build, [normal(100)], normal(500, 100, scale=0.1)
+    return build, [normal(100)], normal(rows, 100, scale=0.1)
 
 
 @workload
-def hessian_vector_million():
+def hessian_vector(length=10**6):
     def chain(x):
         return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
 
-    return lambda xp: lambda parameters, v: xp.hvp(chain, parameters[0], v), [normal(10**6)], normal(10**6)
+    return lambda xp: lambda parameters, v: xp.hvp(chain, parameters[0], v), [normal(length)], normal(length)

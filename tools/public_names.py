@@ -7,10 +7,7 @@ from pathlib import Path
 import autotape as at
 
 PINNED = Path(__file__).parents[1] / "tests" / "fixtures" / "public_names.txt"
-MODULES = (
-    "",
-    *(f".{name}" for name in ["checkpoint", "data", "fft", "linalg", "nn", "optim", "random", "special", "stats", "testing"]),
-)
+MODULES = ("checkpoint", "data", "fft", "linalg", "nn", "optim", "random", "special", "stats", "testing")
 
 
 def signature_of(item):
@@ -47,7 +44,7 @@ def members_of(name, owner):
 
 def public_lines():
     lines = []
-    for suffix in MODULES:
+    for suffix in ["", *[f".{name}" for name in MODULES]]:
         module = importlib.import_module(f"autotape{suffix}")
         lines += [
             line for name in module.__all__ for line in lines_of(f"at{suffix}.{name}", getattr(module, name))

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from autotape.core.convert import operand
 from autotape.core.dispatch import active, release, run
 from autotape.core.graph import Graph, Value
-from autotape.core.record import Cut, Inside, Recorder
+from autotape.core.record import Cut, Inside
+from autotape.core.recorder import Recorder
 from autotape.core.registry import OPS
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tracing import Tracer, standing_in

@@ -14,7 +14,8 @@ from autotape.core.explain import explain, why_missing
 from autotape.core.graph import meets
 from autotape.core.history import History, kept_bytes, outline_of
 from autotape.core.paths import find_gap, leading_to, reached_from
-from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Record, Recorder
+from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Record
+from autotape.core.recorder import Recorder
 from autotape.core.registry import FUNCTIONS, OPS, Family
 from autotape.core.sizes import largest
 from autotape.core.tensor import HOOKS, Tensor, next_id, wrap
