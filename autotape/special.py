@@ -31,8 +31,11 @@ from autotape.ops.special_normal import erf, erfc, erfcinv, erfcx, erfinv, log_n
 
 # isort: split
 # Rules are registered once their ops exist.
-from autotape.gradients import special as _rules  # noqa: F401
+from autotape.gradients import special_bessel as _bessel_rules  # noqa: F401
+from autotape.gradients import special_gamma as _gamma_rules  # noqa: F401
 from autotape.gradients import special_incomplete as _incomplete_rules  # noqa: F401
+from autotape.gradients import special_logs as _logs_rules  # noqa: F401
+from autotape.gradients import special_normal as _normal_rules  # noqa: F401
 
 __all__ = [
     "beta",

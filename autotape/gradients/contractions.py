@@ -1,14 +1,8 @@
-"""Gradients of convolution, and of the diagonal, through which traces and einsum contract."""
+"""Gradients of the convolution of sequences."""
 
 from autotape.core.registry import Shape, register_gradient
 from autotape.core.tensor import Tensor
 from autotape.ops.contractions import convolve_op
-from autotape.ops.matrices import on_diagonal
-
-
-@register_gradient("diagonal")
-def diagonal_gradient(g: Tensor, offset: int, shapes: list[Shape]) -> Tensor:
-    return on_diagonal(g, shapes[0][-2], shapes[0][-1], offset)
 
 
 def _correlated(g: Tensor, other: Tensor, length: int, mode: str) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
-from autotape.gradients.special import wide
+from autotape.gradients.special_shared import wide
 from autotape.ops import elementwise as ew
 from autotape.ops.special_gamma import polygamma, psi_increment, rgamma
 from autotape.ops.special_incomplete import (
