@@ -9,6 +9,8 @@ from autotape.core.tree import flatten
 
 X = np.array([0.3, -0.7, 1.1])
 X.flags.writeable = False
+X32 = X.astype(np.float32)
+X32.flags.writeable = False
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +40,12 @@ def tensors(tree):
 
 def assert_compiles(f, *args):
     assert_same(at.function(f)(*args), f(*tensors(args)))
+
+
+@at.function
+def doubled(x):
+    """Twice x."""
+    return 2 * x
 
 
 def counted(f):
