@@ -14,7 +14,7 @@ from autotape.gradients import fft as _rules  # noqa: F401 (registers them)
 from autotape.ops.creation import asarray
 from autotape.ops.declare import deliver, public
 from autotape.ops.fft import OPPOSITE, fft_op, ifft_op, irfft_op, resized, rfft_op
-from autotape.ops.shapes import concatenate
+from autotape.ops.shapes import along, concatenate
 
 __all__ = [
     "fft",
@@ -205,8 +205,8 @@ def _shifted(a: TensorLike, axes: int | Ints, direction: int) -> Tensor:
     x = operand(a)
     chosen = range(x.ndim) if axes is None else static_shape(axes)
     for axis in [normalize_axis_index(axis, x.ndim) for axis in chosen]:
-        before, cut = (slice(None),) * axis, -direction * (x.shape[axis] // 2)
-        x = concatenate([x[(*before, slice(cut, None))], x[(*before, slice(cut))]], axis)
+        cut = -direction * (x.shape[axis] // 2)
+        x = concatenate([along(x, axis, slice(cut, None)), along(x, axis, slice(cut))], axis)
     return x if chosen else asarray(x, copy=True)
 
 

@@ -5,14 +5,15 @@ import numpy as np
 from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
 from autotape.ops.creation import ones
-from autotape.ops.cumulative import cumsum_op, cut
+from autotape.ops.cumulative import cumsum_op
 from autotape.ops.elementwise import zero_rule
-from autotape.ops.shapes import concatenate, moveaxis, stack
+from autotape.ops.shapes import along, concatenate, moveaxis, stack
 
 
 @register_gradient("cumsum")
 def cumsum_gradient(g: Tensor, axis: int) -> Tensor:
-    return cut(cumsum_op(cut(g, axis, None, None, -1), axis=axis), axis, None, None, -1).copy()
+    backwards = slice(None, None, -1)
+    return along(cumsum_op(along(g, axis, backwards), axis=axis), axis, backwards).copy()
 
 
 @register_gradient("cumprod")

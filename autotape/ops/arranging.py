@@ -14,6 +14,7 @@ from autotape.ops.creation import asarray
 from autotape.ops.declare import public
 from autotape.ops.elementwise import where
 from autotape.ops.shapes import (
+    along,
     as_tensor,
     broadcast_arrays,
     broadcast_to,
@@ -23,6 +24,7 @@ from autotape.ops.shapes import (
     reshape,
     split,
     swapaxes,
+    with_size,
 )
 
 __all__ = [
@@ -53,11 +55,6 @@ __all__ = [
     "vsplit",
     "vstack",
 ]
-
-
-def along(x: Tensor, axis: int, index: Any) -> Tensor:
-    """`x`, indexed on one axis."""
-    return x[(slice(None),) * axis + (index,)]
 
 
 def _needing(rank: int, function: str, a: TensorLike) -> Tensor:
@@ -199,7 +196,7 @@ def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = Non
         new = new if places.ndim else moveaxis(new, 0, axis)
         count = new.shape[axis]
     order = np.insert(np.arange(size), places, np.arange(size, size + count))
-    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    shape = with_size(x.shape, axis, count)
     new = broadcast_to(new, (1,) * (new.ndim - x.ndim) + shape).reshape(shape)
     return _picked(concatenate((x, new), axis), axis, order)
 

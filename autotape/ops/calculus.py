@@ -11,11 +11,10 @@ from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops import elementwise as ew
 from autotape.ops.checks import checked
 from autotape.ops.creation import zeros
-from autotape.ops.cumulative import cut
 from autotape.ops.declare import public
 from autotape.ops.logic import isfinite, isinf
 from autotape.ops.searching import searchsorted
-from autotape.ops.shapes import as_tensor, broadcast_to, concatenate, moveaxis
+from autotape.ops.shapes import along, as_tensor, broadcast_to, concatenate, moveaxis, with_size
 from autotape.ops.sorting import argsort
 
 __all__ = ["diff", "gradient", "interp", "polyval", "trapezoid"]
@@ -36,10 +35,10 @@ def diff(
     axis = normalize_axis_index(axis, x.ndim)
     parts = [operand(part) for part in (prepend, x, append) if part is not None]
     if len(parts) > 1:
-        edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        edge = with_size(x.shape, axis, 1)
         x = concatenate([part if part.ndim else broadcast_to(part, edge) for part in parts], axis)
     for _ in range(n):
-        later, earlier = cut(x, axis, 1, None), cut(x, axis, None, -1)
+        later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(-1))
         x = later != earlier if x.dtype.kind == "b" else later - earlier
     return x
 
@@ -85,17 +84,17 @@ def gradient(f: TensorLike, *varargs: TensorLike, axis: Axis = None, edge_order:
     if edge_order not in (1, 2):
         raise ArgumentError(f"edge_order must be 1 or 2, not {edge_order}")
     results = []
-    for along, spacing in zip(axes, spacings, strict=True):
-        samples = moveaxis(x, along, 0)
+    for position, spacing in zip(axes, spacings, strict=True):
+        samples = moveaxis(x, position, 0)
         if len(samples) <= edge_order:
-            raise ArgumentError(f"{edge_order=} needs {edge_order + 1} samples along axis {along}")
+            raise ArgumentError(f"{edge_order=} needs {edge_order + 1} samples along axis {position}")
         if not np.ndim(spacing):
             parts = _even_slopes(samples, spacing, edge_order)
         elif np.shape(spacing) == (len(samples),):
             parts = _uneven_slopes(samples, _inexact(spacing), edge_order)
         else:
-            raise ArgumentError(f"axis {along} needs {len(samples)} coordinates, not {np.shape(spacing)}")
-        results.append(cast(moveaxis(concatenate(parts), 0, along), x.dtype).copy())
+            raise ArgumentError(f"axis {position} needs {len(samples)} coordinates, not {np.shape(spacing)}")
+        results.append(cast(moveaxis(concatenate(parts), 0, position), x.dtype).copy())
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -103,11 +102,11 @@ def gradient(f: TensorLike, *varargs: TensorLike, axis: Axis = None, edge_order:
 def trapezoid(y: TensorLike, x: TensorLike = None, dx: TensorLike = 1.0, axis: int = -1) -> Tensor:
     """The integral of samples by the trapezoidal rule."""
     y = operand(y)
-    along = normalize_axis_index(axis, y.ndim)
+    position = normalize_axis_index(axis, y.ndim)
     if x is not None:
         x = operand(x)
-        dx = diff(x, axis=axis) if x.ndim != 1 else diff(x)[(..., *[None] * (y.ndim - 1 - along))]
-    return ((cut(y, along, 1, None) + cut(y, along, None, -1)) * dx / 2.0).sum(axis)
+        dx = diff(x, axis=axis) if x.ndim != 1 else diff(x)[(..., *[None] * (y.ndim - 1 - position))]
+    return ((along(y, position, slice(1, None)) + along(y, position, slice(-1))) * dx / 2.0).sum(axis)
 
 
 def _real(a: TensorLike, name: str) -> Tensor:

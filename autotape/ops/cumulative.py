@@ -11,7 +11,7 @@ from autotape.core.registry import Family
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.ops.declare import deliver, primitive, public
-from autotape.ops.shapes import concatenate, ravel
+from autotape.ops.shapes import concatenate, ravel, with_size
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
@@ -25,11 +25,6 @@ def cumsum_op(x: Array, *, axis: int) -> Array:
 @primitive("cumprod", Family.ALONG_AXIS, selects=True)
 def cumprod_op(x: Array, *, axis: int) -> Array:
     return x.cumprod(axis)
-
-
-def cut(x: Tensor, axis: int, start: int | None, stop: int | None, step: int | None = None) -> Tensor:
-    """A slice along one axis, which must not be negative."""
-    return x[(slice(None),) * axis + (slice(start, stop, step),)]
 
 
 def with_axis(a: TensorLike, axis: int | None) -> tuple[Tensor, int]:
@@ -69,7 +64,7 @@ def _cumulative(
     result = _running(op, x, axis, dtype)
     if initial is None:
         return result
-    first = np.full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), initial, result.dtype)
+    first = np.full(with_size(x.shape, axis, 1), initial, result.dtype)
     return concatenate([first, result], axis)
 
 

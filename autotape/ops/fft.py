@@ -9,7 +9,7 @@ from autotape.core.registry import Case, Family, Spec
 from autotape.core.tensor import Array, Tensor
 from autotape.ops.creation import zeros
 from autotape.ops.declare import primitive
-from autotape.ops.shapes import concatenate
+from autotape.ops.shapes import along, concatenate, with_size
 
 # The scaling under which the transform in the other direction is the adjoint.
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -24,13 +24,9 @@ _CASES = [
 ]
 
 
-def _with_size(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
-    return (*shape[:axis], size, *shape[axis:][1:])
-
-
 def _transform(plain: Callable[..., Array], length: Callable[[int], int]) -> Callable[..., Tensor]:
     def spec(x: Spec, n: int, axis: int, norm: str) -> Spec:
-        return Spec(_with_size(x.shape, axis, length(n)), plain(np.ones(2, x.dtype)).dtype)
+        return Spec(with_size(x.shape, axis, length(n)), plain(np.ones(2, x.dtype)).dtype)
 
     @primitive(f"fft.{plain.__name__}", Family.STACKED, infer=spec, holomorphic=False, cases=_CASES)
     def compute(x: Array, *, n: int, axis: int, norm: Any) -> Array:
@@ -49,5 +45,5 @@ def resized(x: Tensor, size: int, axis: int) -> Tensor:
     """`x` cut short, or continued with zeros."""
     missing = size - x.shape[axis]
     if missing > 0:
-        return concatenate([x, zeros(_with_size(x.shape, axis, missing), x.dtype)], axis)
-    return x[(slice(None),) * (x.ndim + axis) + (slice(size),)] if missing else x
+        return concatenate([x, zeros(with_size(x.shape, axis, missing), x.dtype)], axis)
+    return along(x, x.ndim + axis, slice(size)) if missing else x

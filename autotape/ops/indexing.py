@@ -191,12 +191,8 @@ def _from_mask(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:
         raise OutOfRangeError(
             f"a boolean index of shape {mask.shape} did not match shape {shape} at axis {axis}"
         )
-    return list(
-        map(
-            wrap,
-            peek(mask, "Indexing with a boolean mask, which gives a shape that depends on data,").nonzero(),
-        )
-    )
+    marks = peek(mask, "Indexing with a boolean mask, which gives a shape that depends on data,")
+    return list(map(wrap, marks.nonzero()))
 
 
 def _index_shape(indices: list[Tensor]) -> Shape:
@@ -289,12 +285,8 @@ def sliced_shape(slices: Slices) -> Shape:
 
 
 def _length(item: slice) -> int:
-    return len(steps_of(item))
-
-
-def steps_of(item: slice) -> range:
-    """The positions that a resolved slice picks."""
-    return range(item.start, -1 if item.stop is None else item.stop, item.step)
+    """How many positions a resolved slice picks."""
+    return len(range(item.start, -1 if item.stop is None else item.stop, item.step))
 
 
 def _fitted(value: Tensor, shape: Shape) -> Tensor:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import cast, operand, peek
-from autotape.core.registry import FUNCTIONS, Shape
+from autotape.core.registry import FUNCTIONS
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.arranging import along, flip
+from autotape.ops.arranging import flip
 from autotape.ops.creation import zeros
 from autotape.ops.declare import public, refuse_options
 from autotape.ops.elementwise import floor, rint, where
-from autotape.ops.shapes import broadcast_to, concatenate
+from autotape.ops.shapes import along, broadcast_to, concatenate, with_size
 
 __all__ = ["pad"]
 
@@ -58,10 +58,6 @@ def _settings(mode: str, x: Tensor, given: Any) -> list[list[Any]]:
     return [[given, given]] * x.ndim
 
 
-def _resized(x: Tensor, axis: int, size: int) -> Shape:
-    return (*x.shape[:axis], size, *x.shape[axis + 1 :])
-
-
 def _continued(x: Tensor, axis: int, width: int, mode: str, odd: bool) -> Tensor:
     """What follows `x` in a periodic mode. Each round about doubles what the next one can draw on."""
     size, skip = x.shape[axis], int(mode == "reflect")
@@ -103,14 +99,16 @@ def _after(x: Tensor, axis: int, width: int, mode: str, setting: Any) -> Tensor:
         value = along(x, axis, slice(-1, None))
     if mode == "linear_ramp":
         return _ramp(value, axis, width, setting)
-    return broadcast_to(value, _resized(x, axis, width))
+    return broadcast_to(value, with_size(x.shape, axis, width))
 
 
 def _side(x: Tensor, axis: int, mode: str, width: int, setting: Any, before: bool) -> list[Tensor]:
     if not width:
         return []
     if mode in ("constant", "empty"):
-        return [broadcast_to(cast(0 if mode == "empty" else setting, x.dtype), _resized(x, axis, width))]
+        return [
+            broadcast_to(cast(0 if mode == "empty" else setting, x.dtype), with_size(x.shape, axis, width))
+        ]
     if before:
         return [flip(_after(flip(x, axis), axis, width, mode, setting), axis)]
     return [_after(x, axis, width, mode, setting)]

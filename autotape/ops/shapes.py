@@ -74,13 +74,15 @@ def broadcast_op(x: Array, *, shape: Shape) -> Array:
     return np.broadcast_to(x, shape)
 
 
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    """`shape` with another size on one axis, which may be negative."""
+    return (*shape[:axis], size, *shape[axis:][1:])
+
+
 def _joined_spec(*parts: Spec, axis: int) -> Spec:
-    np.concatenate(
-        [np.empty((*p.shape[:axis], 0, *p.shape[axis + 1 :])) for p in parts], axis
-    )  # checks shapes
-    shape = list(parts[0].shape)
-    shape[axis] = sum(part.shape[axis] for part in parts)
-    return Spec(tuple(shape), np.result_type(*{part.dtype for part in parts}))
+    np.concatenate([np.empty(with_size(part.shape, axis, 0)) for part in parts], axis)  # checks shapes
+    shape = with_size(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+    return Spec(shape, np.result_type(*{part.dtype for part in parts}))
 
 
 @primitive(
@@ -113,6 +115,11 @@ def stack_op(*parts: Array, axis: int) -> Array:
 def as_tensor(a: TensorLike) -> Tensor:
     """`a` itself if it is any kind of tensor, so that a view of it can lead back to it."""
     return a if isinstance(a, Tensor) else operand(a)
+
+
+def along(x: Tensor, axis: int, index: Any) -> Tensor:
+    """`x`, indexed on one axis, which must not be negative."""
+    return x[(slice(None),) * axis + (index,)]
 
 
 @public()
@@ -263,7 +270,7 @@ def array_split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> lis
         edges = [i * size + min(i, longer) for i in range(count + 1)]
     else:
         raise ArgumentError("number sections must be larger than 0")
-    return [ary[(slice(None),) * axis + (slice(*pair),)] for pair in itertools.pairwise(edges)]
+    return [along(ary, axis, slice(*pair)) for pair in itertools.pairwise(edges)]
 
 
 @public()

@@ -34,7 +34,7 @@ def _expand_logsumexp(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
     return reshape(result, reduced_shape(x.shape, axis, keepdims))
 
 
-def expand_softmax(x: Tensor, *, axis: int | Axes) -> Tensor:
+def _expand_softmax(x: Tensor, *, axis: int | Axes) -> Tensor:
     weights = ew.exp(x - _shift(x, axis))
     return weights * ew.reciprocal(weights.sum(axis, keepdims=True))
 
@@ -60,7 +60,7 @@ def logsumexp_op(x: Array, *, axis: Axes, keepdims: bool) -> Array:
     return kernels.logsumexp(x, axis).reshape(reduced_shape(x.shape, axis, keepdims))
 
 
-@primitive("softmax", Family.ALONG_AXIS, expand=expand_softmax, infer=lambda x, axis: x)
+@primitive("softmax", Family.ALONG_AXIS, expand=_expand_softmax, infer=lambda x, axis: x)
 def softmax_op(x: Array, *, axis: int) -> Array:
     return kernels.along_axis("softmax", axis, x)
 
@@ -125,7 +125,7 @@ def _normalised(op: Callable[..., Any], expand: Callable[..., Tensor], x: Tensor
 @public()
 def softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along `axis`."""
-    return _normalised(softmax_op, expand_softmax, x, axis)
+    return _normalised(softmax_op, _expand_softmax, x, axis)
 
 
 @public()
