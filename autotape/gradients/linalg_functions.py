@@ -4,13 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.record import Wanted
 from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
-from autotape.gradients.linalg_solvers import Wanted, identity_like, lower_half, undefined_where
+from autotape.gradients.linalg_solvers import lower_half, undefined_where
 from autotape.ops import elementwise as ew
 from autotape.ops.creation import zeros_like
 from autotape.ops.linalg_functions import expm_op, pinv_op, truncation_slope_op
-from autotape.ops.linalg_solvers import adjoint, slogdet_op, solve_op, solve_sylvester_op, solve_triangular_op
+from autotape.ops.linalg_solvers import (
+    adjoint,
+    identity_like,
+    slogdet_op,
+    solve_op,
+    solve_sylvester_op,
+    solve_triangular_op,
+)
 from autotape.ops.shapes import concatenate
 
 

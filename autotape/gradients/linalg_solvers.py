@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.linearity import TRANSPOSING
+from autotape.core.record import Wanted
 from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
 from autotape.ops import elementwise as ew
@@ -13,19 +14,13 @@ from autotape.ops.linalg_solvers import (
     cofactors_op,
     cofactors_slope_op,
     det_op,
+    identity_like,
     real_dtype,
     solve_banded_op,
     solve_op,
     solve_sylvester_op,
     solve_triangular_op,
 )
-from autotape.ops.shapes import broadcast_to
-
-Wanted = tuple[bool, ...]
-
-
-def identity_like(a: Tensor) -> Tensor:
-    return broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
 
 
 def hermitian_part(x: Tensor) -> Tensor:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.record import Wanted
 from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
-from autotape.gradients.linalg_solvers import Wanted, hermitian_part, undefined_where
+from autotape.gradients.linalg_solvers import hermitian_part, undefined_where
 from autotape.ops import elementwise as ew
 from autotape.ops.creation import zeros_like
 from autotape.ops.linalg_solvers import adjoint, real_dtype, solve_op

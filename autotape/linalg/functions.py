@@ -8,13 +8,12 @@ from numpy.linalg import LinAlgError
 from autotape.core.convert import broadcast_shapes, cast, operand, static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.gradients.linalg_solvers import identity_like
 from autotape.linalg.operands import floating, matrices, square
 from autotape.linalg.solvers import inv
 from autotape.ops import linalg_functions as ops
 from autotape.ops.creation import zeros
 from autotape.ops.declare import public, refuse_options
-from autotape.ops.linalg_solvers import real_dtype
+from autotape.ops.linalg_solvers import identity_like, real_dtype
 from autotape.ops.linalg_spectra import hermitian_op, svdvals_op
 from autotape.ops.shapes import broadcast_to
 
@@ -69,9 +68,8 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Ten
     (m, n), dtype, real, eps = a.shape, a.dtype, real_dtype(a), np.finfo(float).eps
     a, b = (cast(x, np.result_type(dtype, float)) for x in (a, b))  # NumPy works in double precision too
     cutoff = operand(eps * max(m, n) if rcond is None else rcond)
-    cutoff = cutoff * ((cutoff > 0) & (cutoff < 1)) + eps / 2 * (
-        (cutoff <= 0) | (cutoff >= 1)
-    )  # as LAPACK reads it
+    # LAPACK reads a cutoff outside (0, 1) as its own epsilon.
+    cutoff = cutoff * ((cutoff > 0) & (cutoff < 1)) + eps / 2 * ((cutoff <= 0) | (cutoff >= 1))
     x, s = ops.pinv_op(a, cutoff, truncates=rcond is not None) @ b, svdvals_op(a)
     rank = (s > cutoff * s[:1]).sum(dtype=np.intc)
     residuals = zeros(0, real)
@@ -93,11 +91,15 @@ def matrix_power(a: TensorLike, n: int) -> Tensor:
     return result.copy() if n == 1 else result
 
 
+def _scalar_as_matrix(a: TensorLike) -> Tensor:
+    a = operand(a)
+    return a.reshape((1, 1)) if a.size == 1 and a.ndim < 2 else a
+
+
 @public("linalg.expm")
 def expm(A: TensorLike) -> Tensor:
     """The matrix exponential."""
-    A = operand(A)
-    return ops.expm_op(*floating(square(A.reshape((1, 1)) if A.size == 1 and A.ndim < 2 else A)))
+    return ops.expm_op(*floating(square(_scalar_as_matrix(A))))
 
 
 @public("linalg.sqrtm")
@@ -107,7 +109,4 @@ def sqrtm(A: TensorLike, disp: Any = None, blocksize: Any = None) -> Tensor:
     Limit: the result keeps the dtype, so a real matrix whose root is complex raises. Pass it as complex.
     """
     refuse_options("linalg.sqrtm", disp=None if disp else disp, blocksize=blocksize)
-    A = operand(A)
-    return ops.sqrtm_op(
-        *floating(square(A.reshape((1, 1)) if A.size == 1 and A.ndim < 2 else A, ArgumentError))
-    )
+    return ops.sqrtm_op(*floating(square(_scalar_as_matrix(A), ArgumentError)))

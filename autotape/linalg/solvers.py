@@ -9,7 +9,6 @@ from numpy.linalg import LinAlgError
 from autotape.core.convert import operand, static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.gradients.linalg_solvers import identity_like
 from autotape.linalg.operands import floating, matrices, require_finite, solution, square, stacked
 from autotape.ops import linalg_solvers as ops
 from autotape.ops.declare import public
@@ -38,7 +37,7 @@ def solve(a: TensorLike, b: TensorLike) -> Tensor:
 def inv(a: TensorLike) -> Tensor:
     """The inverse of a matrix."""
     (a,) = floating(square(a))
-    return ops.solve_op(a, identity_like(a))
+    return ops.solve_op(a, ops.identity_like(a))
 
 
 @public("linalg.solve_triangular")

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from autotape.core.registry import Case, Family, Spec
-from autotape.core.tensor import Array
+from autotape.core.tensor import Array, Tensor
 from autotape.ops.declare import POSITIVE, primitive
+from autotape.ops.shapes import broadcast_to
 
 # Test inputs: random matrices may be nearly singular, which no tolerance would survive.
 REGULAR = np.array([[3.0, -1.0, 0.5], [0.7, 2.0, -0.4], [-1.2, 0.3, 4.0]])
@@ -29,6 +30,10 @@ def real_dtype(x: Any) -> np.dtype[Any]:
 
 def adjoint(x: Any) -> Any:
     return x.mT.conj() if x.dtype.kind == "c" else x.mT
+
+
+def identity_like(a: Tensor) -> Tensor:
+    return broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
 
 
 def each_matrix(function: Callable[..., Array], *stacks: Array) -> Array:
