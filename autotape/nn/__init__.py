@@ -3,6 +3,7 @@
 from autotape.nn.activations import gelu, silu
 from autotape.nn.attend import attention
 from autotape.nn.batch_normalisation import batch_norm
+from autotape.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from autotape.nn.dropping import Dropout, dropout
 from autotape.nn.layers import Flatten, Linear, Sequential
 from autotape.nn.lookup import Embedding, embedding
@@ -11,6 +12,7 @@ from autotape.nn.module import Module
 from autotape.nn.multi_head import MultiHeadAttention
 from autotape.nn.norm_layers import BatchNorm, LayerNorm, RMSNorm
 from autotape.nn.normalisation import layer_norm, rms_norm
+from autotape.nn.pooling import avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
 from autotape.nn.recurrent import GRU, LSTM
 from autotape.nn.window_layers import (
     AvgPool1d,
@@ -20,16 +22,6 @@ from autotape.nn.window_layers import (
     ConvTranspose2d,
     MaxPool1d,
     MaxPool2d,
-)
-from autotape.nn.windows import (
-    avg_pool1d,
-    avg_pool2d,
-    conv1d,
-    conv2d,
-    conv_transpose1d,
-    conv_transpose2d,
-    max_pool1d,
-    max_pool2d,
 )
 from autotape.ops.activations import relu, sigmoid, softplus
 from autotape.ops.softmax import log_softmax, softmax

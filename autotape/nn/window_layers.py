@@ -9,10 +9,10 @@ from numpy.typing import DTypeLike
 from autotape.core.convert import cast, operand
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.nn import windows
+from autotape.nn import convolution, pooling
 from autotape.nn.building import counts, filled, glorot, settings
 from autotape.nn.module import Module
-from autotape.nn.windows import Padding, Sizes
+from autotape.nn.windows import Padding, Sizes, padding_pairs, window_sizes
 from autotape.random import Seed
 
 
@@ -71,19 +71,19 @@ class _Convolution(Module):
 class Conv1d(_Convolution):
     """`conv1d` plus a bias. `weight` is `(size, n_in // groups, n_out)`, and starts at Glorot's scale."""
 
-    _rank, _function = 1, windows.conv1d
+    _rank, _function = 1, convolution.conv1d
 
 
 class Conv2d(_Convolution):
     """`conv2d` plus a bias. `weight` is `(height, width, n_in // groups, n_out)`, at Glorot's scale."""
 
-    _rank, _function = 2, windows.conv2d
+    _rank, _function = 2, convolution.conv2d
 
 
 class ConvTranspose2d(_Convolution):
     """`conv_transpose2d` plus a bias. `weight` is `(height, width, n_in // groups, n_out)`."""
 
-    _rank, _function = 2, windows.conv_transpose2d
+    _rank, _function = 2, convolution.conv_transpose2d
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class ConvTranspose2d(_Convolution):
         bias: bool = True,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        windows._sizes(output_padding, "output_padding", 2, 0)
+        window_sizes(output_padding, "output_padding", 2, 0)
         super().__init__(
             n_in, n_out, size, stride, padding, dilation, groups, rng=rng, bias=bias, dtype=dtype
         )
@@ -128,32 +128,32 @@ class _Pooling(Module):
 class MaxPool1d(_Pooling):
     """`max_pool1d` as a layer."""
 
-    _rank, _function = 1, windows.max_pool1d
+    _rank, _function = 1, pooling.max_pool1d
 
 
 class MaxPool2d(_Pooling):
     """`max_pool2d` as a layer."""
 
-    _rank, _function = 2, windows.max_pool2d
+    _rank, _function = 2, pooling.max_pool2d
 
 
 class AvgPool1d(_Pooling):
     """`avg_pool1d` as a layer."""
 
-    _rank, _function = 1, windows.avg_pool1d
+    _rank, _function = 1, pooling.avg_pool1d
 
 
 class AvgPool2d(_Pooling):
     """`avg_pool2d` as a layer."""
 
-    _rank, _function = 2, windows.avg_pool2d
+    _rank, _function = 2, pooling.avg_pool2d
 
 
 def _check_window(
     rank: int, size: Sizes, stride: Sizes, padding: Padding, dilation: Sizes
 ) -> tuple[int, ...]:
     """The window's shape. A bad setting raises where the layer is made, not where it is first used."""
-    taps, steps = windows._sizes(size, "size", rank), windows._sizes(stride, "stride", rank)
-    windows._sizes(dilation, "dilation", rank)
-    windows._padding(padding, taps, taps, steps, rank)
+    taps, steps = window_sizes(size, "size", rank), window_sizes(stride, "stride", rank)
+    window_sizes(dilation, "dilation", rank)
+    padding_pairs(padding, taps, taps, steps, rank)
     return taps[-rank:]

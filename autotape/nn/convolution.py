@@ -1,0 +1,200 @@
+"""Convolution and its transpose. Images are (batch, height, width, channels)."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from autotape.core.convert import cast, operand, static_int
+from autotape.core.registry import Shape
+from autotape.core.tensor import Tensor, TensorLike
+from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.gradients import convolution as _rules  # noqa: F401
+from autotape.kernels.convolution import Layer
+from autotape.nn.fusion import compiled_when_large
+from autotape.nn.windows import Padding, Sizes, as_images, padding_pairs, window_sizes, window_taps
+from autotape.ops import convolution as ops
+
+# A group with so few weights per tap would leave a product's vector lanes empty.
+_NARROW_GROUP, _FEW_TAPS = 4, 49
+
+
+def _operands(
+    x: TensorLike, w: TensorLike, function: str, rank: int, groups: int
+) -> tuple[Tensor, Tensor, Any, str]:
+    """Both in a dtype that has a kernel, the result's dtype, and the start of an error message."""
+    x, w = operand(x), operand(w)
+    shapes = f"{function} of shape {x.shape} with filters of shape {w.shape}"
+    shapes += f" in {groups} groups" if groups != 1 else ""
+    if w.ndim != rank + 2 or not w.size or w.dtype.kind == "c" or groups < 1:
+        raise ArgumentError(
+            f"{shapes}: filters are real, with {rank} size(s) and then (in, out), and groups is positive"
+        )
+    dtype = np.result_type(x.dtype, w.dtype, 0.0)
+    if dtype.kind == "f" and dtype.itemsize > 8:
+        raise ArgumentTypeError(f"{shapes}: there is no kernel for {dtype}. Cast both to float64.")
+    working = np.promote_types(dtype, np.float32)
+    return (
+        cast(as_images(x, function, rank), working),
+        cast(w if rank == 2 else w[None], working),
+        dtype,
+        shapes,
+    )
+
+
+def _check_channels(x: Tensor, w: Tensor, groups: int, shapes: str) -> None:
+    if x.shape[3] != w.shape[2] * groups or w.shape[3] % groups:
+        raise ArgumentError(
+            f"{shapes}: the input has {x.shape[3]} channels on its last axis, and the filters take "
+            f"{w.shape[2] * groups}. The groups must also divide the {w.shape[3]} output channels."
+        )
+
+
+def _spans(taps: Shape, dilation: Shape) -> Shape:
+    return tuple([(size - 1) * gap + 1 for size, gap in zip(taps, dilation, strict=False)])
+
+
+def _convolve(
+    x: TensorLike, w: TensorLike, stride: Sizes, padding: Padding, dilation: Sizes, groups: int, rank: int
+) -> Tensor:
+    groups = static_int(groups, "groups")
+    x, w, dtype, shapes = _operands(x, w, f"conv{rank}d", rank, groups)
+    steps, gaps = (
+        window_sizes(stride, f"{shapes}: stride", rank),
+        window_sizes(dilation, f"{shapes}: dilation", rank),
+    )
+    _check_channels(x, w, groups, shapes)
+    layer = Layer(
+        x.shape,
+        w.shape,
+        steps,
+        padding_pairs(padding, x.shape[1:3], _spans(w.shape, gaps), steps, rank),
+        gaps,
+        groups,
+    )
+    if min(layer.result[1:3]) < 1:
+        raise ArgumentError(f"{shapes}: the filters, with their dilation, are larger than the padded input")
+    narrow = (
+        groups > 1
+        and w.shape[2] * w.shape[3] <= _NARROW_GROUP * groups
+        and math.prod(w.shape[:2]) <= _FEW_TAPS
+    )
+    result = _tap_by_tap(x, w, layer=layer) if narrow else ops.conv(x, w, layer=layer)
+    return cast(result if rank == 2 else result[:, 0], dtype)
+
+
+@compiled_when_large
+def _tap_by_tap(x: Tensor, w: Tensor, *, layer: Layer) -> Tensor:
+    """Depthwise convolution, with the channels along the vector lanes."""
+    groups, inputs = layer.groups, w.shape[2]
+    weights = w.reshape(-1, inputs, groups, w.shape[3] // groups)
+    terms = [
+        tap[..., channel::inputs, None] * weights[position, channel]
+        for position, tap in enumerate(
+            window_taps(ops.padded(x, layer.padding), w.shape, layer.stride, layer.dilation)
+        )
+        for channel in range(inputs)
+    ]
+    return functools.reduce(operator.add, terms).reshape(layer.result)
+
+
+def conv2d(
+    x: TensorLike,
+    w: TensorLike,
+    stride: Sizes = 1,
+    padding: Padding = "valid",
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slides filters `(height, width, in // groups, out)` over images, without flipping them.
+
+    `padding` is "valid", "same" (for `ceil(side / stride)` results), a number of zeros, or for each axis a
+    number or a pair (before, after).
+    """
+    return _convolve(x, w, stride, padding, dilation, groups, 2)
+
+
+def conv1d(
+    x: TensorLike,
+    w: TensorLike,
+    stride: int = 1,
+    padding: Padding = "valid",
+    dilation: int = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Like `conv2d`, for `(batch, length, channels)` and filters `(length, in // groups, out)`."""
+    return _convolve(x, w, stride, padding, dilation, groups, 1)
+
+
+def _transpose(
+    x: TensorLike,
+    w: TensorLike,
+    stride: Sizes,
+    padding: Padding,
+    dilation: Sizes,
+    groups: int,
+    extra: Sizes,
+    rank: int,
+) -> Tensor:
+    groups = static_int(groups, "groups")
+    x, w, dtype, shapes = _operands(x, w, f"conv_transpose{rank}d", rank, groups)
+    steps, gaps = (
+        window_sizes(stride, f"{shapes}: stride", rank),
+        window_sizes(dilation, f"{shapes}: dilation", rank),
+    )
+    (tall, wide, inputs, outputs), extra = w.shape, window_sizes(extra, f"{shapes}: output_padding", rank, 0)
+    _check_channels(x, w, groups, shapes)
+    spans, grown = _spans(w.shape, gaps), tuple(map(operator.mul, x.shape[1:3], steps))
+    pairs = padding_pairs(padding, grown, spans, steps, rank)
+    sides = [
+        (side - 1) * step + span - sum(pair) + more
+        for side, step, span, pair, more in zip(x.shape[1:3], steps, spans, pairs, extra, strict=True)
+    ]
+    same = isinstance(padding, str) and padding.lower() == "same"
+    if min(sides) < 1 or any(map(operator.ge, extra, steps)) or (same and any(extra)):
+        raise ArgumentError(
+            f"{shapes}: the padding must leave a result, and output_padding must be below the stride, or 0 "
+            "with 'same'"
+        )
+    # The convolution that this is the transpose of runs from the output's channels to the input's.
+    filters = (
+        w.reshape(tall, wide, inputs, groups, -1)
+        .transpose(0, 1, 4, 3, 2)
+        .reshape(tall, wide, outputs // groups, -1)
+    )
+    layer = Layer(
+        (x.shape[0], *(grown if same else sides), outputs), filters.shape, steps, pairs, gaps, groups
+    )
+    result = ops.conv_transpose(x, filters, layer=layer)
+    return cast(result if rank == 2 else result[:, 0], dtype)
+
+
+def conv_transpose2d(
+    x: TensorLike,
+    w: TensorLike,
+    stride: Sizes = 1,
+    padding: Padding = "valid",
+    dilation: Sizes = 1,
+    groups: int = 1,
+    output_padding: Sizes = 0,
+) -> Tensor:
+    """The transpose of a convolution, which enlarges. Filters are `(height, width, in // groups, out)`.
+
+    A side becomes `(side - 1) * stride + span - padding + output_padding`, or `side * stride` with "same".
+    """
+    return _transpose(x, w, stride, padding, dilation, groups, output_padding, 2)
+
+
+def conv_transpose1d(
+    x: TensorLike,
+    w: TensorLike,
+    stride: int = 1,
+    padding: Padding = "valid",
+    dilation: int = 1,
+    groups: int = 1,
+    output_padding: int = 0,
+) -> Tensor:
+    """Like `conv_transpose2d`, for `(batch, length, channels)`."""
+    return _transpose(x, w, stride, padding, dilation, groups, output_padding, 1)

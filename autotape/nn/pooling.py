@@ -1,0 +1,75 @@
+"""Pooling. Images are (batch, height, width, channels)."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from autotape.core.convert import cast, operand, owned
+from autotape.core.registry import Shape
+from autotape.core.tensor import Tensor, TensorLike
+from autotape.errors import ArgumentError
+from autotape.nn.fusion import compiled_when_large
+from autotape.nn.windows import Padding, Sizes, as_images, padding_pairs, window_sizes, window_taps
+from autotape.ops import convolution as ops
+from autotape.ops.elementwise import where
+from autotape.ops.shapes import stack
+
+
+def _pool(x: TensorLike, size: Sizes, stride: Sizes | None, padding: Padding, kind: str, rank: int) -> Tensor:
+    x = owned(x)
+    title = f"{kind}_pool{rank}d of shape {x.shape}"
+    images, taps = as_images(x, f"{kind}_pool{rank}d", rank), window_sizes(size, f"{title}: size", rank)
+    steps = taps if stride is None else window_sizes(stride, f"{title}: stride", rank)
+    pairs = padding_pairs(padding, images.shape[1:3], taps, steps, rank)
+    if any(
+        side + sum(pair) < count or max(pair) >= count
+        for side, pair, count in zip(images.shape[1:3], pairs, taps, strict=True)
+    ):
+        raise ArgumentError(
+            f"{title}: a window of size {size} must fit the padded input, and exceed the padding"
+        )
+    result = _pooled(images, taps=taps, steps=steps, padding=pairs, kind=kind)
+    return result if rank == 2 else result[:, 0]
+
+
+@compiled_when_large
+def _pooled(x: Tensor, *, taps: Shape, steps: Shape, padding: tuple[Shape, Shape], kind: str) -> Tensor:
+    def windows(images: Tensor) -> tuple[Tensor, Any]:
+        if taps != steps:
+            return stack(window_taps(images, taps, steps)), 0
+        down, across = map(operator.floordiv, images.shape[1:3], taps)
+        whole = images[:, : down * taps[0], : across * taps[1]]
+        return whole.reshape(images.shape[0], down, taps[0], across, taps[1], images.shape[3]), (2, 4)
+
+    if not any(map(any, padding)):
+        return (Tensor.max if kind == "max" else Tensor.mean)(*windows(x))
+    inside = ops.padded(operand(np.ones((1, *x.shape[1:3], 1), bool)), padding)
+    if kind == "max":
+        lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min if x.dtype.kind != "b" else False
+        return Tensor.max(*windows(where(inside, ops.padded(x, padding), lowest)))
+    dtype = np.result_type(x.dtype, 0.0)
+    wide = np.promote_types(dtype, np.float32)  # sums overflow float16
+    total = Tensor.sum(*windows(ops.padded(cast(x, wide), padding)))
+    return cast(total / cast(Tensor.sum(*windows(inside)), wide), dtype)
+
+
+def max_pool2d(x: TensorLike, size: Sizes, stride: Sizes | None = None, padding: Padding = "valid") -> Tensor:
+    """The largest value in each window. The stride defaults to the size. Ties share the gradient."""
+    return _pool(x, size, stride, padding, "max", 2)
+
+
+def avg_pool2d(x: TensorLike, size: Sizes, stride: Sizes | None = None, padding: Padding = "valid") -> Tensor:
+    """The mean of each window, in which padding does not count. The stride defaults to the size."""
+    return _pool(x, size, stride, padding, "avg", 2)
+
+
+def max_pool1d(x: TensorLike, size: int, stride: int | None = None, padding: Padding = "valid") -> Tensor:
+    """Like `max_pool2d`, for `(batch, length, channels)`."""
+    return _pool(x, size, stride, padding, "max", 1)
+
+
+def avg_pool1d(x: TensorLike, size: int, stride: int | None = None, padding: Padding = "valid") -> Tensor:
+    """Like `avg_pool2d`, for `(batch, length, channels)`."""
+    return _pool(x, size, stride, padding, "avg", 1)
