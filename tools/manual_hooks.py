@@ -8,6 +8,8 @@ import inspect
 import re
 from pathlib import Path
 
+import numpy as np
+
 import autotape as at
 
 ROOT = Path(__file__).parents[1]
@@ -29,8 +31,6 @@ def default_of(parameter):
 
 
 def signature_of(item):
-    if not callable(item) or (inspect.isclass(item) and issubclass(item, Exception)):
-        return ""
     parameters = [p for p in inspect.signature(item).parameters.values() if p.name != "self"]
     shown = [p.replace(annotation=p.empty, default=default_of(p)) for p in parameters]
     return str(inspect.Signature(shown))
@@ -54,7 +54,7 @@ def members_of(owner, without=()):
             described.append(f"{code}\n:   " + text.replace("\n", "\n    "))
         else:
             bare.append(code)
-    return described + ([("Also: " if described else "Members: ") + ", ".join(bare) + "."] if bare else [])
+    return described + ([f"Also: {', '.join(bare)}."] if bare else [])
 
 
 def entry(name, item, exported):
@@ -62,10 +62,12 @@ def entry(name, item, exported):
     blocks = [f"## {name} {{#{name}}}"]
     if not is_ours(item):
         return [*blocks, f"NumPy's `{item.__name__}`."]
+    if inspect.isclass(item) and issubclass(item, Exception):
+        return [*blocks, inspect.getdoc(item)]
     if callable(item):
         blocks.append(f"```python\n{name}{signature_of(item)}\n```")
     blocks.append(inspect.getdoc(item))
-    if inspect.isclass(item) and not issubclass(item, Exception):
+    if inspect.isclass(item):
         base = next((base for base in item.__mro__[1:] if base in exported.values()), None)
         if base:
             link = f"{name.rpartition('.')[0]}.{base.__name__}"
@@ -99,8 +101,7 @@ def reference():
     """The Markdown of each page of the reference, by its name."""
     top = {name: getattr(at, name) for name in at.__all__ if name not in MODULES}
     constants = [name for name, item in top.items() if not is_ours(item)]
-    numpy = importlib.import_module("numpy")
-    arrays = {name: item for name, item in top.items() if is_ours(item) and hasattr(numpy, name)}
+    arrays = {name: item for name, item in top.items() if is_ours(item) and hasattr(np, name)}
     core = {name: item for name, item in top.items() if is_ours(item) and name not in arrays}
     pages = {
         "core": page("Tapes and transforms", "The names in `at` that NumPy does not have.", "at", core)
