@@ -60,7 +60,7 @@ class Elements:
                     guard = None if low >= 0 and high < layout.buffer.size else guard
                 self._made[key] = self.expressions.load(layout.buffer, offset, guard)
             else:
-                node = self.producers[value]
+                node = self.producers[value]  # each kind has the method of its name below
                 self._made[key] = getattr(self, f"_{self._kinds[node]}")(node, value, index, domain, guard)
         return self._made[key]
 

@@ -42,13 +42,13 @@ _TIMED_CYCLES = 5_000  # a shorter body of a loop or branch is timed as a whole
 Places = dict[Buffer, Pointer]
 
 
-def cycles_of(plan: Plan) -> float:
+def plan_cycles(plan: Plan) -> float:
     """An estimate, in which a while_loop takes many steps."""
 
     def of(step: Step) -> float:
         if isinstance(step, Control):
             steps = {"cond": 1, "while_loop": 1000}.get(step.node.op.name) or step.node.attributes["length"]
-            return steps * sum(map(cycles_of, step.plans))
+            return steps * sum(map(plan_cycles, step.plans))
         if isinstance(step, Copy):
             return step.writes[0].nbytes / 16
         return (
@@ -149,7 +149,7 @@ class Driver:
     def come_up_for_air(self, plans: Sequence[Plan]) -> None:
         """Lets Ctrl-C stop a long loop."""
         code, budget = self.code, self._budget
-        budget.value -= int(min(sum(map(cycles_of, plans)), _CYCLES_BETWEEN_SIGNAL_CHECKS))
+        budget.value -= int(min(sum(map(plan_cycles, plans)), _CYCLES_BETWEEN_SIGNAL_CHECKS))
         with code.when(budget.value < 0, likely=False):
             budget.value = _CYCLES_BETWEEN_SIGNAL_CHECKS
             self.in_python(lambda: Lanes(code, code.call("PyErr_CheckSignals", llvm_type(INT32)), INT32) != 0)
@@ -240,7 +240,7 @@ class _Scope:
         given = dict(zip(plan.inputs, inputs, strict=True)) | dict(
             zip(plan.outputs[::-1], outputs[::-1], strict=False)
         )
-        is_timed = self.is_timed and cycles_of(plan) > _TIMED_CYCLES
+        is_timed = self.is_timed and plan_cycles(plan) > _TIMED_CYCLES
         (scope := _Scope(self.driver, plan, scratch, given, in_loop, is_timed)).run()
         return scope
 

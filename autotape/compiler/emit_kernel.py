@@ -287,7 +287,7 @@ class _Writer:
             guard = (guard if tail.mask is None else guard & tail.mask).any()
         return place.load(0, guard)
 
-    def inside(self, node: Expr, affine: Affine, copy: Copy, tail: Tail, guard: Lanes | None = None) -> Lanes:
+    def inside(self, node: Expr, affine: Affine, copy: Copy, tail: Tail) -> Lanes:
         first, spread = self.offset(affine, copy)
         step = 0 if self.loops.vector is None else affine.steps[self.loops.vector]
         narrow = math.prod(self.loops.extents) < 2**28 and node.detail < 2**28 and spread is None

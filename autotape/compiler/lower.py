@@ -47,11 +47,7 @@ class _Lowering:
             start = len(self.items)
             if handler := getattr(self, f"lower_{kind}", None):
                 handler(node)
-            for value in (
-                stored.intersection(node.outputs)
-                if len(node.outputs) == 1
-                else filter(stored.__contains__, node.outputs)
-            ):
+            for value in filter(stored.__contains__, node.outputs):
                 self.layouts[value] = self.computed(value)
             self.credit(node, start)
         for value, buffer in pending[early:]:

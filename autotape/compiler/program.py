@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.compiler.emit_driver import HEADER_BYTES, Driver, cycles_of
+from autotape.compiler.emit_driver import HEADER_BYTES, Driver, plan_cycles
 from autotape.compiler.emit_kernel import BAD_INDEX
 from autotape.compiler.expressions import Expressions
 from autotape.compiler.group import group
@@ -73,7 +73,7 @@ class Program:
         self._kept = driver.kept
         self._table = np.array(driver.table, np.int64)
         self._launch, self._entry = pool.launch, self._library.address("entry")
-        self._chunks = int(cycles_of(plan) > _BRIEF_CYCLES)
+        self._chunks = int(plan_cycles(plan) > _BRIEF_CYCLES)
         self._outputs = [(value.shape, value.dtype) for value in graph.outputs]
         self._nbytes = HEADER_BYTES + plan.nbytes
         self.groups = driver.groups

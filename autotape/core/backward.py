@@ -48,7 +48,7 @@ def backward(
         rules = with_partials(entries, rules, relevant)
         with interpreting(Interpreter(active())):  # no kernel may stand in for ops
             return active().sweep(Pass(record, entries, by_id, sources, relevant, rules))
-    if rules is apply_rules and active() is EAGER:
+    if rules is apply_rules and active() is EAGER:  # as below, but sooner, which small steps notice
         return ArraySweep(sources, relevant).run(entries, by_id)
     return active().sweep(Pass(record, entries, by_id, sources, relevant, rules))
 

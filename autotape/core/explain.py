@@ -10,31 +10,38 @@ from autotape.core.paths import find_gap
 from autotape.core.rebinding import rebinding
 from autotape.core.record import CUT, FLAT, UNWATCHED, Cut, as_ids
 from autotape.core.tensor import Tensor
-from autotape.core.tree import flatten, leaf_names
+from autotape.core.tree import Structure, flatten, leaf_names
 from autotape.core.variable import Variable
 
 _MOST_OPS, _MOST_CUTS = 12, 3
-_FLAT_IN_PLACES = ("relu", "maximum", "minimum", "clip", "where")
+_FLAT_IN_PLACES = ("relu", "maximum", "minimum", "where")
 
 
 def explain(history: History, target: Any, sources: Any) -> str:
     targets, (leaves, structure) = flatten(target)[0], flatten(sources)
     paragraphs = []
     for name, source in zip(leaf_names(structure, "sources"), leaves, strict=True):
-        name = name if structure.num_nodes > 1 else "the source"
-        name += "" if getattr(source, "name", None) is None else f" ({source.name})"
-        paragraphs.append(_about(history, targets, source, name))
+        paragraphs.append(_about(history, targets, source, source_title(structure, name, source)))
     return "\n\n".join(paragraphs)
+
+
+def source_title(structure: Structure, place: str, source: Any) -> str:
+    name = getattr(source, "name", None)
+    return (place if structure.num_nodes > 1 else "the source") + ("" if name is None else f" ({name})")
+
+
+def how_to_watch(item: Any) -> str:
+    """The remedy for something that is no tensor."""
+    if hasattr(item, "trainable_variables"):
+        return "Pass its .trainable_variables."
+    return "Make it one with at.tensor or at.Variable, watch it, and compute with that."
 
 
 def _about(history: History, targets: list[Any], source: Any, name: str) -> str:
     if not isinstance(source, Tensor):
-        remedy = (
-            "Pass its .trainable_variables."
-            if hasattr(source, "trainable_variables")
-            else "Make it one with at.tensor or at.Variable, watch it, and compute with that."
+        return (
+            f"No gradient for {name}: it is a {type(source).__name__}, not a tensor. {how_to_watch(source)}"
         )
-        return f"No gradient for {name}: it is a {type(source).__name__}, not a tensor. {remedy}"
     ends = [y._id for y in targets if isinstance(y, Tensor)]
     flow = Flow(history, source._id)
     path = flow.path(ends)

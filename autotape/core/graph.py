@@ -159,6 +159,12 @@ def chosen(items: Sequence[Any], marks: Sequence[bool]) -> list[Any]:
     return [item for item, marked in zip(items, marks, strict=True) if marked]
 
 
+def spread(items: Sequence[Any], marks: Sequence[bool]) -> list[Any]:
+    """The inverse of `chosen`: the items at the marked places, and None between."""
+    given = iter(items)
+    return [next(given) if marked else None for marked in marks]
+
+
 def type_name(value: Value) -> str:
     return f"{'parallel ' * is_parallel(value)}{value.dtype}[{','.join(map(str, value.shape))}]"
 

@@ -3,7 +3,7 @@
 import copy
 import difflib
 import enum
-import importlib.util
+import importlib
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -127,8 +127,7 @@ OVERRIDES: ContextVar[Mapping[str, Op]] = ContextVar("autotape_overrides", defau
 def load_lazy_modules(*names: str) -> None:
     """These of them, or else all."""
     for name in names or LAZY_MODULES:
-        if importlib.util.find_spec(f"autotape.{name}"):
-            importlib.import_module(f"autotape.{name}")
+        importlib.import_module(f"autotape.{name}")
 
 
 def find_op(name: str) -> Op:

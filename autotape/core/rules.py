@@ -8,6 +8,7 @@ import numpy as np
 
 from autotape.core.convert import cast, operand, owned
 from autotape.core.dispatch import active, interpreting, run, unobserved
+from autotape.core.inference import reduced_shape
 from autotape.core.leaks import LeakWatch, first_order_only
 from autotape.core.linearity import TRANSPOSING, call_rule
 from autotape.core.record import Entry, Plan
@@ -151,8 +152,7 @@ def _zero_rule(entry: Entry, g: Tensor, part: Any) -> Any:
     assert entry.op is not None
     family = entry.op.family
     if family is Family.REDUCTION:
-        axis = entry.attributes["axis"]
-        kept = tuple([1 if i in axis else size for i, size in enumerate(entry.specs[0][0])])
+        kept = reduced_shape(entry.specs[0][0], entry.attributes["axis"], True)
         g = run(OPS["reshape"], (g,), {"shape": kept})
     elif family not in (Family.ELEMENTWISE, Family.ALONG_AXIS) or part._data.shape != g._data.shape:
         return part

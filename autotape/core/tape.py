@@ -10,7 +10,7 @@ import numpy as np
 from autotape.core.backward import backward
 from autotape.core.convert import cast, operand, owned
 from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved, untransformed
-from autotape.core.explain import explain, why_missing
+from autotape.core.explain import explain, how_to_watch, source_title, why_missing
 from autotape.core.graph import meets
 from autotape.core.history import History, kept_bytes, outline_of
 from autotape.core.paths import find_gap, leading_to, reached_from
@@ -290,9 +290,8 @@ class GradientTape:
             return why_missing(self._history(), outputs or flatten(target)[0], leaves[position])
 
         def failure(position: int, reason: str) -> GradientError:
-            name = leaf_names(structure, "sources")[position] if structure.num_nodes > 1 else "the source"
-            label = getattr(leaves[position], "name", None)
-            return GradientError(f"no gradient for {name}{'' if label is None else f' ({label})'}: {reason}")
+            title = source_title(structure, leaf_names(structure, "sources")[position], leaves[position])
+            return GradientError(f"no gradient for {title}: {reason}")
 
         if record.may_have_gaps and (
             gap := find_gap(record.entries, watched | (record.strays & set(ids)), targets)
@@ -344,11 +343,7 @@ def _require_tensors(leaves: list[Any], structure: Structure, method: str, what:
     for position, leaf in enumerate(leaves):
         if not isinstance(leaf, Tensor):
             name = leaf_names(structure, what)[position]
-            remedy = (
-                "Pass its .trainable_variables."
-                if hasattr(leaf, "trainable_variables")
-                else "Make it one with at.tensor or at.Variable, watch it, and compute with that."
-            )
+            remedy = how_to_watch(leaf)
             raise _NotATensor(f"tape.{method} takes tensors, but {name} is a {type(leaf).__name__}. {remedy}")
 
 

@@ -1,10 +1,8 @@
 """The tracer: an end of the interpreter chain that writes ops into a Graph in place of computing them."""
 
 import math
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -224,25 +222,3 @@ def trace_closed(
             "Open the tape inside the compiled function, and use at.scan for loops."
         )
     return Graph(inputs + [value for _, value in taken], tracer.nodes, outputs)
-
-
-# (weak reference to an object, name of an attribute, its value) for all that the current trace relied on
-_GUARDS: ContextVar[dict[Any, Any] | None] = ContextVar("autotape_guards", default=None)
-
-
-@contextmanager
-def noting_guards() -> Iterator[dict[Any, Any]]:
-    guards: dict[Any, Any] = {}
-    token = _GUARDS.set(guards)
-    try:
-        yield guards
-    finally:
-        _GUARDS.reset(token)
-
-
-def guarded(owner: Any, name: str) -> Any:
-    """An attribute of `owner`. If a function is being traced, it is traced again when that changes."""
-    value, guards = getattr(owner, name), _GUARDS.get()
-    if guards is not None:
-        guards.setdefault((id(owner), name), (weakref.ref(owner), name, value))
-    return value

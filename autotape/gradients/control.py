@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autotape.core.collectives import replicated
-from autotape.core.graph import Graph, chosen
+from autotape.core.graph import Graph, chosen, spread
 from autotape.core.prune import prune, pruned_body, used_inputs
 from autotape.core.registry import register_gradient
 from autotape.core.replay import pull_back, replay, varying_in_loop
@@ -16,12 +16,6 @@ from autotape.ops.creation import arange, zeros_like
 
 Upstreams = Sequence[Tensor | None]
 Marks = tuple[bool, ...]
-
-
-def _spread(items: Sequence[Any], marks: Sequence[bool]) -> list[Any]:
-    """The items at the marked places, and None between."""
-    given = iter(items)
-    return [next(given) if marked else None for marked in marks]
 
 
 def _both(first: Sequence[bool], second: Sequence[bool]) -> Marks:
@@ -70,12 +64,12 @@ def scan_gradient(
         sums, g_carry = tensors[: sum(summed)], tensors[sum(summed) : len(start)]
         row, g_row = tensors[len(start) :][: len(rows)], tensors[len(start) + len(rows) :]
         found = pull_back(
-            body, [*inputs[:shared], *row], marks, _spread(g_carry, carried) + _spread(g_row, used)
+            body, [*inputs[:shared], *row], marks, spread(g_carry, carried) + spread(g_row, used)
         )
         return [*[total + part for total, part in zip(sums, found, strict=False)], *found[len(sums) :]]
 
     ends, stacked = scan_with(step, start, rows + chosen(g[carries:], used), length, not reverse)
-    return _spread([*ends, *stacked], marks)
+    return spread([*ends, *stacked], marks)
 
 
 @register_gradient("cond")
@@ -86,7 +80,7 @@ def cond_gradient(g: Upstreams, inputs: Tensors, if_true: Graph, if_false: Graph
     def backward(branch: Graph) -> Any:
         return lambda: pull_back(branch, operands, marks, g)
 
-    return [None, *_spread(cond_with(inputs[0], backward(if_true), backward(if_false)), marks)]
+    return [None, *spread(cond_with(inputs[0], backward(if_true), backward(if_false)), marks)]
 
 
 @register_gradient("call")
@@ -97,7 +91,7 @@ def call_gradient(g: Upstreams, inputs: Tensors, callee: Callee, wanted: Marks) 
     found = (
         call_op(*inputs, *chosen(g, used), *backward.further_inputs(), callee=backward) if any(marks) else ()
     )
-    return [None, *_spread(found, marks)]
+    return [None, *spread(found, marks)]
 
 
 @register_gradient("while_loop")

@@ -12,7 +12,7 @@ from autotape.kernels import runtime
 from autotape.kernels.shortcut import Shortcut
 
 Array = NDArray[Any]
-DEPTH = 4  # the loops of a kernel; the last is vectorised
+LOOPS = 4  # the loops of a kernel; the last is vectorised
 
 
 class Step(NamedTuple):
@@ -50,9 +50,9 @@ class Map(NamedTuple):
         )
         order = sorted(range(len(shape)), key=lambda axis: -abs(model[axis]) if model else axis)
         loops = merged_loops([(shape[axis], [s[axis] for s in steps]) for axis in order if shape[axis] != 1])
-        if len(loops) > DEPTH:
+        if len(loops) > LOOPS:
             return None
-        loops = [(1, [1] * len(arrays))] * (DEPTH - len(loops)) + loops
+        loops = [(1, [1] * len(arrays))] * (LOOPS - len(loops)) + loops
         inner_strides = tuple(step if step in (0, 1) else None for step in loops[-1][1])
         address, launch = _kernel(repr(self), self, inner_strides)
 
@@ -62,7 +62,7 @@ class Map(NamedTuple):
             self._cycles() * math.prod(extents[:-1]) * (extents[-1] + 8), extents[split]
         )
         share = -(-extents[split] // max(chunks, 1))
-        if split == DEPTH - 1:
+        if split == LOOPS - 1:
             share += -share % 64  # whole cache lines
         plan = np.array(
             [split, share, *extents, *[step for _, strides in loops for step in strides]], np.int64
@@ -171,5 +171,5 @@ def _kernel(
     from autotape.kernels import map_code
 
     return runtime.kernel(
-        f"{description} {inner_strides}", lambda: map_code.source(*program, inner_strides, DEPTH)
+        f"{description} {inner_strides}", lambda: map_code.source(*program, inner_strides, LOOPS)
     )

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotape.kernels.handwritten import Kernel, kernel
+from autotape.kernels.host import ROWS
 from autotape.kernels.reductions import reduce
 from autotape.kernels.runtime import chunks_for, get_num_threads
 
@@ -144,11 +145,11 @@ def _part_size(m: int, n: int, parts: int, panel: int) -> tuple[int, int]:
     """The cut of an m by n result into about `parts` that leaves least to do for the largest part."""
 
     def size(across: int) -> tuple[int, int]:
-        return -(-m // (parts // across * 6)) * 6, min(n, -(-n // (across * panel)) * panel)
+        return -(-m // (parts // across * ROWS)) * ROWS, min(n, -(-n // (across * panel)) * panel)
 
     # Packing a column costs about as much as twelve rows of arithmetic.
     rows, columns = min(map(size, range(1, parts + 1)), key=lambda part: (part[0] + 12) * part[1])
     # Large parts are cut again, so that a thread that is held up does not hold up the product.
     # Cutting between groups of packed panels costs nothing.
     columns = min(columns, 4 * panel) if parts > 1 and columns % (4 * panel) == 0 else columns
-    return (rows if rows < 1024 or parts == 1 else -(-rows // (rows // 512 * 6)) * 6), columns
+    return (rows if rows < 1024 or parts == 1 else -(-rows // (rows // 512 * ROWS)) * ROWS), columns

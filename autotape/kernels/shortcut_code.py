@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from autotape.kernels import shortcut as layout
 from autotape.kernels.ir import ADDRESS, INT32, INT64, Cell, Code, Lanes, Pointer, llvm_type
-from autotape.kernels.maps import DEPTH
+from autotape.kernels.maps import LOOPS
 
 _WORD, _INT = llvm_type(INT64), llvm_type(INT32)
 _NEW_ARRAY_TYPE = ir.FunctionType(_WORD, [_WORD, _WORD, _INT, _WORD, _WORD, _WORD, _INT, _WORD])
@@ -75,11 +75,11 @@ def _launch(
 ) -> None:
     inputs, outputs, null = record[layout.INPUTS], record[layout.OUTPUTS], _WORD(0)
     plan, block = (
-        code.scratch(INT64, 2 + DEPTH * (1 + layout.MOST_ARRAYS)),
+        code.scratch(INT64, 2 + LOOPS * (1 + layout.MOST_ARRAYS)),
         code.scratch(INT64, 1 + layout.MOST_ARRAYS),
     )
     # As Map.launcher would have it. The strides of the outer loops, of one step each, are multiplied by zero.
-    for place, word in enumerate([DEPTH - 1, size, *[1] * (DEPTH - 1), size]):
+    for place, word in enumerate([LOOPS - 1, size, *[1] * (LOOPS - 1), size]):
         plan[place] = word
     block[0] = plan.as_integer()
     result = code.call("PyTuple_New", _WORD, outputs.ir)

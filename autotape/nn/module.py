@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import MethodType, SimpleNamespace
 from typing import Any, Self
 
-from autotape.core.tracing import guarded
+from autotape.core.guards import guarded
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentTypeError, UnsupportedError
 

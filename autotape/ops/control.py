@@ -8,7 +8,7 @@ import numpy as np
 from autotape.core import placement
 from autotape.core.convert import operand
 from autotape.core.dispatch import active
-from autotape.core.graph import Graph, chosen
+from autotape.core.graph import Graph, chosen, spread
 from autotape.core.linearity import TRANSPOSING, transposing
 from autotape.core.prune import prune, used_inputs
 from autotape.core.registry import Family, Spec
@@ -146,8 +146,7 @@ class Callee:
 
         def build(bound: int) -> Graph:
             def backward(*tensors: Tensor) -> Tensors:
-                rest = iter(tensors[len(inputs) :])
-                upstreams = [next(rest) if is_used else None for is_used in used]
+                upstreams = spread(tensors[len(inputs) :], used)
                 graph = self.graph(bound)
                 with transposing(is_dummy):
                     return pull_back(graph, tensors[: len(inputs)], wanted, upstreams)

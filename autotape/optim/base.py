@@ -8,8 +8,8 @@ import numpy as np
 
 from autotape.core.convert import cast, operand
 from autotape.core.dispatch import untransformed
+from autotape.core.guards import guarded
 from autotape.core.tensor import Placeholder, Tensor
-from autotape.core.tracing import guarded
 from autotape.core.tree import flatten, flatten_like, leaf_names, tree_map
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError

@@ -15,6 +15,7 @@ from autotape.core import replicas
 from autotape.core.convert import is_array_like, owned
 from autotape.core.dispatch import EAGER, LISTENERS, Interpreter, active, interpreting, untransformed
 from autotape.core.graph import Graph
+from autotape.core.guards import noting_guards
 from autotape.core.inference import infer
 from autotape.core.prune import prune
 from autotape.core.registry import OPS, OVERRIDES, Spec, changes
@@ -22,7 +23,7 @@ from autotape.core.replay import replay, varying
 from autotape.core.sizes import is_parallel
 from autotape.core.staging import Staged, trace
 from autotape.core.tensor import HOOKS, Placeholder, Tensor, wrap
-from autotape.core.tracing import Tracer, is_tracing, noting_guards
+from autotape.core.tracing import Tracer, is_tracing
 from autotape.core.tree import Structure, flatten
 from autotape.errors import NeedsValuesError, TraceError, put_user_first, user_line
 from autotape.ops.control import NO_BOUND, Callee, call_op, specs_of

@@ -10,7 +10,7 @@ from kernel_support import run_python
 
 from autotape.kernels import handwritten, map_code, objects
 from autotape.kernels.host import cpu
-from autotape.kernels.maps import DEPTH, Step
+from autotape.kernels.maps import LOOPS, Step
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="these tests read x86 instructions")
 SINGLE = np.dtype("float32")
@@ -22,7 +22,7 @@ PRODUCT = r"fmadd\w+|mul"
 
 def map_assembly(name, dtype):
     dtype = np.dtype(dtype)
-    return objects.assembly(map_code.source([dtype], [Step(name, (0,), dtype)], [1], [1], DEPTH), ["entry"])
+    return objects.assembly(map_code.source([dtype], [Step(name, (0,), dtype)], [1], [1], LOOPS), ["entry"])
 
 
 def packed(instruction, assembly):
