@@ -17,7 +17,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.installed-docs
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # Rewrites the tables and the chart of docs/performance.md. It needs a quiet machine.
 bench: $(VENV)/.installed-bench

@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import sys
-import time
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
@@ -54,7 +53,6 @@ def resumable(device, failure="none"):
     first = manager.restore(state) or 0
     for number in range(first, 6):
         if number == 3 and device.rank == 1 and failure != "none":
-            np.save("failed-at.npy", time.time())
             if failure == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
             if failure == "exit":

@@ -59,9 +59,11 @@ class Variable(Tensor):
         return self
 
     def assign_add(self, delta: TensorLike) -> "Variable":
+        """Add `delta` to the value."""
         return self._update(FUNCTIONS["add"], delta)
 
     def assign_sub(self, delta: TensorLike) -> "Variable":
+        """Subtract `delta` from the value."""
         return self._update(FUNCTIONS["subtract"], delta)
 
     def __setitem__(self, index: Any, value: TensorLike) -> None:

@@ -18,6 +18,10 @@ class Cpu(NamedTuple):
         return self.vector_bytes // itemsize
 
     @property
+    def fuses_multiply_adds(self) -> bool:
+        return not {"+fma", "+neon"}.isdisjoint(self.features.split(","))
+
+    @property
     def masks_are_free(self) -> bool:
         return self.vector_bytes == 64
 

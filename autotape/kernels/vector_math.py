@@ -10,6 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from autotape.kernels.host import cpu
 from autotape.kernels.ir import FLOAT32, FLOAT64, INT32, INT64, Cell, Lanes, from_libm, subroutine
 
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
@@ -199,7 +200,7 @@ def _double_power(x: Lanes, y: Lanes) -> Lanes:
 @subroutine
 def power(x: Lanes, y: Lanes) -> Lanes:
     if x.dtype == FLOAT64:
-        return _double_power(x, y)
+        return _double_power(x, y) if cpu().fuses_multiply_adds else from_libm("pow")(x, y)
     # Double precision leaves digits to spare for float32, wherever the base is ordinary.
     result = Cell(exp(log(x.astype(FLOAT64)) * y.astype(FLOAT64)).astype(FLOAT32))
     unusual = ~((x > 0) & (x < math.inf) & (abs(y) < math.inf))

@@ -16,9 +16,7 @@ from autotape.ops.special_gamma import in_double
 
 _ORDERS = range(-2, 5)
 _LIMIT = "\n\nLimit: the order cannot be differentiated."
-_NEAR_WHOLE = (
-    " At small arguments, derivatives lose digits if the order is within 1e-4 of 0 or 1 but not equal."
-)
+_NEAR_WHOLE = " At small arguments, derivatives lose digits if the order is very near 0 or 1 but not equal."
 _TERMS = 40  # of the asymptotic series, whose terms shrink that far from x = 20 on
 
 

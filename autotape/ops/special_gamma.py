@@ -94,7 +94,7 @@ beta = binary(
     domain=POSITIVE,
     doc="""gamma(x) * gamma(y) / gamma(x + y).
 
-    Limit: the derivatives share the error of SciPy's value, which grows to 1e-9 for arguments near 1e6.
+    Limit: the derivatives share the error of SciPy's value, which grows with the arguments.
     """,
 )
 

@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,10 +12,8 @@ pytestmark = pytest.mark.parametrize("dtype", FLOATS)
 
 def product(x, y):
     """`x @ y`, which must have come from the kernel."""
-    before = sum(kernels.plan_product.cache_info()[:2])
-    result = kernels.matmul(x, y)
-    assert sum(kernels.plan_product.cache_info()[:2]) == before + 1
-    return result
+    with mock.patch.object(np, "matmul", side_effect=AssertionError("NumPy computed it")):
+        return kernels.matmul(x, y)
 
 
 @pytest.mark.parametrize(
