@@ -165,9 +165,12 @@ def _own_cycles(node: Node, kind: str) -> float:
 def _is_worth_storing(value: Value, cost: _Cost, uses: int) -> bool:
     if cost.depth > _DEEPEST or len(cost.reads) > _MOST_STREAMS or cost.cycles > 200:
         return True
-    nbytes = value.size * value.dtype.itemsize
+    # Storing even a boolean may cost a pass of its own over what it is made of.
+    nbytes = value.size * max(
+        x.dtype.itemsize for x in (value, *cost.reads) if x is value or 2 * x.size > value.size
+    )
     traffic = (
-        1 if nbytes <= 2**14 else 3 if nbytes <= 2**22 else 6
+        1 if nbytes <= 2**14 else 3 if nbytes <= 2**22 else 16
     )  # cycles for a vector from L1, a larger cache or memory
     again = cost.cycles + sum(traffic if 2 * read.size > value.size else 0.5 for read in cost.reads)
     return (uses - 1) * again > (2 + uses) * traffic or (uses > 16 and cost.cycles > 1)
