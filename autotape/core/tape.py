@@ -45,6 +45,8 @@ class GradientTape:
     block uses, unless `watch_accessed_variables` is false.
     """
 
+    _keeps_outline = True
+
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._persistent = persistent
         self._record = Record(watch_accessed_variables)
@@ -239,7 +241,7 @@ class GradientTape:
         """Stop recording. Stepping off the chain also lets the sweep see that nothing observes it."""
         self._spent, top = not self._persistent, active()
         self._record.muted += 1
-        if self._spent:
+        if self._spent and self._keeps_outline:
             self._outline = outline_of(self._record)
         return ACTIVE.set(top.below) if type(top) is Recorder and top.record is self._record else None
 
@@ -337,6 +339,12 @@ class GradientTape:
         return (
             f"<GradientTape, {state}: {len(record.watched)} watched{listed}, {ops} ops, {kept:,} bytes kept>"
         )
+
+
+class HiddenTape(GradientTape):
+    """A transform's own tape, which no one can ask to explain itself afterwards."""
+
+    _keeps_outline = False
 
 
 def _require_tensors(leaves: list[Any], structure: Structure, method: str, what: str) -> None:

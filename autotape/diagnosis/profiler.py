@@ -175,12 +175,14 @@ class _Profiler(Interpreter):
     def sweep(self, backward: Pass) -> dict[int, Tensor]:
         if self._stack.open:
             return self.below.sweep(backward)
+        self.begin("reading the tape", "profile")
         self._records.pop(id(backward.record), None)
         self._weigh(backward.record)
         # With the chain out of its sight, the sweep takes its kernels.
         hides = active() is self and self.below is EAGER
         entries = _TimedEntries(backward, self, hides)
         backward.entries.clear()
+        self.end()
         try:
             with interpreting(EAGER if hides else active()):
                 return self.below.sweep(backward._replace(entries=entries))

@@ -14,7 +14,7 @@ class Event(NamedTuple):
     """An op, a backward rule, a group of compiled code, or the tracing or compiling of a function."""
 
     name: str
-    phase: str  # "forward", "backward", "compiled", "trace" or "compile"
+    phase: str  # "forward", "backward", "compiled", "trace", "compile", or "profile" for its own work
     start: float  # in seconds since the block began
     seconds: float  # without the events inside it
     nbytes: int = 0  # of its results

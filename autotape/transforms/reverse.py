@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autotape.core.tape import GradientTape
+from autotape.core.tape import GradientTape, HiddenTape
 from autotape.core.tensor import Tensor, wrap
 from autotape.core.tree import Structure, flatten, leaf_names
 from autotape.errors import ArgumentError, GradientError
@@ -77,7 +77,7 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = 
         positions = positions_of(argnums, len(args))
         trees = differentiable_arguments(args, positions)
         sources, structure = flatten(tuple(trees) if isinstance(argnums, Sequence) else trees[0])
-        with GradientTape(watch_accessed_variables=False) as tape:
+        with HiddenTape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
             result = f(*with_arguments(args, positions, trees), **kwargs)
             value, aux = split_aux(result) if has_aux else (result, None)
