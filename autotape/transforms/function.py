@@ -116,7 +116,7 @@ class _Traced:
         return self.finish(results if as_arrays and not self._gives_tensors else list(map(wrap, results)))
 
     def _on_replicas(self, inputs: list[Any]) -> list[Any]:
-        call = OPS["call"], [np.array(0), *inputs], {"callee": self._callee}
+        call = OPS["call"], [NO_BOUND._data, *inputs], {"callee": self._callee}
         self._specs = self._specs or infer(*call)
         return list(replicas.compute(*call, self._specs))
 
