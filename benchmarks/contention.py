@@ -24,11 +24,12 @@ def busy_cores():
 
 
 def slowdown(runner, rounds):
+    """Of the mean: the median of calls shorter than a time slice would miss the slices that are lost."""
     ratios = []
     for _ in range(rounds):
-        quiet = runner.median(0.2)
+        quiet = statistics.mean(runner.times(0.2))
         with busy_cores():
-            ratios.append(runner.median(0.4) / quiet)
+            ratios.append(statistics.mean(runner.times(0.6)) / quiet)
     return statistics.median(ratios)
 
 

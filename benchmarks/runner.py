@@ -23,10 +23,13 @@ class Runner(ProcessPoolExecutor):
         super().__init__(1, multiprocessing.get_context("spawn"))
         self.first_seconds, self.results = self.submit(_start, workload, name, factor, environment).result()
 
-    def median(self, seconds):
+    def times(self, seconds):
         """Of the calls in so many seconds."""
         time.sleep(0.03)  # in which the threads of the runner before go to sleep
-        return self.submit(_median, seconds).result()
+        return self.submit(_times, seconds).result()
+
+    def median(self, seconds):
+        return statistics.median(self.times(seconds))
 
     def added_bytes(self):
         """By how much the calls have raised the peak of resident memory."""
@@ -48,13 +51,13 @@ def _start(workload, name, factor, environment):
     return time.perf_counter() - start, [np.array(leaf) for leaf in optree.tree_leaves(results)]
 
 
-def _median(seconds):
+def _times(seconds):
     times, end = [], time.perf_counter() + seconds
     while len(times) < 2 or time.perf_counter() < end:
         start = time.perf_counter()
         _here["call"]()
         times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+    return times[1:]
 
 
 def _peak_bytes():

@@ -1,11 +1,10 @@
 """The clock that every program carries, so that a profile times the very code that otherwise runs."""
 
-import time
 from typing import Any
 
 from llvmlite import ir
 
-from autotape.kernels.ir import INT32, INT64, Code, Lanes, llvm_type
+from autotape.kernels.ir import INT64, Code, Lanes, llvm_type
 
 
 def emit_lap(module: Any) -> Any:
@@ -18,9 +17,7 @@ def emit_lap(module: Any) -> Any:
     code.builder.function.attributes.add("noinline")
     address, row = (Lanes(code, argument, INT64) for argument in code.builder.function.args)
     with code.when(address != 0, likely=False):
-        counters, moment = code.pointer(address, INT64), code.scratch(INT64, 2)
-        code.call("clock_gettime", llvm_type(INT32), code.constant(time.CLOCK_MONOTONIC, INT32).ir, moment.ir)
-        now = moment[0] * 10**9 + moment[1]
+        counters, now = code.pointer(address, INT64), code.nanoseconds()
         counters[row * 2] += 1
         counters[row * 2 + 1] += now - counters[1]
         counters[1] = now

@@ -7,6 +7,7 @@ flag is ever set, so a formula gives the same bits wherever it is emitted.
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -379,6 +380,12 @@ class Code:
             self.module, ir.FunctionType(returns, [argument.type for argument in arguments]), name
         )
         return self.builder.call(function, arguments)
+
+    def nanoseconds(self) -> Lanes:
+        """The monotonic clock."""
+        moment = self.scratch(INT64, 2)
+        self.call("clock_gettime", llvm_type(INT32), self.constant(time.CLOCK_MONOTONIC, INT32).ir, moment.ir)
+        return moment[0] * 10**9 + moment[1]
 
     def when(self, condition: Lanes, likely: bool | None = None) -> Any:
         return self.builder.if_then(condition.ir, likely)

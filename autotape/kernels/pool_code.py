@@ -3,9 +3,10 @@
 One job runs at a time. Its chunks are claimed from one word that holds the range still to do: the
 caller takes them from the front and workers from the back, so each tends to see the same memory
 again, and the caller never waits for a worker that has not woken. A caller that finds the pool busy
-runs all its chunks alone.
+runs all its chunks alone. Whoever waits, for a job or for its last chunk, spins briefly and then sleeps.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -28,19 +29,20 @@ from autotape.kernels.ir import (
 from autotape.kernels.pool_layout import (
     BLOCK,
     BUSY,
-    DONE,
+    CALLER_LOCK,
     ENTRY,
     PARALLEL,
+    PATIENCE,
     RANGE,
     SIZE,
     SLOT_SIZE,
     SLOTS,
+    UNFINISHED,
     WORKERS,
 )
 
 _WORD, _VOID = llvm_type(INT64), ir.VoidType()
 _ENTRY_TYPE = ir.FunctionType(_WORD, [ADDRESS, _WORD])
-_SPINS = 160  # rounds of about 4 us that an idle worker waits before it sleeps
 _OBJECT_HEADER_WORDS = object.__basicsize__ // 8  # an ndarray's data pointer follows; the type precedes it
 
 
@@ -83,15 +85,24 @@ def _swap_if(place: Pointer, expected: Lanes | int, new: Lanes | int) -> Lanes:
     return Lanes(code, code.builder.extract_value(outcome, 1), BOOL)
 
 
-def _spin_once(code: Code, waiting: Any) -> None:
-    """Wait a few microseconds, or until `waiting()` fails; then offer the core to whoever else wants it."""
-    turns = Cell(code.integer(0))
-    with code.repeat(lambda: waiting() & (turns.value < 64)):
-        turns.value += 1
+def _spin(state: Pointer, waiting: Callable[[], Lanes]) -> None:
+    """Wait until `waiting()` fails, or patience ends.
+
+    It never yields: Linux makes that cost the rest of the time slice, which halves our share of a busy core.
+    """
+    code = state.code
+    deadline = code.nanoseconds() + _load(state + PATIENCE)
+    with code.repeat(lambda: waiting() & (code.nanoseconds() < deadline)):
         if llvm.get_process_triple().startswith("x86"):
             code.call("llvm.x86.sse2.pause", _VOID)
-    with code.when(turns.value == 64):
-        code.call("sched_yield", llvm_type(INT32))
+
+
+def _sleep_on(lock: Lanes) -> None:
+    lock.code.call("PyThread_acquire_lock", llvm_type(INT32), lock.ir, lock.code.constant(1, INT32).ir)
+
+
+def _wake(lock: Lanes) -> None:
+    lock.code.call("PyThread_release_lock", _VOID, lock.ir)
 
 
 def _nothing_left(state: Pointer) -> Lanes:
@@ -109,7 +120,8 @@ def _define_drain(module: Any, shared: Any) -> None:
         with code.when(front < back), code.when(_swap_if(state + RANGE, pending, rest)):
             # The job is read only now: it cannot be replaced while one of its chunks is unfinished.
             call_entry(state[ENTRY], code.pointer(state[BLOCK], INT64), from_front.select(front, back - 1))
-            _change(state + DONE, "add", 1)
+            with code.when(_change(state + UNFINISHED, "sub", 2) == 3):
+                _wake(state[CALLER_LOCK])
     code.builder.ret_void()
 
 
@@ -119,15 +131,17 @@ def _define_parallel(module: Any, shared: Any) -> None:
     entry, block, chunks = (Lanes(code, argument, INT64) for argument in code.builder.function.args)
     workers = _load(state + WORKERS).at_most(chunks - 1)
     with code.when(workers > 0), code.when(_swap_if(state + BUSY, 0, 1)):
-        state[ENTRY], state[BLOCK], state[DONE] = entry, block, 0
+        state[ENTRY], state[BLOCK], state[UNFINISHED] = entry, block, chunks * 2
         _change(state + RANGE, "xchg", chunks)
         with code.loop(0, workers) as worker:
             slot = state + SLOTS + worker * SLOT_SIZE
             with code.when(_load(slot) == 1), code.when(_swap_if(slot, 1, 0)):
-                code.call("PyThread_release_lock", _VOID, slot[1].ir)
+                _wake(slot[1])
         code.call("drain", None, code.constant(True, BOOL).ir)
-        with code.repeat(lambda: _load(state + DONE) < chunks):
-            _spin_once(code, lambda: _load(state + DONE) < chunks)
+        with code.when(_load(state + UNFINISHED) != 0):
+            _spin(state, lambda: _load(state + UNFINISHED) != 0)
+            with code.when(_change(state + UNFINISHED, "or", 1) != 0):
+                _sleep_on(state[CALLER_LOCK])
         _change(state + BUSY, "xchg", 0)
         code.builder.ret_void()
     with code.loop(0, chunks) as chunk:
@@ -143,14 +157,11 @@ def _define_work(module: Any, shared: Any) -> None:
     with code.repeat(lambda: code.constant(True, BOOL)):
         # A job that arrives just as the worker falls asleep is done without it.
         _change(slot, "xchg", 1)
-        code.call("PyThread_acquire_lock", llvm_type(INT32), slot[1].ir, code.constant(1, INT32).ir)
-        idle = Cell(code.integer(0))
-        with code.repeat(lambda: (idle.value < _SPINS) & (number < _load(state + WORKERS))):
-            idle.value += 1
-            with code.when(~_nothing_left(state)):
-                code.call("drain", None, code.constant(False, BOOL).ir)
-                idle.value = 0
-            _spin_once(code, lambda: _nothing_left(state))
+        _sleep_on(slot[1])
+        _spin(state, lambda: _nothing_left(state))
+        with code.repeat(lambda: ~_nothing_left(state) & (number < _load(state + WORKERS))):
+            code.call("drain", None, code.constant(False, BOOL).ir)
+            _spin(state, lambda: _nothing_left(state))
     code.builder.ret_void()
 
 

@@ -1,9 +1,9 @@
 """Where things lie in the worker pool's state, in 64-bit words. Contended words have a cache line each."""
 
 MAX_THREADS = 256
-BUSY, WORKERS = 0, 1
+BUSY, WORKERS, PATIENCE = 0, 1, 2  # the last is for how many nanoseconds a thread spins
 RANGE, ENTRY, BLOCK = 16, 17, 18
-DONE = 32
+UNFINISHED, CALLER_LOCK = 32, 33  # twice the count of chunks, plus one if the caller sleeps
 SLOTS, SLOT_SIZE = 48, 16
 SIZE = SLOTS + SLOT_SIZE * MAX_THREADS
 

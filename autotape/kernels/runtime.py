@@ -16,7 +16,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.errors import ArgumentError
-from autotape.kernels.pool_layout import MAX_THREADS, PARALLEL, SIZE, SLOT_SIZE, SLOTS, WORKERS
+from autotape.kernels.pool_layout import (
+    CALLER_LOCK,
+    MAX_THREADS,
+    PARALLEL,
+    PATIENCE,
+    SIZE,
+    SLOT_SIZE,
+    SLOTS,
+    WORKERS,
+)
 
 Launch = Callable[..., int]
 _METH_FASTCALL = 0x80
@@ -55,7 +64,7 @@ class _Pool:
         self._definitions: dict[str, _MethodDefinition] = {}
         self.launch: Launch = self.function("launch", np.ndarray)
         os.register_at_fork(after_in_child=self.restart)
-        self.resize()
+        self.restart()
 
     def function(self, name: str, bound: Any) -> Any:
         """One of the runtime's native functions as a Python function, whose first argument is `bound`."""
@@ -70,13 +79,12 @@ class _Pool:
 
     def resize(self) -> None:
         wanted = get_num_threads() - 1
-        new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-        acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+        # With more threads than cores, one that spins keeps another from its work.
+        self.state[PATIENCE] = 400_000 if wanted < _cores() else 2_000
         work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self.library.address("work"))
         with contextlib.suppress(RuntimeError):  # the system refuses more threads; the caller does the work
             while self.started < wanted:
-                lock = self.state[SLOTS + SLOT_SIZE * self.started + 1] = new_lock()
-                acquire(("PyThread_acquire_lock", ctypes.pythonapi))(lock, 1)
+                self.state[SLOTS + SLOT_SIZE * self.started + 1] = _held_lock()
                 _thread.start_new_thread(work, (self.started,))
                 self.started += 1
         self.state[WORKERS] = min(wanted, self.started)
@@ -85,12 +93,25 @@ class _Pool:
         """A forked child has the parent's state, but none of its workers."""
         ctypes.memset(self.state, 0, ctypes.sizeof(self.state))
         self.started = 0
+        self.state[CALLER_LOCK] = _held_lock()
         self.resize()
+
+
+def _held_lock() -> int:
+    """A lock to sleep on: taking it blocks until another thread releases it."""
+    lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))()
+    acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+    acquire(("PyThread_acquire_lock", ctypes.pythonapi))(lock, 1)
+    return int(lock)
 
 
 os.register_at_fork(
     before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release
 )
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def get_num_threads() -> int:
@@ -101,8 +122,7 @@ def get_num_threads() -> int:
         if setting:
             _threads = _checked(int(setting) if setting.isdecimal() else setting, "AUTOTAPE_NUM_THREADS")
         else:
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-            _threads = min(cores or 1, MAX_THREADS)
+            _threads = min(_cores(), MAX_THREADS)
     return _threads
 
 
