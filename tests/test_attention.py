@@ -126,6 +126,19 @@ def test_scores_do_not_overflow_in_float16():
     assert_rounded([nn.attention(q * 512, k * 512, v)], plain_attention(g, q * 512, k * 512, v)[:1], "f2", 2)
 
 
+@pytest.mark.parametrize("length", [48, 200])
+def test_heads_that_are_cut_from_one_projection_are_read_in_place(length):
+    projection, g = normal((4, length, 3, 3, 32), "f8"), normal((4, length, 3, 32), "f8")
+
+    def loss(z, prepare):
+        q, k, v = (prepare(z[:, :, i].swapaxes(1, 2)) for i in range(3))
+        return (nn.attention(q, k, v, causal=True).swapaxes(1, 2) * g).sum()
+
+    in_place, copied = (at.value_and_grad(loss)(projection, f) for f in (lambda x: x, at.Tensor.copy))
+    for found, expected in zip(in_place, copied, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-11, atol=1e-12)
+
+
 def test_strided_operands_and_a_scale():
     g, q, k, v = (x.swapaxes(1, 2).copy().swapaxes(1, 2)[::-1] for x in operands(97, 101))
     assert_attends([g, q, k, v])

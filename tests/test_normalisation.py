@@ -14,6 +14,7 @@ from network_support import (
     value_and_gradients,
 )
 
+import autotape as at
 from autotape import nn
 from autotape.testing import check_op
 
@@ -96,6 +97,26 @@ def test_the_input_may_be_overwritten_before_the_backward_pass(f, rows):
 @BOTH
 def test_every_transform(f):
     check_op(f, st.just(tuple(operands(f, (2,), (4,))[1:])), max_examples=2)
+
+
+@BOTH
+@pytest.mark.parametrize("compiled", MODES)
+def test_a_masked_row_of_nans_gets_a_zero_gradient(f, compiled):
+    x, g = normal((3, 21), "f8"), normal((3, 21), "f8")
+    x[1], g[1] = np.nan, 0
+    gradient = at.grad(lambda x: (f(x) * g).sum())
+    found = (at.function(gradient) if compiled else gradient)(x)
+    assert np.isfinite(found).all() and not found[1].any() and found[0].any()
+
+
+@pytest.mark.parametrize(
+    ("f", "op"), [(nn.layer_norm, "sqrt"), (lambda x: nn.gelu(x, approximate=True), "sigmoid")]
+)
+def test_an_override_reaches_the_parts_of_a_layer_that_is_one_op(f, op):
+    gradient, x = at.grad(lambda x: f(x)[0]), np.array([0.5, -1.0, 2.0])
+    with at.override_gradient(op, lambda g: g * np.nan):
+        assert np.isnan(gradient(x)[0])
+    assert np.isfinite(gradient(x)).all()
 
 
 def test_any_thread_count():

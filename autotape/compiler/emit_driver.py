@@ -30,7 +30,7 @@ from autotape.kernels.ir import (
     llvm_type,
     new_module,
 )
-from autotape.kernels.pool_code import call_entry, call_parallel
+from autotape.kernels.native_api import call_entry, call_parallel
 
 FAILED = 1
 HEADER_BYTES = ALIGNMENT

@@ -14,13 +14,16 @@ from autotape.compiler.steps import Callback, Control, Copy, Native, Plan, Stage
 from autotape.core.graph import Graph, Node, Value
 from autotape.kernels import small_linalg
 from autotape.kernels.formulas import is_native
+from autotape.kernels.strided import Strided
 
 Lowered = tuple[list[Buffer], list[Stage | Step], list[Buffer]]
 
 
-def lower(graph: Graph, expressions: Expressions, plan_for: Callable[[Graph], Plan]) -> Lowered:
+def lower(
+    graph: Graph, expressions: Expressions, plan_for: Callable[[Graph], Plan], strided: Strided = ()
+) -> Lowered:
     """The buffers of the inputs, what to do, and the buffers of the outputs."""
-    return _Lowering(graph, expressions, plan_for).run()
+    return _Lowering(graph, expressions, plan_for).run(strided)
 
 
 class _Lowering:
@@ -32,15 +35,19 @@ class _Lowering:
         self.items: list[Stage | Step] = []
         self.copies: dict[Value, Layout] = {}
 
-    def run(self) -> Lowered:
+    def run(self, strided: Strided) -> Lowered:
         graph, stored = self.graph, storing.stored_values(self.graph, self.kinds)
         inputs = [self.allocate(value) for value in graph.inputs]
+        for position, strides in strided:
+            value = graph.inputs[position]
+            span = 1 + sum((size - 1) * step for size, step in zip(value.shape, strides, strict=True))
+            inputs[position] = Buffer(span, value.dtype)
+            self.layouts[value] = Layout(inputs[position], value.shape, strides)
+        whole = {value for value in graph.inputs if self.layouts[value].is_contiguous}
         outputs = [Buffer(value.size, value.dtype) for value in graph.outputs]
         # Inputs that are outputs go first, which lets a loop overwrite its carries.
-        pending = sorted(
-            zip(graph.outputs, outputs, strict=True), key=lambda pair: pair[0] not in self.layouts
-        )
-        early = sum(value in self.layouts for value in graph.outputs)
+        pending = sorted(zip(graph.outputs, outputs, strict=True), key=lambda pair: pair[0] not in whole)
+        early = sum(value in whole for value in graph.outputs)
         for value, buffer in pending[:early]:
             self.items.append(Copy([self.layouts[value].buffer], [buffer], first=True))
         for node, kind in self.kinds.items():

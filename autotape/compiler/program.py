@@ -22,8 +22,8 @@ from autotape.core.prune import prune
 from autotape.core.tensor import Array
 from autotape.kernels import objects, runtime, small_linalg
 from autotape.kernels.gathers import index_error
-from autotape.kernels.softmax import label_error
-from autotape.kernels.strided import contiguous
+from autotape.kernels.rows import label_error
+from autotape.kernels.strided import Strided, contiguous
 
 __all__ = ["Program", "optimise", "plan_for"]
 
@@ -43,10 +43,10 @@ def optimise(graph: Graph) -> Graph:
     return prune(simplify(prune(graph)))
 
 
-def plan_for(graph: Graph) -> Plan:
+def plan_for(graph: Graph, strided: Strided = ()) -> Plan:
     """The steps of an optimised graph. Their memory is still to be planned."""
     expressions = Expressions()
-    inputs, items, outputs = lower(graph, expressions, plan_for)
+    inputs, items, outputs = lower(graph, expressions, plan_for, strided)
     plan = Plan(inputs, [], outputs, graph)
     for step in group(items, outputs, expressions):
         for part in schedule(step, expressions) if isinstance(step, Kernel) else [step]:
@@ -63,13 +63,17 @@ def plan_for(graph: Graph) -> Plan:
 
 
 class Program:
-    """A compiled graph. Any number of threads may run it at once: each takes an arena of its own."""
+    """A compiled graph. Any number of threads may run it at once: each takes an arena of its own.
 
-    def __init__(self, graph: Graph) -> None:
-        start, plan = time.perf_counter(), plan_for(optimise(graph))
+    The `strided` inputs must come with exactly those strides. Others are copied if they are not contiguous.
+    """
+
+    def __init__(self, graph: Graph, strided: Strided = ()) -> None:
+        start, plan = time.perf_counter(), plan_for(optimise(graph), strided)
         plan_memory(plan)
         driver, pool = Driver(plan), runtime.start()
         self._library = objects.load(driver.source, lambda: [driver.source], ["entry"])
+        self._strided = dict(strided)
         self._kept = driver.kept
         self._table = np.array(driver.table, np.int64)
         self._launch, self._entry = pool.launch, self._library.address("entry")
@@ -91,7 +95,8 @@ class Program:
         """The outputs are new arrays."""
         arrays: list[Any] = []
         for array in inputs:
-            arrays.append(array if array.flags.c_contiguous else contiguous(array))
+            is_ready = array.flags.c_contiguous or len(arrays) in self._strided
+            arrays.append(array if is_ready else contiguous(array))
         outputs = []
         for shape, dtype in self._outputs:
             outputs.append(np.empty(shape, dtype))

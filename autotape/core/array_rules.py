@@ -25,7 +25,7 @@ _PATIENCE = 3
 
 
 def rules_on_arrays(entry: Entry, plan: Plan, g: Array) -> Any:
-    """The function for this entry, or False. `plan.on_arrays` keeps an answer that holds for all entries."""
+    """The function for this entry, or False. The plan keeps it, for all entries or for such as this."""
     op: Any = entry.op
     if op.body or op.family is Family.GATHER or op.name == "getitem" or not plan.is_built_in:
         plan.on_arrays = False
@@ -33,19 +33,22 @@ def rules_on_arrays(entry: Entry, plan: Plan, g: Array) -> Any:
     if op.family is Family.ELEMENTWISE and entry.plan is plan and not entry.attributes:
         plan.on_arrays = plan.on_arrays or _as_kernel(entry, plan)
         return plan.on_arrays
-    specs = () if op.family is Family.ELEMENTWISE else entry.specs
-    key = (entry.plan, *specs, *entry.attributes.values())
+    key = (entry.plan, entry.specs, *entry.attributes.values())
     try:
-        found = plan.variants.get(key, 0)
+        visits = plan.visits[key] = plan.visits.get(key, 0) + 1
     except TypeError:  # an attribute cannot be hashed
         return False
-    if type(found) is int:
-        if len(plan.variants) > _MOST_VARIANTS:
-            plan.variants.clear()
-        if specs and found < _PATIENCE:
-            plan.variants[key] = found + 1
-            return False
-        found = plan.variants[key] = _as_python(entry, plan, g) if specs else _as_kernel(entry, plan)
+    if len(plan.visits) > _MOST_VARIANTS:
+        plan.visits.clear()
+        plan.variants.clear()
+    if op.family is Family.ELEMENTWISE:
+        for_any_shape = (entry.plan, (), *entry.attributes.values())
+        found = plan.variants[for_any_shape] = plan.variants.get(for_any_shape) or _as_kernel(entry, plan)
+    elif visits > _PATIENCE:
+        found = _as_python(entry, plan, g)
+    else:
+        return False
+    plan.variants[key] = found
     return found
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from autotape.core.array_rules import rules_on_arrays
-from autotape.core.record import Entry, Plan
+from autotape.core.record import Entries, Plan, as_entry
 from autotape.core.registry import OPS, Shape
 from autotape.core.rules import Piece, apply_rules, fitted, stretched_axes
 from autotape.core.sweep import Sweep
 from autotape.core.tensor import Array, Tensor, wrap
+from autotape.kernels.reductions import reduce
 from autotape.kernels.strided import transfer
 
 _SMALL = 4096
@@ -25,43 +26,46 @@ class ArraySweep(Sweep):
         # For a matrix that many small products use, as in a recurrent layer: their inputs and upstreams.
         self._factors: dict[int, tuple[list[Array], list[Array]]] = {}
 
-    def consume(self, entries: list[Entry]) -> None:
+    def consume(self, entries: Entries) -> None:
         """This loop sets the pace of eager code, so the usual case is written out."""
         totals, held, factors, sources, own = self.totals, self.held, self._factors, self.sources, self._own
         is_narrowed, add_array = self.relevant is not None, self._add_array
-        getitem, matmul, total_of = OPS["getitem"], OPS["matmul"], OPS["sum"].compute
-        while entries:
-            entry: Any = entries.pop()
-            op, input_ids, output_id, plan, _, _, specs, saved, out = entry
-            if type(plan) is str:
+        getitem, matmul = OPS["getitem"], OPS["matmul"]
+        for fields in entries.drain():
+            op, input_ids, output_id, recorded, _, attributes, specs, saved, out = fields
+            if type(recorded) is str:
                 continue
-            if is_narrowed:
-                plan = self.narrowed(entry)
+            plan = self.narrowed(as_entry(fields)) if is_narrowed else recorded
             if type(output_id) is not int or output_id in held or output_id in factors:
-                self.step(entry, plan)
+                self.step(as_entry(fields), plan)
                 continue
             g = totals.get(output_id) if output_id in sources else totals.pop(output_id, None)
             if g is None:
                 continue
             own.discard(output_id)
             if op is getitem and plan.is_built_in:
-                self._add_slice(input_ids[0], specs[0][0], entry.attributes["index"], g)
+                self._add_slice(input_ids[0], specs[0][0], attributes["index"], g)
                 continue
-            if op is matmul and input_ids[1] in totals and self._put_off_product(entry, plan, g):
+            if op is matmul and input_ids[1] in totals and _is_better_put_off(specs, g.dtype, plan):
+                self._put_off_product(input_ids, plan, g, *saved)
                 continue
-            kernel = plan.on_arrays if plan is entry[3] else None
-            if not kernel and kernel is not False:
-                kernel = rules_on_arrays(entry, plan, g)
+            kernel = plan.on_arrays if plan is recorded else None
+            if kernel is None:
+                try:
+                    kernel = plan.variants[recorded, specs, *attributes.values()]
+                except (KeyError, TypeError):
+                    kernel = rules_on_arrays(as_entry(fields), plan, g)
             parts = kernel and (kernel(g, *saved) if out is None else kernel(g, *saved, out))
             if not parts:
-                self.pass_on(entry, plan, wrap(g))
+                self.pass_on(as_entry(fields), plan, wrap(g))
                 continue
-            for position, part in zip(plan.positions, parts):  # noqa: B905
-                shape, dtype = specs[position]
+            number = 0  # zip and enumerate both measure slower
+            for position in plan.positions:
+                part, (shape, dtype) = parts[number], specs[position]
+                number += 1  # noqa: SIM113
                 if part.shape != shape:
-                    part = total_of(part, axis=stretched_axes(part.shape, shape), keepdims=True).reshape(
-                        shape
-                    )
+                    axes = stretched_axes(part.shape, shape)
+                    part = reduce(np.add, part, axes, True).reshape(shape)
                 if part.dtype is not dtype:
                     part = fitted(wrap(part), shape, dtype)._data
                 if input_ids[position] in totals:
@@ -96,26 +100,14 @@ class ArraySweep(Sweep):
         else:
             self.hold(tensor_id, shape, Piece(wrap(g), index))
 
-    def _put_off_product(self, entry: Any, plan: Plan, g: Array) -> bool:
-        """One product of all the rows is faster than many of a few, each with a sum."""
-        (left, dtype), (right, right_dtype) = entry.specs
-        if not (
-            len(left) == len(right) == 2
-            and left[0] * sum(right) < math.prod(right)
-            and dtype is right_dtype is g.dtype
-            and dtype.kind == "f"
-            and plan.wanted[1]
-            and plan.is_built_in
-        ):
-            return False
+    def _put_off_product(self, input_ids: Any, plan: Plan, g: Array, x: Array, y: Any = None) -> None:
         if plan.wanted[0]:
-            self._add_array(entry.input_ids[0], entry.op.compute(g, entry.saved[1].T))
-        inputs, upstreams = self._factors.setdefault(entry.input_ids[1], ([], []))
-        inputs.append(entry.saved[0])
+            self._add_array(input_ids[0], OPS["matmul"].compute(g, y.T))
+        inputs, upstreams = self._factors.setdefault(input_ids[1], ([], []))
+        inputs.append(x)
         upstreams.append(g)
-        if len(inputs) * left[0] >= _MOST_ROWS:
-            self._add_products(entry.input_ids[1])
-        return True
+        if len(inputs) * len(x) >= _MOST_ROWS:
+            self._add_products(input_ids[1])
 
     def _add_products(self, tensor_id: int) -> None:
         inputs, upstreams = map(np.concatenate, self._factors.pop(tensor_id))
@@ -127,3 +119,16 @@ class ArraySweep(Sweep):
         self._own.discard(tensor_id)
         total = self.totals.pop(tensor_id, None)
         return None if total is None else wrap(total)
+
+
+def _is_better_put_off(specs: Any, upstream: np.dtype[Any], plan: Plan) -> bool:
+    """One product of all the rows is faster than many of a few, each with a sum."""
+    (left, dtype), (right, right_dtype) = specs
+    return bool(
+        len(left) == len(right) == 2
+        and left[0] * (right[0] + right[1]) < right[0] * right[1]
+        and dtype is right_dtype is upstream
+        and dtype.kind == "f"
+        and plan.wanted[1]
+        and plan.is_built_in
+    )

@@ -10,7 +10,7 @@ from autotape.core.branches import guarded_rules
 from autotape.core.collectives import replicated, summed
 from autotape.core.dispatch import EAGER, Interpreter, active, interpreting
 from autotape.core.partials import with_partials
-from autotape.core.record import Entry, Record
+from autotape.core.record import Entries, Record
 from autotape.core.rules import Rules, apply_rules
 from autotape.core.sizes import is_parallel, replicas_of
 from autotape.core.sweep import Sweep
@@ -21,7 +21,7 @@ class Pass(NamedTuple):
     """The arguments of a sweep, which a link of the chain may change before it runs."""
 
     record: Record
-    entries: list[Entry]
+    entries: Entries
     seeds: list[tuple[int, Tensor]]
     sources: Collection[int]
     relevant: set[int] | None
@@ -36,7 +36,7 @@ class Pass(NamedTuple):
 @np.errstate(all="ignore")
 def backward(
     record: Record,
-    entries: list[Entry],
+    entries: Entries,
     seeds: Sequence[tuple[Tensor, Tensor]],
     sources: Collection[int],
     relevant: set[int] | None,

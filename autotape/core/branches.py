@@ -11,7 +11,7 @@ from typing import Any
 
 from autotape.core.dispatch import run
 from autotape.core.graph import has_branches
-from autotape.core.record import Entry, Plan, as_ids
+from autotape.core.record import Entries, Entry, Plan, as_ids
 from autotape.core.registry import OPS, Family
 from autotape.core.rules import Parts, Rules
 from autotape.core.sizes import is_parallel
@@ -20,7 +20,7 @@ from autotape.core.tensor import Tensor
 _COVERED = (Family.ELEMENTWISE, Family.REDUCTION, Family.VIEW, Family.GATHER)
 
 
-def guarded_rules(rules: Rules, entries: list[Entry], targets: Iterable[int]) -> Rules:
+def guarded_rules(rules: Rules, entries: Entries, targets: Iterable[int]) -> Rules:
     """`rules`, with the zero rule for whole upstreams at the ops that the targets need only in a branch."""
     needed = set(targets)
     for entry in reversed(entries):

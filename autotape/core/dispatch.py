@@ -95,7 +95,7 @@ class Interpreter:
     def launch(self, callee: Any, bound: int, arrays: Sequence[Array]) -> list[Array]:
         """Run compiled code."""
         if self.below is self:
-            return callee.program(bound).run(arrays)
+            return callee.program(bound, arrays).run(arrays)
         return self.below.launch(callee, bound, arrays)
 
     def shortcut(self, name: str, kernel: Callable[..., Any], arrays: Sequence[Array]) -> Any:

@@ -1,37 +1,20 @@
 """A tape's record as diagnosis reads it, before or after the gradient has used the record up."""
 
 import itertools
-import operator
 from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.record import Entry, Record
-
-# An entry without its arrays, and without its attributes, which may hold closures.
-_OUTLINE = operator.itemgetter(0, 1, 2, 3, 6)
-
-
-def outline_of(record: Record) -> tuple[list[Any], set[int]]:
-    """Every gradient pays for this, so the list is flat: it adds no object for the garbage collector."""
-    return list(itertools.chain.from_iterable(map(_OUTLINE, record.entries))), record.tracked
+from autotape.core.record import Entries, Record
 
 
 class History(NamedTuple):
     record: Record
-    entries: list[Entry]
+    entries: Entries
     tracked: set[int]
     opened_at: int  # the tensors of the `with` block have IDs between these two
     closed_at: float
-
-    @classmethod
-    def of(cls, record: Record, outline: Any, opened_at: int, closed_at: float) -> "History":
-        if outline is None:
-            return cls(record, record.entries, record.tracked, opened_at, closed_at)
-        rows = zip(*[iter(outline[0])] * 5, strict=True)
-        entries = [Entry(op, inputs, outputs, plan, specs=specs) for op, inputs, outputs, plan, specs in rows]
-        return cls(record, entries, outline[1], opened_at, closed_at)
 
 
 def kept_bytes(record: Record) -> Counter[str]:

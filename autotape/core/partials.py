@@ -7,7 +7,7 @@ their own, apart from the terms that all replicas share, and are summed over the
 from typing import Any
 
 from autotape.core.collectives import REPLICATE, replicated, summed
-from autotape.core.record import Entry, Plan, as_ids, plan_for
+from autotape.core.record import Entries, Entry, Plan, as_ids, plan_for
 from autotape.core.registry import Family, Op
 from autotape.core.rules import Parts, Piece, Rules
 from autotape.core.sizes import ParallelShape, is_parallel, replicas_of
@@ -17,7 +17,7 @@ from autotape.core.tensor import next_id
 _BROADCAST = Op(REPLICATE.name, tuple, Family.OPAQUE, ("inputs",), variadic=True, runs_graphs=True)
 
 
-def with_partials(entries: list[Entry], rules: Rules, relevant: set[int] | None) -> Rules:
+def with_partials(entries: Entries, rules: Rules, relevant: set[int] | None) -> Rules:
     """Rearranges `entries`, and gives the rules to sweep them with.
 
     Ops that depend on nothing parallel, such as a cast of the weights, move to the front. All that they and
@@ -52,7 +52,9 @@ def with_partials(entries: list[Entry], rules: Rules, relevant: set[int] | None)
         late_ids.update(as_ids(entry.output_ids))
         late.append(entry)
     joins = [_broadcast(specs, [partial_ids[i, r] for i in specs]) for r, specs in lent.items()]  # type: ignore[index]
-    entries[:] = [*early, *joins, *late]
+    entries.clear()
+    for entry in (*early, *joins, *late):
+        entries.append(entry)
 
     def placed(entry: Entry, plan: Plan, g: Any) -> Parts:
         if entry.op is _BROADCAST:

@@ -1,11 +1,13 @@
 """Questions about the paths through a tape's entries. They look at IDs alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Reversible
 
 from autotape.core.record import CUT, FLAT, UNWATCHED, Entry, as_ids
 
 
-def reached_from(entries: list[Entry], sources: Iterable[int], through_flat_ops: bool = False) -> set[int]:
+def reached_from(
+    entries: Iterable[Entry], sources: Iterable[int], through_flat_ops: bool = False
+) -> set[int]:
     """The IDs to which recorded ops lead from the sources."""
     reached = set(sources)
     for entry in entries:
@@ -15,7 +17,7 @@ def reached_from(entries: list[Entry], sources: Iterable[int], through_flat_ops:
     return reached
 
 
-def leading_to(entries: list[Entry], targets: Iterable[int]) -> set[int]:
+def leading_to(entries: Reversible[Entry], targets: Iterable[int]) -> set[int]:
     """The IDs on which the targets depend, unless the dependence was cut on purpose."""
     leading = set(targets)
     for entry in reversed(entries):
@@ -24,7 +26,9 @@ def leading_to(entries: list[Entry], targets: Iterable[int]) -> set[int]:
     return leading
 
 
-def find_gap(entries: list[Entry], sources: Iterable[int], targets: Iterable[int]) -> tuple[int, str] | None:
+def find_gap(
+    entries: Iterable[Entry], sources: Iterable[int], targets: Iterable[int]
+) -> tuple[int, str] | None:
     """A source that reaches a target through an op that the tape failed to record, and why it did."""
     origins = {source: source for source in sources}
     gaps: dict[int, tuple[int, str]] = {}

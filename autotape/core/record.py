@@ -1,7 +1,9 @@
 """What a tape keeps: the IDs that it watches, and an entry for each op."""
 
+import functools
+import itertools
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -53,6 +55,7 @@ class Plan:
         "specs",
         "steps",
         "variants",
+        "visits",
         "wanted",
     )
 
@@ -64,6 +67,7 @@ class Plan:
         # The sweep's cache of `rules_on_arrays`: for all entries, or else by shapes and attributes.
         self.on_arrays: Any = None
         self.variants: dict[Any, Any] = {}
+        self.visits: dict[Any, int] = {}
         by_input = {rule.wrt: rule for rule in gradient.rules}
         steps: dict[Rule | None, list[int]] = {}  # None stands for a missing rule
         for position, is_wanted in enumerate(wanted):
@@ -97,6 +101,61 @@ class Entry(NamedTuple):
     specs: Sequence[tuple[Shape, Any]] = ()  # of the inputs
     saved: Sequence[Any] = ()  # the arrays of plan.saved
     out: Any = None  # the output's array, if saved; with several outputs, each one's array or spec
+
+
+_WIDTH = len(Entry._fields)
+
+
+class Entries:
+    """A list of entries, kept as one run of their fields.
+
+    With an object for each entry, the garbage collector would take a sixth of the time of a long tape.
+    """
+
+    __slots__ = ("_fields", "append")
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self._fields = list(itertools.chain.from_iterable(entries))
+        self.append: Callable[[tuple[Any, ...]], None] = self._fields.extend  # any tuple of an entry's fields
+
+    def __len__(self) -> int:
+        return len(self._fields) // _WIDTH
+
+    def __iter__(self) -> Iterator[Entry]:
+        return map(as_entry, zip(*[iter(self._fields)] * _WIDTH, strict=False))
+
+    def __reversed__(self) -> Iterator[Entry]:
+        return reversed(list(self))
+
+    def drain(self) -> Iterator[list[Any]]:
+        """Takes out each entry's fields, last to first."""
+        fields = self._fields
+        while fields:
+            last = fields[-_WIDTH:]
+            del fields[-_WIDTH:]
+            yield last
+
+    def clear(self) -> None:
+        self._fields.clear()
+
+    def copy(self) -> "Entries":
+        copied = Entries()
+        copied._fields += self._fields
+        return copied
+
+    def outline(self) -> "Entries":
+        """Without the arrays, and without the attributes, which may hold closures."""
+        copied, count = self.copy(), len(self)
+        for position, blank in _NOT_IN_OUTLINE:
+            copied._fields[position::_WIDTH] = blank * count
+        return copied
+
+
+_NOT_IN_OUTLINE = [
+    (Entry._fields.index(name), [Entry._field_defaults[name]])
+    for name in ("gradient", "attributes", "saved", "out")
+]
+as_entry: Callable[[Iterable[Any]], Entry] = functools.partial(tuple.__new__, Entry)
 
 
 class Cut(NamedTuple):
@@ -135,7 +194,7 @@ class Record:
         self.clear()
 
     def clear(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries = Entries()
         self.watched: set[int] = set()
         self.variables: dict[int, Tensor] = {}
         self.tracked: set[int] = set()  # the watched IDs, and those of all that was recorded from them

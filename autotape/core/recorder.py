@@ -6,14 +6,14 @@ import numpy as np
 
 from autotape.core.dispatch import EAGER, Inputs, Interpreter
 from autotape.core.graph import has_branches
-from autotape.core.record import CUT, UNWATCHED, Cut, Entry, Record, ids_of, plan_for, why_not_recorded
+from autotape.core.record import CUT, UNWATCHED, Cut, Record, ids_of, plan_for, why_not_recorded
 from autotape.core.registry import ZERO_SLOPE, Attributes, Op
 from autotape.core.sizes import is_parallel
 from autotape.core.tensor import BORROWED, Tensor, next_id
 from autotape.core.variable import ASSIGNING
 from autotape.errors import GradientError, scipy_counterpart, user_line
 
-_make_entry, _new, _ndarray = tuple.__new__, object.__new__, np.ndarray
+_new, _ndarray = object.__new__, np.ndarray
 _NO_ATTRIBUTES: Attributes = {}
 
 
@@ -40,12 +40,13 @@ class Recorder(Interpreter):
                 record.overhear(op, inputs, result)
             return result
         tracked = record.tracked
-        ids, flags, specs = [], [], []
+        listed_ids, flags, listed_specs = [], [], []
         for tensor in inputs:
             data = tensor._data
-            ids.append(tensor._id)
+            listed_ids.append(tensor._id)
             flags.append(tensor._id in tracked)
-            specs.append((data.shape, data.dtype))
+            listed_specs.append((data.shape, data.dtype))
+        ids, specs = tuple(listed_ids), tuple(listed_specs)  # the garbage collector learns to skip tuples
         gradient = op.gradient
         single = type(result) is Tensor
         usual = single and gradient is not ZERO_SLOPE and result._data.dtype.kind == "f"
@@ -53,18 +54,9 @@ class Recorder(Interpreter):
         if record.pauses and record.paused:
             reason = CUT
         if reason or True not in flags:
-            fields: Any = (
-                op,
-                ids,
-                ids_of(result),
-                reason or UNWATCHED,
-                ZERO_SLOPE,
-                _NO_ATTRIBUTES,
-                specs,
-                (),
-                None,
+            record.entries.append(
+                (op, ids, ids_of(result), reason or UNWATCHED, ZERO_SLOPE, _NO_ATTRIBUTES, specs, (), None)
             )
-            record.entries.append(_make_entry(Entry, fields))
             if True in flags:
                 record.note_cut(op, result if single else result[0])
             return result
@@ -87,8 +79,7 @@ class Recorder(Interpreter):
             tracked.update(part._id for part in result if part.dtype.kind in "fc")
             record.is_parallel |= any(map(is_parallel, inputs))
             record.has_branches |= has_branches(op, attributes)
-        fields = (op, ids, output_ids, plan, gradient, attributes, specs, saved, out)
-        record.entries.append(_make_entry(Entry, fields))
+        record.entries.append((op, ids, output_ids, plan, gradient, attributes, specs, tuple(saved), out))
         return result
 
     def apply_pair(self, op: Op, x: Tensor, y: Tensor) -> Any:
@@ -118,22 +109,11 @@ class Recorder(Interpreter):
             if j == BORROWED and b.ndim and 1 in saved:
                 b = b.copy()
             saved = (a, b) if len(saved) == 2 else (b,) if saved[0] else (a,)
-        specs = (a.shape, a.dtype), (b.shape, b.dtype)
-        # Entries share their specs where they can, which halves the garbage collector's work.
+        specs, out = ((a.shape, a.dtype), (b.shape, b.dtype)), out if plan.saves_out else None
+        # Entries share their specs where they can, which spares memory and the garbage collector.
         last = plan.specs
         plan.specs = specs = last if last == specs else specs
-        fields = (
-            op,
-            (i, j),
-            made,
-            plan,
-            op.gradient,
-            _NO_ATTRIBUTES,
-            specs,
-            saved,
-            out if plan.saves_out else None,
-        )
-        record.entries.append(_make_entry(Entry, fields))
+        record.entries.append((op, (i, j), made, plan, op.gradient, _NO_ATTRIBUTES, specs, saved, out))
         tracked.add(made)
         return result
 
@@ -157,9 +137,7 @@ class Recorder(Interpreter):
         last, specs = plan.specs, ((a.shape, a.dtype),)
         plan.specs = specs = last if last == specs else specs
         saved, out = (a,) if plan.saved else (), out if plan.saves_out else None
-        record.entries.append(
-            _make_entry(Entry, (op, (x._id,), made, plan, op.gradient, attributes, specs, saved, out))
-        )
+        record.entries.append((op, (x._id,), made, plan, op.gradient, attributes, specs, saved, out))
         record.tracked.add(made)
         return result
 

@@ -119,7 +119,7 @@ OPS: dict[str, Op] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 # Public modules that declare their ops and functions when they are first used.
 LAZY_MODULES = ("fft", "linalg", "special", "stats")
-# Counts replaced ops and rules, which outdate compiled code.
+# Counts replaced ops and rules, which outdate compiled code, and of those the rules of built-in ops.
 changes: Counter[str] = Counter()
 OVERRIDES: ContextVar[Mapping[str, Op]] = ContextVar("autotape_overrides", default={})  # noqa: B039
 
@@ -185,6 +185,7 @@ def register_gradient(name: str, *, wrt: str | None = None, replace: bool = Fals
             )
         if old or not rule.built_in:
             changes["registry"] += 1
+        changes["built-in rules"] += not rule.built_in and not op.body
         # A rule for one input leaves an earlier rule for all of them in charge of the others.
         kept = [r for r in old if rule.wrt is not None and r.wrt != rule.wrt]
         op.gradient = Gradient((*kept, rule))
@@ -199,6 +200,7 @@ def not_differentiable(name: str, *, replace: bool = False) -> None:
     if op.gradient.rules and not replace:
         raise ArgumentError(f"{name!r} already has a gradient. Pass replace=True to drop it.")
     changes["registry"] += 1
+    changes["built-in rules"] += not op.body
     op.gradient = ZERO_SLOPE
 
 

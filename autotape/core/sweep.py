@@ -5,7 +5,7 @@ from typing import Any
 
 from autotape.core.dispatch import run
 from autotape.core.pieces import Pieces
-from autotape.core.record import Entry, Plan, plan_for
+from autotape.core.record import Entries, Entry, Plan, as_entry, plan_for
 from autotape.core.registry import FUNCTIONS, OPS, Shape
 from autotape.core.rules import Piece, Rules, fitted
 from autotape.core.sizes import largest
@@ -23,16 +23,15 @@ class Sweep:
         self.totals: dict[int, Any] = {}
         self.held: dict[int, Pieces] = {}
 
-    def run(self, entries: list[Entry], seeds: Iterable[tuple[int, Tensor]]) -> dict[int, Tensor]:
+    def run(self, entries: Entries, seeds: Iterable[tuple[int, Tensor]]) -> dict[int, Tensor]:
         """The gradients of those sources that get one. Empties `entries`, to free what they saved."""
         for target, seed in seeds:
             self.add(target, seed)
         self.consume(entries)
         return {source: total for source in self.sources if (total := self.finish(source)) is not None}
 
-    def consume(self, entries: list[Entry]) -> None:
-        while entries:
-            entry = entries.pop()
+    def consume(self, entries: Entries) -> None:
+        for entry in map(as_entry, entries.drain()):
             if type(entry.plan) is not str:
                 self.step(entry, entry.plan if self.relevant is None else self.narrowed(entry))
 

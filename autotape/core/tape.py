@@ -12,7 +12,7 @@ from autotape.core.convert import cast, operand, owned
 from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved, untransformed
 from autotape.core.explain import explain, how_to_watch, source_title, why_missing
 from autotape.core.graph import meets
-from autotape.core.history import History, kept_bytes, outline_of
+from autotape.core.history import History, kept_bytes
 from autotape.core.paths import find_gap, leading_to, reached_from
 from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Record
 from autotape.core.recorder import Recorder
@@ -185,7 +185,8 @@ class GradientTape:
     def _history(self) -> History:
         record = self._record
         closed_at = math.inf if record.is_open else self._closed_at
-        return History.of(record, self._outline, self._opened_at, closed_at)
+        entries, tracked = self._outline or (record.entries, record.tracked)
+        return History(record, entries, tracked, self._opened_at, closed_at)
 
     @contextmanager
     def _pullbacks(self, target: Any, sources: Any, mode: str) -> Iterator[Pullback]:
@@ -230,7 +231,7 @@ class GradientTape:
                 other.note_gap(None, record.watched, tuple(unseen), MISSED_FORWARD)
 
         def pullback(upstreams: Sequence[Tensor | None]) -> list[Tensor | None]:
-            entries = record.entries if once and not self._persistent else list(record.entries)
+            entries = record.entries if once and not self._persistent else record.entries.copy()
             seeds = [(y, g) for y, g in zip(outputs, upstreams, strict=True) if g is not None]
             found = backward(record, entries, seeds, source_ids, relevant)
             return [found.get(leaf._id) for leaf in leaves]
@@ -242,7 +243,7 @@ class GradientTape:
         self._spent, top = not self._persistent, active()
         self._record.muted += 1
         if self._spent and self._keeps_outline:
-            self._outline = outline_of(self._record)
+            self._outline = self._record.entries.outline(), self._record.tracked
         return ACTIVE.set(top.below) if type(top) is Recorder and top.record is self._record else None
 
     def _finish(self, token: Any) -> None:

@@ -1,17 +1,21 @@
 """Trees: nestings of tuples, named tuples, lists, dicts and dataclasses. None is an empty tree."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import optree
 
+from autotape.core.tensor import Tensor
 from autotape.errors import ArgumentError
 
 Structure = optree.PyTreeSpec
 
 _NAMESPACE = "autotape"
+ARRAY_TYPES = frozenset([Tensor, np.ndarray, float])
 _leaf_types: set[type] = set()
 _dataclasses: set[type] = set()
 _registering = threading.Lock()
@@ -19,10 +23,17 @@ _registering = threading.Lock()
 # Never left, so that our namespace keeps the key order of dicts for good.
 _keep_key_order = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
 _keep_key_order.__enter__()
+_LEAF = optree.treespec_leaf(namespace=_NAMESPACE)
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """The leaves in order, and the structure whose `unflatten` puts them back."""
+    # The simplest trees take a short way, which the steps of an eager loop notice.
+    kind = type(tree)
+    if kind in ARRAY_TYPES:
+        return [tree], _LEAF
+    if (kind is list or kind is tuple) and ARRAY_TYPES.issuperset(map(type, tree)):
+        return list(tree), _flat(kind is list, len(tree))
     leaves, structure = optree.tree_flatten(tree, None, namespace=_NAMESPACE)
     if _leaf_types.issuperset(map(type, leaves)):
         return leaves, structure
@@ -33,6 +44,13 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
             else:
                 _leaf_types.add(kind)
     return flatten(tree)
+
+
+@functools.lru_cache(maxsize=256)
+def _flat(is_list: bool, length: int) -> Structure:
+    return (optree.treespec_list if is_list else optree.treespec_tuple)(
+        [_LEAF] * length, namespace=_NAMESPACE
+    )
 
 
 def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:

@@ -14,7 +14,7 @@ from autotape.core.dispatch import ACTIVE, EAGER, Inputs, Interpreter, active, i
 from autotape.core.graph import Node
 from autotape.core.history import arrays_in, kept_bytes
 from autotape.core.paths import leading_to
-from autotape.core.record import Entry, Record, as_ids
+from autotape.core.record import Entries, Entry, Record, as_entry, as_ids
 from autotape.core.registry import Attributes, Family, Op
 from autotape.core.sizes import largest
 from autotape.core.tensor import Array, Tensor
@@ -130,7 +130,7 @@ class _Profiler(Interpreter):
             self.end()
 
     def launch(self, callee: Any, bound: int, arrays: Sequence[Array]) -> list[Array]:
-        program = callee.program(bound)
+        program = callee.program(bound, arrays)
         self.begin(callee.__name__, "compiled")
         try:
             results, counters = program.run_timed(arrays)
@@ -195,7 +195,7 @@ class _Profiler(Interpreter):
             self.report.tape_bytes = dict(kept)
 
 
-class _TimedEntries(list[Entry]):
+class _TimedEntries(Entries):
     """An entry's time runs until the sweep takes the next, and so includes adding up its gradients."""
 
     def __init__(self, backward: Pass, profiler: _Profiler, hides: bool) -> None:
@@ -205,16 +205,19 @@ class _TimedEntries(list[Entry]):
         self._needed = leading_to(self, [target for target, _ in backward.seeds])
         self._needed &= self._needed if backward.relevant is None else backward.relevant
 
-    def pop(self, *position: Any) -> Entry:
-        self.end_last()
-        entry = super().pop(*position)
+    def drain(self) -> Iterator[list[Any]]:
+        for fields in super().drain():
+            self._begin(as_entry(fields))
+            yield fields
+            self.end_last()
+
+    def _begin(self, entry: Entry) -> None:
         if entry.op and type(entry.plan) is not str and not self._needed.isdisjoint(as_ids(entry.output_ids)):
             self._profiler.begin(_title(entry.op, entry.attributes), "backward")
             specs = [entry.specs[i] for i in entry.plan.positions]
             self._nbytes = sum([largest(math.prod(shape)) * dtype.itemsize for shape, dtype in specs])
             if self._hides:
                 ACTIVE.set(self._profiler if entry.op.runs_graphs else EAGER)
-        return entry
 
     def end_last(self) -> None:
         if self._nbytes is not None:

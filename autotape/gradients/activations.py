@@ -4,6 +4,7 @@ import math
 
 from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
+from autotape.kernels.gelu import gelu_logit, gelu_logit_slope
 from autotape.ops import elementwise as ew
 from autotape.ops.activations import sigmoid, tanh_slope
 
@@ -17,6 +18,15 @@ def relu_gradient(g: Tensor, out: Tensor) -> Tensor:
 def sigmoid_gradient(g: Tensor, x: Tensor) -> Tensor:
     # out * (1 - out) would be 0 in the upper tail, where out rounds to 1.
     return g * (0.25 * tanh_slope(0.5 * x))
+
+
+@register_gradient("nn.approximate_gelu")
+def approximate_gelu_gradient(g: Tensor, x: Tensor) -> Tensor:
+    logit = gelu_logit(x)
+    gate_slope = 0.25 * tanh_slope(0.5 * logit)
+    # Far out the polynomial overflows, but the gate is flat long before.
+    near = ew.where(gate_slope == 0, 0, x)
+    return g * (sigmoid(logit) + near * gate_slope * gelu_logit_slope(near))
 
 
 @register_gradient("softplus")

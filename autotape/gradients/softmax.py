@@ -7,7 +7,7 @@ from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
 from autotape.gradients.reductions import with_kept_axes
 from autotape.gradients.shortcut import with_kernel
-from autotape.kernels import softmax as kernels
+from autotape.kernels import rows as kernels
 from autotape.ops import elementwise as ew
 from autotape.ops.reductions import Axes
 from autotape.ops.softmax import check_labels, softmax
@@ -21,7 +21,7 @@ def logsumexp_gradient(g: Tensor, x: Tensor, axis: Axes) -> Tensor:
 
 
 @register_gradient("softmax")
-@with_kernel(lambda g, out, axis: kernels.along_axis("softmax_gradient", axis, g, out))
+@with_kernel(lambda g, out, axis: kernels.along_axis("softmax.softmax_gradient", axis, g, out))
 def softmax_gradient(g: Tensor, out: Tensor, axis: int) -> Tensor:
     # A weight of zero contributes nothing, whatever its upstream: the entropy of a masked row is finite.
     weighted = ew.where(out == 0, 0, g) * out
@@ -29,7 +29,7 @@ def softmax_gradient(g: Tensor, out: Tensor, axis: int) -> Tensor:
 
 
 @register_gradient("log_softmax")
-@with_kernel(lambda g, out, axis: kernels.along_axis("log_softmax_gradient", axis, g, out))
+@with_kernel(lambda g, out, axis: kernels.along_axis("softmax.log_softmax_gradient", axis, g, out))
 def log_softmax_gradient(g: Tensor, out: Tensor, axis: int) -> Tensor:
     return g - ew.exp(out) * g.sum(axis, keepdims=True)
 

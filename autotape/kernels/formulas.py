@@ -9,6 +9,7 @@ import numpy as np
 
 from autotape.kernels import special_math as sm
 from autotape.kernels import vector_math as vm
+from autotape.kernels.gelu import gelu_logit
 from autotape.kernels.ir import BOOL, Dtype, Lanes, from_libm
 
 
@@ -119,6 +120,7 @@ FORMULAS: dict[str, Formula] = {
     "tanh": Formula(vm.tanh, "f", 24),
     "tanh_slope": Formula(vm.tanh_slope, "f", 24),
     "sigmoid": Formula(vm.sigmoid, "f", 24),
+    "nn.approximate_gelu": Formula(lambda x: x * vm.sigmoid(gelu_logit(x)), "f", 28),
     "softplus": Formula(vm.softplus, "f", 36),
     "relu": Formula(lambda x: maximum(x, x.full(0)), _NUMBERS, 1),
     "ndtr": Formula(sm.ndtr, "f", 40),

@@ -19,12 +19,18 @@ def index_error(index: int, size: int) -> OutOfRangeError:
     return OutOfRangeError(f"index {index} is out of bounds for an axis with size {size}")
 
 
+def all_below(indices: Array, size: int) -> bool:
+    """Whether these 64-bit integers all lie from 0 to `size - 1`. For few, `argmax` is sooner than `max`."""
+    unsigned = indices.view(np.uint64)
+    return not indices.size or unsigned.item(unsigned.argmax()) < size
+
+
 def flat_places(indices: Sequence[Array], shape: tuple[int, ...]) -> Array:
     """The row that the indices name, if the indexed axes were flattened into one."""
     places: Any = None
     for index, size in zip(indices, shape, strict=False):
         wide = index.astype(np.int64, copy=False)
-        if wide.size and np.maximum.reduce(wide.view(np.uint64), None) >= size:
+        if not all_below(wide, size):
             for extreme in (int(index.min()), int(index.max())):
                 if not -size <= extreme < size:
                     raise index_error(extreme, size)

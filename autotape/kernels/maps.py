@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotape.kernels import runtime
+from autotape.kernels.prepared import ByLayout, Function, Output, launcher
 from autotape.kernels.shortcut import Shortcut
 
 Array = NDArray[Any]
@@ -38,9 +39,7 @@ class Map(NamedTuple):
         dtypes = [*self.inputs, *self.output_dtypes()]
         return (work + 4 * len(dtypes)) * max(dtype.itemsize for dtype in dtypes) / 64
 
-    def launcher(
-        self, arrays: Sequence[Array], shortcut: Shortcut | None = None
-    ) -> Callable[[Sequence[Array]], list[Array]] | None:
+    def launcher(self, arrays: Sequence[Array], shortcut: Shortcut | None = None) -> Function | None:
         """A function that runs the program on arrays laid out as these are, or None for too many axes."""
         shape = np.broadcast_shapes(*[array.shape for array in arrays])
         steps = [_element_strides(array, shape) for array in arrays]
@@ -54,7 +53,7 @@ class Map(NamedTuple):
             return None
         loops = [(1, [1] * len(arrays))] * (LOOPS - len(loops)) + loops
         inner_strides = tuple(step if step in (0, 1) else None for step in loops[-1][1])
-        address, launch = _kernel(repr(self), self, inner_strides)
+        address = _kernel(repr(self), self, inner_strides)
 
         extents = [extent for extent, _ in loops]
         split = next((axis for axis, extent in enumerate(extents) if extent >= 16), int(np.argmax(extents)))
@@ -70,47 +69,27 @@ class Map(NamedTuple):
         dtypes = self.output_dtypes()
         if shortcut and not chunks and all(extent == 1 for extent, _ in loops[:-1]):
             shortcut.add(address, self.inputs, inner_strides, dtypes, runtime.BRIEF / self._cycles())
-        empty: Any = np.empty
-        if [axis for axis in order if shape[axis] != 1] != [
-            axis for axis, size in enumerate(shape) if size != 1
-        ]:
-            stored, back = [shape[axis] for axis in order], np.argsort(order)
-            empty = lambda _, dtype: np.empty(stored, dtype).transpose(back)  # noqa: E731
-
-        def call(inputs: Sequence[Array]) -> list[Array]:
-            outputs = []
-            for dtype in dtypes:
-                outputs.append(empty(shape, dtype))
-            launch(chunks, plan, *outputs, *inputs)
-            return outputs
-
-        return call
+        strides = [math.prod(shape[i] for i in order[order.index(axis) + 1 :]) for axis in range(len(shape))]
+        is_permuted = sorted(long := [axis for axis in order if shape[axis] != 1]) != long
+        outputs = [Output(shape, d, [s * d.itemsize for s in strides if is_permuted]) for d in dtypes]
+        return launcher(address, chunks, [plan], outputs, range(len(arrays)))
 
 
-def dispatcher(map_for: Callable[[tuple[np.dtype[Any], ...]], Map | None]) -> Callable[..., Any]:
+def dispatcher(map_for: Callable[[tuple[np.dtype[Any], ...]], Map | None]) -> Function:
     """A function of arrays that gives the outputs of the map for their dtypes, or None if there is none."""
-    maps: dict[Any, Map | None] = {}
-    launchers: dict[Any, Any] = {}
-    shortcut = Shortcut()
+    map_for, shortcut = functools.cache(map_for), Shortcut()
 
-    def call(*arrays: Array) -> Any:
-        key: tuple[Any, ...] = ()
-        for array in arrays:
-            if type(array) is not np.ndarray:
-                return None
-            key += (array.shape, array.strides, array.dtype)
-        try:
-            launcher = launchers[key]
-        except KeyError:
-            if len(launchers) > 512:
-                launchers.clear()
-            if key[2::3] not in maps:
-                maps[key[2::3]] = map_for(key[2::3])
-            program = maps[key[2::3]]
-            launcher = launchers[key] = program and program.launcher(arrays, shortcut)
-        return launcher and launcher(arrays)
+    @ByLayout
+    def launches(*arrays: Array) -> Function:
+        are_arrays = all(type(array) is np.ndarray for array in arrays)
+        program = map_for(tuple([array.dtype for array in arrays])) if are_arrays else None
+        return (program and program.launcher(arrays, shortcut)) or _nothing
 
-    return shortcut.around(call)
+    return shortcut.around(launches.start())
+
+
+def _nothing(*_: Any) -> None:
+    return None
 
 
 def single(name: str, plain: Callable[..., Any], if_slow: bool = False) -> Callable[..., Any]:
@@ -164,12 +143,10 @@ def merged_loops(loops: list[tuple[int, list[int]]]) -> list[tuple[int, list[int
 
 
 @functools.cache
-def _kernel(
-    description: str, program: Map, inner_strides: tuple[int | None, ...]
-) -> tuple[int, runtime.Launch]:
+def _kernel(description: str, program: Map, inner_strides: tuple[int | None, ...]) -> int:
     """`description` tells programs apart that differ only in the sign of a zero."""
     from autotape.kernels import map_code
 
     return runtime.kernel(
         f"{description} {inner_strides}", lambda: map_code.source(*program, inner_strides, LOOPS)
-    )
+    )[0]

@@ -1,6 +1,5 @@
 """Plans and launches matrix products."""
 
-import functools
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from autotape.kernels.handwritten import Kernel, kernel
 from autotape.kernels.host import ROWS
+from autotape.kernels.prepared import ByLayout, Function, Output, launcher
 from autotape.kernels.reductions import reduce
 from autotape.kernels.runtime import chunks_for, get_num_threads
 
@@ -32,29 +32,33 @@ class Product(NamedTuple):
 
 
 def matmul(x: Array, y: Array) -> Any:
-    dtype = x.dtype
-    if dtype is not y.dtype and dtype != y.dtype:
-        dtype = np.result_type(x, y)
-        x, y = x.astype(dtype, copy=False), y.astype(dtype, copy=False)
-    product = _if_worthwhile(x.shape, x.strides, y.shape, y.strides, dtype, get_num_threads())
-    if product is None:
-        return np.matmul(x, y)
-    found, chunks, plan, swapped, shape, segments = product
-    out = np.empty(shape if segments == 1 else (segments, *shape), dtype)
-    found.launch(chunks, chunks, plan, out, y if swapped else x, x if swapped else y)
-    return out if segments == 1 else reduce(np.add, out, (0,), False)
+    """Shapes that do not fit raise NumPy's ValueError."""
+    m, n = x.size, y.size
+    if m * n >= _LARGE_WITH_VECTOR:
+        return _products.call(x, y)
+    # `dot` is sooner, but means another product for stacks, and lets a lone zero hide a NaN.
+    return x.dot(y) if m > 1 and n > 1 and x.ndim < 3 and y.ndim < 3 else np.matmul(x, y)
 
 
-@functools.lru_cache(maxsize=256)
-def _if_worthwhile(
-    x: Shape, x_strides: Shape, y: Shape, y_strides: Shape, dtype: np.dtype[Any], threads: int
-) -> Product | None:
-    m, n = math.prod(x), math.prod(y)
-    has_vector = len(x) < 2 or len(y) < 2
-    small = max(m, n) < _LARGE_WITH_VECTOR if has_vector else max(m * y[-1], n * x[-2]) < _LARGE_PRODUCT
-    if small or dtype.char not in "fd" or not m or not n:
-        return None
-    return plan_product(x, x_strides, y, y_strides, dtype, threads)
+@ByLayout
+def _products(x: Array, y: Array) -> Function:
+    dtype = np.result_type(x, y)
+    if x.dtype != y.dtype:
+        return lambda x, y: matmul(x.astype(dtype, copy=False), y.astype(dtype, copy=False))
+    if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(2, y.ndim)] or dtype.char not in "fd":
+        return np.matmul
+    if min(x.ndim, y.ndim) < 2:
+        is_small = max(x.size, y.size) < _LARGE_WITH_VECTOR
+    else:
+        is_small = max(x.size * y.shape[-1], y.size * x.shape[-2]) < _LARGE_PRODUCT
+    if is_small:
+        return np.matmul
+    found, chunks, plan, swapped, shape, segments = plan_product(
+        x.shape, x.strides, y.shape, y.strides, dtype, get_num_threads()
+    )
+    out = Output(shape if segments == 1 else (segments, *shape), dtype)
+    run = launcher(found.address, chunks, [chunks, plan], out, (1, 0) if swapped else (0, 1))
+    return run if segments == 1 else lambda x, y: reduce(np.add, run(x, y), (0,), False)
 
 
 class Matrices(NamedTuple):

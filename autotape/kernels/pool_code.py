@@ -1,4 +1,4 @@
-"""The native half of the runtime: the door from Python, and the workers that share a kernel's chunks.
+"""The native half of the runtime: the workers that share a kernel's chunks.
 
 One job runs at a time. Its chunks are claimed from one word that holds the range still to do: the
 caller takes them from the front and workers from the back, so each tends to see the same memory
@@ -12,20 +12,18 @@ from typing import Any
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from autotape.kernels import shortcut_code
+from autotape.kernels import launch_code, shortcut_code
 from autotape.kernels.ir import (
-    ADDRESS,
     BOOL,
-    FLOAT64,
     INT32,
     INT64,
-    Cell,
     Code,
     Lanes,
     Pointer,
     llvm_type,
     new_module,
 )
+from autotape.kernels.native_api import VOID, WORD, call_entry
 from autotape.kernels.pool_layout import (
     BLOCK,
     BUSY,
@@ -41,32 +39,17 @@ from autotape.kernels.pool_layout import (
     WORKERS,
 )
 
-_WORD, _VOID = llvm_type(INT64), ir.VoidType()
-_ENTRY_TYPE = ir.FunctionType(_WORD, [ADDRESS, _WORD])
-_OBJECT_HEADER_WORDS = object.__basicsize__ // 8  # an ndarray's data pointer follows; the type precedes it
-
 
 def source() -> list[str]:
     module = new_module()
-    state = ir.GlobalVariable(module, ir.ArrayType(_WORD, SIZE), "state")
+    state = ir.GlobalVariable(module, ir.ArrayType(WORD, SIZE), "state")
     state.initializer, state.align = ir.Constant(state.value_type, None), 128
     _define_drain(module, state)
     _define_parallel(module, state)
     _define_work(module, state)
-    _define_launch(module)
-    shortcut_code.define(module, _ENTRY_TYPE)
+    launch_code.define(module)
+    shortcut_code.define(module)
     return [str(module)]
-
-
-def call_entry(entry: Lanes, block: Pointer, chunk: Lanes | int) -> Lanes:
-    code = entry.code
-    function = code.builder.inttoptr(entry.ir, _ENTRY_TYPE.as_pointer())
-    address = code.builder.bitcast(block.ir, ADDRESS)
-    return Lanes(code, code.builder.call(function, [address, code.integer(chunk).ir]), INT64)
-
-
-def call_parallel(entry: Lanes, block: Pointer, chunks: Lanes | int) -> None:
-    entry.code.call(PARALLEL, _VOID, entry.ir, block.as_integer().ir, entry.code.integer(chunks).ir)
 
 
 def _load(place: Pointer) -> Lanes:
@@ -94,7 +77,7 @@ def _spin(state: Pointer, waiting: Callable[[], Lanes]) -> None:
     deadline = code.nanoseconds() + _load(state + PATIENCE)
     with code.repeat(lambda: waiting() & (code.nanoseconds() < deadline)):
         if llvm.get_process_triple().startswith("x86"):
-            code.call("llvm.x86.sse2.pause", _VOID)
+            code.call("llvm.x86.sse2.pause", VOID)
 
 
 def _sleep_on(lock: Lanes) -> None:
@@ -102,7 +85,7 @@ def _sleep_on(lock: Lanes) -> None:
 
 
 def _wake(lock: Lanes) -> None:
-    lock.code.call("PyThread_release_lock", _VOID, lock.ir)
+    lock.code.call("PyThread_release_lock", VOID, lock.ir)
 
 
 def _nothing_left(state: Pointer) -> Lanes:
@@ -111,7 +94,7 @@ def _nothing_left(state: Pointer) -> Lanes:
 
 
 def _define_drain(module: Any, shared: Any) -> None:
-    code = Code.define(module, "drain", _VOID, llvm_type(BOOL), internal=True)
+    code = Code.define(module, "drain", VOID, llvm_type(BOOL), internal=True)
     state, from_front = Pointer(code, shared, INT64), Lanes(code, code.builder.function.args[0], BOOL)
     with code.repeat(lambda: ~_nothing_left(state)):
         pending = _load(state + RANGE)
@@ -126,7 +109,7 @@ def _define_drain(module: Any, shared: Any) -> None:
 
 
 def _define_parallel(module: Any, shared: Any) -> None:
-    code = Code.define(module, PARALLEL, _VOID, _WORD, _WORD, _WORD)
+    code = Code.define(module, PARALLEL, VOID, WORD, WORD, WORD)
     state = Pointer(code, shared, INT64)
     entry, block, chunks = (Lanes(code, argument, INT64) for argument in code.builder.function.args)
     workers = _load(state + WORKERS).at_most(chunks - 1)
@@ -151,7 +134,7 @@ def _define_parallel(module: Any, shared: Any) -> None:
 
 def _define_work(module: Any, shared: Any) -> None:
     """A worker's whole life. Its slot holds a flag that says it is asleep, and the lock that it sleeps on."""
-    code = Code.define(module, "work", _VOID, _WORD)
+    code = Code.define(module, "work", VOID, WORD)
     state, number = Pointer(code, shared, INT64), Lanes(code, code.builder.function.args[0], INT64)
     slot = state + SLOTS + number * SLOT_SIZE
     with code.repeat(lambda: code.constant(True, BOOL)):
@@ -163,39 +146,3 @@ def _define_work(module: Any, shared: Any) -> None:
             code.call("drain", None, code.constant(False, BOOL).ir)
             _spin(state, lambda: _nothing_left(state))
     code.builder.ret_void()
-
-
-def _define_launch(module: Any) -> None:
-    """The Python function `launch(entry, chunks, *arguments)`. It is bound to the ndarray type."""
-    code = Code.define(module, "launch", _WORD, _WORD, ADDRESS, _WORD)
-    array_type, objects, count = code.builder.function.args
-    float_type = Pointer(code, ir.GlobalVariable(module, _WORD, "PyFloat_Type"), INT64).as_integer()
-    words = Pointer(code, code.builder.alloca(_WORD, count), INT64)
-    with code.loop(0, Lanes(code, count, INT64)) as position:
-        item = Pointer(code, objects, INT64)[position]
-        fields = code.pointer(item, INT64) + _OBJECT_HEADER_WORDS
-        with code.either(fields[-1] == Lanes(code, array_type, INT64)) as (if_array, if_number):
-            with if_array:
-                words[position] = fields[0]
-            with if_number, code.either(fields[-1] == float_type) as (if_float, if_integer):
-                with if_float:
-                    number = code.call("PyFloat_AsDouble", llvm_type(FLOAT64), item.ir)
-                    words[position] = Lanes(code, number, FLOAT64).view(INT64)
-                with if_integer:
-                    words[position] = Lanes(code, code.call("PyLong_AsLongLong", _WORD, item.ir), INT64)
-    entry, chunks, block = words[0], words[1], words + 2
-    status = Cell(code.integer(0))
-    with code.either(chunks == 0) as (if_brief, if_long):
-        with if_brief:
-            status.value = call_entry(entry, block, 0)
-        with if_long:
-            thread = code.call("PyEval_SaveThread", _WORD)
-            with code.either(chunks == 1) as (if_alone, if_shared):
-                with if_alone:
-                    status.value = call_entry(entry, block, 0)
-                with if_shared:
-                    call_parallel(entry, block, chunks)
-            code.call("PyEval_RestoreThread", _VOID, thread)
-    with code.when(status.value < 0):  # the kernel called Python, which raised
-        code.finish(0)
-    code.builder.ret(code.call("PyLong_FromLongLong", _WORD, status.value.ir))

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotape.kernels.handwritten import kernel
-from autotape.kernels.runtime import chunks_for, get_num_threads
+from autotape.kernels.prepared import ByLayout, Function, Output, launcher
+from autotape.kernels.runtime import chunks_for
 from autotape.kernels.strided import contiguous
 
 Array = NDArray[Any]
@@ -21,20 +22,36 @@ _ROW_SEGMENT, _COLUMN_SEGMENT, _STRIP = 4096, 256, 1024
 
 def reduce(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
     """`ufunc.reduce`, for add, maximum and minimum."""
-    if x.size < _LARGE or x.dtype.char not in "fd" or not axis:
+    if x.size < _LARGE:
         return ufunc.reduce(x, axis, keepdims=keepdims)
-    if 0 in x.strides and (repeated := [i for i, n in enumerate(x.shape) if n > 1 and not x.strides[i]]):
-        return _of_broadcast(ufunc, x, axis, keepdims, repeated)
+    return _reductions.call(ufunc, x, axis, keepdims)
+
+
+@ByLayout
+def _reductions(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> Function:
+    if x.dtype.char not in "fd" or not axis:
+        return lambda _, x, *__: ufunc.reduce(x, axis, keepdims=keepdims)
+    if repeated := [i for i, n in enumerate(x.shape) if n > 1 and not x.strides[i]]:
+        return functools.partial(_of_broadcast, repeated=repeated)
     if not x.flags.c_contiguous:
-        order = sorted(range(x.ndim), key=lambda i: -abs(x.strides[i]))
-        stored = contiguous(x.transpose(order))
-        result = reduce(ufunc, stored, tuple(map(order.index, axis)), True).transpose(np.argsort(order))
-        return result if keepdims else result.squeeze(axis)
-    passes, shape = _passes(ufunc, x.shape, x.dtype, axis, keepdims, get_num_threads())
-    for launch, chunks, size, sizes in passes:
-        x, terms = np.empty(size, x.dtype), x
-        launch(chunks, chunks, x, terms, *sizes)
-    return x.reshape(shape)
+        return _in_stored_order
+    passes = _passes(ufunc, x.shape, x.dtype, axis, keepdims)
+    if len(passes) == 1:
+        return passes[0]
+
+    def in_passes(_: np.ufunc, x: Array, *__: Any) -> Array:
+        for shorten in passes:
+            x = shorten(ufunc, x)
+        return x if passes or keepdims else x.squeeze(axis)
+
+    return in_passes
+
+
+def _in_stored_order(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
+    order = sorted(range(x.ndim), key=lambda i: -abs(x.strides[i]))
+    stored = contiguous(x.transpose(order))
+    result = reduce(ufunc, stored, tuple(map(order.index, axis)), True).transpose(np.argsort(order))
+    return result if keepdims else result.squeeze(axis)
 
 
 def _of_broadcast(
@@ -47,16 +64,10 @@ def _of_broadcast(
     return result if keepdims else result.squeeze(axis)
 
 
-@functools.lru_cache(maxsize=256)
 def _passes(
-    ufunc: np.ufunc,
-    given: tuple[int, ...],
-    dtype: np.dtype[Any],
-    axis: tuple[int, ...],
-    keepdims: bool,
-    threads: int,
-) -> tuple[list[Any], list[int]]:
-    """Each pass shortens one run of neighbouring axes. Also gives the result's shape."""
+    ufunc: np.ufunc, given: tuple[int, ...], dtype: np.dtype[Any], axis: tuple[int, ...], keepdims: bool
+) -> list[Function]:
+    """Each pass shortens one run of neighbouring axes, of its second argument."""
     shape, start, passes = list(given), 0, []
     while start < len(shape):
         stop = start
@@ -68,10 +79,16 @@ def _passes(
             segments = -(-length // segment)
             cycles = outer * (length * inner * dtype.itemsize / 12 + 8)
             name, more = ("rows", ()) if inner == 1 else ("columns", (inner, _STRIP))
-            launch = kernel(f"reductions.{name}", dtype, ufunc.__name__).launch
+            address = kernel(f"reductions.{name}", dtype, ufunc.__name__).address
             chunks = chunks_for(cycles, outer * segments * -(-inner // _STRIP))
-            passes.append((launch, chunks, outer * segments * inner, (outer, length, segment, *more)))
+            passes.append(
+                (address, chunks, [chunks, outer, length, segment, *more], [outer * segments * inner])
+            )
             length = segments
         shape[start:stop] = [1] * (stop - start)
         start = stop + 1
-    return passes, [size for i, size in enumerate(shape) if keepdims or i not in axis]
+    if passes:
+        passes[-1][-1][:] = [size for i, size in enumerate(shape) if keepdims or i not in axis]
+    return [
+        launcher(entry, chunks, sizes, Output(result, dtype), [1]) for entry, chunks, sizes, result in passes
+    ]

@@ -10,6 +10,7 @@ import ctypes
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +30,9 @@ from autotape.kernels.pool_layout import (
 
 Launch = Callable[..., int]
 _METH_FASTCALL = 0x80
+_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
 # The work, in rough cycles, that is worth a chunk, and below which releasing the GIL is not.
 _GRAIN, BRIEF = 24_000, 4_000
 
@@ -61,6 +65,7 @@ class _Pool:
         self.state = (ctypes.c_int64 * SIZE).from_address(self.library.address("state"))
         self.started = 0
         self.kernels: list[objects.Library] = []
+        self.plans: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # of launches
         self._definitions: dict[str, _MethodDefinition] = {}
         self.launch: Launch = self.function("launch", np.ndarray)
         os.register_at_fork(after_in_child=self.restart)
@@ -72,10 +77,7 @@ class _Pool:
             self._definitions[name] = _MethodDefinition(
                 b"kernel", self.library.address(name), _METH_FASTCALL, None
             )
-        prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-        return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(
-            ctypes.addressof(self._definitions[name]), bound, None
-        )
+        return _new_function(ctypes.addressof(self._definitions[name]), bound, None)
 
     def resize(self) -> None:
         wanted = get_num_threads() - 1
@@ -133,6 +135,8 @@ def set_num_threads(count: int) -> None:
         _threads = _checked(count, "the number of threads")
         if _pool:
             _pool.resize()
+            for plans in list(_pool.plans.values()):
+                plans.forget()
 
 
 def _checked(count: Any, what: str) -> int:

@@ -1,10 +1,8 @@
-"""A way into an elementwise kernel that runs no Python, for small arrays, where Python is most of the cost.
+"""A way into an elementwise kernel that needs no plan, so that small arrays of new shapes cost no Python.
 
 It serves arrays that are contiguous and of one shape, or hold a single number, in dtypes that it has met.
 """
 
-import ctypes
-import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from autotape.kernels import runtime
+from autotape.kernels.prepared import Table, new_array_address
 
 # The table, in 64-bit words: a header, and then one record for each kernel.
 ARRAY_TYPE, NEW_ARRAY, FALLBACK, RECORDS, HEADER = range(5)
@@ -19,25 +18,18 @@ ARRAY_TYPE, NEW_ARRAY, FALLBACK, RECORDS, HEADER = range(5)
 ENTRY, UNIFORM, MOST_ELEMENTS, INPUTS, OUTPUTS, DTYPES = range(6)
 MOST_ARRAYS, _MOST_RECORDS = 19, 8
 RECORD_SIZE = DTYPES + MOST_ARRAYS
-_NEW_FROM_DESCR = 94  # its place in NumPy's C API
 _adding = threading.RLock()
-
-
-class _Table(np.ndarray[Any, Any]):
-    """An array with room for what its addresses point to."""
-
-    kept: list[Any]
 
 
 class Shortcut:
     def __init__(self) -> None:
-        self._table = np.zeros(HEADER + _MOST_RECORDS * RECORD_SIZE, np.int64).view(_Table)
+        self._table = Table.of([0] * (HEADER + _MOST_RECORDS * RECORD_SIZE), [])
         self._known: set[Any] = set()
 
     def around(self, fallback: Callable[..., Any]) -> Callable[..., Any]:
         """A function of arrays that gives a tuple of outputs, or else whatever `fallback` gives."""
-        self._table.kept = [fallback]
-        self._table[:RECORDS] = id(np.ndarray), _new_array_address(), id(fallback)
+        self._table.kept.append(fallback)
+        self._table[:RECORDS] = id(np.ndarray), new_array_address(), id(fallback)
         return runtime.start().function("shortcut", self._table)
 
     def add(
@@ -63,11 +55,3 @@ class Shortcut:
             self._table[RECORDS] = count + 1
             self._table.kept += dtypes
             self._known.add(key)
-
-
-@functools.cache
-def _new_array_address() -> int:
-    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    table = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    return (ctypes.c_int64 * (_NEW_FROM_DESCR + 1)).from_address(table)[_NEW_FROM_DESCR]

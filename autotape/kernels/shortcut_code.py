@@ -2,59 +2,44 @@
 
 from typing import Any
 
-from llvmlite import ir
-
+from autotape.kernels import native_api as api
 from autotape.kernels import shortcut as layout
-from autotape.kernels.ir import ADDRESS, INT32, INT64, Cell, Code, Lanes, Pointer, llvm_type
+from autotape.kernels.ir import INT32, INT64, Cell, Code, Lanes, Pointer
 from autotape.kernels.maps import LOOPS
+from autotape.kernels.native_api import call_python, checked, fields, rank
 
-_WORD, _INT = llvm_type(INT64), llvm_type(INT32)
-_NEW_ARRAY_TYPE = ir.FunctionType(_WORD, [_WORD, _WORD, _INT, _WORD, _WORD, _WORD, _INT, _WORD])
-# The words of an ndarray that follow its object header, whose last word is the type.
-_TYPE, _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(-1, 7)
 _C_CONTIGUOUS = 1
 
 
-def _fields(item: Lanes) -> Pointer:
-    return item.code.pointer(item, INT64) + object.__basicsize__ // 8
-
-
-def _ndim(fields: Pointer) -> Lanes:
-    return (fields + _NDIM).view(INT32).load().astype(INT64)
-
-
-def define(module: Any, entry_type: Any) -> None:
-    code = Code.define(module, "shortcut", _WORD, _WORD, ADDRESS, _WORD)
-    bound, objects, given = code.builder.function.args
-    table = code.pointer(_fields(Lanes(code, bound, INT64))[_DATA], INT64)
-    arrays, count = Pointer(code, objects, INT64), Lanes(code, given, INT64)
+def define(module: Any) -> None:
+    code, bound, arrays, count = api.python_function(module, "shortcut")
+    table = code.pointer(fields(bound)[api.DATA], INT64)
 
     def fall_back() -> None:
-        code.builder.ret(
-            code.call("PyObject_Vectorcall", _WORD, table[layout.FALLBACK].ir, objects, given, _WORD(0))
-        )
+        fallback = table[layout.FALLBACK]
+        code.finish(call_python(code, "PyObject_Vectorcall", fallback, arrays.as_integer(), count, 0))
 
     with code.when(table[layout.RECORDS] == 0):
         fall_back()
     # The outputs take the shape that all inputs with any axes must have.
     model, uniform, size = Cell(arrays[0]), Cell(code.integer(0)), Cell(code.integer(1))
     with code.loop(0, count) as position:
-        fields = _fields(arrays[position])
-        with code.when(fields[_TYPE] != table[layout.ARRAY_TYPE]):
+        array = fields(arrays[position])
+        with code.when(array[api.TYPE] != table[layout.ARRAY_TYPE]):
             fall_back()
-        with code.when(_ndim(_fields(model.value)) == 0):
+        with code.when(rank(fields(model.value)) == 0):
             model.value = arrays[position]
-        shape, steps = code.pointer(fields[_SHAPE], INT64), Cell(code.integer(0))
-        with code.when(_ndim(fields) > 0):
-            with code.when(_ndim(fields) != _ndim(_fields(model.value))):
+        shape, steps = code.pointer(array[api.SHAPE], INT64), Cell(code.integer(0))
+        with code.when(rank(array) > 0):
+            with code.when(rank(array) != rank(fields(model.value))):
                 fall_back()
             size.value = 1
-            with code.loop(0, _ndim(fields)) as axis:
-                with code.when(shape[axis] != code.pointer(_fields(model.value)[_SHAPE], INT64)[axis]):
+            with code.loop(0, rank(array)) as axis:
+                with code.when(shape[axis] != code.pointer(fields(model.value)[api.SHAPE], INT64)[axis]):
                     fall_back()
                 size.value *= shape[axis]
-                steps.value |= (shape[axis] > 1).select(code.pointer(fields[_STRIDES], INT64)[axis], 0)
-        with code.when((steps.value != 0) & (((fields + _FLAGS).view(INT32).load() & _C_CONTIGUOUS) == 0)):
+                steps.value |= (shape[axis] > 1).select(code.pointer(array[api.STRIDES], INT64)[axis], 0)
+        with code.when((steps.value != 0) & (((array + api.FLAGS).view(INT32).load() & _C_CONTIGUOUS) == 0)):
             fall_back()
         uniform.value |= (steps.value == 0).astype(INT64) << position
     uniform.value = (size.value == 1).select(0, uniform.value)  # one element needs no kernel of its own
@@ -64,16 +49,16 @@ def define(module: Any, entry_type: Any) -> None:
         fits = Cell((record[layout.UNIFORM] == uniform.value) & (record[layout.INPUTS] == count))
         with code.when(fits.value & (size.value <= record[layout.MOST_ELEMENTS])):
             with code.loop(0, count) as position:
-                fits.value &= _fields(arrays[position])[_DTYPE] == record[layout.DTYPES + position]
+                fits.value &= fields(arrays[position])[api.DTYPE] == record[layout.DTYPES + position]
             with code.when(fits.value):
-                _launch(code, table, record, arrays, _fields(model.value), size.value, entry_type)
+                _launch(code, table, record, arrays, fields(model.value), size.value)
     fall_back()
 
 
 def _launch(
-    code: Code, table: Pointer, record: Pointer, arrays: Pointer, model: Pointer, size: Lanes, entry_type: Any
+    code: Code, table: Pointer, record: Pointer, arrays: Pointer, model: Pointer, size: Lanes
 ) -> None:
-    inputs, outputs, null = record[layout.INPUTS], record[layout.OUTPUTS], _WORD(0)
+    inputs, outputs = record[layout.INPUTS], record[layout.OUTPUTS]
     plan, block = (
         code.scratch(INT64, 2 + LOOPS * (1 + layout.MOST_ARRAYS)),
         code.scratch(INT64, 1 + layout.MOST_ARRAYS),
@@ -82,24 +67,14 @@ def _launch(
     for place, word in enumerate([LOOPS - 1, size, *[1] * (LOOPS - 1), size]):
         plan[place] = word
     block[0] = plan.as_integer()
-    result = code.call("PyTuple_New", _WORD, outputs.ir)
-    with code.when(Lanes(code, result, INT64) == 0):
-        code.finish(0)
-    new_array = code.builder.inttoptr(table[layout.NEW_ARRAY].ir, _NEW_ARRAY_TYPE.as_pointer())
+    result = checked(call_python(code, "PyTuple_New", outputs))
+    maker, kind = table[layout.NEW_ARRAY], table[layout.ARRAY_TYPE]
     with code.loop(0, outputs) as position:
-        dtype, kind = record[layout.DTYPES + inputs + position].ir, table[layout.ARRAY_TYPE].ir
-        code.call("Py_IncRef", ir.VoidType(), dtype)  # the new array takes a reference
-        shape = _ndim(model).astype(INT32).ir, model[_SHAPE].ir
-        array = Lanes(
-            code, code.builder.call(new_array, [kind, dtype, *shape, null, null, _INT(0), null]), INT64
-        )
-        with code.when(array == 0):
-            code.call("Py_DecRef", ir.VoidType(), result)
-            code.finish(0)
-        code.call("PyTuple_SetItem", _INT, result, position.ir, array.ir)
-        block[1 + position] = _fields(array)[_DATA]
+        dtype = record[layout.DTYPES + inputs + position]
+        array = api.new_array(maker, kind, dtype, rank(model), model[api.SHAPE], code.integer(0))
+        api.set_item(result, position, checked(array, result))
+        block[1 + position] = fields(array)[api.DATA]
     with code.loop(0, inputs) as position:
-        block[1 + outputs + position] = _fields(arrays[position])[_DATA]
-    entry = code.builder.inttoptr(record[layout.ENTRY].ir, entry_type.as_pointer())
-    code.builder.call(entry, [code.builder.bitcast(block.ir, ADDRESS), null])
-    code.builder.ret(result)
+        block[1 + outputs + position] = fields(arrays[position])[api.DATA]
+    api.call_entry(record[layout.ENTRY], block, 0)
+    code.finish(result)

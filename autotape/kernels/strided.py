@@ -1,6 +1,7 @@
 """Copies and sums of strided arrays, on the workers. NumPy uses one thread, and pays much for each row."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from autotape.kernels.runtime import chunks_for
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Strided = tuple[tuple[int, Shape], ...]  # positions among some arrays, each with strides in elements
 _LARGE = 2**14
 
 
@@ -34,6 +36,21 @@ def contiguous(x: Array) -> Array:
         return x
     transfer(result := np.empty(x.shape, x.dtype), x)
     return result
+
+
+def with_whole_rows(arrays: Sequence[Array]) -> Strided:
+    """The large ones that are not contiguous, but whose rows are. They are better read where they lie."""
+    found = []
+    for position, x in enumerate(arrays):
+        if (
+            x.size >= _LARGE
+            and not x.flags.c_contiguous
+            and x.strides[-1] == x.itemsize
+            and min(x.strides) >= 0
+        ):
+            steps = [step // x.itemsize * (size > 1) for size, step in zip(x.shape, x.strides, strict=True)]
+            found.append((position, tuple(steps)))
+    return tuple(found)
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,11 +1,10 @@
 """Activations that are composed of ops."""
 
-import math
-
 from autotape.core.convert import owned
 from autotape.core.tensor import Tensor, TensorLike
-from autotape.nn.fusion import compiled_when_large
-from autotape.ops.activations import ndtr, sigmoid
+from autotape.kernels.gelu import gelu_logit
+from autotape.nn.fusion import compiled_when_large, rules_are_built_in
+from autotape.ops.activations import approximate_gelu, ndtr, sigmoid
 
 
 def silu(x: TensorLike) -> Tensor:
@@ -15,11 +14,11 @@ def silu(x: TensorLike) -> Tensor:
 
 def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
     """x times the standard normal distribution function of x, or the usual approximation with tanh."""
+    if approximate and rules_are_built_in():
+        return approximate_gelu(x)
     return _gated(owned(x), gate="tanh" if approximate else "normal")
 
 
 @compiled_when_large
 def _gated(x: Tensor, *, gate: str) -> Tensor:
-    if gate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 u), which keeps its digits in the lower tail
-        return x * sigmoid(x * (math.sqrt(8 / math.pi) * (1 + 0.044715 * x * x)))
-    return x * (ndtr if gate == "normal" else sigmoid)(x)
+    return x * (ndtr(x) if gate == "normal" else sigmoid(gelu_logit(x) if gate == "tanh" else x))

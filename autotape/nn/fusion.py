@@ -1,4 +1,4 @@
-"""Lets a layer's function run as compiled code in the middle of eager execution."""
+"""Lets a layer's function run as one op, or as compiled code, in the middle of eager execution."""
 
 import functools
 from collections.abc import Callable
@@ -16,6 +16,11 @@ from autotape.ops.control import NO_BOUND, Callee, call_op, specs_of
 _LARGE = 2**15
 
 
+def rules_are_built_in() -> bool:
+    """Whether one op may stand for several. A user's rule for any of those must reach the layer too."""
+    return not OVERRIDES.get() and not changes["built-in rules"]
+
+
 def compiled_when_large(f: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """`f` takes plain tensors, and hashable options by keyword. Each large shape is compiled once.
 
@@ -25,7 +30,7 @@ def compiled_when_large(f: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.lru_cache(maxsize=64)
     def callee_for(specs: tuple[Spec, ...], options: tuple[Any, ...], *_: Any) -> Callee:
         graph = trace_closed(lambda *tensors: [f(*tensors, **dict(options))], specs, f.__name__)
-        return Callee(f.__name__.lstrip("_"), lambda _: graph, specs_of(graph.outputs))
+        return Callee(f.__name__.lstrip("_"), lambda _: graph, specs_of(graph.outputs), follows_layout=True)
 
     @functools.wraps(f)
     def call(*tensors: Tensor, size: int | None = None, **options: Any) -> Tensor:

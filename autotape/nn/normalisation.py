@@ -5,8 +5,8 @@ import numpy as np
 from autotape.core.convert import cast, operand, owned
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.nn.fusion import compiled_when_large
-from autotape.ops.elementwise import reciprocal, sqrt, square
+from autotape.nn.fusion import compiled_when_large, rules_are_built_in
+from autotape.ops.normalise import expand_normalise, normalise_op
 
 
 def layer_norm(x: TensorLike, scale: TensorLike = None, bias: TensorLike = None, eps: float = 1e-5) -> Tensor:
@@ -39,17 +39,28 @@ def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, e
             "parameters' shape."
         )
     wide = cast(x, np.promote_types(x.dtype, np.float32))  # squares overflow float16
-    result = _normalise(
-        wide, cast(eps, wide.dtype), *given, axes=tuple(range(-rank, 0)), centred=name == "layer_norm"
-    )
+    centred = name == "layer_norm"
+    has_kernel = rank == 1 and type(eps) is float and wide.dtype.char in "fd" and x.size
+    if has_kernel and rules_are_built_in():
+        result = _normalise(wide, *given, eps=eps, centred=centred)
+    else:
+        result = _normalise_in_steps(
+            wide, cast(eps, wide.dtype), *given, axes=tuple(range(-rank, 0)), centred=centred
+        )
     return result if wide is x else cast(result, np.result_type(x.dtype, *[p.dtype for p in given]))
 
 
 @compiled_when_large
-def _normalise(
-    x: Tensor, eps: Tensor, scale: Tensor, bias: Tensor | None = None, *, axes: tuple[int, ...], centred: bool
+def _normalise(x: Tensor, *parameters: Tensor, eps: float, centred: bool) -> Tensor:
+    return _affine(normalise_op(x, axis=x.ndim - 1, eps=eps, centred=centred), *parameters)
+
+
+@compiled_when_large
+def _normalise_in_steps(
+    x: Tensor, eps: Tensor, *parameters: Tensor, axes: tuple[int, ...], centred: bool
 ) -> Tensor:
-    if centred:
-        x = x - x.mean(axes, keepdims=True)
-    result = x * reciprocal(sqrt(square(x).mean(axes, keepdims=True) + eps)) * scale
-    return result if bias is None else result + bias
+    return _affine(expand_normalise(x, axis=axes, eps=eps, centred=centred), *parameters)
+
+
+def _affine(x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
+    return x * scale if bias is None else x * scale + bias

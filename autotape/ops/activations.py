@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.tensor import Array
+from autotape.kernels.gelu import gelu_logit
 from autotape.ops.declare import unary
 
 _ALWAYS = 2  # NumPy has no single call for these, so the kernel wins at any size
@@ -18,6 +19,11 @@ def _sigmoid(x: Array) -> Any:
     x = _floating(x)
     decay = np.exp(np.where(x.real > 0, -x, x))
     return np.where(x.real > 0, 1, decay) / (1 + decay)
+
+
+def _approximate_gelu(x: Array) -> Any:
+    x = _floating(x)
+    return x * _sigmoid(np.asarray(gelu_logit(x)))
 
 
 def _tanh_slope(x: Array) -> Any:
@@ -43,4 +49,5 @@ relu = unary("relu", lambda x: np.maximum(x, 0), doc="max(x, 0). The slope at 0 
 sigmoid = unary("sigmoid", _sigmoid, "special.expit", kernel_from=_ALWAYS, doc="1 / (1 + exp(-x)).")
 softplus = unary("softplus", _softplus, kernel_from=_ALWAYS, doc="log(1 + exp(x)), without overflow.")
 tanh_slope = unary("tanh_slope", _tanh_slope, kernel_from=_ALWAYS, doc="1 / cosh(x) ** 2.")
+approximate_gelu = unary("nn.approximate_gelu", _approximate_gelu, kernel_from=_ALWAYS)
 ndtr = unary("ndtr", _ndtr, "special.ndtr", doc="The standard normal distribution function.")

@@ -18,6 +18,7 @@ from autotape.core.staging import Staged, Trace, trace
 from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, wrap
 from autotape.core.tracing import Outside, Tracer, trace_closed
 from autotape.errors import TraceError
+from autotape.kernels.strided import with_whole_rows
 from autotape.ops.declare import primitive
 
 Tensors = Sequence[Tensor]
@@ -84,12 +85,16 @@ class Callee:
     """A function that is compiled on its own. Its graph may depend on a bound that is known only at run time.
 
     The gradient of a `while_loop` needs that: it is a scan over at least as many steps as the loop took.
+    One that `follows_layout` is compiled for the strides of its inputs too, and so need not copy them.
     """
 
-    def __init__(self, name: str, build: Callable[[int], Graph], results: list[Spec]) -> None:
+    def __init__(
+        self, name: str, build: Callable[[int], Graph], results: list[Spec], follows_layout: bool = False
+    ) -> None:
+        self._follows_layout = follows_layout
         self.__name__, self._build, self.results = name, build, results
         self._graphs: dict[int, Graph] = {}
-        self._programs: dict[int, Any] = {}
+        self._programs: dict[Any, Any] = {}
         self.derived: dict[Any, Callee] = {}
         self._behind: dict[tuple[bool, ...], list[bool]] = {}
         self.outside = Outside()
@@ -119,12 +124,12 @@ class Callee:
             self._graphs[rounded] = self._build(rounded)
         return self._graphs[rounded]
 
-    def program(self, bound: int) -> Any:
-        rounded = _rounded_up(bound)
-        if rounded not in self._programs:
+    def program(self, bound: int, arrays: Sequence[Array] = ()) -> Any:
+        key = _rounded_up(bound), with_whole_rows(arrays) if self._follows_layout else ()
+        if key not in self._programs:
             with active().preparing(self.__name__, "compile"):
-                self._programs[rounded] = HOOKS["compile"](self.graph(bound))
-        return self._programs[rounded]
+                self._programs[key] = HOOKS["compile"](self.graph(bound), key[1])
+        return self._programs[key]
 
     @property
     def widest(self) -> int:
@@ -156,7 +161,7 @@ class Callee:
         name, is_dummy = f"the gradient of {self.__name__}", TRANSPOSING.get()
         key = (wanted, used, is_dummy, *map(is_parallel, inputs + given))
         derived = self.derived.get(key) or self.derived.setdefault(
-            key, Callee(name, build, chosen(inputs, wanted))
+            key, Callee(name, build, chosen(inputs, wanted), self._follows_layout)
         )
         derived.graph(0)  # so that a faulty rule raises now, and not when the program runs
         return derived

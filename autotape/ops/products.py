@@ -47,9 +47,11 @@ def _product_spec(x: Spec, y: Spec) -> Spec:
     ],
 )
 def matmul_op(x: Array, y: Array) -> Any:
-    if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-2 if y.ndim > 1 else 0]:
-        _product_spec(Spec(x.shape, x.dtype), Spec(y.shape, y.dtype))
-    return kernels.matmul(x, y)
+    try:
+        return kernels.matmul(x, y)
+    except ValueError:
+        _product_spec(Spec(x.shape, x.dtype), Spec(y.shape, y.dtype))  # which says it more plainly
+        raise
 
 
 _MATMUL = OPS["matmul"]

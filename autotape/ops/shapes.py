@@ -1,5 +1,6 @@
 """Ops that rearrange, join and split."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -62,16 +63,14 @@ def transpose_op(x: Array, *, axes: tuple[int, ...]) -> Array:
     "broadcast_to", Family.VIEW, selects=True, cases=[Case((2, 1), shape=(3, 2, 4)), Case((), shape=(2, 0))]
 )
 def broadcast_op(x: Array, *, shape: Shape) -> Array:
-    extra = len(shape) - x.ndim
-    if x.size and x.flags.c_contiguous and extra >= 0:  # several times faster than np.broadcast_to
-        strides = [0] * extra
-        for have, want, stride in zip(x.shape, shape[extra:], x.strides, strict=True):
-            if have != want and have != 1:
-                break
-            strides.append(stride if have == want else 0)
-        else:
-            return np.ndarray(shape, x.dtype, x, 0, strides)
+    if x.size and x.flags.c_contiguous:  # several times faster than np.broadcast_to
+        return np.ndarray(shape, x.dtype, x, 0, _broadcast_strides(x.shape, x.dtype, shape))
     return np.broadcast_to(x, shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _broadcast_strides(given: Shape, dtype: np.dtype[Any], shape: Shape) -> Shape:
+    return np.broadcast_to(np.empty(given, dtype), shape).strides
 
 
 def with_size(shape: Shape, axis: int, size: int) -> Shape:
@@ -122,6 +121,11 @@ def along(x: Tensor, axis: int, index: Any) -> Tensor:
     return x[(slice(None),) * axis + (index,)]
 
 
+@functools.lru_cache(maxsize=1024)
+def _completed(old: Shape, new: Shape) -> Shape:
+    return np.broadcast_to(0, old).reshape(new).shape
+
+
 @public()
 def reshape(a: TensorLike, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape, of which one size may be -1."""
@@ -130,7 +134,7 @@ def reshape(a: TensorLike, /, shape: Any, order: str = "C", *, copy: bool | None
         return transpose(reshape(transpose(a), sizes[::-1], copy=copy))
     refuse_options("reshape", order=None if order == "C" else order)
     if any(type(size) is int and size < 0 for size in sizes) or math.prod(sizes) != a.size:
-        sizes = each(lambda old, new: np.broadcast_to(0, old).reshape(new).shape, a.shape, sizes)
+        sizes = each(_completed, a.shape, sizes)
     if copy is False and reshape_copies(operand(a), sizes):
         raise ArgumentError("this reshape needs a copy, but copy=False forbids one")
     result: Tensor = reshape_op(a, shape=sizes)

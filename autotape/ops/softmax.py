@@ -11,7 +11,7 @@ from autotape.core.inference import reduced_shape
 from autotape.core.registry import Case, Family, Spec
 from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.kernels import softmax as kernels
+from autotape.kernels import rows as kernels
 from autotape.ops import elementwise as ew
 from autotape.ops.creation import full
 from autotape.ops.declare import primitive, public
@@ -62,12 +62,12 @@ def logsumexp_op(x: Array, *, axis: Axes, keepdims: bool) -> Array:
 
 @primitive("softmax", Family.ALONG_AXIS, expand=_expand_softmax, infer=lambda x, axis: x)
 def softmax_op(x: Array, *, axis: int) -> Array:
-    return kernels.along_axis("softmax", axis, x)
+    return kernels.along_axis("softmax.softmax", axis, x)
 
 
 @primitive("log_softmax", Family.ALONG_AXIS, expand=_expand_log_softmax, infer=lambda x, axis: x)
 def log_softmax_op(x: Array, *, axis: int) -> Array:
-    return kernels.along_axis("log_softmax", axis, x)
+    return kernels.along_axis("softmax.log_softmax", axis, x)
 
 
 @primitive(

@@ -372,10 +372,10 @@ def eval_shape(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return _Traced(f, structure, leaves, signatures.split(leaves)[1]).result_specs()
 
 
-def _compile(graph: Graph) -> Any:
+def _compile(graph: Graph, strided: Any) -> Any:
     from autotape.compiler.program import Program  # late, since it loads LLVM
 
-    return Program(graph)
+    return Program(graph, strided)
 
 
 HOOKS["compile"] = _compile

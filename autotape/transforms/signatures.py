@@ -9,10 +9,9 @@ import numpy as np
 from autotape.core.convert import is_array_like, operand
 from autotape.core.sizes import replicas_of
 from autotape.core.tensor import BORROWED, Tensor, WeakTensor, wrap
-from autotape.core.tree import Structure, describe, flatten, leaf_names
+from autotape.core.tree import ARRAY_TYPES, Structure, describe, flatten, leaf_names
 
 _WEAK = "a Python float"
-_ARRAYS = frozenset([Tensor, np.ndarray, float])
 
 
 class Identity:
@@ -21,7 +20,7 @@ class Identity:
 
 def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Structure]:
     """`flatten((args, kwargs))`, which would take a third of a small call's time, with a way round it."""
-    if not kwargs and _ARRAYS.issuperset(map(type, args)):
+    if not kwargs and ARRAY_TYPES.issuperset(map(type, args)):
         return list(args), _positional(len(args))
     return flatten((args, kwargs))
 

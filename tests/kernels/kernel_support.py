@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import autotape as at
-from autotape.kernels import gathers, softmax
+from autotape.kernels import gathers, rows
 from autotape.kernels.maps import Map, Step
 from autotape.kernels.matmul import matmul
 from autotape.kernels.reductions import reduce
@@ -20,7 +20,7 @@ FLOATS = ["float32", "float64"]
 def formula(name, *arrays):
     """One formula through its kernel, whatever the size of the arrays. The result has the first's dtype."""
     step = Step(name, tuple(range(len(arrays))), arrays[0].dtype)
-    return Map(tuple(a.dtype for a in arrays), (step,), (len(arrays),)).launcher(arrays)(arrays)[0]
+    return Map(tuple(a.dtype for a in arrays), (step,), (len(arrays),)).launcher(arrays)(*arrays)[0]
 
 
 def whole_numbers(shape, dtype, seed=0):
@@ -55,7 +55,7 @@ WORKLOADS = {
         matmul(_random(501, 1001), _random(1001)),
     ],
     "reductions": lambda: [reduce(np.add, _random(701, 1501), axis, False) for axis in [(0,), (1,), (0, 1)]],
-    "softmax": lambda: [softmax.along_axis("softmax", 1, _random(1001, 301))],
+    "softmax": lambda: [rows.along_axis("softmax.softmax", 1, _random(1001, 301))],
     "scatter": lambda: [gathers.scatter_add(_random(20_000, 33), [np.arange(20_000) ** 2 % 50], (50, 33))],
 }
 

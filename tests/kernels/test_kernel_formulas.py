@@ -99,7 +99,7 @@ def expectations(x, y):
 
 def run(steps, *arrays):
     outputs = tuple(range(len(arrays), len(arrays) + len(steps)))
-    return Map(tuple(a.dtype for a in arrays), tuple(steps), outputs).launcher(arrays)(arrays)
+    return Map(tuple(a.dtype for a in arrays), tuple(steps), outputs).launcher(arrays)(*arrays)
 
 
 def check_formulas(x, y):

@@ -3,7 +3,7 @@ import pytest
 from kernel_support import FLOATS, layouts
 
 from autotape.errors import LabelError
-from autotape.kernels import softmax as kernels
+from autotape.kernels import rows as kernels
 
 pytestmark = pytest.mark.parametrize("dtype", FLOATS)
 SHAPES = [(5, 1), (300, 3), (301, 10), (7, 16), (9, 17), (203, 1001), (1, 100_003)]
@@ -31,8 +31,8 @@ def test_forward_and_backward(shape, offset, dtype):
     labels, rows, row_g = np.random.default_rng(2).integers(shape[1], size=shape[0]), range(shape[0]), g[:, 0]
     logs = log_softmax(x)
     weights, hot = np.exp(logs), labels[:, None] == np.arange(shape[1])
-    assert_close(kernels.along_axis("softmax", 1, x), weights, dtype)
-    assert_close(kernels.along_axis("log_softmax", 1, x), logs, dtype, 1)
+    assert_close(kernels.along_axis("softmax.softmax", 1, x), weights, dtype)
+    assert_close(kernels.along_axis("softmax.log_softmax", 1, x), logs, dtype, 1)
     assert_close(kernels.logsumexp(x, (1,)), x[:, 0] - logs[:, 0], dtype, 1)
     assert_close(kernels.cross_entropy(x, labels), -logs[rows, labels], dtype, 1)
     assert_close(kernels.logsumexp_gradient(row_g, x, (1,)), row_g[:, None] * weights, dtype)
@@ -41,16 +41,20 @@ def test_forward_and_backward(shape, offset, dtype):
 
     y, log_y, wide = weights.astype(dtype), logs.astype(dtype), g.astype(np.longdouble)
     expected = y * (wide - (wide * y).sum(1, keepdims=True))
-    assert_close(kernels.along_axis("softmax_gradient", 1, g, y), expected, dtype, y * abs(g).max())
+    assert_close(kernels.along_axis("softmax.softmax_gradient", 1, g, y), expected, dtype, y * abs(g).max())
     expected = wide - np.exp(log_y.astype(np.longdouble)) * wide.sum(1, keepdims=True)
-    assert_close(kernels.along_axis("log_softmax_gradient", 1, g, log_y), expected, dtype, abs(g).max())
+    assert_close(
+        kernels.along_axis("softmax.log_softmax_gradient", 1, g, log_y), expected, dtype, abs(g).max()
+    )
 
 
 def test_other_axes_and_layouts(dtype):
     x = normal((5, 19, 7), dtype)
     for array in layouts(x).values():
         for axis in range(3):
-            assert_close(kernels.along_axis("softmax", axis, array), np.exp(log_softmax(x, axis)), dtype)
+            assert_close(
+                kernels.along_axis("softmax.softmax", axis, array), np.exp(log_softmax(x, axis)), dtype
+            )
         logs = log_softmax(x, (0, 2))
         assert_close(kernels.logsumexp(array, (0, 2)), (x - logs)[0, :, 0], dtype, 1)
         assert_close(kernels.logsumexp_gradient(np.ones(19, dtype), array, (0, 2)), np.exp(logs), dtype)
@@ -60,9 +64,9 @@ def test_masked_and_undefined_rows(dtype):
     inf, nan = np.inf, np.nan
     x = np.array([[-inf, 0, -inf], [-inf, -inf, -inf], [0, inf, 1], [0, nan, 1], [1e30, 0, -1e30]], dtype)
     np.testing.assert_array_equal(kernels.logsumexp(x, (1,)), np.array([0, -inf, inf, nan, 1e30], dtype))
-    weights = kernels.along_axis("softmax", 1, x)
+    weights = kernels.along_axis("softmax.softmax", 1, x)
     np.testing.assert_array_equal(weights[[0, 1, 3, 4]], [[0, 1, 0], [nan] * 3, [nan] * 3, [1, 0, 0]])
-    np.testing.assert_array_equal(kernels.along_axis("log_softmax", 1, x)[0], [-inf, 0, -inf])
+    np.testing.assert_array_equal(kernels.along_axis("softmax.log_softmax", 1, x)[0], [-inf, 0, -inf])
     labels = np.ones(5, int)
     np.testing.assert_array_equal(kernels.cross_entropy(x, labels)[[0, 4]], np.array([0, 1e30], dtype))
     np.testing.assert_array_equal(kernels.cross_entropy_gradient(np.zeros(5, dtype), x, labels), 0)

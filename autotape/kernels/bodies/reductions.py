@@ -21,7 +21,7 @@ def rows(kind: str) -> Any:
     formula, identity = _KINDS[kind]
     combine, fold = lifted(formula), lifted(lambda vector: vector.fold(formula))
 
-    def kernel(chunk: int, chunks: int, out: Data, x: Data, outer: int, length: int, segment: int) -> None:
+    def kernel(chunk: int, chunks: int, outer: int, length: int, segment: int, out: Data, x: Data) -> None:
         width, segments = lanes(x), (length + segment - 1) // segment
         first = share_start(chunk, chunks, outer * segments)
         row, start = first // segments, first % segments * segment
@@ -50,13 +50,13 @@ def columns(kind: str) -> Any:
     def kernel(
         chunk: int,
         chunks: int,
-        out: Data,
-        x: Data,
         outer: int,
         length: int,
         segment: int,
         inner: int,
         strip: int,
+        out: Data,
+        x: Data,
     ) -> None:
         width, segments, strips = lanes(x), (length + segment - 1) // segment, (inner + strip - 1) // strip
         tasks = outer * segments * strips
