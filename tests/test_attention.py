@@ -128,7 +128,7 @@ def test_scores_do_not_overflow_in_float16():
 
 @pytest.mark.parametrize("length", [48, 200])
 def test_heads_that_are_cut_from_one_projection_are_read_in_place(length):
-    projection, g = normal((4, length, 3, 3, 32), "f8"), normal((4, length, 3, 32), "f8")
+    projection, g = normal(4, length, 3, 3, 32), normal(4, length, 3, 32)
 
     def loss(z, prepare):
         q, k, v = (prepare(z[:, :, i].swapaxes(1, 2)) for i in range(3))

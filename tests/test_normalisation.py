@@ -102,7 +102,7 @@ def test_every_transform(f):
 @BOTH
 @pytest.mark.parametrize("compiled", MODES)
 def test_a_masked_row_of_nans_gets_a_zero_gradient(f, compiled):
-    x, g = normal((3, 21), "f8"), normal((3, 21), "f8")
+    x, g = normal(3, 21), normal(3, 21, seed=1)
     x[1], g[1] = np.nan, 0
     gradient = at.grad(lambda x: (f(x) * g).sum())
     found = (at.function(gradient) if compiled else gradient)(x)

@@ -45,6 +45,7 @@ class Interpreter:
     record_keys: frozenset[int]  # theirs in LISTENERS
     is_passive: ClassVar[bool] = False  # it neither records, batches nor traces
     inspects: ClassVar[bool] = False  # it must see single ops, and not a compiled call in their place
+    device: Any = None  # the Device that it stands for
 
     def __init__(self, below: Interpreter) -> None:
         self.below = below

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -163,6 +163,19 @@ def spread(items: Sequence[Any], marks: Sequence[bool]) -> list[Any]:
     """The inverse of `chosen`: the items at the marked places, and None between."""
     given = iter(items)
     return [next(given) if marked else None for marked in marks]
+
+
+def through_carries(
+    step: Callable[[list[bool]], list[bool]], inputs: Sequence[bool], shared: int, carries: int
+) -> tuple[list[bool], list[bool]]:
+    """The marks of a loop body's inputs and outputs, once `step` has spread them through its carries."""
+    marks = list(inputs)
+    while True:
+        before, found = marks[shared : shared + carries], step(marks)
+        after = [a or b for a, b in zip(before, found, strict=False)]
+        if after == before:
+            return marks, after + found[carries:]
+        marks[shared : shared + carries] = after
 
 
 def type_name(value: Value) -> str:

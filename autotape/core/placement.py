@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from autotape.core.collectives import PACK, REPLICATE
-from autotape.core.graph import Graph, Node, Value, meets
+from autotape.core.graph import Graph, Node, Value, meets, through_carries
 from autotape.core.prune import prune
 from autotape.core.sizes import is_parallel, local
 from autotape.core.tensor import HOOKS
@@ -28,13 +28,7 @@ def parallel_outputs(graph: Graph, inputs: Marks) -> list[bool]:
 
 
 def of_scan(marks: Marks, *, body: Graph, shared: int, carries: int, **_: Any) -> list[bool]:
-    marks = list(marks)
-    while True:
-        before, found = marks[shared : shared + carries], parallel_outputs(body, marks)
-        after = [a or b for a, b in zip(before, found, strict=False)]
-        if after == before:
-            return after + found[carries:]
-        marks[shared : shared + carries] = after
+    return through_carries(lambda marks: parallel_outputs(body, marks), marks, shared, carries)[1]
 
 
 def of_cond(marks: Marks, *, if_true: Graph, if_false: Graph) -> list[bool]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.dispatch import Inputs, Interpreter, active, interpreting, run
-from autotape.core.graph import Graph, Value
+from autotape.core.graph import Graph, Value, through_carries
 from autotape.core.registry import OPS, ZERO_SLOPE, Attributes, Op
 from autotape.core.tape import GradientTape
 from autotape.core.tensor import Array, Tensor, wrap
@@ -99,10 +99,4 @@ def varying(graph: Graph, inputs: Sequence[bool]) -> list[bool]:
 
 def varying_in_loop(body: Graph, inputs: Sequence[bool], shared: int, carries: int) -> list[bool]:
     """The marks of a loop body's inputs, once they have spread through its carries."""
-    marks = list(inputs)
-    while True:
-        before = marks[shared : shared + carries]
-        after = [a or b for a, b in zip(before, varying(body, marks), strict=False)]
-        if after == before:
-            return marks
-        marks[shared : shared + carries] = after
+    return through_carries(lambda marks: varying(body, marks), inputs, shared, carries)[0]

@@ -198,9 +198,7 @@ class Function:
                 return self._f(*as_tensors(args), **as_tensors(kwargs))
             # Devices are traced along with the function. Mixed with other links, they need its single ops.
             devices = [link for link in top.chain() if link.inspects][::-1]
-            if devices and (
-                LISTENERS or not untransformed() or not all(hasattr(x, "device") for x in devices)
-            ):
+            if devices and (LISTENERS or not untransformed() or any(x.device is None for x in devices)):
                 return self._eagerly(args, kwargs)
         try:
             traced, inputs, as_arrays = self._find(args, kwargs, devices)

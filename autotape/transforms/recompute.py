@@ -154,7 +154,7 @@ class _Run(Observer):
 
 def _devices_around_tape(top: Interpreter) -> tuple[list[Any], list[Any]]:
     """The links of the devices outside the innermost tape, and of those inside it. Outermost first."""
-    links = [link for link in top.chain() if hasattr(link, "device")][::-1]
+    links = [link for link in top.chain() if link.device is not None][::-1]
     outside = [link for link in links if link.records != top.records]
     return outside, [link for link in links if link not in outside]
 
@@ -162,7 +162,7 @@ def _devices_around_tape(top: Interpreter) -> tuple[list[Any], list[Any]]:
 def _again(links: Sequence[Any]) -> AbstractContextManager[None]:
     """Enters those of the devices whose blocks have ended."""
     top = active()
-    present = {id(getattr(link, "device", None)) for link in top.chain()}
+    present = {id(link.device) for link in top.chain()}
     for link in links:
         top = top if id(link.device) in present else link.over(top)
     return interpreting(top)
