@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-slow lint docs bench
 
 demo: $(VENV)/.installed-examples
 	$(BIN)/python examples/digits.py
 
-test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+test: MARK = not slow
+test-slow: MARK = slow
+# Many tests start Python, which then finds bytecode even where it may not write any.
+test test-slow: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q autotape
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "$(MARK)" $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

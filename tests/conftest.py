@@ -1,5 +1,6 @@
 """Hypothesis runs seeded, so that a failure repeats. AUTOTAPE_TEST_SEED picks another seed."""
 
+import gc
 import os
 
 import pytest
@@ -15,6 +16,10 @@ settings.load_profile("autotape")
 def pytest_configure(config):
     if config.option.hypothesis_seed is None:
         config.option.hypothesis_seed = os.environ.get("AUTOTAPE_TEST_SEED", "0")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no collection walks the modules and the test items again
 
 
 def pytest_report_header(config):

@@ -209,6 +209,7 @@ def test_any_thread_count(compiled):
     ],
     ids=["SSE2", "widths of AVX2", "widths of AVX-512"],
 )
+@pytest.mark.slow
 def test_other_processors(environment, prelude):
     code = f"""
 from autotape.kernels import host

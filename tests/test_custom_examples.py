@@ -41,6 +41,7 @@ def test_the_root_finder_has_three_derivatives():
     )
 
 
+@pytest.mark.slow
 def test_the_straight_through_gradient_beats_the_other_ways_to_three_levels():
     found = {name: float(x) for name, x in re.findall(r"(.+): ([\d.]+)%", output_of("quantised_training.py"))}
     straight = found["Rounded, straight-through"]

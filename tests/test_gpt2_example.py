@@ -137,6 +137,7 @@ def test_samples_follow_the_seed(folder):
     assert first == again != other
 
 
+@pytest.mark.slow
 def test_a_run_stopped_in_mid_epoch_resumes_to_the_same_bits(folder, monkeypatch, capsys):
     options = ["--steps=8", "--save-every=2", "--learning-rate=0.02"]
     tune(*options, "--checkpoints=whole")

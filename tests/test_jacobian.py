@@ -185,6 +185,7 @@ def test_scipy_takes_the_functions_as_they_are():
 
 
 def traced_peak(f, x):
+    f(x)  # compiling a kernel under tracemalloc takes ten times as long
     tracemalloc.start()
     try:
         return f(x), tracemalloc.get_traced_memory()[1] / 2**20

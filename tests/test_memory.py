@@ -104,6 +104,7 @@ def test_a_copy_of_a_slice_lets_go_of_the_whole():
 
 
 @pytest.mark.parametrize(("style", "steps"), [("tape", 10_000), ("persistent", 1000), ("grad", 1000)])
+@pytest.mark.slow
 def test_memory_is_flat_over_training(style, steps, allocated):
     w, target = at.Variable(np.zeros(3)), np.arange(3.0)
 
@@ -141,6 +142,7 @@ def test_a_forgotten_persistent_tape_stops_growing(allocated):
     assert tape.gradient(y, w).item() == 2
 
 
+@pytest.mark.slow
 def test_a_chain_of_a_million_ops():
     def chain(x):
         for _ in range(MILLION - 1):

@@ -60,6 +60,7 @@ def undisturbed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("failure", ["raise", "kill", "exit"])
+@pytest.mark.slow
 def test_a_failed_rank_ends_the_job_and_the_checkpoint_resumes_it(tmp_path, failure, undisturbed):
     done = launch(tmp_path, "resumable", failure, succeeds=False)
     if failure == "raise":
@@ -92,6 +93,7 @@ def test_without_mpi4py_the_error_names_the_extra():
     assert "pip install 'autotape[mpi]'" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_example_trains_and_resumes(tmp_path):
     program = ROOT / "examples/mnist_data_parallel.py"
     first = launch(tmp_path, "--epochs", "1", "--checkpoints", "run", program=program).stdout

@@ -25,11 +25,13 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_cnn_reads_digits(run):
     printed = run("mnist_cnn.py", "--epochs", "2")
     assert float(re.search(r"Held-out accuracy: ([\d.]+)%", printed)[1]) >= 92
 
 
+@pytest.mark.slow
 def test_the_transformer_beats_a_bigram_model(run):
     printed = run("char_transformer.py", "--steps", "300")
     loss, bigram = map(float, re.search(r"Held-out loss: ([\d.]+) .* ([\d.]+)\)", printed).groups())

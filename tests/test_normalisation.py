@@ -100,7 +100,7 @@ def test_every_transform(f):
 
 
 @BOTH
-@pytest.mark.parametrize("compiled", MODES)
+@MODES
 def test_a_masked_row_of_nans_gets_a_zero_gradient(f, compiled):
     x, g = normal(3, 21), normal(3, 21, seed=1)
     x[1], g[1] = np.nan, 0
@@ -113,9 +113,9 @@ def test_a_masked_row_of_nans_gets_a_zero_gradient(f, compiled):
     ("f", "op"), [(nn.layer_norm, "sqrt"), (lambda x: nn.gelu(x, approximate=True), "sigmoid")]
 )
 def test_an_override_reaches_the_parts_of_a_layer_that_is_one_op(f, op):
-    gradient, x = at.grad(lambda x: f(x)[0]), np.array([0.5, -1.0, 2.0])
+    gradient, x = at.grad(lambda x: f(x)[1]), np.array([0.5, -1.0, 2.0])
     with at.override_gradient(op, lambda g: g * np.nan):
-        assert np.isnan(gradient(x)[0])
+        assert np.isnan(gradient(x)[1])
     assert np.isfinite(gradient(x)).all()
 
 

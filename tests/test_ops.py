@@ -1,5 +1,7 @@
 """Every built-in op, and every public composite, under check_op. A new op is tested by being declared."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,7 +15,13 @@ from autotape.testing import axes, broadcastable_shapes, check_gradients, check_
 BUILT_IN = [name for name in at.registered_ops() if OPS[name].body is None]
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+# Their second derivatives are long series, or many calls of SciPy.
+SLOW = re.compile(r"special\.(beta_density|betainc|gammainc_derivative|yv$|ive$)")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.slow) if SLOW.match(n) else n for n in BUILT_IN]
+)
 def test_op(name):
     check_op(name, max_examples=8)
 

@@ -261,7 +261,10 @@ def untransformed() -> bool:
 
 
 def inspected() -> bool:
-    return any(link.inspects for link in active().chain())
+    link = active()
+    while not link.inspects and link.below is not link:
+        link = link.below
+    return link.inspects
 
 
 def push(link: Interpreter) -> None:

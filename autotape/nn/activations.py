@@ -3,7 +3,7 @@
 from autotape.core.convert import owned
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.kernels.gelu import gelu_logit
-from autotape.nn.fusion import compiled_when_large, rules_are_built_in
+from autotape.nn.fusion import compiled_when_large, may_merge_ops
 from autotape.ops.activations import approximate_gelu, ndtr, sigmoid
 
 
@@ -14,7 +14,7 @@ def silu(x: TensorLike) -> Tensor:
 
 def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
     """x times the standard normal distribution function of x, or the usual approximation with tanh."""
-    if approximate and rules_are_built_in():
+    if approximate and may_merge_ops():
         return approximate_gelu(x)
     return _gated(owned(x), gate="tanh" if approximate else "normal")
 

@@ -16,9 +16,9 @@ from autotape.ops.control import NO_BOUND, Callee, call_op, specs_of
 _LARGE = 2**15
 
 
-def rules_are_built_in() -> bool:
-    """Whether one op may stand for several. A user's rule for any of those must reach the layer too."""
-    return not OVERRIDES.get() and not changes["built-in rules"]
+def may_merge_ops() -> bool:
+    """Whether one op may stand for several. Not if a user's rule, a device or diagnosis must reach those."""
+    return not (OVERRIDES.get() or changes["built-in rules"] or inspected())
 
 
 def compiled_when_large(f: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -5,7 +5,7 @@ import numpy as np
 from autotape.core.convert import cast, operand, owned
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.nn.fusion import compiled_when_large, rules_are_built_in
+from autotape.nn.fusion import compiled_when_large, may_merge_ops
 from autotape.ops.normalise import expand_normalise, normalise_op
 
 
@@ -41,7 +41,7 @@ def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, e
     wide = cast(x, np.promote_types(x.dtype, np.float32))  # squares overflow float16
     centred = name == "layer_norm"
     has_kernel = rank == 1 and type(eps) is float and wide.dtype.char in "fd" and x.size
-    if has_kernel and rules_are_built_in():
+    if has_kernel and may_merge_ops():
         result = _normalise(wide, *given, eps=eps, centred=centred)
     else:
         result = _normalise_in_steps(

@@ -41,6 +41,15 @@ class Trial:
 
     def outcome(self, point: Point, gradients: bool = True) -> dict[str, Array]:
         """The results at `point`, and then the gradients, under the names that a report gives them."""
+        if point is self.point and gradients:
+            return self._own_outcome
+        return self._outcome(point, gradients)
+
+    @functools.cached_property
+    def _own_outcome(self) -> dict[str, Array]:
+        return self._outcome(self.point, True)
+
+    def _outcome(self, point: Point, gradients: bool) -> dict[str, Array]:
         values = point.values()
         found = {"result" if len(values) == 1 else f"result {i}": value for i, value in enumerate(values)}
         if gradients and self.upstreams:

@@ -128,6 +128,7 @@ for arrays in [(numbers(n, m, dtype="f4"), numbers(n), np.arange(n)[::-1]) for n
 
 
 @each_cpu
+@pytest.mark.slow
 def test_random_programs_in_small_chunks(prelude, pose):
     code = """
 import random

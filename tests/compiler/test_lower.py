@@ -95,6 +95,7 @@ def test_results_that_are_inputs_constants_or_twins_are_arrays_of_their_own():
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
 
 
+@pytest.mark.slow
 def test_a_graph_of_thousands_of_ops():
     def f(x):
         x = x.copy()

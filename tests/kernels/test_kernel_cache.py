@@ -48,6 +48,7 @@ def test_a_shared_cache_is_whole_and_spares_the_next_process_numba(filled, expec
     assert {path: path.stat().st_ino for path in filled.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_every_family_of_kernels_runs_from_the_cache_without_numba(tmp_path):
     code = WORK.replace('"maps", "softmax"', "")
     cold, warm = (run_python(code, AUTOTAPE_CACHE_DIR=tmp_path) for _ in range(2))
@@ -61,6 +62,7 @@ def flipped(content, position):
 @pytest.mark.parametrize(
     "damage", [lambda c: c[: len(c) // 2], lambda c: flipped(c, 200)], ids=["truncated", "bit-flipped"]
 )
+@pytest.mark.slow
 def test_a_damaged_cache_is_repaired(damage, filled, folder, expected):
     for name, content in contents(filled).items():
         (folder / name).write_bytes(damage(content))
@@ -68,11 +70,13 @@ def test_a_damaged_cache_is_repaired(damage, filled, folder, expected):
     assert run_python(WORK) == f"{expected} False"
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written(tmp_path, expected):
     (tmp_path / "file").touch()  # unlike a permission, this stops root too
     assert run_python(WORK, AUTOTAPE_CACHE_DIR=tmp_path / "file" / "cache") == f"{expected} True"
 
 
+@pytest.mark.slow
 def test_a_change_to_any_kernel_source_outdates_the_cache(tmp_path):
     shutil.copytree(Path(cache.__file__).parents[1], tmp_path / "autotape")
     code = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import autotape as at; at.exp([1.0] * 9999)"

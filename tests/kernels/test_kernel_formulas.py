@@ -10,6 +10,7 @@ from scipy import special
 import autotape as at
 from autotape.kernels import maps
 from autotape.kernels.formulas import FORMULAS, has_formula
+from autotape.kernels.gelu import gelu_logit
 from autotape.kernels.maps import Map, Step
 
 NATIVE = [
@@ -31,6 +32,12 @@ def in_float64(function):
     return lambda x: function(x.astype(float)).astype(np.result_type(x, 1.0))
 
 
+def approximate_gelu(x):
+    """The gate is steep in its logit, which is therefore rounded alike. test_accuracy.py checks the whole."""
+    x = x.astype(np.result_type(x, 1.0))
+    return x * OWN["sigmoid"][0](gelu_logit(x))
+
+
 def random_bits(seed, position):
     def mix(z):
         for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]:
@@ -49,6 +56,7 @@ OWN = {
     "random_bits": (random_bits, (0, 1)),
     "relu": (lambda x: np.maximum(x, 0), (0,)),
     "sigmoid": (in_float64(lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x)))), (0,)),
+    "nn.approximate_gelu": (approximate_gelu, (0,)),
     "softplus": (in_float64(lambda x: np.logaddexp(0, x)), (0,)),
     "tanh_slope": (in_float64(lambda x: np.cosh(x) ** -2), (0,)),
     "ndtr": (in_float64(special.ndtr), (0,)),

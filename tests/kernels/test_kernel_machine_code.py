@@ -61,11 +61,12 @@ def test_numba_kernels_are_vector_instructions_that_call_nothing(name, variant, 
 @pytest.mark.parametrize(
     ("pose", "widest"), [(SSE2, "x"), (AVX2, "y"), (AVX512, "z")], ids=["SSE2", "AVX2", "AVX-512"]
 )
+@pytest.mark.slow
 def test_code_for_another_cpu_has_its_registers(pose, widest):
     code = """
 from test_kernel_machine_code import SINGLE, handwritten, map_assembly, objects
 print(map_assembly("exp", SINGLE), "----")
-print(objects.assembly(handwritten.sources("matmul.multiply", SINGLE), ["entry"]))
+print(objects.assembly(handwritten.sources("matmul.dots", SINGLE), ["entry"]))
 """
     listings = run_python(code, **pose).split("----")
     assert [max(re.findall("%([xyz])mm", listing)) for listing in listings] == [widest] * 2
@@ -80,12 +81,14 @@ def pass_the_numerical_tests(prelude="", **environment):
 
 
 @pytest.mark.parametrize("pose", [SSE2, AVX2], ids=["SSE2", "AVX2"])
+@pytest.mark.slow
 def test_the_kernels_work_on_an_older_cpu(pose):
     if not set(pose["NUMBA_CPU_FEATURES"].split(",")) <= set(cpu().features.split(",")):
         pytest.skip("this CPU is older still")
     pass_the_numerical_tests(**pose)
 
 
+@pytest.mark.slow
 def test_the_kernels_work_with_the_widths_and_tiles_of_avx512():
     """LLVM splits the vectors that are too wide for this CPU."""
     if cpu().vector_bytes == 64:
