@@ -1,7 +1,6 @@
 """What a tape keeps: the IDs that it watches, and an entry for each op."""
 
 import functools
-import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -114,8 +113,8 @@ class Entries:
 
     __slots__ = ("_fields", "append")
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self._fields = list(itertools.chain.from_iterable(entries))
+    def __init__(self, original: "Entries | None" = None) -> None:
+        self._fields: list[Any] = [] if original is None else original._fields.copy()
         self.append: Callable[[tuple[Any, ...]], None] = self._fields.extend  # any tuple of an entry's fields
 
     def __len__(self) -> int:
@@ -138,14 +137,9 @@ class Entries:
     def clear(self) -> None:
         self._fields.clear()
 
-    def copy(self) -> "Entries":
-        copied = Entries()
-        copied._fields += self._fields
-        return copied
-
     def outline(self) -> "Entries":
         """Without the arrays, and without the attributes, which may hold closures."""
-        copied, count = self.copy(), len(self)
+        copied, count = Entries(self), len(self._fields) // _WIDTH
         for position, blank in _NOT_IN_OUTLINE:
             copied._fields[position::_WIDTH] = blank * count
         return copied

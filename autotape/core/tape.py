@@ -14,7 +14,7 @@ from autotape.core.explain import explain, how_to_watch, source_title, why_missi
 from autotape.core.graph import meets
 from autotape.core.history import History, kept_bytes
 from autotape.core.paths import find_gap, leading_to, reached_from
-from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Record
+from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Entries, Record
 from autotape.core.recorder import Recorder
 from autotape.core.registry import FUNCTIONS, OPS, Family
 from autotape.core.sizes import largest
@@ -231,7 +231,7 @@ class GradientTape:
                 other.note_gap(None, record.watched, tuple(unseen), MISSED_FORWARD)
 
         def pullback(upstreams: Sequence[Tensor | None]) -> list[Tensor | None]:
-            entries = record.entries if once and not self._persistent else record.entries.copy()
+            entries = record.entries if once and not self._persistent else Entries(record.entries)
             seeds = [(y, g) for y, g in zip(outputs, upstreams, strict=True) if g is not None]
             found = backward(record, entries, seeds, source_ids, relevant)
             return [found.get(leaf._id) for leaf in leaves]

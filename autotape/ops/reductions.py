@@ -111,7 +111,7 @@ def axes_of(x: Tensor, axis: Axis) -> Axes:
 
 
 def count_of(shape: tuple[int, ...], axis: Axes) -> int:
-    return math.prod([shape[i] for i in axis])
+    return math.prod(map(shape.__getitem__, axis))
 
 
 def _accumulate(
