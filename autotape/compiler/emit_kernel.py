@@ -16,6 +16,7 @@ from autotape.kernels.ir import INT32, INT64, Cell, Code, Lanes, Pointer
 
 # What a failed range check leaves in the error record, followed by the bad value and the limit.
 BAD_INDEX, BAD_LABEL = 1, 2
+_STREAM_BYTES = 2**21
 Copy = tuple[int, ...]  # a position along each unrolled axis
 
 
@@ -229,6 +230,7 @@ class _Writer:
                     old = later.select(old, self.identity(stage))
                 value = self.combined(stage, old, value)
         if step:
+            self.fetch_ahead(place, stage.offset)
             access.store(place, step, value.spread(loops.width), tail)
         else:
             place.store(value)
@@ -282,10 +284,19 @@ class _Writer:
                 spread + self.code.ramp(width, step) if step else spread, access.both(tail.mask, guard)
             )
         if step:
+            self.fetch_ahead(place, affine)
             return access.load(place, step, width, tail, guard)
         if guard is not None and guard.width:
             guard = (guard if tail.mask is None else guard & tail.mask).any()
         return place.load(0, guard)
+
+    def fetch_ahead(self, place: Pointer, affine: Affine) -> None:
+        """It pays only for a stream that outgrows the cache."""
+        loops, itemsize = self.loops, place.dtype.itemsize
+        touched = math.prod(extent for extent, step in zip(loops.extents, affine.steps, strict=True) if step)
+        is_in_order = loops.vector == loops.order[-1] and affine.steps[loops.order[-1]] == 1
+        if is_in_order and not affine.terms and touched * itemsize >= _STREAM_BYTES:
+            place.fetch_ahead()
 
     def inside(self, node: Expr, affine: Affine, copy: Copy, tail: Tail) -> Lanes:
         first, spread = self.offset(affine, copy)

@@ -257,6 +257,10 @@ class Pointer:
         address = self.code.builder.bitcast(self.ir, ADDRESS)
         self.code.call("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
+    def fetch_ahead(self) -> None:
+        """For a loop that runs through memory in order. The CPU's own prefetcher stops at each page's end."""
+        (self + 2048 // self.dtype.itemsize).prefetch()
+
     def _addresses(self, offsets: Lanes) -> Any:
         addresses = self.code.builder.gep(self.ir, [offsets.ir], source_etype=llvm_type(self._stored))
         addresses.type = ir.VectorType(self.ir.type, offsets.width)  # llvmlite assumes a scalar index

@@ -47,6 +47,7 @@ def source(
                 values: list[Any] = list(fixed)
                 for i, place in enumerate(places):
                     if inner_strides[i] == 1:
+                        (place + position).fetch_ahead()
                         values[i] = (place + position).load(width, mask)
                     elif inner_strides[i] is None:
                         step = strides[-1][i]
@@ -57,6 +58,7 @@ def source(
                         apply_formula(name, given, dtype) if given else code.constant(number, dtype)
                     )
                 for target, output in zip(targets, outputs, strict=True):
+                    (target + (row + position)).fetch_ahead()
                     (target + (row + position)).store(values[output].spread(width), mask)
 
             code.vector_loop(*bounds[-1], width, body)
