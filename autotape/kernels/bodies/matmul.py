@@ -11,6 +11,7 @@ from autotape.kernels import tiles
 from autotape.kernels.bodies.vectors import (
     Data,
     Integers,
+    fetch_ahead,
     filled,
     helper,
     lane_sum,
@@ -215,6 +216,8 @@ def dots(chunk: int, chunks: int, plan: Integers, c: Data, a: Data, b: Data) -> 
         for start in range(0, whole, 256 * width):
             even = odd = filled(c, 0)
             for i in range(start, min(start + 256 * width, whole), 2 * width):
+                fetch_ahead(row + i)
+                fetch_ahead(row + (i + width))
                 even = times_plus(load(row + i, width), load(vector + i, width), even)
                 odd = times_plus(load(row + (i + width), width), load(vector + (i + width), width), odd)
             total = total + (even + odd)

@@ -191,6 +191,7 @@ def share_start(chunk: Lanes, chunks: Lanes, total: Lanes) -> Lanes:
     return chunk * total // chunks.at_least(1)
 
 
+fetch_ahead = lifted(Pointer.fetch_ahead)
 exp, log = lifted(vector_math.exp), lifted(vector_math.log)
 zero_rule = lifted(formulas.FORMULAS["zero_rule"].emit)
 
