@@ -219,8 +219,6 @@ def exceptions(name, info, x, y=None):
     if name in ("power", "float_power"):
         yield 0, (x < 0) & (abs(y) > 1 / info.eps)
         yield 4, (abs(x) ** y < info.smallest_normal) | (abs(x) ** y > info.max)
-    if name == "gelu_approximate":
-        yield 1, abs(x) ** 3 > info.max
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
