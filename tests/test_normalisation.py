@@ -16,6 +16,7 @@ from network_support import (
 
 import autotape as at
 from autotape import nn
+from autotape.core.tensor import HOOKS
 from autotape.testing import check_op
 
 BOTH = pytest.mark.parametrize("f", [nn.layer_norm, nn.rms_norm])
@@ -117,6 +118,21 @@ def test_an_override_reaches_the_parts_of_a_layer_that_is_one_op(f, op):
     with at.override_gradient(op, lambda g: g * np.nan):
         assert np.isnan(gradient(x)[1])
     assert np.isfinite(gradient(x)).all()
+
+
+@BOTH
+def test_a_replica_may_have_nothing_to_normalise(f):
+    device = at.ParallelDevice(3)
+    assert [part.size for part in device.unpack(f(device.shard(np.ones(2), uneven=True)))] == [1, 1, 0]
+
+
+def test_changing_strides_and_eps_do_not_compile_again_and_again(monkeypatch):
+    compiled, compile_graph = [], HOOKS["compile"]
+    monkeypatch.setitem(HOOKS, "compile", lambda *given: compiled.append(1) or compile_graph(*given))
+    for extra in range(1, 7):
+        window = at.tensor(normal(4, 129 + extra, 64))[:, -129:]
+        np.testing.assert_allclose(nn.layer_norm(window, eps=extra * 1e-9).std(-1), 1, 1e-7)
+    assert len(compiled) == 3
 
 
 def test_any_thread_count():

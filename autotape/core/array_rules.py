@@ -24,8 +24,8 @@ _MOST_VARIANTS = 64
 _PATIENCE = 3
 
 
-def rules_on_arrays(entry: Entry, plan: Plan, g: Array) -> Any:
-    """The function for this entry, or False. The plan keeps it, for all entries or for such as this."""
+def rules_on_arrays(entry: Entry, plan: Plan, g: Array, key: Any) -> Any:
+    """The function for this entry, or False. The plan keeps it, for all entries or under `key`."""
     op: Any = entry.op
     if op.body or op.family is Family.GATHER or op.name == "getitem" or not plan.is_built_in:
         plan.on_arrays = False
@@ -33,7 +33,6 @@ def rules_on_arrays(entry: Entry, plan: Plan, g: Array) -> Any:
     if op.family is Family.ELEMENTWISE and entry.plan is plan and not entry.attributes:
         plan.on_arrays = plan.on_arrays or _as_kernel(entry, plan)
         return plan.on_arrays
-    key = (entry.plan, entry.specs, *entry.attributes.values())
     try:
         visits = plan.visits[key] = plan.visits.get(key, 0) + 1
     except TypeError:  # an attribute cannot be hashed

@@ -51,10 +51,11 @@ class ArraySweep(Sweep):
                 continue
             kernel = plan.on_arrays if plan is recorded else None
             if kernel is None:
+                key = (recorded, specs, *attributes.values())
                 try:
-                    kernel = plan.variants[recorded, specs, *attributes.values()]
+                    kernel = plan.variants[key]
                 except (KeyError, TypeError):
-                    kernel = rules_on_arrays(as_entry(fields), plan, g)
+                    kernel = rules_on_arrays(as_entry(fields), plan, g, key)
             parts = kernel and (kernel(g, *saved) if out is None else kernel(g, *saved, out))
             if not parts:
                 self.pass_on(as_entry(fields), plan, wrap(g))

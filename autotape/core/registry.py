@@ -119,7 +119,7 @@ OPS: dict[str, Op] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 # Public modules that declare their ops and functions when they are first used.
 LAZY_MODULES = ("fft", "linalg", "special", "stats")
-# Counts replaced ops and rules, which outdate compiled code, and of those the rules of built-in ops.
+# "registry" counts replaced ops and rules, which outdate compiled code; "built-in rules" counts those alone.
 changes: Counter[str] = Counter()
 OVERRIDES: ContextVar[Mapping[str, Op]] = ContextVar("autotape_overrides", default={})  # noqa: B039
 

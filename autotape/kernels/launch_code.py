@@ -8,6 +8,7 @@ from autotape.kernels import native_api as api
 from autotape.kernels import prepared
 from autotape.kernels.ir import FLOAT64, INT64, Cell, Lanes, Pointer, llvm_type
 from autotape.kernels.native_api import call_python, checked, fields, python_function
+from autotape.kernels.pool_layout import WORKERS
 
 _MOST_AXES = 64  # NumPy's limit
 
@@ -86,19 +87,20 @@ def _define_prepared(module: Any) -> None:
 
 
 def _define_by_layout(module: Any) -> None:
-    """An array stands in the key as bytes: its dtype's code, its shape and its strides."""
+    """An array stands in the key as bytes: the workers' count, its dtype's code, its shape and strides."""
     code, bound, objects, count = python_function(module, "by_layout")
-    array_type, known, learn = (code.pointer(fields(bound)[api.DATA], INT64)[i] for i in range(3))
-    key, words = checked(call_python(code, "PyTuple_New", count)), code.scratch(INT64, 1 + 2 * _MOST_AXES)
+    array_type, known, learn, state = (code.pointer(fields(bound)[api.DATA], INT64)[i] for i in range(4))
+    key, words = checked(call_python(code, "PyTuple_New", count)), code.scratch(INT64, 2 + 2 * _MOST_AXES)
+    words[0] = code.pointer(state, INT64)[WORKERS]
     with code.loop(0, count) as position:
         array = fields(objects[position])
         with code.either(array[api.TYPE] == array_type) as (if_array, if_other):
             with if_array:
-                words[0] = fields(array[api.DTYPE])[1]  # kind, character, byte order and type number
+                words[1] = fields(array[api.DTYPE])[1]  # kind, character, byte order and type number
                 with code.loop(0, api.rank(array)) as axis:
-                    words[1 + 2 * axis] = code.pointer(array[api.SHAPE], INT64)[axis]
-                    words[2 + 2 * axis] = code.pointer(array[api.STRIDES], INT64)[axis]
-                size = 8 + 16 * api.rank(array)
+                    words[2 + 2 * axis] = code.pointer(array[api.SHAPE], INT64)[axis]
+                    words[3 + 2 * axis] = code.pointer(array[api.STRIDES], INT64)[axis]
+                size = 16 + 16 * api.rank(array)
                 layout = call_python(code, "PyBytes_FromStringAndSize", words.as_integer(), size)
                 api.set_item(key, position, checked(layout, key))
             with if_other:

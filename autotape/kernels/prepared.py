@@ -43,7 +43,7 @@ def launcher(
     """A function that runs a kernel into new arrays, and gives the one, or a tuple for a list of `outputs`.
 
     The kernel gets `leading`, the outputs, and the function's arguments at the positions `inputs`. Nothing
-    checks those, so it is for `by_layout` to call.
+    checks those, so it is for `ByLayout` to call.
     """
     listed = outputs if isinstance(outputs, list) else [outputs]
     words = [id(np.ndarray), new_array_address(), entry, chunks, len(leading), len(inputs), len(listed)]
@@ -58,7 +58,8 @@ def launcher(
 class ByLayout:
     """Decorates a planner. `call(*arguments)` is `planner(*arguments)(*arguments)`, with the plan remembered.
 
-    The plan may depend on the shapes, strides and dtypes of the arrays, and on the other arguments' values.
+    The plan may depend on the shapes, strides and dtypes of the arrays, on the other arguments' values,
+    and on the number of threads.
     """
 
     def __init__(self, planner: Callable[..., Function]) -> None:
@@ -69,18 +70,14 @@ class ByLayout:
     def start(self) -> Function:
         """The native `call`. Making it loads LLVM."""
         learn, pool = self._learn, runtime.start()
-        pool.plans[id(self)] = self
-        table = Table.of([id(np.ndarray), id(self._known), id(learn)], learn)
+        table = Table.of([id(np.ndarray), id(self._known), id(learn), ctypes.addressof(pool.state)], learn)
         self.call = pool.function("by_layout", table)
         return self.call
-
-    def forget(self) -> None:
-        self._known.clear()
 
     def _learn(self, key: tuple[Any, ...], *arguments: Any) -> Function:
         function = self._planner(*arguments)
         if len(self._known) >= _MOST_LAYOUTS:
-            self.forget()
+            self._known.clear()
         if all(type(part) in (bytes, tuple, int, bool, str, np.ufunc) for part in key):  # it keeps no data
             self._known[key] = function
         return function

@@ -29,7 +29,7 @@ def reduce(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> 
 
 @ByLayout
 def _reductions(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> Function:
-    if x.dtype.char not in "fd" or not axis:
+    if x.dtype.char not in "fd" or all(x.shape[i] == 1 for i in axis):
         return lambda _, x, *__: ufunc.reduce(x, axis, keepdims=keepdims)
     if repeated := [i for i, n in enumerate(x.shape) if n > 1 and not x.strides[i]]:
         return functools.partial(_of_broadcast, repeated=repeated)
@@ -42,7 +42,7 @@ def _reductions(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool
     def in_passes(_: np.ufunc, x: Array, *__: Any) -> Array:
         for shorten in passes:
             x = shorten(ufunc, x)
-        return x if passes or keepdims else x.squeeze(axis)
+        return x
 
     return in_passes
 
@@ -87,8 +87,7 @@ def _passes(
             length = segments
         shape[start:stop] = [1] * (stop - start)
         start = stop + 1
-    if passes:
-        passes[-1][-1][:] = [size for i, size in enumerate(shape) if keepdims or i not in axis]
+    passes[-1][-1][:] = [size for i, size in enumerate(shape) if keepdims or i not in axis]
     return [
         launcher(entry, chunks, sizes, Output(result, dtype), [1]) for entry, chunks, sizes, result in passes
     ]

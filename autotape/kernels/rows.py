@@ -27,6 +27,7 @@ def _by_rows(name: str, axes: tuple[int, ...], reduces: bool, x: Array, *others:
         ends, back = tuple(range(x.ndim - len(axes), x.ndim)), np.argsort(order).tolist()
 
         def with_axes_last(*arguments: Any) -> Array:
+            # Any other array has a number for each row, in an order that this would not change, or settings.
             moved = [a.transpose(order) if a.shape == arguments[3].shape else a for a in arguments[3:]]
             result: Array = _by_rows.call(name, ends, reduces, *moved)
             return result if reduces else result.transpose(back)

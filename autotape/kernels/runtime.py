@@ -10,7 +10,6 @@ import ctypes
 import functools
 import os
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -65,18 +64,16 @@ class _Pool:
         self.state = (ctypes.c_int64 * SIZE).from_address(self.library.address("state"))
         self.started = 0
         self.kernels: list[objects.Library] = []
-        self.plans: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # of launches
-        self._definitions: dict[str, _MethodDefinition] = {}
+        self._definitions = {
+            name: _MethodDefinition(b"kernel", self.library.address(name), _METH_FASTCALL, None)
+            for name in ("launch", "prepared", "by_layout", "shortcut")
+        }
         self.launch: Launch = self.function("launch", np.ndarray)
         os.register_at_fork(after_in_child=self.restart)
         self.restart()
 
     def function(self, name: str, bound: Any) -> Any:
         """One of the runtime's native functions as a Python function, whose first argument is `bound`."""
-        if name not in self._definitions:
-            self._definitions[name] = _MethodDefinition(
-                b"kernel", self.library.address(name), _METH_FASTCALL, None
-            )
         return _new_function(ctypes.addressof(self._definitions[name]), bound, None)
 
     def resize(self) -> None:
@@ -135,8 +132,6 @@ def set_num_threads(count: int) -> None:
         _threads = _checked(count, "the number of threads")
         if _pool:
             _pool.resize()
-            for plans in list(_pool.plans.values()):
-                plans.forget()
 
 
 def _checked(count: Any, what: str) -> int:

@@ -13,12 +13,12 @@ from autotape.core.tracing import is_tracing, trace_closed
 from autotape.ops.control import NO_BOUND, Callee, call_op, specs_of
 
 # Below this many elements, the ops one by one cost less than compiling ever returns.
-_LARGE = 2**15
+LARGE = 2**15
 
 
 def may_merge_ops() -> bool:
-    """Whether one op may stand for several. Not if a user's rule, a device or diagnosis must reach those."""
-    return not (OVERRIDES.get() or changes["built-in rules"] or inspected())
+    """Whether one op may stand for several. Users' rules, devices, diagnosis and the compiler want those."""
+    return not (OVERRIDES.get() or changes["built-in rules"] or inspected() or is_tracing())
 
 
 def compiled_when_large(f: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -34,7 +34,7 @@ def compiled_when_large(f: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     @functools.wraps(f)
     def call(*tensors: Tensor, size: int | None = None, **options: Any) -> Tensor:
-        is_small = largest(tensors[0].size if size is None else size) < _LARGE
+        is_small = largest(tensors[0].size if size is None else size) < LARGE
         if is_small or is_tracing() or OVERRIDES.get() or inspected():
             return f(*tensors, **options)
         # With all inputs parallel, the gradients of shared ones are summed later, along with the others.

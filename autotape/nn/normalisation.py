@@ -5,7 +5,7 @@ import numpy as np
 from autotape.core.convert import cast, operand, owned
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.nn.fusion import compiled_when_large, may_merge_ops
+from autotape.nn.fusion import LARGE, compiled_when_large, may_merge_ops
 from autotape.ops.normalise import expand_normalise, normalise_op
 
 
@@ -40,25 +40,16 @@ def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, e
         )
     wide = cast(x, np.promote_types(x.dtype, np.float32))  # squares overflow float16
     centred = name == "layer_norm"
-    has_kernel = rank == 1 and type(eps) is float and wide.dtype.char in "fd" and x.size
-    if has_kernel and may_merge_ops():
-        result = _normalise(wide, *given, eps=eps, centred=centred)
+    has_kernel = rank == 1 and type(eps) is float and wide.dtype.char in "fd"
+    if has_kernel and type(x.size) is int and 0 < x.size < LARGE and may_merge_ops():
+        result = _affine(normalise_op(wide, axis=x.ndim - 1, eps=eps, centred=centred), *given)
     else:
-        result = _normalise_in_steps(
-            wide, cast(eps, wide.dtype), *given, axes=tuple(range(-rank, 0)), centred=centred
-        )
+        result = _normalise(wide, cast(eps, wide.dtype), *given, axes=tuple(range(-rank, 0)), centred=centred)
     return result if wide is x else cast(result, np.result_type(x.dtype, *[p.dtype for p in given]))
 
 
 @compiled_when_large
-def _normalise(x: Tensor, *parameters: Tensor, eps: float, centred: bool) -> Tensor:
-    return _affine(normalise_op(x, axis=x.ndim - 1, eps=eps, centred=centred), *parameters)
-
-
-@compiled_when_large
-def _normalise_in_steps(
-    x: Tensor, eps: Tensor, *parameters: Tensor, axes: tuple[int, ...], centred: bool
-) -> Tensor:
+def _normalise(x: Tensor, eps: Tensor, *parameters: Tensor, axes: tuple[int, ...], centred: bool) -> Tensor:
     return _affine(expand_normalise(x, axis=axes, eps=eps, centred=centred), *parameters)
 
 

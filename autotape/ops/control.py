@@ -22,6 +22,7 @@ from autotape.kernels.strided import with_whole_rows
 from autotape.ops.declare import primitive
 
 Tensors = Sequence[Tensor]
+_MOST_LAYOUTS = 2  # beyond these, strides are taken to be changing, and inputs are copied
 NO_BOUND = wrap(np.array(0), BORROWED)  # for a call whose graph depends on none
 
 
@@ -126,6 +127,8 @@ class Callee:
 
     def program(self, bound: int, arrays: Sequence[Array] = ()) -> Any:
         key = _rounded_up(bound), with_whole_rows(arrays) if self._follows_layout else ()
+        if key not in self._programs and len(self._programs) >= _MOST_LAYOUTS:
+            key = key[0], ()
         if key not in self._programs:
             with active().preparing(self.__name__, "compile"):
                 self._programs[key] = HOOKS["compile"](self.graph(bound), key[1])

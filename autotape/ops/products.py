@@ -25,7 +25,12 @@ def _product_spec(x: Spec, y: Spec) -> Spec:
             "the second to last of the second, or its only one"
         )
     columns = y.shape[-1:] if len(y.shape) > 1 else ()
-    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    try:
+        batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    except ValueError:
+        raise ArgumentError(
+            f"matmul cannot multiply shapes {x.shape} and {y.shape}: their leading axes do not broadcast"
+        ) from None
     return Spec(batch + x.shape[-2:-1] + columns, np.result_type(x.dtype, y.dtype))
 
 

@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from kernel_support import layouts, whole_numbers
+from kernel_support import layouts, run_python, whole_numbers
 
 import autotape as at
 from autotape.kernels.matmul import matmul
@@ -36,10 +36,27 @@ def test_each_layout_is_planned_once_and_gets_its_own_plan():
 
 def test_a_new_thread_count_needs_new_plans():
     describe, planned = counting()
-    describe.call(np.ones(2))
-    at.set_num_threads(at.get_num_threads())
-    describe.call(np.ones(2))
+    before = at.get_num_threads()
+    for count in (before + 1, before, before):
+        at.set_num_threads(count)
+        describe.call(np.ones(2))
     assert len(planned) == 2
+
+
+def test_threads_may_make_their_first_launches_together():
+    code = """
+import sys, threading, numpy as np, autotape as at
+from concurrent.futures import ThreadPoolExecutor
+sys.setswitchinterval(1e-6)
+x, barrier = at.ones((256, 256)), threading.Barrier(8)
+
+def work(_):
+    barrier.wait()
+    return sum(float(y.max()) for _ in range(20) for y in (x.sum(0), at.nn.softmax(x), at.exp(x - 1)))
+
+print(*set(ThreadPoolExecutor(8).map(work, range(8))))
+"""
+    assert float(run_python(code)) == 20 * (256 + 1 / 256 + 1)
 
 
 def test_other_objects_are_neither_remembered_nor_kept():

@@ -38,3 +38,11 @@ def test_a_long_sum_keeps_its_digits(shape, dtype):
     x = np.full(shape, 0.1, dtype)
     expected = float(x.flat[0]) * 10**6
     np.testing.assert_allclose(reduce(np.add, x, (0,), False), expected, rtol=32 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.maximum])
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_reducing_an_axis_of_one_gives_a_new_array(ufunc, keepdims):
+    x = np.ones((4096, 1))
+    result = reduce(ufunc, x, (1,), keepdims)
+    assert result.shape == x.shape[: 1 + keepdims] and not np.shares_memory(result, x)
