@@ -2,17 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint docs bench
+.PHONY: demo test lint docs bench
 
 demo: $(VENV)/.installed-examples
 	$(BIN)/python examples/digits.py
 
-test: MARK = not slow
-test-slow: MARK = slow
-# Many tests start Python, which then finds bytecode even where it may not write any.
-test test-slow: $(VENV)/.installed-dev
-	$(BIN)/python -m compileall -q autotape
-	$(BIN)/python -m pytest -n auto --dist worksteal -m "$(MARK)" $(ARGS)
+# Many tests start Python, which is slow without bytecode. ALL=1 runs every test at its full depth.
+test: $(VENV)/.installed-dev
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --dist worksteal $(if $(ALL),,--quick) $(ARGS)
+
+# Compiling every module of these takes a minute, and the tests compile the few that they import.
+$(VENV)/.installed-dev: PIP_OPTIONS = --no-compile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -32,5 +32,5 @@ $(BIN)/pip:
 
 # One stamp for each extra, so that pip runs again only when pyproject.toml has changed.
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/python -m pip install --disable-pip-version-check $(PIP_OPTIONS) --editable '.[$*]'
 	touch $@

@@ -6,14 +6,19 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-settings.register_profile(
-    "autotape", max_examples=40, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
-)
-settings.load_profile("autotape")
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="draw fewer examples, and leave out the slow tests")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
+    examples = 10 if config.option.quick else 40
+    lenient = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
+    settings.register_profile("autotape", max_examples=examples, database=None, **lenient)
+    settings.load_profile("autotape")
+    if config.option.quick and not config.option.markexpr:
+        config.option.markexpr = "not slow"
     if config.option.hypothesis_seed is None:
         config.option.hypothesis_seed = os.environ.get("AUTOTAPE_TEST_SEED", "0")
 

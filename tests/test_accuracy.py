@@ -223,6 +223,7 @@ def exceptions(name, info, x, y=None):
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("name", EXACT)
+@pytest.mark.slow
 def test_derivatives_keep_their_digits(name, dtype):
     count, info = arity(name), np.finfo(dtype)
     inputs, (exact, moved) = points(dtype, count), reference(EXACT[name], dtype, count)

@@ -90,6 +90,7 @@ def test_short_sequences(dtype, queries, keys, shared, kind, causal):
         (256, 331, "added", False, "f4"),
     ],
 )
+@pytest.mark.slow
 def test_long_sequences(compiled, queries, keys, kind, causal, dtype):
     arrays = operands(queries, keys, dtype, shared=(2, 1))
     assert_attends(arrays, compiled, mask=mask_of(kind, queries, keys), causal=causal)
@@ -176,6 +177,7 @@ def test_any_thread_count():
 
 
 @MODES
+@pytest.mark.slow
 def test_memory_grows_linearly(compiled):
     def both_ways(g, *qkv):
         return at.vjp(functools.partial(nn.attention, causal=True), *qkv)[1](g)

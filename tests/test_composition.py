@@ -114,7 +114,7 @@ def assert_composes(name, stack, x):
     assert_same(fast(at.tensor(x)), slow(at.tensor(x)))
 
 
-@settings(max_examples=50)
+@settings(max_examples=settings().max_examples * 5 // 4)
 @given(
     st.sampled_from(list(FUNCTIONS)),
     st.lists(st.sampled_from(list(TRANSFORMS)), min_size=2, max_size=3).filter(

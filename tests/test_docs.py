@@ -27,6 +27,7 @@ def script_of(page):
 
 
 @every_page
+@pytest.mark.slow
 def test_examples_run(page, tmp_path):
     """Each page has a process of its own, since examples register ops."""
     script = tmp_path / f"{page.stem}_examples.py"

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import autotape as at
 
-many = settings(max_examples=250, deadline=None)
+many = settings(max_examples=7 * settings().max_examples)
 
 
 def numbered(shape, start=0):

@@ -194,6 +194,7 @@ def traced_peak(f, x):
 
 
 @MODES
+@pytest.mark.slow
 def test_a_long_fit_builds_no_square_basis(mode):
     powers = np.linspace(0, 1, 100_000)[:, None] ** np.arange(5)
     tall, peak = traced_peak(mode(at.jacobian(lambda p: np.sin(powers @ p))), np.zeros(5))
@@ -205,6 +206,7 @@ def test_a_long_fit_builds_no_square_basis(mode):
 
 
 @pytest.mark.parametrize("wrap", ["plain", "function", "recompute_grad", "cond", "scan"])
+@pytest.mark.slow
 def test_chunks_bound_the_memory_of_wide_intermediates(wrap):
     """All 301 rows at once would take 208 MiB for each intermediate."""
     a, x = normal(301, 301) / 301, normal(301)

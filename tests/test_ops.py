@@ -1,7 +1,5 @@
 """Every built-in op, and every public composite, under check_op. A new op is tested by being declared."""
 
-import re
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -15,15 +13,17 @@ from autotape.testing import axes, broadcastable_shapes, check_gradients, check_
 BUILT_IN = [name for name in at.registered_ops() if OPS[name].body is None]
 
 
-# Their second derivatives are long series, or many calls of SciPy.
-SLOW = re.compile(r"special\.(beta_density|betainc|gammainc_derivative|yv$|ive$)")
+@pytest.fixture
+def depth(pytestconfig):
+    """Gives the options of check_op for a number of examples. A quick run stops at first derivatives."""
+    return lambda n: (
+        {"order": 1, "max_examples": n // 4} if pytestconfig.option.quick else {"max_examples": n}
+    )
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=pytest.mark.slow) if SLOW.match(n) else n for n in BUILT_IN]
-)
-def test_op(name):
-    check_op(name, max_examples=8)
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_op(name, depth):
+    check_op(name, **depth(8))
 
 
 def inputs(*sizes, **options):
@@ -94,18 +94,18 @@ COMPOSITES = {
 
 
 @pytest.mark.parametrize("name", COMPOSITES)
-def test_composite(name):
-    check_op(*COMPOSITES[name], max_examples=15)
+def test_composite(name, depth):
+    check_op(*COMPOSITES[name], **depth(15))
 
 
 INDEXED = shapes().flatmap(lambda shape: st.tuples(tensors(shape), indices(shape)))
 
 
-def test_indexing():
-    check_op(lambda x, index: x[index], INDEXED, max_examples=60)
+def test_indexing(depth):
+    check_op(lambda x, index: x[index], INDEXED, **depth(60))
 
 
-def test_item_assignment():
+def test_item_assignment(depth):
     def assign(x, index, values):
         result = x.copy()
         result[index] = values
@@ -114,7 +114,7 @@ def test_item_assignment():
     def with_values(pair):
         return st.tuples(*map(st.just, pair), tensors(pair[0].numpy()[pair[1]].shape) | tensors(()))
 
-    check_op(assign, INDEXED.flatmap(with_values), max_examples=60)
+    check_op(assign, INDEXED.flatmap(with_values), **depth(60))
 
 
 COMPLEX = """absolute add arccos arccosh arcsin arcsinh arctan arctanh conjugate cos cosh divide exp exp2

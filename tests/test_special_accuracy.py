@@ -172,6 +172,7 @@ def elementwise_grad(f):
 
 
 @pytest.mark.parametrize(("f", "slope", "points"), CASES)
+@pytest.mark.slow
 def test_derivatives_match_mpmath(f, slope, points):
     reference, wrong, checked = functools.cache(functools.partial(exact, slope)), [], 0
     for (dtype, tolerance), order in itertools.product(TOLERANCE.items(), (1, 2)):

@@ -182,6 +182,7 @@ SOUND = {
 
 
 @pytest.mark.parametrize("name", SOUND)
+@pytest.mark.slow
 def test_sound_op_passes(define, name):
     body, rule, options = SOUND[name]
     check_op(define(body, rule, **options))
@@ -273,6 +274,7 @@ def test_awkward_point_passes_and_a_fault_there_does_not(name):
 
 @pytest.mark.filterwarnings("ignore:nothing was checked")
 @given(tensors(3), st.integers(-14, 14))
+@pytest.mark.slow
 def test_no_false_alarm_at_any_scale(x, exponent):
     scale = 10.0**exponent
     check_gradients(lambda x: np.tanh(scale * x), x / scale)

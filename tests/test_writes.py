@@ -69,13 +69,13 @@ def check_program(program):
     assert of_c == loss(0 * START, 1.0)
 
 
-@settings(max_examples=200, deadline=None)
+@settings(max_examples=5 * settings().max_examples)
 @given(programs(VIEWS + COPIES))
 def test_programs_of_views_and_writes(program):
     check_program(program)
 
 
-@settings(max_examples=300, deadline=None)
+@settings(max_examples=8 * settings().max_examples)
 @given(programs(VIEWS + COPIES + RESHAPES * 2))
 def test_programs_with_reshapes(program):
     with contextlib.suppress(at.AutotapeError):

@@ -17,8 +17,8 @@ LARGE = 2**15
 
 
 def may_merge_ops() -> bool:
-    """Whether one op may stand for several. Users' rules, devices, diagnosis and the compiler want those."""
-    return not (OVERRIDES.get() or changes["built-in rules"] or inspected() or is_tracing())
+    """Whether one op may stand for several. Not if a user's rule, a device or diagnosis must reach those."""
+    return not (OVERRIDES.get() or changes["built-in rules"] or inspected())
 
 
 def compiled_when_large(f: Callable[..., Tensor]) -> Callable[..., Tensor]:

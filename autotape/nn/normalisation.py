@@ -4,6 +4,7 @@ import numpy as np
 
 from autotape.core.convert import cast, operand, owned
 from autotape.core.tensor import Tensor, TensorLike
+from autotape.core.tracing import is_tracing
 from autotape.errors import ArgumentError
 from autotape.nn.fusion import LARGE, compiled_when_large, may_merge_ops
 from autotape.ops.normalise import expand_normalise, normalise_op
@@ -41,7 +42,7 @@ def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, e
     wide = cast(x, np.promote_types(x.dtype, np.float32))  # squares overflow float16
     centred = name == "layer_norm"
     has_kernel = rank == 1 and type(eps) is float and wide.dtype.char in "fd"
-    if has_kernel and type(x.size) is int and 0 < x.size < LARGE and may_merge_ops():
+    if has_kernel and type(x.size) is int and 0 < x.size < LARGE and not is_tracing() and may_merge_ops():
         result = _affine(normalise_op(wide, axis=x.ndim - 1, eps=eps, centred=centred), *given)
     else:
         result = _normalise(wide, cast(eps, wide.dtype), *given, axes=tuple(range(-rank, 0)), centred=centred)

@@ -10,7 +10,7 @@ from random_programs import draw_program
 
 import autotape as at
 
-PROGRAMS = int(os.environ.get("AUTOTAPE_TEST_PROGRAMS", "80"))
+PROGRAMS = int(os.environ.get("AUTOTAPE_TEST_PROGRAMS", 2 * settings().max_examples))
 
 
 def values_and_gradients(program, state, *inputs):

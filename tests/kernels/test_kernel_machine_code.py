@@ -51,6 +51,7 @@ def test_vector_math_is_vector_instructions_without_calls(name, dtype):
         ("gathers.scatter_add", (), "add", 1),
     ],
 )
+@pytest.mark.slow
 def test_numba_kernels_are_vector_instructions_that_call_nothing(name, variant, instruction, least):
     assembly = objects.assembly(handwritten.sources(name, SINGLE, *variant), ["entry"])
     assert packed(instruction, assembly) >= least

@@ -42,7 +42,7 @@ def test_a_long_sum_keeps_its_digits(shape, dtype):
 
 @pytest.mark.parametrize("ufunc", [np.add, np.maximum])
 @pytest.mark.parametrize("keepdims", [False, True])
-def test_reducing_an_axis_of_one_gives_a_new_array(ufunc, keepdims):
-    x = np.ones((4096, 1))
+def test_reducing_an_axis_of_one_gives_a_new_array(ufunc, keepdims, dtype):
+    x = np.ones((4096, 1), dtype)
     result = reduce(ufunc, x, (1,), keepdims)
     assert result.shape == x.shape[: 1 + keepdims] and not np.shares_memory(result, x)
