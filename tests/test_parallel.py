@@ -131,6 +131,7 @@ MODELS = {
 @either_way
 @pytest.mark.parametrize("rows", [6, 7])
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+@pytest.mark.slow
 def test_gradients_match_those_of_the_whole_batch(device, model, rows, run):
     def sharded(w, x):
         return device.sum((model(w, device.shard(x, uneven=True)) ** 2).sum()) + (w**2).sum()

@@ -109,6 +109,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_planted_fault_is_caught(define, fault):
     body, rule, message = FAULTS[fault]
     with pytest.raises(AssertionError, match=message):
@@ -188,6 +189,7 @@ def test_sound_op_passes(define, name):
     check_op(define(body, rule, **options))
 
 
+@pytest.mark.slow
 def test_functions_and_names_need_no_strategy():
     check_op(lambda x, w, b, scale=2.0: np.tanh(x @ w + b) * scale)
     check_op(at.std)
