@@ -183,6 +183,7 @@ NOT_LINEAR = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*retraced")  # the cases share compiled rules, and each registers an op
 @KINDS
 @cases("rule", LINEAR)
 @MODES

@@ -1,6 +1,6 @@
 """Writes the native function that runs a whole plan: its kernels in order, its loops and its branches.
 
-Its arguments are the arena, a table of addresses, the inputs and the outputs. It returns 0, or
+Its arguments are a table of addresses, the outputs, the inputs and the arena. It returns 0, or
 `FAILED` with the details at the start of the arena, or -1 with a Python exception set.
 """
 
@@ -73,15 +73,12 @@ class Driver:
         self._functions: dict[Any, Any] = {}
         self._slots: dict[Any, int] = {}
         code, block, _ = Code.entry(self.module, "entry")
-        self.code, self._arena, self._table = (
-            code,
-            code.pointer(block[0], BYTE),
-            code.pointer(block[1], INT64),
-        )
+        self.code, self._table = code, code.pointer(block[0], INT64)
+        self._arena = code.pointer(block[1 + len(plan.outputs) + len(plan.inputs)], BYTE)
         self._words = code.scratch(INT64, 256)
         self._budget = Cell(code.integer(_CYCLES_BETWEEN_SIGNAL_CHECKS))
         self._arena.view(INT64)[0] = 0
-        given = {b: code.pointer(block[i], BYTE) for i, b in enumerate((*plan.inputs, *plan.outputs), 2)}
+        given = {b: code.pointer(block[i], BYTE) for i, b in enumerate((*plan.outputs, *plan.inputs), 1)}
         self._lap = emit_lap(self.module)
         self.lap(None)
         _Scope(self, plan, self._arena + HEADER_BYTES, given, False, True).run()

@@ -4,7 +4,6 @@ import copy
 import time
 import weakref
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from autotape.core.prune import prune
 from autotape.core.tensor import Array
 from autotape.kernels import objects, runtime, small_linalg
 from autotape.kernels.gathers import index_error
+from autotape.kernels.prepared import Function, Output, launcher
 from autotape.kernels.rows import label_error
 from autotape.kernels.strided import Strided, contiguous
 
@@ -71,35 +71,34 @@ class Program:
     def __init__(self, graph: Graph, strided: Strided = ()) -> None:
         start, plan = time.perf_counter(), plan_for(optimise(graph), strided)
         plan_memory(plan)
-        driver, pool = Driver(plan), runtime.start()
+        driver = Driver(plan)
+        runtime.start()  # the code refers to the pool
         self._library = objects.load(driver.source, lambda: [driver.source], ["entry"])
         self._strided = dict(strided)
-        self._kept = driver.kept
-        self._table = np.array(driver.table, np.int64)
-        self._launch, self._entry = pool.launch, self._library.address("entry")
+        self._kept, self._table = driver.kept, driver.table
         self._chunks = int(plan_cycles(plan) > _BRIEF_CYCLES)
-        self._outputs = [(value.shape, value.dtype) for value in graph.outputs]
+        self._inputs = len(graph.inputs)
+        self._outputs = [Output(value.shape, value.dtype) for value in graph.outputs]
+        self._launch = self._launcher(self._table)
         self._nbytes = HEADER_BYTES + plan.nbytes
         self.groups = driver.groups
         self.seconds = time.perf_counter() - start
         weakref.finalize(self, _drop_arenas, self._nbytes)
 
+    def _launcher(self, table: list[int]) -> Function:
+        """It takes the inputs and then the arena."""
+        entry, leading = self._library.address("entry"), [np.array(table, np.int64)]
+        checked = [i for i in range(self._inputs) if i not in self._strided]
+        return launcher(entry, self._chunks, leading, self._outputs, range(self._inputs + 1), checked)
+
     def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], Array]:
         """The same code, with its clock on. Also gives the runs and the nanoseconds of each of `groups`."""
         timed, counters = copy.copy(self), np.zeros((1 + len(self.groups), 2), np.int64)
-        timed._table = self._table.copy()
-        timed._table[0] = counters.ctypes.data
+        timed._launch = self._launcher([counters.ctypes.data, *self._table[1:]])
         return timed.run(inputs), counters[1:]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs are new arrays."""
-        arrays: list[Any] = []
-        for array in inputs:
-            is_ready = array.flags.c_contiguous or len(arrays) in self._strided
-            arrays.append(array if is_ready else contiguous(array))
-        outputs = []
-        for shape, dtype in self._outputs:
-            outputs.append(np.empty(shape, dtype))
         try:
             arena = _arenas.pop()
         except IndexError:
@@ -109,11 +108,15 @@ class Program:
             arena = np.empty(self._nbytes + ALIGNMENT, np.uint8)
             arena = arena[-arena.ctypes.data % ALIGNMENT :]
         try:
-            if self._launch(self._entry, self._chunks, arena, self._table, *arrays, *outputs):
+            outputs = self._launch(*inputs, arena)
+            if outputs is None:
+                ready = [x if i in self._strided else np.asarray(contiguous(x)) for i, x in enumerate(inputs)]
+                outputs = self._launch(*ready, arena)
+            if type(outputs) is not tuple:
                 kind, value, limit = arena[:24].view(np.int64).tolist()
                 if kind in small_linalg.MESSAGES:
                     raise np.linalg.LinAlgError(small_linalg.MESSAGES[kind])
                 raise (index_error if kind == BAD_INDEX else label_error)(value, limit)
         finally:
             _arenas.append(arena)
-        return outputs
+        return list(outputs)

@@ -178,6 +178,15 @@ class Eager(Interpreter):
             moment.earlier_values.setdefault(variable._id, variable._data)
         variable._data = array
 
+    def store_all(self, variables: Sequence[Tensor], arrays: Sequence[Any]) -> None:
+        """Arrays beyond the Variables are left alone."""
+        moment = self._moment()
+        for variable, array in zip(variables, arrays, strict=False):
+            if moment:
+                self.store(variable, array)
+            else:
+                variable._data = array
+
     def freeze(self) -> Reader:
         last = self._moment()
         if last and not last.earlier_values:

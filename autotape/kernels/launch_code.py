@@ -10,8 +10,6 @@ from autotape.kernels.ir import FLOAT64, INT64, Cell, Lanes, Pointer, llvm_type
 from autotape.kernels.native_api import call_python, checked, fields, python_function
 from autotape.kernels.pool_layout import WORKERS
 
-_MOST_AXES = 64  # NumPy's limit
-
 
 def define(module: Any) -> None:
     _define_launch(module)
@@ -36,6 +34,12 @@ def _run(entry: Lanes, chunks: Lanes, block: Pointer) -> Lanes:
     return status.value
 
 
+def _finish_with(status: Lanes) -> None:
+    with status.code.when(status < 0):  # the kernel called Python, which raised
+        status.code.finish(0)
+    status.code.finish(call_python(status.code, "PyLong_FromLongLong", status))
+
+
 def _define_launch(module: Any) -> None:
     """`launch(entry, chunks, *arguments)`. It is bound to the ndarray type."""
     code, array_type, objects, count = python_function(module, "launch")
@@ -53,10 +57,7 @@ def _define_launch(module: Any) -> None:
                     words[position] = Lanes(code, number, FLOAT64).view(INT64)
                 with if_integer:
                     words[position] = call_python(code, "PyLong_AsLongLong", item)
-    status = _run(words[0], words[1], words + 2)
-    with code.when(status < 0):  # the kernel called Python, which raised
-        code.finish(0)
-    code.finish(call_python(code, "PyLong_FromLongLong", status))
+    _finish_with(_run(words[0], words[1], words + 2))
 
 
 def _define_prepared(module: Any) -> None:
@@ -65,6 +66,12 @@ def _define_prepared(module: Any) -> None:
     leading, outputs, inputs = (table[i] for i in (prepared.LEADING, prepared.OUTPUTS, prepared.INPUTS))
     block = Pointer(code, code.builder.alloca(api.WORD, (leading + outputs + inputs).ir), INT64)
     given = table + prepared.HEADER
+    with code.loop(0, table[prepared.CHECKED]) as i:
+        array = fields(objects[given[leading + inputs + 4 * outputs + i]])
+        with code.when(array[api.TYPE] != table[prepared.ARRAY_TYPE], likely=False):
+            code.finish(api.retained(table[prepared.NONE]))
+        with code.when(~api.has_flag(array, api.C_CONTIGUOUS), likely=False):
+            code.finish(api.retained(table[prepared.NONE]))
     with code.loop(0, leading) as i:
         block[i] = given[i]
     with code.loop(0, inputs) as i:
@@ -78,7 +85,10 @@ def _define_prepared(module: Any) -> None:
         last.value = checked(made, results)
         api.set_item(results, i, made)
         block[leading + i] = fields(made)[api.DATA]
-    _run(table[prepared.ENTRY], table[prepared.CHUNKS], block)
+    status = _run(table[prepared.ENTRY], table[prepared.CHUNKS], block)
+    with code.when(status != 0, likely=False):
+        api.release(results)
+        _finish_with(status)
     with code.when(table[prepared.GIVES_TUPLE] == 0):
         api.retained(last.value)
         api.release(results)
@@ -90,13 +100,13 @@ def _define_by_layout(module: Any) -> None:
     """An array stands in the key as bytes: the workers' count, its dtype's code, its shape and strides."""
     code, bound, objects, count = python_function(module, "by_layout")
     array_type, known, learn, state = (code.pointer(fields(bound)[api.DATA], INT64)[i] for i in range(4))
-    key, words = checked(call_python(code, "PyTuple_New", count)), code.scratch(INT64, 2 + 2 * _MOST_AXES)
+    key, words = checked(call_python(code, "PyTuple_New", count)), code.scratch(INT64, 2 + 2 * api.MOST_AXES)
     words[0] = code.pointer(state, INT64)[WORKERS]
     with code.loop(0, count) as position:
         array = fields(objects[position])
         with code.either(array[api.TYPE] == array_type) as (if_array, if_other):
             with if_array:
-                words[1] = fields(array[api.DTYPE])[1]  # kind, character, byte order and type number
+                words[1] = api.dtype_code(array)
                 with code.loop(0, api.rank(array)) as axis:
                     words[2 + 2 * axis] = code.pointer(array[api.SHAPE], INT64)[axis]
                     words[3 + 2 * axis] = code.pointer(array[api.STRIDES], INT64)[axis]

@@ -10,6 +10,8 @@ from autotape.kernels.pool_layout import PARALLEL
 WORD, INT, VOID = llvm_type(INT64), llvm_type(INT32), ir.VoidType()
 # The words of an ndarray that follow its object header, whose last word is the type.
 TYPE, DATA, NDIM, SHAPE, STRIDES, BASE, DTYPE, FLAGS = range(-1, 7)
+C_CONTIGUOUS, ALIGNED = 0x1, 0x100
+MOST_AXES = 64  # NumPy's limit
 _ENTRY_TYPE = ir.FunctionType(WORD, [ADDRESS, WORD])
 _NEW_ARRAY_TYPE = ir.FunctionType(WORD, [WORD, WORD, INT, WORD, WORD, WORD, INT, WORD])
 
@@ -55,6 +57,15 @@ def fields(item: Lanes) -> Pointer:
 
 def rank(array: Pointer) -> Lanes:
     return (array + NDIM).view(INT32).load().astype(INT64)
+
+
+def has_flag(array: Pointer, flag: int) -> Lanes:
+    return ((array + FLAGS).view(INT32).load() & flag) != 0
+
+
+def dtype_code(array: Pointer) -> Lanes:
+    """The dtype's kind, character, byte order and type number."""
+    return fields(array[DTYPE])[1]
 
 
 def new_array(maker: Lanes, kind: Lanes, dtype: Lanes, ndim: Lanes, shape: Lanes, strides: Lanes) -> Lanes:

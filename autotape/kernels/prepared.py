@@ -13,8 +13,9 @@ import numpy as np
 from autotape.kernels import runtime
 
 Function = Callable[..., Any]
-# A launch's table, in 64-bit words. The leading arguments, the inputs' positions and the outputs follow.
-ARRAY_TYPE, NEW_ARRAY, ENTRY, CHUNKS, LEADING, INPUTS, OUTPUTS, GIVES_TUPLE, HEADER = range(9)
+# A launch's table, in 64-bit words. After it come the leading arguments, the inputs' positions, the outputs,
+# and the positions to check.
+ARRAY_TYPE, NONE, NEW_ARRAY, ENTRY, CHUNKS, LEADING, INPUTS, OUTPUTS, CHECKED, GIVES_TUPLE, HEADER = range(11)
 _NEW_FROM_DESCR = 94  # its place in NumPy's C API
 _MOST_LAYOUTS = 512
 
@@ -38,21 +39,28 @@ class Output(NamedTuple):
 
 
 def launcher(
-    entry: int, chunks: int, leading: Sequence[Any], outputs: Output | list[Output], inputs: Sequence[int]
+    entry: int,
+    chunks: int,
+    leading: Sequence[Any],
+    outputs: Output | list[Output],
+    inputs: Sequence[int],
+    checked: Sequence[int] = (),
 ) -> Function:
     """A function that runs a kernel into new arrays, and gives the one, or a tuple for a list of `outputs`.
 
-    The kernel gets `leading`, the outputs, and the function's arguments at the positions `inputs`. Nothing
-    checks those, so it is for `ByLayout` to call.
+    The kernel gets `leading`, the outputs, and the function's arguments at the positions `inputs`, whose
+    shapes and dtypes are the caller's to know, as `ByLayout` does. The function gives None, and runs nothing,
+    unless those at the positions `checked` are contiguous arrays. If the kernel fails, it gives its status.
     """
     listed = outputs if isinstance(outputs, list) else [outputs]
-    words = [id(np.ndarray), new_array_address(), entry, chunks, len(leading), len(inputs), len(listed)]
-    words += [listed is outputs, *[x.ctypes.data if type(x) is np.ndarray else x for x in leading], *inputs]
+    words = [id(np.ndarray), id(None), new_array_address(), entry, chunks]
+    words += [len(leading), len(inputs), len(listed), len(checked), listed is outputs]
+    words += [*[x.ctypes.data if type(x) is np.ndarray else x for x in leading], *inputs]
     layouts = [np.array([*shape, *strides], np.intp) for shape, _, strides in listed]
     for (shape, dtype, strides), layout in zip(listed, layouts, strict=True):
         address = layout.ctypes.data
         words += [id(dtype), len(shape), address, address + 8 * len(shape) if strides else 0]
-    return runtime.start().function("prepared", Table.of(words, (leading, listed, layouts)))
+    return runtime.start().function("prepared", Table.of([*words, *checked], (leading, listed, layouts)))
 
 
 class ByLayout:

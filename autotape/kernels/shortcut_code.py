@@ -4,11 +4,9 @@ from typing import Any
 
 from autotape.kernels import native_api as api
 from autotape.kernels import shortcut as layout
-from autotape.kernels.ir import INT32, INT64, Cell, Code, Lanes, Pointer
+from autotape.kernels.ir import INT64, Cell, Code, Lanes, Pointer
 from autotape.kernels.maps import LOOPS
 from autotape.kernels.native_api import call_python, checked, fields, rank
-
-_C_CONTIGUOUS = 1
 
 
 def define(module: Any) -> None:
@@ -39,7 +37,7 @@ def define(module: Any) -> None:
                     fall_back()
                 size.value *= shape[axis]
                 steps.value |= (shape[axis] > 1).select(code.pointer(array[api.STRIDES], INT64)[axis], 0)
-        with code.when((steps.value != 0) & (((array + api.FLAGS).view(INT32).load() & _C_CONTIGUOUS) == 0)):
+        with code.when((steps.value != 0) & ~api.has_flag(array, api.C_CONTIGUOUS)):
             fall_back()
         uniform.value |= (steps.value == 0).astype(INT64) << position
     uniform.value = (size.value == 1).select(0, uniform.value)  # one element needs no kernel of its own

@@ -28,7 +28,7 @@ from autotape.core.tree import Structure, flatten
 from autotape.errors import NeedsValuesError, TraceError, put_user_first, user_line
 from autotape.ops.control import NO_BOUND, Callee, call_op, specs_of
 from autotape.ops.elementwise import stop_gradient_op
-from autotape.transforms import closures, signatures
+from autotape.transforms import closures, repeats, signatures
 from autotape.transforms.boundary import as_tensors, fresh, title_of, to_arrays, wants_arrays
 from autotape.transforms.watching import all_or_nothing
 
@@ -89,15 +89,14 @@ class _Traced:
                 return False
         return True
 
-    def run(self, inputs: list[Tensor], as_arrays: bool, top: Interpreter) -> Any:
-        """With no link in the way that records, batches or traces."""
+    def run(self, inputs: list[Any], as_arrays: bool, top: Interpreter) -> Any:
+        """On the inputs' data, with no link in the way that records, batches or traces."""
         if self._run is None:
             self._run = self._on_replicas if self._is_parallel else self._callee.program(0).run
         arrays = self._captured.copy()
         for tensor in self._variables:
             arrays.append(tensor._data)
-        for tensor in inputs:
-            arrays.append(tensor._data)
+        arrays += inputs
         try:
             results = (
                 self._run(arrays)
@@ -110,8 +109,7 @@ class _Traced:
                     raise array.refusal("Passing it to a compiled function") from None
             raise
         if written := self._staged.written:
-            for variable, array in zip(written, results, strict=False):
-                EAGER.store(variable, array)
+            EAGER.store_all(written, results)
             del results[: len(written)]
         return self.finish(results if as_arrays and not self._gives_tensors else list(map(wrap, results)))
 
@@ -185,6 +183,8 @@ class Function:
         self._f = f
         self._traces: dict[tuple[Any, ...], list[_Traced]] = {}
         self._keepers: dict[tuple[Any, ...], list[Any]] = {}
+        # By the native summary of a call's arguments: its trace, and whether it gives arrays.
+        self._repeats: dict[tuple[Any, ...], tuple[_Traced, bool]] = {}
         self._eager: set[tuple[Any, ...]] = set()  # signatures whose trace needed values
         self._lock = threading.RLock()
         self._calls = 0
@@ -193,7 +193,14 @@ class Function:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         top = active()
         devices: Sequence[Any] = ()
-        if top is not EAGER:
+        summary = None
+        if top is EAGER:
+            if not LISTENERS and not OVERRIDES.get():
+                summary = repeats.summarise(args, kwargs, changes["registry"])
+            if summary and (known := self._repeats.get(summary[0])) and known[0].is_current():
+                self._calls += 1
+                return known[0].run(summary[1], known[1], top)
+        else:
             if is_tracing():
                 return self._f(*as_tensors(args), **as_tensors(kwargs))
             # Devices are traced along with the function. Mixed with other links, they need its single ops.
@@ -201,7 +208,7 @@ class Function:
             if devices and (LISTENERS or not untransformed() or any(x.device is None for x in devices)):
                 return self._eagerly(args, kwargs)
         try:
-            traced, inputs, as_arrays = self._find(args, kwargs, devices)
+            traced, inputs, as_arrays = self._find(args, kwargs, devices, summary)
         except NeedsValuesError:
             traced = None
         except Exception as error:
@@ -210,7 +217,7 @@ class Function:
         if traced is None:
             return self._eagerly(args, kwargs)
         if not LISTENERS and (top is EAGER or untransformed()):
-            return traced.run(inputs, as_arrays, top)
+            return traced.run([tensor._data for tensor in inputs], as_arrays, top)
         if traced.may_miss_a_source(self._f, inputs) or traced.may_draw_alike():
             leaves, structure = flatten((args, kwargs))
             return _Traced(self._f, structure, leaves, inputs, Tracer).run_as_ops(
@@ -243,7 +250,7 @@ class Function:
         return f"<compiled function {title_of(self._f)}: {sum(map(len, self._traces.values()))} trace(s)>"
 
     def _find(
-        self, args: Any, kwargs: Any, devices: Sequence[Any] = ()
+        self, args: Any, kwargs: Any, devices: Sequence[Any] = (), summary: Any = None
     ) -> tuple[_Traced, list[Tensor], bool]:
         leaves, structure = signatures.flatten_call(args, kwargs)
         keys, inputs = signatures.split(leaves)
@@ -253,15 +260,19 @@ class Function:
         if devices:
             key += tuple(id(link.device) for link in devices)
         self._calls += 1
-        for traced in self._traces.get(key, ()):
-            if traced.is_current():
-                break
-        else:
-            traced = self._trace(key, structure, leaves, inputs, devices)
+        as_arrays = True
         for leaf in leaves:
             if isinstance(leaf, Tensor):
-                return traced, inputs, False
-        return traced, inputs, True
+                as_arrays = False
+                break
+        for traced in self._traces.get(key, ()):
+            if traced.is_current():
+                if summary and repeats.tells_all(summary, leaves, inputs):
+                    self._repeats[summary[0]] = traced, as_arrays
+                    if key not in self._keepers:  # another thread forgot it meanwhile
+                        self._repeats.clear()
+                return traced, inputs, as_arrays
+        return self._trace(key, structure, leaves, inputs, devices), inputs, as_arrays
 
     def _trace(
         self, key: Any, structure: Structure, leaves: list[Any], inputs: list[Tensor], devices: Sequence[Any]
@@ -310,6 +321,7 @@ class Function:
     def _forget(self, key: Any) -> None:
         self._traces.pop(key, None)
         self._keepers.pop(key, None)
+        self._repeats.clear()  # they hold id()s too
 
     def _warn_if_frequent(self, key: Any) -> None:
         if self._traced_at is not None:
