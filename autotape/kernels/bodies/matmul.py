@@ -127,14 +127,27 @@ def _pack_panels(panels: Data, b: Data, b_row: int, b_column: int, depth: int, c
 
 
 @helper
-def _pack_slivers(slivers: Data, a: Data, a_column: int, depth: int, rows: int) -> None:
+def _pack_slivers(slivers: Data, a: Data, a_column: int, depth: int, left: int) -> None:
     """A transposed operand's long strides would crowd a few cache sets on every pass."""
+    width = lanes(a)
+    # A whole vector may be read, and not masked, wherever it ends within the rows that are `left`.
+    whole = min(_SLIVERS, max(left - (ROWS + width - 1) // width * width + ROWS, 0) // ROWS)
     for k in range(depth):
-        for i in range(0, rows, ROWS):
-            source, target = a + (k * a_column + i), slivers + (i // ROWS * _SLIVER + k * ROWS)
-            _prefetch(source + _AHEAD * a_column)
-            for j in range(0, ROWS, lanes(a)):
-                store(target + j, lanes(a), load(source + j, max(rows - i - j, 0)))
+        source, target = a + k * a_column, slivers + k * ROWS
+        for i in range(0, _SLIVERS * ROWS + 2 * width, 2 * width):
+            _prefetch(source + (_AHEAD * a_column + i))
+        if whole == _SLIVERS:
+            for i in range(_SLIVERS):
+                for j in range(0, ROWS, width):
+                    store(target + (i * _SLIVER + j), width, load(source + (i * ROWS + j), width))
+        else:
+            for i in range(min(_SLIVERS, (left + ROWS - 1) // ROWS)):
+                for j in range(0, ROWS, width):
+                    store(
+                        target + (i * _SLIVER + j),
+                        width,
+                        load(source + (i * ROWS + j), max(left - i * ROWS - j, 0)),
+                    )
 
 
 @helper
@@ -161,7 +174,7 @@ def _multiply_block(
                 if packs_left:
                     sliver = i // ROWS % _SLIVERS
                     if not sliver:
-                        _pack_slivers(slivers, a_tile, a_column, depth, min(m - i, _SLIVERS * ROWS))
+                        _pack_slivers(slivers, a_tile, a_column, depth, m - i)
                     a_tile, tile_row, tile_step = slivers + sliver * _SLIVER, 1, ROWS
                 for j in range(left, right, span):
                     columns, panel, step = min(span, right - j), b_block + j, b_row
