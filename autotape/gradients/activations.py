@@ -23,10 +23,13 @@ def sigmoid_gradient(g: Tensor, x: Tensor) -> Tensor:
 @register_gradient("nn.approximate_gelu")
 def approximate_gelu_gradient(g: Tensor, x: Tensor) -> Tensor:
     logit = gelu_logit(x)
-    gate_slope = 0.25 * tanh_slope(0.5 * logit)
+    # The smaller of the gate and its complement gives both, and the gate's slope, with all their digits.
+    is_upper = logit > 0
+    tail = sigmoid(ew.where(is_upper, -logit, logit))
+    gate, gate_slope = ew.where(is_upper, 1 - tail, tail), tail * (1 - tail)
     # Far out the polynomial overflows, but the gate is flat long before.
     near = ew.where(gate_slope == 0, 0, x)
-    return g * (sigmoid(logit) + near * gate_slope * gelu_logit_slope(near))
+    return g * (gate + near * gate_slope * gelu_logit_slope(near))
 
 
 @register_gradient("softplus")
