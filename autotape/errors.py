@@ -106,7 +106,7 @@ class Line(NamedTuple):
         return f"{self} (`{text}`)" if text else str(self)
 
 
-def _is_internal(frame: FrameType) -> bool:
+def is_internal(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_PACKAGE) or (
         frame.f_globals.get("__name__", "").partition(".")[0] in ("numpy", "contextlib", "optree")
     )
@@ -115,7 +115,7 @@ def _is_internal(frame: FrameType) -> bool:
 def user_frame() -> FrameType:
     """The innermost frame on the stack that is outside autotape and NumPy."""
     frame = sys._getframe(1)
-    while frame.f_back and _is_internal(frame):
+    while frame.f_back and is_internal(frame):
         frame = frame.f_back
     return frame
 
@@ -131,7 +131,7 @@ def put_user_first(error: Exception) -> None:
     while trace:
         frames.append(trace)
         trace = trace.tb_next
-    own = [each for each in frames if not _is_internal(each.tb_frame)]
+    own = [each for each in frames if not is_internal(each.tb_frame)]
     if not own:
         return
     below = None if isinstance(error, AutotapeError) else own[-1].tb_next

@@ -1,5 +1,8 @@
 """A compiled call that fails raises, and changes no Variable."""
 
+import ctypes
+import traceback
+
 import numpy as np
 import pytest
 from function_support import (
@@ -110,3 +113,26 @@ def test_a_failed_call_with_a_watched_closure_changes_no_variable():
         tape.watch(c)
         f(np.array(3))
     assert calls.item() == 0
+
+
+def locals_along(error):
+    return [dict(frame.f_locals) for frame, _ in traceback.walk_tb(error.__traceback__)]
+
+
+@pytest.mark.parametrize("is_users", [False, True])
+def test_a_traceback_holds_no_view_of_the_memory_that_a_failed_call_freed(is_users):
+    @at.define_op("test_refusing", shape=lambda x: x)
+    def refusing(matrix):
+        raise np.linalg.LinAlgError("refused")
+
+    op = refusing if is_users else np.linalg.cholesky
+    with pytest.raises(np.linalg.LinAlgError) as caught:
+        at.function(lambda a: (doubled := a * 2, op(doubled)))(-np.eye(300))
+    frames = locals_along(caught.value)
+    for names in frames:
+        for value in names.values():
+            for item in value if isinstance(value, list | tuple) else [value]:
+                is_view = isinstance(item, np.ndarray) and isinstance(item.base, ctypes.Array)
+                assert not is_view
+    if is_users:
+        assert_same(frames[-1]["matrix"], -2 * np.eye(300))

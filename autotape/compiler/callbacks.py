@@ -1,6 +1,9 @@
 """Runs an op eagerly in the middle of a compiled program, on the program's own memory."""
 
+import contextlib
 import ctypes
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +12,7 @@ import numpy as np
 from autotape.compiler.expressions import Layout
 from autotape.compiler.steps import Callback
 from autotape.core.tensor import Array
-from autotape.errors import TraceError
+from autotape.errors import TraceError, is_internal
 
 
 def python_function(step: Callback) -> Callable[[int], None]:
@@ -21,7 +24,7 @@ def python_function(step: Callback) -> Callable[[int], None]:
     ]
     views, block_type = list(map(_viewer, layouts)), ctypes.c_int64 * len(layouts)
 
-    def call(block: int) -> None:
+    def run(block: int) -> None:
         arrays = [view(address) for view, address in zip(views, block_type.from_address(block), strict=True)]
         inputs, outputs = arrays[: len(arrays) - len(expected)], arrays[len(arrays) - len(expected) :]
         with np.errstate(all="ignore"):
@@ -39,7 +42,25 @@ def python_function(step: Callback) -> Callable[[int], None]:
         for output, array in zip(outputs, results, strict=True):
             output[...] = array
 
+    def call(block: int) -> None:
+        handled = sys.exception()
+        try:
+            run(block)
+        except BaseException as error:
+            _drop_views(error, handled, op.body is not None)
+            raise
+
     return call
+
+
+def _drop_views(error: BaseException | None, handled: BaseException | None, is_users: bool) -> None:
+    """The program's memory is freed before the traceback is read. A user's own frames hold only copies."""
+    while error is not None and error is not handled:
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if not is_users or is_internal(frame):
+                with contextlib.suppress(RuntimeError):  # it is still running
+                    frame.clear()
+        error = error.__context__
 
 
 def _viewer(layout: Layout) -> Callable[[int], Array]:
