@@ -8,6 +8,7 @@ import tracemalloc
 import weakref
 
 import numpy as np
+import optree
 import pytest
 from function_support import X32, X, assert_same, counted
 
@@ -108,6 +109,21 @@ def test_an_object_that_takes_the_address_of_a_dead_one_is_traced_anew():
         del setting
         assert gone() is None
     assert len(set(addresses)) < len(addresses)
+
+
+def test_what_a_registered_tuple_holds_beside_its_items_is_seen():
+    class Scaled(tuple):
+        pass
+
+    def scaled(factor, items):
+        made = Scaled(items)
+        made.factor = factor
+        return made
+
+    optree.register_pytree_node(Scaled, lambda t: (tuple(t), t.factor), scaled, namespace="autotape")
+    f = at.function(lambda t: t[0] * t.factor)
+    for factor in (2, 2, 2, 3):
+        assert_same(f(scaled(factor, [X])), factor * X)
 
 
 def test_changes_inside_the_same_objects_are_seen():

@@ -109,10 +109,10 @@ class Program:
             arena = arena[-arena.ctypes.data % ALIGNMENT :]
         try:
             outputs = self._launch(*inputs, arena)
-            if outputs is None:
+            if outputs is None:  # an input is strided, or is no array, which `contiguous` refuses
                 ready = [x if i in self._strided else np.asarray(contiguous(x)) for i, x in enumerate(inputs)]
                 outputs = self._launch(*ready, arena)
-            if type(outputs) is not tuple:
+            if type(outputs) is not tuple:  # a failure's status
                 kind, value, limit = arena[:24].view(np.int64).tolist()
                 if kind in small_linalg.MESSAGES:
                     raise np.linalg.LinAlgError(small_linalg.MESSAGES[kind])

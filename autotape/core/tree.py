@@ -68,6 +68,11 @@ def describe(structure: Structure) -> str:
     return repr(structure.unflatten([_Star()] * structure.num_leaves))
 
 
+def has_custom_node(structure: Structure) -> bool:
+    """Whether it has a container of a registered class, which may hold more than its items."""
+    return structure.kind == optree.PyTreeKind.CUSTOM or any(map(has_custom_node, structure.children()))
+
+
 def leaf_names(structure: Structure, root: str) -> list[str]:
     """How a user would write each leaf, such as `params['w'][0]`."""
     return [accessor.codify(root) for accessor in structure.accessors()]

@@ -267,7 +267,7 @@ class Function:
                 break
         for traced in self._traces.get(key, ()):
             if traced.is_current():
-                if summary and repeats.tells_all(summary, leaves, inputs):
+                if summary and repeats.tells_all(summary, structure, leaves, inputs):
                     self._repeats[summary[0]] = traced, as_arrays
                     if key not in self._keepers:  # another thread forgot it meanwhile
                         self._repeats.clear()

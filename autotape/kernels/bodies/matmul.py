@@ -130,13 +130,13 @@ def _pack_panels(panels: Data, b: Data, b_row: int, b_column: int, depth: int, c
 def _pack_slivers(slivers: Data, a: Data, a_column: int, depth: int, left: int) -> None:
     """A transposed operand's long strides would crowd a few cache sets on every pass."""
     width = lanes(a)
-    # A whole vector may be read, and not masked, wherever it ends within the rows that are `left`.
-    whole = min(_SLIVERS, max(left - (ROWS + width - 1) // width * width + ROWS, 0) // ROWS)
+    # The group needs no masks if its last vector ends within the rows that are `left`.
+    is_whole = (_SLIVERS - 1) * ROWS + (ROWS + width - 1) // width * width <= left
     for k in range(depth):
         source, target = a + k * a_column, slivers + k * ROWS
         for i in range(0, _SLIVERS * ROWS + 2 * width, 2 * width):
             _prefetch(source + (_AHEAD * a_column + i))
-        if whole == _SLIVERS:
+        if is_whole:
             for i in range(_SLIVERS):
                 for j in range(0, ROWS, width):
                     store(target + (i * _SLIVER + j), width, load(source + (i * ROWS + j), width))
