@@ -16,7 +16,7 @@ from autotape.core.staging import Trace, trace
 from autotape.core.tensor import Tensor, wrap
 from autotape.core.tracing import Tracer, trace_closed
 from autotape.ops import control
-from autotape.ops.control import Callee, Tensors, specs_of
+from autotape.ops.control import Tensors, specs_of
 from autotape.ops.creation import zeros
 from autotape.ops.elementwise import where
 from autotape.ops.shapes import swapaxes
@@ -143,6 +143,6 @@ def _call(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         Spec(on(batch.replicas or replicas_of(spec.shape), (size, *spec.shape)), spec.dtype)
         for spec in callee.results
     ]
-    derived = callee.derived.setdefault((size, marks, batch.replicas), Callee(name, build, results))
+    derived = callee.derived.setdefault((size, marks, batch.replicas), callee.variant(name, build, results))
     largest = batch.whole(bound).max(initial=0) if batch.holds(bound) else bound
     return tuple(map(batch.example, control.call_op(largest, *wholes, callee=derived)))

@@ -5,11 +5,12 @@ from typing import Any
 
 from autotape.batching.batcher import RULES, Batch
 from autotape.core import collectives
-from autotape.core.dispatch import Inputs, run
+from autotape.core.dispatch import Inputs, is_tracing, run
 from autotape.core.graph import chosen
 from autotape.core.registry import Attributes, Family, Op
+from autotape.core.replay import standing_for
 from autotape.core.tensor import Tensor
-from autotape.core.tracing import is_tracing
+from autotape.core.tree import tree_map
 from autotape.errors import ReplicaError, user_line
 from autotape.ops.control import scan_with
 from autotape.ops.creation import arange
@@ -128,13 +129,14 @@ def _custom(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Any
     marks = [position < count or batch.holds(x) for position, x in enumerate(inputs)]
 
     def backward(upstreams: Any, wanted: Any) -> Any:
-        parts = batch.call(of_example, tuple(map(batch.example, upstreams)), wanted)
+        parts = batch.call(of_example, tree_map(batch.example, tuple(upstreams)), wanted)
         return [
-            None if part is None else batch.whole(part) if marked else batch.whole(part).sum(0)
+            tree_map(batch.whole if marked else lambda x: batch.whole(x).sum(0), part)
             for part, marked in zip(parts, marks, strict=True)
         ]
 
-    return _run(batch, op, batch.wholes(inputs, marks), {"count": count, "backward": backward})
+    batched = {"count": count, "backward": standing_for(of_example, backward)}
+    return _run(batch, op, batch.wholes(inputs, marks), batched)
 
 
 @rule_for(*[op.name for op in collectives.ALL])

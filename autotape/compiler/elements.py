@@ -19,6 +19,7 @@ from autotape.compiler.expressions import (
     strides_of,
     walk,
 )
+from autotape.compiler.failures import requirement_number
 from autotape.compiler.rewrites import uniform
 from autotape.core.graph import Node, Value
 from autotape.core.registry import Shape
@@ -108,8 +109,9 @@ class Elements:
         return self.expressions.make(node.op.name, value.dtype, arguments)
 
     def _check(self, node: Node, value: Value, index: Index, domain: Shape, guard: Expr | None) -> Expr:
-        (size,), given = node.attributes.values(), self.of(node.inputs[0], index, domain)
-        return self.expressions.make(storing.CHECKS[node.op.name], value.dtype, (given,), size)
+        kind, given = storing.CHECKS[node.op.name], self.of(node.inputs[0], index, domain)
+        (detail,) = [requirement_number(**node.attributes)] if kind == "require" else node.attributes.values()
+        return self.expressions.make(kind, value.dtype, (given,), detail)
 
     def _gather(self, node: Node, value: Value, index: Index, domain: Shape, guard: Expr | None) -> Expr:
         source, *indices = node.inputs

@@ -14,6 +14,7 @@ from autotape.compiler.callbacks import python_function
 from autotape.compiler.clock import emit_lap
 from autotape.compiler.emit_kernel import emit_kernel, interface
 from autotape.compiler.expressions import Buffer, Layout
+from autotape.compiler.failures import CHECKING
 from autotape.compiler.memory import ALIGNMENT, home
 from autotape.compiler.origins import Group, groups_of
 from autotape.compiler.steps import Callback, Control, Copy, Kernel, Native, Plan, Step
@@ -119,7 +120,7 @@ class Driver:
             call_parallel(Lanes(code, code.builder.ptrtoint(entry, _WORD), INT64), block, kernel.loops.chunks)
         else:
             code.builder.call(entry, [code.builder.bitcast(block.ir, ADDRESS), code.integer(0).ir])
-        if any(node.kind in ("index", "label") for node in kernel.nodes):
+        if any(node.kind in CHECKING for node in kernel.nodes):
             self.leave_if(self._arena.view(INT64)[0] != 0, FAILED)
 
     def call(self, step: Native, arguments: Sequence[Pointer | int]) -> None:

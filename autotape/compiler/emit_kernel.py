@@ -9,13 +9,12 @@ import numpy as np
 from autotape.compiler import access
 from autotape.compiler.access import Tail
 from autotape.compiler.expressions import Affine, Buffer, Expr
+from autotape.compiler.failures import BAD_INDEX, BAD_LABEL, NOT_MET
 from autotape.compiler.loops import level_of, sink_level
 from autotape.compiler.steps import Kernel, Loops, Stage
 from autotape.kernels.formulas import FORMULAS, apply_formula
 from autotape.kernels.ir import INT32, INT64, Cell, Code, Lanes, Pointer
 
-# What a failed range check leaves in the error record, followed by the bad value and the limit.
-BAD_INDEX, BAD_LABEL = 1, 2
 _STREAM_BYTES = 2**21
 Copy = tuple[int, ...]  # a position along each unrolled axis
 
@@ -269,6 +268,8 @@ class _Writer:
             )
         if node.kind in ("index", "label"):
             return self.checked(node, arguments[0], tail)
+        if node.kind == "require":
+            return self.required(node, arguments[0], tail)
         return (
             node.detail(*arguments)
             if node.kind == "call"
@@ -322,3 +323,9 @@ class _Writer:
             self.errors[1] = bad.select(index, -(2**63)).fold(FORMULAS["maximum"].emit)
             self.errors[2], self.errors[0] = node.detail, BAD_INDEX if node.kind == "index" else BAD_LABEL
         return good.select(wrapped, 0).astype(node.dtype)
+
+    def required(self, node: Expr, valid: Lanes, tail: Tail) -> Lanes:
+        bad = ~valid & tail.mask if valid.width and tail.mask is not None else ~valid
+        with self.code.when(bad.any(), likely=False):
+            self.errors[1], self.errors[0] = node.detail, NOT_MET
+        return valid

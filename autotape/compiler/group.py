@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from autotape.compiler.expressions import Buffer, Expr, Expressions, walk
+from autotape.compiler.failures import CHECKING
 from autotape.compiler.steps import Copy, Kernel, Stage, Step
 from autotape.core.registry import Shape
 
@@ -97,8 +98,13 @@ def _join(chosen: _Group, stage: Stage, nodes: list[Expr], expressions: Expressi
 def _without_dead_stores(groups: list[_Group], outputs: Sequence[Buffer]) -> list[Step]:
     needed, steps = set(outputs), []
     for each in reversed(groups):
-        stages = [stage for stage in each.stages if stage.target in needed]
+        stages = [stage for stage in each.stages if stage.target in needed or _checks(stage)]
         if step := each.step or (Kernel.of(stages) if stages else None):
             needed.update(step.reads)
             steps.append(step)
     return steps[::-1]
+
+
+def _checks(stage: Stage) -> bool:
+    """Whether it must run for its check's sake. Other stages may have taken the check over with its value."""
+    return stage.value.kind in CHECKING and stage.origin is not None and stage.origin.op.may_raise

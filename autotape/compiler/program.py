@@ -3,13 +3,13 @@
 import copy
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from autotape.compiler.emit_driver import HEADER_BYTES, Driver, plan_cycles
-from autotape.compiler.emit_kernel import BAD_INDEX
 from autotape.compiler.expressions import Expressions
+from autotape.compiler.failures import error_for
 from autotape.compiler.group import group
 from autotape.compiler.loops import schedule
 from autotape.compiler.lower import lower
@@ -17,12 +17,11 @@ from autotape.compiler.memory import ALIGNMENT, plan_memory
 from autotape.compiler.simplify import simplify
 from autotape.compiler.steps import Control, Kernel, Plan
 from autotape.core.graph import Graph
+from autotape.core.guesses import WrongGuess
 from autotape.core.prune import prune
 from autotape.core.tensor import Array
-from autotape.kernels import objects, runtime, small_linalg
-from autotape.kernels.gathers import index_error
+from autotape.kernels import objects, runtime
 from autotape.kernels.prepared import Function, Output, launcher
-from autotape.kernels.rows import label_error
 from autotape.kernels.strided import Strided, contiguous
 
 __all__ = ["Program", "optimise", "plan_for"]
@@ -40,7 +39,7 @@ def _drop_arenas(nbytes: int) -> None:
 
 
 def optimise(graph: Graph) -> Graph:
-    return prune(simplify(prune(graph)))
+    return prune(simplify(prune(graph, checks=True)), checks=True)
 
 
 def plan_for(graph: Graph, strided: Strided = ()) -> Plan:
@@ -66,9 +65,13 @@ class Program:
     """A compiled graph. Any number of threads may run it at once: each takes an arena of its own.
 
     The `strided` inputs must come with exactly those strides. Others are copied if they are not contiguous.
+    If the graph has taken guesses, `exact` gives the program that runs when one of them is wrong.
     """
 
-    def __init__(self, graph: Graph, strided: Strided = ()) -> None:
+    def __init__(
+        self, graph: Graph, strided: Strided = (), exact: Callable[[], "Program"] | None = None
+    ) -> None:
+        self._exact = exact
         start, plan = time.perf_counter(), plan_for(optimise(graph), strided)
         plan_memory(plan)
         driver = Driver(plan)
@@ -113,10 +116,10 @@ class Program:
                 ready = [x if i in self._strided else np.asarray(contiguous(x)) for i, x in enumerate(inputs)]
                 outputs = self._launch(*ready, arena)
             if type(outputs) is not tuple:  # a failure's status
-                kind, value, limit = arena[:24].view(np.int64).tolist()
-                if kind in small_linalg.MESSAGES:
-                    raise np.linalg.LinAlgError(small_linalg.MESSAGES[kind])
-                raise (index_error if kind == BAD_INDEX else label_error)(value, limit)
+                raise error_for(*arena[:24].view(np.int64).tolist())
+            return list(outputs)
+        except WrongGuess:
+            assert self._exact is not None
         finally:
             _arenas.append(arena)
-        return list(outputs)
+        return self._exact().run(inputs)

@@ -6,12 +6,14 @@ simplifier and the op's inputs and attributes, and returns None to leave the op 
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from autotape.compiler import merging
 from autotape.core.convert import broadcast_shapes, cast
+from autotape.core.guesses import REFUSE_NAN, WrongGuess
 from autotape.core.inference import reduced_shape
 from autotape.core.registry import OPS, Family, Op, Shape, Spec
 from autotape.core.tensor import Array, Tensor, wrap
@@ -19,7 +21,9 @@ from autotape.kernels import gathers
 from autotape.kernels.formulas import is_native as is_native_dtype
 from autotape.ops import elementwise as ew
 from autotape.ops import reductions
+from autotape.ops.checks import require
 from autotape.ops.indexing import add_slices
+from autotape.ops.logic import isfinite
 from autotape.ops.shapes import broadcast_to, transpose
 
 __all__ = ["REWRITES", "is_native_dtype", "uniform"]
@@ -49,11 +53,14 @@ CHECKED_INDEX = Op(
     Family.ELEMENTWISE,
     ("index",),
     infer=lambda x, size: Spec(x.shape, _index_dtype(size)),
+    may_raise=True,
 )
 # `x` plus a scatter_add. In a loop it updates the carry in place, and not a table of zeros.
 ACCUMULATE_AT = Op(
     "accumulate_at", _accumulate_at, Family.GATHER, ("x", "values", "indices"), infer=lambda x, *_: x
 )
+# With indices that have been checked.
+_GATHER, _SCATTER = (replace(OPS[name], may_raise=False) for name in ("gather", "scatter"))
 
 
 def uniform(data: Any) -> Any:
@@ -88,7 +95,7 @@ def _as(x: Tensor, *others: Tensor) -> Tensor:
 # Elementwise ops
 
 
-@_rewrite("copy", "stop_gradient", "positive", "real")
+@_rewrite("copy", "stop_gradient", "positive", "real", "verified")
 def _same(_: Simplifier, x: Tensor) -> Tensor:
     return x
 
@@ -218,6 +225,23 @@ def _other_factors(s: Simplifier, x: Tensor, factor: Tensor, depth: int = 3) -> 
     return None
 
 
+@_rewrite("guess")
+def _guess(_: Simplifier, usual: Tensor, exact: Tensor) -> Tensor:
+    return exact
+
+
+@_rewrite("refuse_nan")
+def _refuse_nan(s: Simplifier, x: Tensor) -> Tensor:
+    """It reads no more than it must: what is not finite in a factor spoils a whole row or column."""
+    if made := s.made_by(x, "reshape") or s.made_by(x, "transpose") or s.made_by(x, "broadcast_to"):
+        return s.apply(REFUSE_NAN, (made[0][0],), {})
+    if x.ndim == 2 and s.made_by(x, "matmul"):
+        is_clean = isfinite(x[0]).all() & isfinite(x[:, 0]).all()
+    else:
+        is_clean = (x == x).all()
+    return require(is_clean, message="", error=WrongGuess)
+
+
 @_rewrite("round")
 def _round(_: Simplifier, x: Tensor, *, decimals: int) -> Any:
     if x.dtype.kind != "f" or not 0 <= decimals <= 22:
@@ -327,22 +351,19 @@ def _checked(s: Simplifier, indices: tuple[Tensor, ...], shape: Shape) -> list[T
     def checked(index: Tensor, size: int) -> Tensor:
         if (done := s.made_by(index, "checked_index")) and done[1]["size"] == size:
             return index
-        try:
-            return s.apply(CHECKED_INDEX, (index,), {"size": size})
-        except IndexError:  # a bad constant, in code that may never run
-            return s.add_node(CHECKED_INDEX, (index,), {"size": size})
+        return s.apply(CHECKED_INDEX, (index,), {"size": size})
 
     return list(map(checked, indices, shape))
 
 
 @_rewrite("gather")
 def _gather(s: Simplifier, x: Tensor, *indices: Tensor) -> Tensor:
-    return s.emit(OPS["gather"], (x, *_checked(s, indices, x.shape)), {})
+    return s.emit(_GATHER, (x, *_checked(s, indices, x.shape)), {})
 
 
 @_rewrite("scatter")
 def _scatter(s: Simplifier, x: Tensor, values: Tensor, *indices: Tensor) -> Tensor:
-    return s.emit(OPS["scatter"], (x, values, *_checked(s, indices, x.shape)), {})
+    return s.emit(_SCATTER, (x, values, *_checked(s, indices, x.shape)), {})
 
 
 @_rewrite("scatter_add")

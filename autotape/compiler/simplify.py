@@ -36,6 +36,10 @@ class _Simplifier(Tracer):
         self._results: dict[Any, Any] = {}
         self._constants: dict[Any, Value] = {}
         self._producers: dict[Value, Node] = {}
+        self._must_check: bool | None = None  # as the op does that is being rewritten into others
+
+    def keeps_checks(self) -> bool:
+        return self._must_check is not False
 
     def _is_constant(self, tensor: Tensor) -> bool:
         return type(tensor._data) is np.ndarray
@@ -64,6 +68,15 @@ class _Simplifier(Tracer):
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         if op.runs_graphs:
             return self._control(op, inputs, attributes)
+        if self._must_check is not None:
+            return self._simplified(op, inputs, attributes)
+        self._must_check = op.may_raise
+        try:
+            return self._simplified(op, inputs, attributes)
+        finally:
+            self._must_check = None
+
+    def _simplified(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         if (
             op.family is Family.ELEMENTWISE
             and (result := self._before_broadcasting(op, inputs, attributes)) is not None
@@ -74,8 +87,10 @@ class _Simplifier(Tracer):
             and (result := before_merging(self, op, inputs, attributes)) is not None
         ):
             return result
-        if not op.body and not all(map(self._is_constant, inputs)):
-            native = all(is_native_dtype(x.dtype) and x.size for x in inputs)
+        if (result := self.folded(op, inputs, attributes)) is not None:
+            return result
+        if not op.body:
+            native = all(is_native_dtype(x.dtype) and x.size for x in inputs) and not op.must_run
             if op.name == "custom_gradient":
                 return inputs[: attributes["count"]]
             if (
@@ -144,7 +159,7 @@ class _Simplifier(Tracer):
         if same := [i for i in range(carries) if body.outputs[i] is body.inputs[shared + i]]:
             return self._without_carry(op, inputs, attributes, same[0])
         rows = [None if x is None or uniform(x) is None else x[0, ...] for x in known[shared + carries :]]
-        body = prune(simplify(body, [*known[:shared], *[None] * carries, *rows]))
+        body = prune(simplify(body, [*known[:shared], *[None] * carries, *rows]), checks=True)
         if not attributes["length"]:
             return self.emit(op, inputs, {**attributes, "body": body})
         before, body = hoist.split_invariants(body, shared)

@@ -16,7 +16,7 @@ from autotape.ops.indexing import sliced_shape
 # An axis this short is unrolled: reducing over it is an expression, and broadcasting along it is free.
 SHORT = 4
 COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
-CHECKS = {"checked_index": "index", "check_labels": "label"}
+CHECKS = {"checked_index": "index", "check_labels": "label", "checks.require": "require"}
 VIEWS = ("reshape", "transpose", "broadcast_to", "getitem")
 UPDATES = ("setitem", "scatter", "accumulate_at")
 _DEEPEST, _MOST_STREAMS = 24, 10

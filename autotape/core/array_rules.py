@@ -12,12 +12,14 @@ import numpy as np
 
 from autotape.core.fusing import fuse
 from autotape.core.graph import Graph
+from autotape.core.guesses import has_guesses, with_guesses
 from autotape.core.linearity import transposing
 from autotape.core.record import Entry, Plan
 from autotape.core.registry import FUNCTIONS, Family, Spec
 from autotape.core.rules import apply_rules, fitted
 from autotape.core.tensor import BORROWED, Array, Tensor
 from autotape.core.tracing import trace_closed
+from autotape.kernels.probes import has_finite_factors, is_finite
 
 _MOST_VARIANTS = 64
 # Tracing pays only for shapes that come back.
@@ -88,7 +90,11 @@ def _as_python(entry: Entry, plan: Plan, g: Array) -> Any:
     if kernel:
         return _with_arguments(kernel, entry, plan)
     arrays = [g, *entry.saved, *([] if entry.out is None else [entry.out])]
-    return _straight_line(trace_closed(_rules(entry, plan, shaped=True), arrays, "a rule"))
+    graph = trace_closed(_rules(entry, plan, shaped=True), arrays, "a rule")
+    if not has_guesses(graph):
+        return _straight_line(graph, None)
+    is_product = entry.op is not None and entry.op.family is Family.CONTRACTION
+    return _straight_line(with_guesses(graph), has_finite_factors if is_product else is_finite)
 
 
 def _with_arguments(kernel: Callable[..., Array], entry: Entry, plan: Plan) -> Any:
@@ -98,9 +104,10 @@ def _with_arguments(kernel: Callable[..., Array], entry: Entry, plan: Plan) -> A
     return lambda *arrays: (kernel(*arrays, *options),)
 
 
-def _straight_line(graph: Graph) -> Any:
+def _straight_line(graph: Graph, check: Callable[[Array], bool] | None) -> Any:
+    """The function gives None if one of its results fails the `check`."""
     names = {value: f"v{i}" for i, value in enumerate(graph.inputs)}
-    scope: dict[str, Any] = {"array": np.asarray}
+    scope: dict[str, Any] = {"array": np.asarray, "check": check}
 
     def name_of(item: Any) -> str:
         scope[f"k{len(scope)}"] = item
@@ -122,5 +129,6 @@ def _straight_line(graph: Graph) -> Any:
             else f"array({call})"
         )
         lines.append(f"{', '.join(use(node.outputs))}{',' * node.returns_tuple} = {call}")
+    lines += [f"if not check({result}): return None" for result in use(graph.outputs) if check]
     exec("\n    ".join([*lines, f"return {', '.join(use(graph.outputs))},"]), scope)
     return scope["rules"]

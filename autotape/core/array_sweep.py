@@ -10,8 +10,9 @@ from autotape.core.array_rules import rules_on_arrays
 from autotape.core.record import Entries, Plan, as_entry
 from autotape.core.registry import OPS, Shape
 from autotape.core.rules import Piece, apply_rules, fitted, stretched_axes
-from autotape.core.sweep import Sweep
+from autotape.core.sweep import HALF, Sweep
 from autotape.core.tensor import Array, Tensor, wrap
+from autotape.kernels.probes import has_finite_factors
 from autotape.kernels.reductions import reduce
 from autotape.kernels.strided import transfer
 
@@ -84,14 +85,18 @@ class ArraySweep(Sweep):
             self.totals[tensor_id] = part
         elif tensor_id in self._own and part.size <= _SMALL:
             earlier += part
-        elif tensor_id in self._own and earlier.flags.c_contiguous and part.flags.c_contiguous:
+        elif tensor_id in self._own and earlier.dtype is part.dtype and _are_contiguous(earlier, part):
             transfer(earlier, part, adds=True)
         else:
+            if part.dtype is HALF:
+                part = self.widened(tensor_id, part.shape, wrap(part))._data
             self.totals[tensor_id] = np.asarray(OPS["add"].compute(earlier, part))
             self._own.add(tensor_id)
 
     def _add_slice(self, tensor_id: int, shape: Shape, index: Any, g: Array) -> None:
-        if tensor_id in self._own:
+        if g.dtype is HALF:
+            self.hold(tensor_id, shape, Piece(wrap(g), index))
+        elif tensor_id in self._own:
             transfer(self.totals[tensor_id][(*index, ...)], g, adds=True)
         elif math.prod(shape) <= max(8 * g.size, _SMALL):
             earlier = self.totals.get(tensor_id)
@@ -103,7 +108,8 @@ class ArraySweep(Sweep):
 
     def _put_off_product(self, input_ids: Any, plan: Plan, g: Array, x: Array, y: Any = None) -> None:
         if plan.wanted[0]:
-            self._add_array(input_ids[0], OPS["matmul"].compute(g, y.T))
+            part = OPS["matmul"].compute(g, y.T)
+            self._add_array(input_ids[0], part if has_finite_factors(part) else _of_used_rows(y.T, g.T).T)
         inputs, upstreams = self._factors.setdefault(input_ids[1], ([], []))
         inputs.append(x)
         upstreams.append(g)
@@ -112,7 +118,8 @@ class ArraySweep(Sweep):
 
     def _add_products(self, tensor_id: int) -> None:
         inputs, upstreams = map(np.concatenate, self._factors.pop(tensor_id))
-        self._add_array(tensor_id, OPS["matmul"].compute(inputs.T, upstreams))
+        part = OPS["matmul"].compute(inputs.T, upstreams)
+        self._add_array(tensor_id, part if has_finite_factors(part) else _of_used_rows(inputs, upstreams))
 
     def take(self, tensor_id: int) -> Tensor | None:
         if tensor_id in self._factors:
@@ -122,6 +129,16 @@ class ArraySweep(Sweep):
         return None if total is None else wrap(total)
 
 
+def _of_used_rows(x: Array, upstream: Array) -> Array:
+    """`x.T @ upstream`, without the rows whose upstream is zero."""
+    used = upstream.any(1)
+    return OPS["matmul"].compute(x[used].T, upstream[used])
+
+
+def _are_contiguous(first: Array, second: Array) -> bool:
+    return first.flags.c_contiguous and second.flags.c_contiguous
+
+
 def _is_better_put_off(specs: Any, upstream: np.dtype[Any], plan: Plan) -> bool:
     """One product of all the rows is faster than many of a few, each with a sum."""
     (left, dtype), (right, right_dtype) = specs
@@ -129,7 +146,7 @@ def _is_better_put_off(specs: Any, upstream: np.dtype[Any], plan: Plan) -> bool:
         len(left) == len(right) == 2
         and left[0] * (right[0] + right[1]) < right[0] * right[1]
         and dtype is right_dtype is upstream
-        and dtype.kind == "f"
+        and dtype.char in "fd"
         and plan.wanted[1]
         and plan.is_built_in
     )

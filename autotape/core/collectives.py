@@ -1,10 +1,10 @@
 """The ops that move values between replicas. They are private, and so are not in the registry."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from autotape.core.dispatch import run
-from autotape.core.registry import Family, Gradient, Op, Rule, Spec
+from autotape.core.registry import Family, Spec, internal_op
 from autotape.core.sizes import is_parallel, joined, local, on, replicas_of, uneven_in
 from autotape.core.tensor import Array, Tensor
 from autotape.errors import ArgumentError
@@ -54,35 +54,32 @@ def _pack_gradient(g: Tensor) -> Any:
     return [None, *unpacked(g, replicas_of(g.shape))]
 
 
-def _declare(name: str, compute: Any, rule: Callable[..., Any], needs: tuple[str, ...], **fields: Any) -> Op:
-    op = Op(name, compute, Family.OPAQUE, ("inputs",), variadic=True, selects=True, **fields)
-    op.holomorphic, op.gradient = False, Gradient((Rule(rule, needs, None, False, True),))
-    return op
-
-
 # Their gradients are short, since the sweep sums a parallel gradient of an ordinary input, and replicates
 # an ordinary gradient of a parallel one.
-REPLICATE = _declare("replicas.broadcast", lambda _, x: x, lambda g: (None, g), (), infer=lambda _, x: x)
-SUM = _declare(
+REPLICATE = internal_op(
+    "replicas.broadcast", lambda _, x: x, Family.OPAQUE, lambda g: (None, g), infer=lambda _, x: x
+)
+SUM = internal_op(
     "replicas.sum",
     lambda *xs, replicas: tuple(replicas.sum(xs)),
+    Family.OPAQUE,
     lambda g: g,
-    (),
     infer=_sum_specs,
     placement=lambda marks, **_: [False] * len(marks),
     meets=True,
 )
-PACK = _declare(
+PACK = internal_op(
     "replicas.pack",
     lambda number, *parts: parts[int(number)],
+    Family.OPAQUE,
     _pack_gradient,
-    (),
     infer=_pack_spec,
     placement=lambda marks: [True],
 )
-UNPACK = _declare(
+UNPACK = internal_op(
     "replicas.unpack",
     _unpack,
+    Family.OPAQUE,
     lambda g, replicas: [packed(g, replicas)],
     ("replicas",),
     infer=lambda x, replicas, shapes: [Spec(shape, x.dtype) for shape in shapes],

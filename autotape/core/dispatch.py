@@ -213,6 +213,8 @@ class Eager(Interpreter):
 EAGER = Eager()
 ACTIVE: ContextVar[Interpreter] = ContextVar("autotape_interpreter", default=EAGER)
 active = ACTIVE.get
+# Whether a backward pass is being traced. Its ops only repeat checks that the forward pass has made.
+IN_BACKWARD: ContextVar[bool] = ContextVar("autotape_in_backward", default=False)
 
 
 def run(op: Op, inputs: Inputs, attributes: Attributes) -> Any:
@@ -267,6 +269,13 @@ def untransformed() -> bool:
     """Whether nothing records, batches or traces, though devices and diagnosis may look on."""
     top = active()
     return top is EAGER or all(link.is_passive for link in top.chain())
+
+
+def is_tracing() -> bool:
+    link = active()
+    while link.below is not link:
+        link = link.below
+    return link is not EAGER
 
 
 def inspected() -> bool:

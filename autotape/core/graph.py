@@ -65,6 +65,10 @@ class Node:
         """The graphs, or the callee, that the op runs."""
         return inner_graphs(self.op, self.attributes)
 
+    @property
+    def may_raise(self) -> bool:
+        return self.op.may_raise or any(isinstance(item, Graph) and item.may_raise for item in self.inner())
+
 
 @dataclass(eq=False, repr=False)
 class Graph:
@@ -78,6 +82,7 @@ class Graph:
     # While an enclosing graph is replayed: from the tensors of its trace to those of this run.
     enclosing: Any = None
     variables: dict[Value, Any] = field(default_factory=dict)  # the inputs that are Variables, for pictures
+    singularity: int | None = None  # the cache of poles.in_graph
 
     @property
     def widest(self) -> int:
@@ -97,6 +102,10 @@ class Graph:
     @functools.cached_property
     def has_branches(self) -> bool:
         return any(has_branches(node.op, node.attributes) for node in self.nodes)
+
+    @functools.cached_property
+    def may_raise(self) -> bool:
+        return any(node.may_raise for node in self.nodes)
 
     def draw(self, fused: bool = True, most_ops: int = 80) -> Any:
         """A `graphviz.Digraph` of what is compiled, with a box around each fused group, or of the trace.

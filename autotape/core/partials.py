@@ -4,6 +4,8 @@ An ordinary input of a parallel op gets a partial gradient on each replica. Part
 their own, apart from the terms that all replicas share, and are summed over the replicas as late as possible.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from autotape.core.collectives import REPLICATE, replicated, summed
@@ -17,8 +19,8 @@ from autotape.core.tensor import next_id
 _BROADCAST = Op(REPLICATE.name, tuple, Family.OPAQUE, ("inputs",), variadic=True, runs_graphs=True)
 
 
-def with_partials(entries: Entries, rules: Rules, relevant: set[int] | None) -> Rules:
-    """Rearranges `entries`, and gives the rules to sweep them with.
+def with_partials(entries: Entries, relevant: set[int] | None) -> Callable[[Rules], Rules]:
+    """Rearranges `entries`, and gives a function that adapts rules to them.
 
     Ops that depend on nothing parallel, such as a cast of the weights, move to the front. All that they and
     the sources lend to parallel ops is then summed at one point, in one message.
@@ -52,23 +54,21 @@ def with_partials(entries: Entries, rules: Rules, relevant: set[int] | None) -> 
         late_ids.update(as_ids(entry.output_ids))
         late.append(entry)
     joins = [_broadcast(specs, [partial_ids[i, r] for i in specs]) for r, specs in lent.items()]  # type: ignore[index]
-    entries.clear()
-    for entry in (*early, *joins, *late):
-        entries.append(entry)
+    entries.replace([*early, *joins, *late])
+    return lambda rules: functools.partial(_with_sums, rules)
 
-    def placed(entry: Entry, plan: Plan, g: Any) -> Parts:
-        if entry.op is _BROADCAST:
-            present = [i for i, part in enumerate(g) if part is not None]
-            totals = summed([g[i] for i in present], replicas_of(g[present[0]].shape))
-            return list(zip(present, totals, strict=True))
-        count = len(plan.wanted)
-        if len(entry.input_ids) == count:
-            return rules(entry, plan, g)
-        return _placed(
-            entry._replace(input_ids=entry.input_ids[:count], specs=entry.specs[:count]), plan, g, rules
-        )
 
-    return placed
+def _with_sums(rules: Rules, entry: Entry, plan: Plan, g: Any) -> Parts:
+    if entry.op is _BROADCAST:
+        present = [i for i, part in enumerate(g) if part is not None]
+        totals = summed([g[i] for i in present], replicas_of(g[present[0]].shape))
+        return list(zip(present, totals, strict=True))
+    count = len(plan.wanted)
+    if len(entry.input_ids) == count:
+        return rules(entry, plan, g)
+    return _placed(
+        entry._replace(input_ids=entry.input_ids[:count], specs=entry.specs[:count]), plan, g, rules
+    )
 
 
 def _broadcast(specs: dict[int, Any], partial_ids: list[int]) -> Entry:

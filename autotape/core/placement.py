@@ -6,6 +6,7 @@ from typing import Any
 
 from autotape.core.collectives import PACK, REPLICATE
 from autotape.core.graph import Graph, Node, Value, meets, through_carries
+from autotape.core.guesses import REFUSE_NAN
 from autotape.core.prune import prune
 from autotape.core.sizes import is_parallel, local
 from autotape.core.tensor import HOOKS
@@ -55,6 +56,17 @@ def _diverging(count: int, *graphs: Graph) -> list[bool]:
     return [True] * count
 
 
+def fails_together(graph: Graph) -> bool:
+    """Whether a wrong guess cannot stop one replica while the others wait for it."""
+    return not (any(meets(node.op, node.attributes) for node in graph.nodes) and _checks_apart(graph))
+
+
+def _checks_apart(graph: Graph) -> bool:
+    inner = [item for node in graph.nodes for item in node.inner() if isinstance(item, Graph)]
+    own = [node.inputs[0] for node in graph.nodes if node.op.compute is REFUSE_NAN.compute]
+    return any(map(is_parallel, own)) or any(map(_checks_apart, inner))
+
+
 def specialised(graph: Graph, replica: int) -> Graph:
     """The graph on one replica's components. Each replica computes what they share for itself."""
     values: dict[Value, Value] = {}
@@ -66,12 +78,16 @@ def specialised(graph: Graph, replica: int) -> Graph:
         return values[value]
 
     nodes = []
-    for node in prune(graph).nodes:
+    graph = prune(graph, checks=True)
+    any_meets = any(meets(node.op, node.attributes) for node in graph.nodes)
+    for node in graph.nodes:
         if node.op.compute in (PACK.compute, REPLICATE.compute):
             values[node.outputs[0]] = own(node.inputs[1 + replica * (node.op.compute is PACK.compute)])
             continue
         # The compiler may find that this replica needs no result of a meeting, while the others wait.
-        op = replace(node.op, must_run=True) if meets(node.op, node.attributes) else node.op
+        # And all must find a wrong guess between the same two meetings.
+        is_fixed = meets(node.op, node.attributes) or (any_meets and node.op.compute is REFUSE_NAN.compute)
+        op = replace(node.op, must_run=True) if is_fixed else node.op
         inputs, outputs = (tuple(map(own, some)) for some in (node.inputs, node.outputs))
         nodes.append(Node(op, inputs, local(node.attributes, replica), outputs, node.returns_tuple))
     return Graph(list(map(own, graph.inputs)), nodes, list(map(own, graph.outputs)))

@@ -1,13 +1,16 @@
 """What a tape keeps: the IDs that it watches, and an entry for each op."""
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from autotape.core.dispatch import LISTENERS, Inputs
-from autotape.core.registry import ZERO_SLOPE, Attributes, Gradient, Op, Rule, Shape
+from autotape.core.registry import ZERO_SLOPE, Attributes, Family, Gradient, Op, Rule, Shape, domain_of
 from autotape.core.tensor import Tensor
 from autotape.errors import GradientError, Line, user_line
 
@@ -47,7 +50,9 @@ class Plan:
 
     __slots__ = (
         "is_built_in",
+        "may_be_singular",
         "on_arrays",
+        "poles",
         "positions",
         "saved",
         "saves_out",
@@ -77,6 +82,32 @@ class Plan:
         names = {name for rule in steps if rule for name in rule.arguments}
         self.saved = tuple(i for i in range(len(wanted)) if op.inputs[min(i, last)] in names)
         self.saves_out = "out" in names
+        self.poles = tuple(self._poles(op))
+        stands_for_others = op.runs_graphs or "backward" in op.attributes
+        self.may_be_singular = bool(self.poles or op.square or op.resolves_doubt or stands_for_others)
+
+    def _poles(self, op: Op) -> Iterator[tuple[int | None, float]]:
+        """The place of a saved input, or None for the saved result, and a value that it has at a pole."""
+        for position in self.positions:
+            for value in pole_values(op, position):
+                if position in self.saved:
+                    yield self.saved.index(position), value
+                elif self.saves_out and op.body:
+                    yield from [(None, value), (None, math.inf), (None, -math.inf)]
+                elif self.saves_out and len(self.wanted) == 1:
+                    with np.errstate(all="ignore"):
+                        result = float(op.compute(np.array(value)))
+                    yield from [(None, result), (None, -result)][: 1 + math.isinf(result)]
+
+
+def pole_values(op: Op, position: int) -> tuple[float, ...]:
+    """Where the slope in one input may be infinite. A user's op that states no domain gets the usual places."""
+    if op.family is not Family.ELEMENTWISE:
+        return ()
+    domain = domain_of(op.domain, position)
+    if domain is None:
+        return (0.0, 1.0, -1.0) if op.body else ()
+    return () if isinstance(domain, range) else tuple([float(end) for end in domain if math.isfinite(end)])
 
 
 def plan_for(op: Op, gradient: Gradient, wanted: Wanted) -> Plan:
@@ -102,7 +133,7 @@ class Entry(NamedTuple):
     out: Any = None  # the output's array, if saved; with several outputs, each one's array or spec
 
 
-_WIDTH = len(Entry._fields)
+_WIDTH, _PLAN = len(Entry._fields), Entry._fields.index("plan")
 
 
 class Entries:
@@ -136,6 +167,18 @@ class Entries:
 
     def clear(self) -> None:
         self._fields.clear()
+
+    def replace(self, entries: Iterable[Entry]) -> None:
+        self._fields[:] = [field for entry in entries for field in entry]
+
+    def possibly_singular(self) -> Iterator[Entry]:
+        """Those whose plans say so. It is quick where there are none."""
+        fields = self._fields
+        plans = fields[_PLAN::_WIDTH]
+        chosen = {plan for plan in set(plans) if type(plan) is Plan and plan.may_be_singular}
+        for position, plan in enumerate(plans) if chosen else ():
+            if plan in chosen:
+                yield as_entry(fields[position * _WIDTH : (position + 1) * _WIDTH])
 
     def outline(self) -> "Entries":
         """Without the arrays, and without the attributes, which may hold closures."""

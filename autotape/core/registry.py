@@ -98,9 +98,16 @@ class Op:
     infer: Callable[..., Any] | None = None  # Specs in, Specs out; None leaves it to the family
     expand: Callable[..., Any] | None = None  # the same function in simpler ops, which the compiler can fuse
     native: Callable[..., Any] | None = None  # Specs in; the kernel that compiled code calls
-    domain: Any = None  # (low, high) or a range of integers; or one of those per input
+    domain: Any = None  # (low, high) or a range of integers, or one for each input. See poles.py.
     cases: Sequence[Case] = ()  # needed where the family does not settle shapes and attributes
     selects: bool = False  # its rules only move the upstream about, and so cannot make a NaN
+    chooses: bool = False  # like max, it passes the upstream to some elements, and the others have no effect
+    bilinear: bool = False  # a product, or a sum of products, of its two inputs
+    # For a root or a norm: from its inputs and attributes to its square, which has no pole or kink at zero.
+    square: Callable[..., Any] | None = None
+    is_guess: bool = False  # see guesses.py
+    resolves_doubt: bool = False  # see doubt.py
+    may_raise: bool = False  # for some values, so compiled code runs it even if its result is not used
     runs_graphs: bool = False  # a loop, branch or call: private, and its rule gets None for unused outputs
     # From which inputs are parallel, and the attributes, to which outputs are. None means all, if any is.
     placement: Callable[..., list[bool]] | None = None
@@ -112,6 +119,28 @@ class Op:
     scalar_code: Any = None  # that function in numba's hands, if it is elementwise
     gradient: Gradient = field(default_factory=Gradient)
     overridden: int = 0  # how many override_gradient blocks are open for it, in any thread
+
+
+def domain_of(domain: Any, position: int) -> tuple[float, float] | range | None:
+    """An op's domain for one input. The last one given also serves any further inputs."""
+    if domain is None or isinstance(domain, range) or all(np.isscalar(end) for end in domain):
+        return domain
+    return domain[min(position, len(domain) - 1)]
+
+
+def internal_op(
+    name: str,
+    compute: Callable[..., Any],
+    family: Family,
+    rule: Callable[..., Any],
+    needs: tuple[str, ...] = (),
+    **fields: Any,
+) -> Op:
+    """An op that only moves values about, and stays out of the registry. `rule` names what it `needs`."""
+    gradient = Gradient((Rule(rule, needs, None, False, True),))
+    return Op(
+        name, compute, family, ("inputs",), True, selects=True, holomorphic=False, gradient=gradient, **fields
+    )
 
 
 OPS: dict[str, Op] = {}

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.backward import Upstream
 from autotape.core.dispatch import Inputs, Interpreter, active, interpreting, run
-from autotape.core.graph import Graph, Value, through_carries
-from autotape.core.registry import OPS, ZERO_SLOPE, Attributes, Op
-from autotape.core.tape import GradientTape
+from autotape.core.doubt import Cotangent
+from autotape.core.graph import Graph, Value, chosen, through_carries
+from autotape.core.registry import FUNCTIONS, OPS, ZERO_SLOPE, Attributes, Op
+from autotape.core.tape import InnerTape
 from autotape.core.tensor import Array, Tensor, wrap
+from autotape.core.tree import tree_map
 
 
 def replay(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -56,9 +59,16 @@ def translating(backward: Callable[..., Any], translate: Callable[[Tensor], Tens
 
     def translated(upstreams: Any, wanted: Any) -> Any:
         with interpreting(_Translator(active(), translate)):
-            return [None if part is None else translate(part) for part in backward(upstreams, wanted)]
+            return tree_map(translate, list(backward(upstreams, wanted)))
 
-    return translated
+    return standing_for(backward, translated)
+
+
+def standing_for(backward: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """`wrapper`, which takes `Cotangent`s if `backward` does."""
+    if hasattr(backward, "singularity"):
+        wrapper.__dict__["singularity"] = backward.singularity
+    return wrapper
 
 
 def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
@@ -76,16 +86,22 @@ def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
 
 
 def pull_back(
-    graph: Graph, inputs: Sequence[Tensor], wanted: Sequence[bool], upstreams: Sequence[Tensor | None]
-) -> list[Tensor]:
-    """The gradients of the wanted inputs. An output whose upstream is None contributes nothing."""
+    graph: Graph, inputs: Sequence[Tensor], wanted: Sequence[bool], upstreams: Sequence[Upstream | None]
+) -> list[Any]:
+    """The gradients of the wanted inputs, as `Cotangent`s if the upstreams are. None contributes nothing."""
     aliases = [run(OPS["copy"], (tensor,), {}) for tensor in inputs]
-    sources = [alias for alias, is_wanted in zip(aliases, wanted, strict=True) if is_wanted]
-    with GradientTape(watch_accessed_variables=False) as tape:
+    sources = chosen(aliases, wanted)
+    with InnerTape(watch_accessed_variables=False) as tape:
         tape.watch(sources)
         outputs = replay(graph, aliases)
-    targets = [output for output, g in zip(outputs, upstreams, strict=True) if g is not None]
-    return tape.gradient(targets, sources, [g for g in upstreams if g is not None], "zero")
+    found = tape.pull_back(outputs, sources, upstreams)
+    return [no_gradient(x, upstreams) if g is None else g for x, g in zip(sources, found, strict=True)]
+
+
+def no_gradient(x: Tensor, upstreams: Sequence[Upstream | None]) -> Upstream:
+    """Zeros for `x`, of the kind that the upstreams are."""
+    zeros = FUNCTIONS["zeros"](x.shape, x.dtype)
+    return Cotangent(zeros, zeros, zeros) if Cotangent in map(type, upstreams) else zeros
 
 
 def varying(graph: Graph, inputs: Sequence[bool]) -> list[bool]:

@@ -1,6 +1,7 @@
 """Runs the backward rules of one entry of a tape, and checks what users' rules return."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from autotape.core.convert import cast, operand, owned
 from autotape.core.dispatch import active, interpreting, run, unobserved
+from autotape.core.guesses import guess_kept, may_not_be_finite, verified
 from autotape.core.inference import reduced_shape
 from autotape.core.leaks import LeakWatch, first_order_only
 from autotape.core.linearity import TRANSPOSING, call_rule
@@ -55,6 +57,11 @@ def stretched_axes(wide: Shape, narrow: Shape) -> Shape:
 
 def apply_rules(entry: Entry, plan: Plan, g: Any) -> Parts:
     """(input position, gradient) for each wanted input that gets one."""
+    return with_zero_rule(entry, plan, g, bare_rules(entry, plan, g))
+
+
+def bare_rules(entry: Entry, plan: Plan, g: Any) -> Parts:
+    """What the rules give, before the zero rule."""
     op = entry.op
     assert op is not None
     found = []
@@ -67,12 +74,46 @@ def apply_rules(entry: Entry, plan: Plan, g: Any) -> Parts:
         except Exception as error:
             error.add_note(f"This happened in the gradient of {op.name!r}.")
             raise
-        # A pass that will be transposed leaves the zero rule to the pass that does it.
-        plain = (op.selects and rule.built_in) or type(g) is tuple or TRANSPOSING.get()
-        for position, part in zip(positions, parts):  # noqa: B905
-            if part is not None:
-                found.append((position, part if plain else _zero_rule(entry, g, part)))
+        found += [(i, part) for i, part in zip(positions, parts, strict=False) if part is not None]
     return found
+
+
+def with_zero_rule(entry: Entry, plan: Plan, g: Any, parts: Parts) -> Parts:
+    """An upstream of exactly zero contributes zero, even against an infinite or NaN slope."""
+    op = entry.op
+    assert op is not None
+    # A pass that will be transposed leaves the zero rule to the pass that does it.
+    if (op.selects and plan.is_built_in) or TRANSPOSING.get():
+        return parts
+    if op.family is Family.STACKED and (plan.saved or plan.saves_out):
+        return _by_matrix(entry, g, parts)
+    if type(g) is tuple:
+        return parts
+    if op.family is Family.REDUCTION:
+        kept = reduced_shape(entry.specs[0][0], entry.attributes["axis"], True)
+        g = run(OPS["reshape"], (g,), {"shape": kept})
+    elif op.family not in (Family.ELEMENTWISE, Family.ALONG_AXIS):
+        return parts
+    return [
+        (i, run(OPS["zero_rule"], (operand(part), g), {}))
+        if type(part) is not Piece and (op.family is Family.REDUCTION or part._data.shape == g._data.shape)
+        else (i, part)
+        for i, part in parts
+    ]
+
+
+def _by_matrix(entry: Entry, g: Any, parts: Parts) -> Parts:
+    """The zero rule for each matrix of a stack as a whole."""
+    if not any(type(part) is Tensor and may_not_be_finite(part) for _, part in parts):
+        return parts
+    rank = max(len(entry.specs[0][0]) - 2, 0)
+    upstreams = [(x != 0).any(tuple(range(rank, x.ndim))) for x in (g if type(g) is tuple else (g,))]
+    is_used = functools.reduce(operator.or_, upstreams)
+
+    def guarded(part: Tensor) -> Tensor:
+        return guess_kept(part, is_used.reshape(is_used.shape + (1,) * (part.ndim - rank)) | (part == part))
+
+    return [(i, guarded(part) if type(part) is Tensor else part) for i, part in parts]
 
 
 def _built_in_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, arguments: list[Any]) -> list[Any]:
@@ -96,7 +137,10 @@ def _conjugate(part: Any) -> Any:
 def _users_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, arguments: list[Any]) -> list[Any]:
     op: Any = entry.op
     watch = LeakWatch(active())
-    g, arguments = _aliases(g), list(map(_aliases, arguments))
+    g, arguments = (
+        _aliases(tuple(map(verified, g)) if type(g) is tuple else verified(g)),
+        list(map(_aliases, arguments)),
+    )
     if rule.by_keyword:
         call = functools.partial(rule.function, g, **dict(zip(rule.arguments, arguments, strict=True)))
     else:
@@ -115,7 +159,7 @@ def _users_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, argument
 
 
 def _is_complex(g: Any) -> bool:
-    if type(g) is tuple:
+    if isinstance(g, tuple):
         return any(part.dtype.kind == "c" for part in g)
     return bool(g._data.dtype.kind == "c")
 
@@ -145,18 +189,6 @@ def _argument(entry: Entry, plan: Plan, name: str) -> Any:
             return wrap(out, output_ids or None)
         return tuple(wrap(part[0], i) for part, i in zip(out, output_ids, strict=True))
     return [shape for shape, _ in specs] if name == "shapes" else plan.wanted
-
-
-def _zero_rule(entry: Entry, g: Tensor, part: Any) -> Any:
-    """An upstream of exactly zero contributes zero, even against an infinite or NaN slope."""
-    assert entry.op is not None
-    family = entry.op.family
-    if family is Family.REDUCTION:
-        kept = reduced_shape(entry.specs[0][0], entry.attributes["axis"], True)
-        g = run(OPS["reshape"], (g,), {"shape": kept})
-    elif family not in (Family.ELEMENTWISE, Family.ALONG_AXIS) or part._data.shape != g._data.shape:
-        return part
-    return run(OPS["zero_rule"], (operand(part), g), {})
 
 
 def _one_per_input(op: Op, returned: Any, count: int) -> Any:

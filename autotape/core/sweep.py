@@ -3,6 +3,9 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import numpy as np
+
+from autotape.core.convert import cast
 from autotape.core.dispatch import run
 from autotape.core.pieces import Pieces
 from autotape.core.record import Entries, Entry, Plan, as_entry, plan_for
@@ -10,6 +13,8 @@ from autotape.core.registry import FUNCTIONS, OPS, Shape
 from autotape.core.rules import Piece, Rules, fitted
 from autotape.core.sizes import largest
 from autotape.core.tensor import Tensor
+
+HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 
 
 class Sweep:
@@ -22,6 +27,7 @@ class Sweep:
         self.sources, self.relevant, self.rules = sources, relevant, rules
         self.totals: dict[int, Any] = {}
         self.held: dict[int, Pieces] = {}
+        self._widened: set[int] = set()  # float16 tensors, whose totals are in float32. They are held too.
 
     def run(self, entries: Entries, seeds: Iterable[tuple[int, Tensor]]) -> dict[int, Tensor]:
         """The gradients of those sources that get one. Empties `entries`, to free what they saved."""
@@ -40,18 +46,20 @@ class Sweep:
         wanted = [was and i in relevant for was, i in zip(entry.plan.wanted, entry.input_ids, strict=False)]
         return plan_for(entry.op, entry.gradient, tuple(wanted))  # type: ignore[arg-type]
 
-    def step(self, entry: Any, plan: Plan) -> None:
+    def step(self, entry: Entry, plan: Plan) -> None:
+        if (g := self.upstream(entry)) is not None:
+            self.pass_on(entry, plan, g)
+
+    def upstream(self, entry: Any) -> Any:
+        """The gradient of the entry's output, a tuple for several, or None."""
         output_id = entry.output_ids
         if output_id in self.held and entry.op.name == "transpose" and output_id not in self.sources:
+            self._widened.update(entry.input_ids if output_id in self._widened else ())
             for piece in self.held[output_id].take_untransposed(entry.attributes["axes"]):
                 self.hold(entry.input_ids[0], entry.specs[0][0], piece)
-        g = (
-            self.finish(output_id)
-            if type(output_id) is int
-            else _upstreams(entry, map(self.finish, output_id))
-        )
-        if g is not None:
-            self.pass_on(entry, plan, g)
+        if type(output_id) is int:
+            return self.finish(output_id)
+        return _upstreams(entry, map(self.finish, output_id))
 
     def pass_on(self, entry: Entry, plan: Plan, g: Any) -> None:
         for position, part in self.rules(entry, plan, g):
@@ -63,23 +71,38 @@ class Sweep:
 
     def add(self, tensor_id: int, part: Tensor) -> None:
         earlier = self.totals.get(tensor_id)
+        if earlier is not None:
+            part = self.widened(tensor_id, part.shape, part)
         self.totals[tensor_id] = part if earlier is None else run(OPS["add"], (earlier, part), {})
+
+    def widened(self, tensor_id: int, shape: Shape, part: Tensor) -> Tensor:
+        """A sum in float16 would stall at 2048 equal terms."""
+        if part._data.dtype != HALF:
+            return part
+        self._widened.add(tensor_id)
+        self.held.setdefault(tensor_id, Pieces(shape))
+        return cast(part, _SINGLE)
 
     def take(self, tensor_id: int) -> Tensor | None:
         return self.totals.pop(tensor_id, None)
 
     def hold(self, tensor_id: int, shape: Shape, piece: Piece) -> None:
         pieces = self.held.get(tensor_id) or self.held.setdefault(tensor_id, Pieces(shape))
+        if piece.values._data.dtype == HALF:
+            piece = piece._replace(values=self.widened(tensor_id, shape, piece.values))
         pieces.pieces.append(piece)
         pieces.room -= largest(piece.values.size)
         if pieces.room < 0:
-            self.add(tensor_id, self.held.pop(tensor_id).add_to(self.take(tensor_id)))
+            self.held[tensor_id] = Pieces(shape)
+            self.add(tensor_id, pieces.add_to(self.take(tensor_id)))
 
     def finish(self, tensor_id: int) -> Tensor | None:
         """The whole gradient, which is kept only if it is a source's."""
         total, pieces = self.take(tensor_id), self.held.pop(tensor_id, None)
         if pieces and pieces.pieces:
             total = pieces.add_to(total)
+        if total is not None and tensor_id in self._widened:
+            total = cast(total, HALF)
         if total is not None and tensor_id in self.sources:
             self.add(tensor_id, total)
         return total

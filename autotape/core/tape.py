@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from autotape.core.backward import backward
+from autotape.core.backward import Upstream, backward
 from autotape.core.convert import cast, operand, owned
 from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved, untransformed
 from autotape.core.explain import explain, how_to_watch, source_title, why_missing
@@ -24,7 +24,7 @@ from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError, GradientError
 
 Unconnected = Literal["auto", "zero", "none", "error"]
-Pullback = Callable[[Sequence[Tensor | None]], list[Tensor | None]]
+Pullback = Callable[[Sequence[Upstream | None]], list[Tensor | None]]
 
 _ONES = {np.dtype(kind): kind(1) for kind in (np.float32, np.float64)}
 
@@ -45,7 +45,7 @@ class GradientTape:
     block uses, unless `watch_accessed_variables` is false.
     """
 
-    _keeps_outline = True
+    _keeps_outline, _is_inner = True, False
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._persistent = persistent
@@ -230,10 +230,10 @@ class GradientTape:
                 unseen = record.tracked - record.watched - other.tracked
                 other.note_gap(None, record.watched, tuple(unseen), MISSED_FORWARD)
 
-        def pullback(upstreams: Sequence[Tensor | None]) -> list[Tensor | None]:
+        def pullback(upstreams: Sequence[Upstream | None]) -> list[Tensor | None]:
             entries = record.entries if once and not self._persistent else Entries(record.entries)
             seeds = [(y, g) for y, g in zip(outputs, upstreams, strict=True) if g is not None]
-            found = backward(record, entries, seeds, source_ids, relevant)
+            found = backward(record, entries, seeds, source_ids, relevant, self._is_inner)
             return [found.get(leaf._id) for leaf in leaves]
 
         return pullback
@@ -346,6 +346,25 @@ class HiddenTape(GradientTape):
     """A transform's own tape, which no one can ask to explain itself afterwards."""
 
     _keeps_outline = False
+
+
+class InnerTape(HiddenTape):
+    """Its backward pass is one step of another, as for the body of a loop."""
+
+    _is_inner = True
+
+    def pull_back(
+        self, targets: list[Tensor], sources: list[Tensor], upstreams: Sequence[Upstream | None]
+    ) -> list[Any]:
+        """The sources' gradients, or None. They are `Cotangent`s if the upstreams are."""
+        pullback = self._begin(targets, *flatten(sources), "zero", True, targets)
+        token = self._step_aside()
+        try:
+            return pullback(
+                [g if y.dtype.kind in "fc" else None for y, g in zip(targets, upstreams, strict=True)]
+            )
+        finally:
+            self._finish(token)
 
 
 def _require_tensors(leaves: list[Any], structure: Structure, method: str, what: str) -> None:

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotape.core.convert import operand
-from autotape.core.dispatch import EAGER, Inputs, Interpreter, Reader, active, interpreting
+from autotape.core.dispatch import EAGER, IN_BACKWARD, Inputs, Interpreter, Reader, active, interpreting
+from autotape.core.dispatch import is_tracing as is_tracing  # MERGE
 from autotape.core.graph import Graph, Node, Value
 from autotape.core.inference import infer
 from autotape.core.registry import OPS, Attributes, Family, Op, Spec
@@ -84,14 +85,24 @@ class Tracer(Interpreter):
         )
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        result = self.folded(op, inputs, attributes)
+        return self.add_node(op, inputs, attributes) if result is None else result
+
+    def folded(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        """The result, if it can be had while tracing."""
         if all(map(self._is_constant, inputs)) and _may_fold(op, inputs):
-            return EAGER.apply(op, inputs, attributes)
-        return self.add_node(op, inputs, attributes)
+            with suppress(ValueError, IndexError):  # it will raise again, if that code ever runs
+                return EAGER.apply(op, inputs, attributes)
+        return None
+
+    def keeps_checks(self) -> bool:
+        return not IN_BACKWARD.get()
 
     def add_node(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         # As a tape does, the graph keeps the rule that the op has now.
-        if (key := (op, op.gradient)) not in self._pinned:
-            self._pinned[key] = replace(op, overridden=0)
+        may_raise = op.may_raise and self.keeps_checks()
+        if (key := (op, op.gradient, may_raise)) not in self._pinned:
+            self._pinned[key] = replace(op, overridden=0, may_raise=may_raise)
         op = self._pinned[key]
         values = tuple(map(self.value_of, inputs))
         inferred = infer(op, values, attributes)
@@ -159,7 +170,7 @@ class Tracer(Interpreter):
 
 def _may_fold(op: Op, inputs: Inputs) -> bool:
     """A user's opaque op may differ from call to call, and a broadcast constant may be vast."""
-    if op.runs_graphs or op.meets or (op.body and op.family is Family.OPAQUE):
+    if op.runs_graphs or op.meets or op.is_guess or (op.body and op.family is Family.OPAQUE):
         return False
     arrays = [x._data.parts[0] if type(x._data) is Parallel else x._data for x in inputs]
     return op.family is Family.VIEW or not any(x.size > _VAST and 0 in x.strides for x in arrays)
@@ -173,13 +184,6 @@ def standing_in(value: Value, origin: Value, result: Value) -> Node:
 
 def _to_origin(upstreams: Any, wanted: Any) -> Any:
     return [None, upstreams[0]]
-
-
-def is_tracing() -> bool:
-    link = active()
-    while link.below is not link:
-        link = link.below
-    return link is not EAGER
 
 
 @dataclass

@@ -74,7 +74,7 @@ class _Link(Interpreter):
     def _within(self, item: Any) -> Any:
         """The body of a loop or a branch, after its ops have passed through the device."""
         if isinstance(item, Callee):
-            return Callee(item.__name__, lambda bound: self._within(item.graph(bound)), item.results)
+            return item.variant(item.__name__, lambda bound: self._within(item.graph(bound)), item.results)
         if not isinstance(item, Graph):
             return item
 

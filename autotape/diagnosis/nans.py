@@ -10,6 +10,7 @@ import numpy as np
 
 from autotape.core.backward import Pass
 from autotape.core.dispatch import Inputs, Interpreter, active, leave, push
+from autotape.core.doubt import IS_AUXILIARY
 from autotape.core.history import arrays_in
 from autotape.core.linearity import TRANSPOSING
 from autotape.core.record import Entry, Plan, Record, as_ids
@@ -94,10 +95,15 @@ class _NaNWatch(Interpreter):
         with np.errstate(all="ignore"):
             result = self.below.apply(op, inputs, attributes)
         results = result if type(result) is tuple else (result,)
-        if (backward and backward.in_rule) or TRANSPOSING.get() or _are_finite(results):
+        if (backward and backward.in_rule) or TRANSPOSING.get() or IS_AUXILIARY.get() or _are_finite(results):
             return result
         if not backward:
             self._check_forward(op, inputs, results, _Place(op.name, line))
+        elif op.resolves_doubt and self._alarming(results):
+            raise NaNError(
+                "the gradient is unknown: a slope of zero met an infinite one, as in cos(sqrt(x)) at 0.\n"
+                f"{_summaries([], results)}\n{_SAFE_INPUT}"
+            )
         elif found := self._alarming(results):
             raise NaNError(
                 f"adding up the gradient that {backward.place} sent made {found}.\n"

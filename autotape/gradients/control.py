@@ -1,20 +1,29 @@
 """Gradients of loops, branches and calls. Each recomputes its graph from that graph's inputs."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from autotape.core.backward import Upstream
 from autotape.core.collectives import replicated
+from autotape.core.convert import cast
+from autotape.core.dispatch import is_tracing
+from autotape.core.doubt import Cotangent
 from autotape.core.graph import Graph, chosen, spread
+from autotape.core.guesses import guess
 from autotape.core.prune import prune, pruned_body, used_inputs
 from autotape.core.registry import register_gradient
-from autotape.core.replay import pull_back, replay, varying_in_loop
+from autotape.core.replay import no_gradient, pull_back, replay, varying_in_loop
 from autotape.core.sizes import is_parallel, replicas_of
 from autotape.core.tensor import Tensor
 from autotape.core.tracing import trace_closed
+from autotape.core.tree import flatten, tree_map
 from autotape.ops.control import Callee, Tensors, call_op, cond_with, scan_with, specs_of
-from autotape.ops.creation import arange, zeros_like
+from autotape.ops.creation import arange
 
-Upstreams = Sequence[Tensor | None]
+Upstreams = Sequence[Upstream | None]
 Marks = tuple[bool, ...]
 
 
@@ -29,7 +38,7 @@ def _present(upstreams: Upstreams) -> Marks:
 
 def _apart(inputs: Tensors, marks: Marks, results: Upstreams) -> Tensors:
     """If all results are parallel, so are the gradients: the replicas meet after the op, not inside it."""
-    present = [x for x in results if x is not None]
+    present = flatten(list(results))[0]
     if not all(map(is_parallel, present)):
         return inputs
     replicas = replicas_of(*[x.shape for x in present])
@@ -55,21 +64,33 @@ def scan_gradient(
     inputs = _apart(inputs, marks, [*chosen(out[:carries], marks[shared : shared + carries]), *g])
     summed, carried = marks[:shared], marks[shared : shared + carries]
     finals = [
-        zeros_like(x) if upstream is None else upstream for x, upstream in zip(out, g[:carries], strict=False)
+        no_gradient(x, g) if upstream is None else upstream
+        for x, upstream in zip(out, g[:carries], strict=False)
     ]
-    start = [*map(zeros_like, chosen(inputs[:shared], summed)), *chosen(finals, carried)]
+    sums = [no_gradient(_wide(x), g) for x in chosen(inputs[:shared], summed)]
     rows, used = [*out[len(out) - carries :], *inputs[shared + carries :]], _present(g[carries:])
+    start, carry_structure = flatten((sums, chosen(finals, carried)))
+    given, row_structure = flatten((rows, chosen(g[carries:], used)))
+    structures = []
 
     def step(*tensors: Tensor) -> Tensors:
-        sums, g_carry = tensors[: sum(summed)], tensors[sum(summed) : len(start)]
-        row, g_row = tensors[len(start) :][: len(rows)], tensors[len(start) + len(rows) :]
-        found = pull_back(
-            body, [*inputs[:shared], *row], marks, spread(g_carry, carried) + spread(g_row, used)
+        totals, g_carry = carry_structure.unflatten(tensors[: len(start)])
+        row, g_row = row_structure.unflatten(tensors[len(start) :])
+        upstreams = spread(g_carry, carried) + spread(g_row, used)
+        found = pull_back(body, [*inputs[:shared], *row], marks, upstreams)
+        leaves, structure = flatten(
+            [*tree_map(operator.add, totals, found[: len(totals)]), *found[len(totals) :]]
         )
-        return [*[total + part for total, part in zip(sums, found, strict=False)], *found[len(sums) :]]
+        structures.append(structure)
+        return leaves
 
-    ends, stacked = scan_with(step, start, rows + chosen(g[carries:], used), length, not reverse)
-    return spread([*ends, *stacked], marks)
+    ends, stacked = scan_with(step, start, given, length, not reverse)
+    return spread(structures[-1].unflatten([*ends, *stacked]), marks)
+
+
+def _wide(x: Tensor) -> Tensor:
+    """A sum over the steps would stall in float16. The sweep casts it back."""
+    return cast(x, np.promote_types(x.dtype, np.float32))
 
 
 @register_gradient("cond")
@@ -78,19 +99,35 @@ def cond_gradient(g: Upstreams, inputs: Tensors, if_true: Graph, if_false: Graph
     operands = _apart(inputs[1:], marks, g)
 
     def backward(branch: Graph) -> Any:
-        return lambda: pull_back(branch, operands, marks, g)
+        return lambda: flatten(pull_back(branch, operands, marks, g))[0]
 
-    return [None, *spread(cond_with(inputs[0], backward(if_true), backward(if_false)), marks)]
+    return [None, *spread(_like(g, cond_with(inputs[0], backward(if_true), backward(if_false))), marks)]
+
+
+def _like(upstreams: Upstreams, leaves: Tensors) -> Sequence[Upstream]:
+    """The leaves as gradients of the kind that the upstreams are."""
+    if Cotangent not in map(type, upstreams):
+        return leaves
+    return [Cotangent(*leaves[i : i + 3]) for i in range(0, len(leaves), 3)]
 
 
 @register_gradient("call")
 def call_gradient(g: Upstreams, inputs: Tensors, callee: Callee, wanted: Marks) -> Any:
     used = _present(g)
     marks = _both(wanted[1:], callee.inputs_behind(used))
-    backward = callee.gradient(specs_of(inputs[1:]), specs_of(chosen(g, used)), marks, used)
-    found = (
-        call_op(*inputs, *chosen(g, used), *backward.further_inputs(), callee=backward) if any(marks) else ()
-    )
+
+    def pulled_back(upstreams: Sequence[Upstream]) -> Sequence[Upstream]:
+        leaves, structure = flatten(list(upstreams))
+        backward = callee.gradient(specs_of(inputs[1:]), specs_of(leaves), structure, marks, used)
+        return _like(upstreams, call_op(*inputs, *leaves, *backward.further_inputs(), callee=backward))
+
+    given = chosen(g, used)
+    found: Any = pulled_back(given) if any(marks) else ()
+    if found and type(given[0]) is Cotangent and is_tracing():  # a program with guesses needs a third of that
+        usual: Any = pulled_back([part.gradient for part in given])
+        found = [
+            whole._replace(gradient=guess(x, whole.gradient)) for x, whole in zip(usual, found, strict=True)
+        ]
     return [None, *spread(found, marks)]
 
 

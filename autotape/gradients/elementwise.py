@@ -205,6 +205,11 @@ def sqrt_gradient(g: Tensor, out: Tensor) -> Tensor:
     return g / (2 * out)
 
 
+@register_gradient("norm.root")
+def norm_root_gradient(g: Tensor, out: Tensor) -> Tensor:
+    return g / (2 * ew.where(out == 0, math.inf, out))
+
+
 @register_gradient("cbrt")
 def cbrt_gradient(g: Tensor, out: Tensor) -> Tensor:
     return g / (3 * ew.square(out))

@@ -10,7 +10,7 @@ from autotape.kernels.pool_layout import PARALLEL
 WORD, INT, VOID = llvm_type(INT64), llvm_type(INT32), ir.VoidType()
 # The words of an ndarray that follow its object header, whose last word is the type.
 TYPE, DATA, NDIM, SHAPE, STRIDES, BASE, DTYPE, FLAGS = range(-1, 7)
-C_CONTIGUOUS, ALIGNED = 0x1, 0x100
+C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED = 0x1, 0x2, 0x100
 MOST_AXES = 64  # NumPy's limit
 _ENTRY_TYPE = ir.FunctionType(WORD, [ADDRESS, WORD])
 _NEW_ARRAY_TYPE = ir.FunctionType(WORD, [WORD, WORD, INT, WORD, WORD, WORD, INT, WORD])

@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from autotape.kernels import arguments_code, launch_code, shortcut_code
+from autotape.kernels import arguments_code, launch_code, probes_code, shortcut_code
 from autotape.kernels.ir import (
     BOOL,
     INT32,
@@ -49,6 +49,7 @@ def source() -> list[str]:
     _define_work(module, state)
     arguments_code.define(module)
     launch_code.define(module)
+    probes_code.define(module)
     shortcut_code.define(module)
     return [str(module)]
 

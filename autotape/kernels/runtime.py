@@ -66,7 +66,7 @@ class _Pool:
         self.kernels: list[objects.Library] = []
         self._definitions = {
             name: _MethodDefinition(b"kernel", self.library.address(name), _METH_FASTCALL, None)
-            for name in ("launch", "prepared", "by_layout", "shortcut", "summarise")
+            for name in ("launch", "prepared", "by_layout", "probe", "shortcut", "summarise")
         }
         self.launch: Launch = self.function("launch", np.ndarray)
         os.register_at_fork(after_in_child=self.restart)

@@ -45,7 +45,9 @@ def _ndtr(x: Array) -> Any:
     return special.ndtr(x.astype(np.promote_types(x.dtype, float))).astype(x.dtype)
 
 
-relu = unary("relu", lambda x: np.maximum(x, 0), doc="max(x, 0). The slope at 0 is 0.", kernel_from=512)
+relu = unary(
+    "relu", lambda x: np.maximum(x, 0), doc="max(x, 0). The slope at 0 is 0.", kernel_from=512, chooses=True
+)
 sigmoid = unary("sigmoid", _sigmoid, "special.expit", kernel_from=_ALWAYS, doc="1 / (1 + exp(-x)).")
 softplus = unary("softplus", _softplus, kernel_from=_ALWAYS, doc="log(1 + exp(x)), without overflow.")
 tanh_slope = unary("tanh_slope", _tanh_slope, kernel_from=_ALWAYS, doc="1 / cosh(x) ** 2.")

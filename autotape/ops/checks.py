@@ -11,9 +11,10 @@ from autotape.ops.elementwise import where_op
     "checks.require",
     Family.ELEMENTWISE,
     differentiable=False,
+    may_raise=True,
     cases=[Case([True, True], message="a check failed", error=ArgumentError)],
 )
-def _require(valid: Array, *, message: str, error: type[Exception]) -> Array:
+def require(valid: Array, *, message: str, error: type[Exception]) -> Array:
     if not valid.all():
         raise error(message)
     return valid.copy()
@@ -21,4 +22,4 @@ def _require(valid: Array, *, message: str, error: type[Exception]) -> Array:
 
 def checked(x: Tensor, valid: Tensor, message: str, error: type[Exception] = ArgumentError) -> Tensor:
     """`x`, or an error unless `valid` is true throughout. Using the result keeps the check in a graph."""
-    return where_op(_require(valid, message=message, error=error), x, x.dtype.type(0))
+    return where_op(require(valid, message=message, error=error), x, x.dtype.type(0))

@@ -1,5 +1,6 @@
 """Ops that run graphs: loops, branches and calls. The functions here take flat lists of tensors."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from autotape.core import placement
 from autotape.core.convert import operand
 from autotape.core.dispatch import active
 from autotape.core.graph import Graph, chosen, spread
+from autotape.core.guesses import has_guesses, verified, with_guesses, without_guesses
 from autotape.core.linearity import TRANSPOSING, transposing
 from autotape.core.prune import prune, used_inputs
 from autotape.core.registry import Family, Spec
@@ -17,6 +19,7 @@ from autotape.core.sizes import is_parallel, like, local
 from autotape.core.staging import Staged, Trace, trace
 from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, wrap
 from autotape.core.tracing import Outside, Tracer, trace_closed
+from autotape.core.tree import Structure, flatten
 from autotape.errors import TraceError
 from autotape.kernels.strided import with_whole_rows
 from autotape.ops.declare import primitive
@@ -94,6 +97,8 @@ class Callee:
     ) -> None:
         self._follows_layout = follows_layout
         self.__name__, self._build, self.results = name, build, results
+        self._may_guess = True
+        self._replica: int | None = None  # the one whose part of the graph is compiled
         self._graphs: dict[int, Graph] = {}
         self._programs: dict[Any, Any] = {}
         self.derived: dict[Any, Callee] = {}
@@ -105,9 +110,8 @@ class Callee:
     def on_replica(self, replica: int) -> "Callee":
         if replica not in self._versions:
             results = [Spec(local(result.shape, replica), result.dtype) for result in self.results]
-            self._versions[replica] = Callee(
-                self.__name__, lambda n: self.graph(n).on_replica(replica), results
-            )
+            self._versions[replica] = version = Callee(self.__name__, self.graph, results)
+            version._may_guess, version._replica = self._may_guess, replica
         return self._versions[replica]
 
     def parallel_results(self, inputs: tuple[bool, ...]) -> list[bool]:
@@ -130,9 +134,22 @@ class Callee:
         if key not in self._programs and len(self._programs) >= _MOST_LAYOUTS:
             key = key[0], ()
         if key not in self._programs:
-            with active().preparing(self.__name__, "compile"):
-                self._programs[key] = HOOKS["compile"](self.graph(bound), key[1])
+            self._programs[key] = self._compiled(self.graph(bound), key[1])
         return self._programs[key]
+
+    def _compiled(self, graph: Graph, strided: Any) -> Any:
+        name, replica = self.__name__, self._replica
+
+        def compiled(variant: Graph, exact: Any = None) -> Any:
+            with active().preparing(name, "compile"):
+                own = variant if replica is None else variant.on_replica(replica)
+                return HOOKS["compile"](own, strided, exact)
+
+        if self._may_guess and has_guesses(graph := prune(graph, checks=True)):
+            usual = with_guesses(graph)
+            if replica is None or placement.fails_together(usual):
+                return compiled(usual, functools.cache(lambda: compiled(without_guesses(graph))))
+        return compiled(without_guesses(graph))
 
     @property
     def widest(self) -> int:
@@ -148,26 +165,44 @@ class Callee:
         return self._behind[results]
 
     def gradient(
-        self, inputs: list[Spec], given: list[Spec], wanted: tuple[bool, ...], used: tuple[bool, ...]
+        self,
+        inputs: list[Spec],
+        given: list[Spec],
+        structure: Structure,
+        wanted: tuple[bool, ...],
+        used: tuple[bool, ...],
     ) -> "Callee":
-        """From the inputs and the `given` upstreams of the used results to the wanted gradients."""
+        """From the inputs and the upstreams of the used results to the wanted gradients.
+
+        The upstreams are a list of this `structure`, with the leaves `given`: tensors, or `Cotangent`s.
+        """
 
         def build(bound: int) -> Graph:
             def backward(*tensors: Tensor) -> Tensors:
-                upstreams = spread(tensors[len(inputs) :], used)
+                upstreams = spread(structure.unflatten(tensors[len(inputs) :]), used)  # type: ignore[arg-type]
                 graph = self.graph(bound)
                 with transposing(is_dummy):
-                    return pull_back(graph, tensors[: len(inputs)], wanted, upstreams)
+                    found = pull_back(graph, tensors[: len(inputs)], wanted, upstreams)
+                return list(map(verified, flatten(found)[0]))
 
             return trace_closed(backward, inputs + given, name, derived.outside)
 
         name, is_dummy = f"the gradient of {self.__name__}", TRANSPOSING.get()
         key = (wanted, used, is_dummy, *map(is_parallel, inputs + given))
+        width = len(given) // sum(used)
+        results = [spec for spec in chosen(inputs, wanted) for _ in range(width)]
         derived = self.derived.get(key) or self.derived.setdefault(
-            key, Callee(name, build, chosen(inputs, wanted), self._follows_layout)
+            key, Callee(name, build, results, self._follows_layout)
         )
+        derived._may_guess = self._may_guess and width == 1  # a guessed reach holds only within its program
         derived.graph(0)  # so that a faulty rule raises now, and not when the program runs
         return derived
+
+    def variant(self, name: str, build: Callable[[int], Graph], results: list[Spec]) -> "Callee":
+        """The same function in another form, such as batched."""
+        made = Callee(name, build, results)
+        made._may_guess = self._may_guess
+        return made
 
 
 def _rounded_up(bound: int) -> int:

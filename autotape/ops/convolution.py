@@ -76,6 +76,7 @@ def _declare(name: str, what: str, *operands: str) -> Callable[[Callable[..., An
         name,
         Family.OPAQUE,
         expand=_expansion(what),
+        bilinear=True,
         infer=lambda a, b, layer: Spec(getattr(layer, what), np.result_type(a.dtype, b.dtype)),
         cases=[Case(*[getattr(layer, each) for each in operands], layer=layer) for layer in _SAMPLES],
     )

@@ -100,7 +100,7 @@ __all__ = [
 
 add = binary("add", np.add, selects=True)
 subtract = binary("subtract", np.subtract, selects=True)
-multiply = binary("multiply", np.multiply)
+multiply = binary("multiply", np.multiply, bilinear=True)
 divide = true_divide = binary("divide", np.divide, "true_divide", domain=(ANY, POSITIVE))
 floor_divide = binary("floor_divide", np.floor_divide, domain=(ANY, POSITIVE), differentiable=False)
 remainder = mod = binary("remainder", np.remainder, "mod", domain=(ANY, POSITIVE))
@@ -120,19 +120,19 @@ power = pow = binary(
     domain=(POSITIVE, ANY),
     doc="NumPy's `power`, on tensors.\n\nLimit: for a negative real base, the exponent's gradient is NaN.",
 )
-maximum = binary("maximum", np.maximum)
-minimum = binary("minimum", np.minimum)
+maximum = binary("maximum", np.maximum, chooses=True)
+minimum = binary("minimum", np.minimum, chooses=True)
 copysign = binary("copysign", np.copysign)
-hypot = binary("hypot", np.hypot)
+hypot = binary("hypot", np.hypot, square=lambda x, y: x * x + y * y)
 arctan2 = atan2 = binary("arctan2", np.arctan2, "atan2")
 logaddexp = binary("logaddexp", np.logaddexp, kernel_from=64)
 
 negative = unary("negative", np.negative, selects=True)
 positive = unary("positive", np.positive, selects=True)
-absolute = abs = unary("absolute", np.absolute, "abs", holomorphic=False)
+absolute = abs = unary("absolute", np.absolute, "abs", holomorphic=False, square=lambda x: squared_size(x))
 square = unary("square", np.square)
 reciprocal = unary("reciprocal", np.reciprocal, domain=POSITIVE)
-sqrt = unary("sqrt", np.sqrt, domain=POSITIVE)
+sqrt = unary("sqrt", np.sqrt, domain=POSITIVE, square=lambda x: x)
 cbrt = unary("cbrt", np.cbrt, domain=POSITIVE)
 exp = unary("exp", np.exp)
 exp2 = unary("exp2", np.exp2)
@@ -169,6 +169,17 @@ _where_kernel = single("where", np.where)
 def where_op(condition: Array, x: Array, y: Array) -> Any:
     large = max(condition.size, x.size, y.size) >= LARGE // 4
     return (_where_kernel if large else np.where)(condition, x, y)
+
+
+@primitive("norm.root", Family.ELEMENTWISE, domain=POSITIVE, square=lambda x: x, expand=sqrt)
+def root_with_flat_zero(x: Array) -> Any:
+    """The square root of a sum of squares. At zero, its kink, the gradient is zero."""
+    return np.sqrt(x)
+
+
+def squared_size(x: Tensor) -> Tensor:
+    """`abs(x) ** 2`, which is smooth at zero."""
+    return (x * x.conj()).real if x.dtype.kind == "c" else x * x
 
 
 @primitive("zero_rule", Family.ELEMENTWISE, selects=True)

@@ -123,7 +123,7 @@ def nanstd(
 ) -> Tensor:
     """The root of `nanvar`. Where it is zero, so is its gradient."""
     variance = nanvar(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    return deliver(reductions.root_with_flat_zero(variance), out)
+    return deliver(ew.root_with_flat_zero(variance), out)
 
 
 def _extreme(

@@ -38,6 +38,7 @@ def _product_spec(x: Spec, y: Spec) -> Spec:
     "matmul",
     Family.CONTRACTION,
     infer=_product_spec,
+    bilinear=True,
     cases=[
         Case((2, 3), (3, 4)),
         Case((3,), (3,)),

@@ -58,12 +58,12 @@ def prod_op(x: Array, *, axis: Axes, keepdims: bool) -> Any:
     return x.prod(axis, keepdims=keepdims)
 
 
-@primitive("max", Family.REDUCTION)
+@primitive("max", Family.REDUCTION, chooses=True)
 def max_op(x: Array, *, axis: Axes, keepdims: bool) -> Any:
     return reduce(np.maximum, x, axis, keepdims)
 
 
-@primitive("min", Family.REDUCTION)
+@primitive("min", Family.REDUCTION, chooses=True)
 def min_op(x: Array, *, axis: Axes, keepdims: bool) -> Any:
     return reduce(np.minimum, x, axis, keepdims)
 
@@ -212,11 +212,6 @@ def var(
     return deliver(sum(squares, axis, keepdims=keepdims, where=where) / freedom, out)
 
 
-def root_with_flat_zero(x: Tensor) -> Tensor:
-    """The square root of a sum of squares. At zero, its kink, the gradient is zero."""
-    return ew.where(x == 0, 0, ew.sqrt(x))
-
-
 @public()
 def std(
     a: TensorLike,
@@ -232,7 +227,7 @@ def std(
 ) -> Tensor:
     """The standard deviation. Where it is zero, so is its gradient."""
     variance = var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    return deliver(root_with_flat_zero(variance), out)
+    return deliver(ew.root_with_flat_zero(variance), out)
 
 
 def _extreme(

@@ -54,6 +54,7 @@ def define_op(
             Family.ELEMENTWISE if elementwise else Family.OPAQUE,
             domain=domain,
             holomorphic=False,
+            may_raise=not elementwise,
             body=body,
             defaults={
                 p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is not p.empty

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from autotape.core.registry import domain_of
 from autotape.core.tensor import Array
 from autotape.errors import ArgumentError
 
@@ -15,10 +16,8 @@ NEAR, FAR = 3.0, 30.0
 
 
 def per_input(domain: Any, count: int) -> list[Domain]:
-    """An op's domain for each of `count` inputs. The last one given also serves any further inputs."""
-    if domain is None or isinstance(domain, range) or all(np.isscalar(end) for end in domain):
-        return [domain] * count
-    return [domain[min(position, len(domain) - 1)] for position in range(count)]
+    """An op's domain for each of `count` inputs."""
+    return [domain_of(domain, position) for position in range(count)]
 
 
 def elements(domain: Domain) -> st.SearchStrategy[Any]:

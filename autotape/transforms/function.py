@@ -16,6 +16,7 @@ from autotape.core.convert import is_array_like, owned
 from autotape.core.dispatch import EAGER, LISTENERS, Interpreter, active, interpreting, untransformed
 from autotape.core.graph import Graph
 from autotape.core.guards import noting_guards
+from autotape.core.guesses import with_guesses
 from autotape.core.inference import infer
 from autotape.core.prune import prune
 from autotape.core.registry import OPS, OVERRIDES, Spec, changes
@@ -159,7 +160,7 @@ class _Traced:
         return self._structure.unflatten(results)
 
     def named_graph(self) -> Graph:
-        graph = prune(self.graph)
+        graph = with_guesses(prune(self.graph, checks=True))
         graph.variables = dict(zip(graph.inputs[len(self._captured) :], self._variables, strict=False))
         return graph
 
@@ -382,10 +383,10 @@ def eval_shape(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return _Traced(f, structure, leaves, signatures.split(leaves)[1]).result_specs()
 
 
-def _compile(graph: Graph, strided: Any) -> Any:
+def _compile(graph: Graph, strided: Any, exact: Any) -> Any:
     from autotape.compiler.program import Program  # late, since it loads LLVM
 
-    return Program(graph, strided)
+    return Program(graph, strided, exact)
 
 
 HOOKS["compile"] = _compile

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from autotape.core.dispatch import Inputs, Interpreter, active, interpreting
+from autotape.core.graph import chosen, spread
 from autotape.core.paths import leading_to
+from autotape.core.poles import Singularity, of_op
 from autotape.core.record import PAUSED, Entry, Record, as_ids
 from autotape.core.registry import OVERRIDES, ZERO_SLOPE, Attributes, Op, overriding
-from autotape.core.tape import GradientTape
+from autotape.core.tape import InnerTape
 from autotape.core.tensor import BORROWED, Tensor, next_id
 from autotape.core.tree import flatten
 from autotape.core.variable import Variable
@@ -69,7 +71,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
                 aliases = arguments.aliases()
                 needed = zip((*aliases, *captured), wanted[len(values) :], strict=True)
                 sources = [tensor if is_wanted else None for tensor, is_wanted in needed]
-                tape = GradientTape(watch_accessed_variables=False)
+                tape = InnerTape(watch_accessed_variables=False)
                 with _again(devices_outside), tape, _again(devices_inside):
                     tape.watch(sources)
                     second = _Run(active(), span)
@@ -89,9 +91,11 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
                     "that is overwritten, as arguments. Draw random numbers from an at.random.Generator, "
                     "and keep other state in Variables."
                 )
-            return [*[None] * len(values), *tape.gradient(again, sources, list(upstreams), "none")]
+            is_source = [source is not None for source in sources]
+            found = tape.pull_back(again, chosen(sources, is_source), upstreams)
+            return [*[None] * len(values), *spread(found, is_source)]
 
-        backward.__dict__.update(is_exact=True, widest=first.widest)
+        backward.__dict__.update(is_exact=True, widest=first.widest, singularity=first.singularity)
         return rebuild(custom_op(*values, *inputs, count=len(values), backward=backward) if values else ())
 
     return call
@@ -109,6 +113,7 @@ class _Run(Observer):
         self._lost: list[tuple[int, str]] = []
         self._tapes = [record for record in below.records if not record.muted and not record.paused]
         self._unrecorded: set[int] = set()
+        self.singularity = Singularity.NONE
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         result = super().apply(op, inputs, attributes)
@@ -118,6 +123,8 @@ class _Run(Observer):
         self.inside.update(made)
         if op.gradient is not ZERO_SLOPE and any(part.dtype.kind in "fc" for part in flatten(result)[0]):
             self._differentiable.append(self.entries[-1])
+            varies = [x._id != BORROWED and x.dtype.kind in "fc" for x in inputs]
+            self.singularity = max(self.singularity, of_op(op, attributes, varies))
         if any(record in self._tapes for record in PAUSED.get()):
             self._unrecorded.update(made)
         return result

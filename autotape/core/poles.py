@@ -1,0 +1,106 @@
+"""Finds the entries of a tape whose slope may be infinite (a pole) or may jump (a kink).
+
+An elementwise op has its poles at the finite ends of its domain. An op with a `square` has a kink at zero.
+"""
+
+import enum
+import functools
+import operator
+from collections.abc import Iterator
+
+import numpy as np
+
+from autotape.core.graph import Graph
+from autotape.core.history import arrays_in
+from autotape.core.record import Entry, pole_values
+from autotape.core.registry import ZERO_SLOPE, Attributes, Op
+from autotape.core.tensor import Tensor, wrap
+from autotape.kernels.probes import contains
+
+
+class Singularity(enum.IntEnum):
+    NONE = 0
+    KINK = 1  # it matters only to a second derivative
+    POLE = 2
+
+
+def saved_tensors(entry: Entry) -> dict[int, Tensor]:
+    """The saved inputs, by position."""
+    ids = entry.input_ids
+    return {i: wrap(data, ids[i] or None) for i, data in zip(entry.plan.saved, entry.saved, strict=True)}
+
+
+def _places(entry: Entry) -> Iterator[tuple[object, float]]:
+    """Each saved array, with a value that it has at a pole."""
+    for slot, value in entry.plan.poles:
+        yield entry.out if slot is None else entry.saved[slot], value
+
+
+def _is_whole_power(entry: Entry) -> bool:
+    """`x ** 3` is smooth at zero, where activations often are."""
+    assert entry.op is not None
+    if entry.op.name != "power" or entry.op.body:
+        return False
+    exponent = entry.saved[1]
+    return type(exponent) is np.ndarray and not exponent.ndim and bool(exponent.real >= 1)
+
+
+def may_be_singular(entry: Entry, least: Singularity) -> bool:
+    """Whether the entry may be at one that is at least so bad, as far as its values are known."""
+    op, plan = entry.op, entry.plan
+    assert op is not None
+    if plan.poles:
+        return not _is_whole_power(entry) and any(_may_hold(*place) for place in _places(entry))
+    if op.square:
+        zeros = [entry.out] if plan.saves_out else entry.saved
+        return least is Singularity.KINK and all(_may_hold(data, 0.0) for data in zeros)
+    return _inside(op, entry.attributes) >= least
+
+
+def _may_hold(data: object, value: float) -> bool:
+    if type(data) is np.ndarray:
+        return contains(data, value)
+    arrays = arrays_in(data)
+    return not arrays or any(contains(array, value) for array in arrays)
+
+
+def at_singularity(entry: Entry) -> Tensor:
+    """True for the elements of the result that may be at the entry's pole or kink."""
+    if entry.plan.poles:
+        return functools.reduce(operator.or_, [wrap(data) == value for data, value in _places(entry)])
+    zeros = [entry.out] if entry.plan.saves_out else entry.saved
+    return functools.reduce(operator.and_, [wrap(data) == 0 for data in zeros])
+
+
+def _inside(op: Op, attributes: Attributes) -> Singularity:
+    """Of an op that stands for others."""
+    if op.resolves_doubt:
+        return Singularity.POLE
+    found = Singularity.NONE
+    for item in attributes.values():
+        if op.runs_graphs and hasattr(item, "widest"):
+            found = max(found, in_graph(item if isinstance(item, Graph) else item.graph(0)))
+        else:
+            found = max(found, getattr(item, "singularity", Singularity.NONE))
+    return found
+
+
+def of_op(op: Op, attributes: Attributes, varies: list[bool]) -> Singularity:
+    """The worst that an op may be at, if only the marked inputs vary."""
+    if op.gradient is ZERO_SLOPE or not any(varies):
+        return Singularity.NONE
+    if any(is_varying and pole_values(op, position) for position, is_varying in enumerate(varies)):
+        return Singularity.POLE
+    return Singularity.KINK if op.square else _inside(op, attributes)
+
+
+def in_graph(graph: Graph) -> Singularity:
+    if graph.singularity is None:
+        found = [
+            of_op(
+                node.op, node.attributes, [x.constant is None and x.dtype.kind in "fc" for x in node.inputs]
+            )
+            for node in graph.nodes
+        ]
+        graph.singularity = max(found, default=Singularity.NONE)
+    return Singularity(graph.singularity)
