@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 import autotape as at
 from autotape.__main__ import main
 from autotape.checkpoint import CheckpointError, Manager, Reader, restore, save
+from autotape.checkpoint.files import locate
 
 FIXTURE = Path(__file__).parent / "fixtures" / "version-1.safetensors"
 
@@ -159,6 +160,43 @@ def test_safetensors_and_we_read_each_other(path):
             reader.get("nope")
 
 
+@pytest.mark.parametrize("spaces", [0, 7, 8, 100])
+def test_a_header_may_start_with_spaces(path, spaces):
+    text = b" " * spaces + b'{"w":{"dtype":"U8","shape":[],"data_offsets":[0,1]}}'
+    path.write_bytes(len(text).to_bytes(8, "little") + text + b"\7")
+    assert Reader(path).get("w") == 7
+
+
+def test_shards_open_through_their_index(place):
+    save(f"{place}/one", {"a": np.arange(100_000.0)})
+    save(f"{place}/in/two", {"b": np.arange(3)})
+    fs, folder = locate(place)
+    fs.pipe_file(f"{folder}/model.index.json", b'{"weight_map": {"a": "one", "b": "in/two"}}')
+    assert Reader(f"{place}/model.index.json").shapes == {"a": (100_000,), "b": (3,)}
+    tree = restore(f"{place}/model.index.json", {"a": at.Variable(np.zeros(100_000)), "b": np.zeros(3, int)})
+    same(tree["a"], np.arange(100_000.0))
+    same(tree["b"], np.arange(3))
+
+
+def test_a_bad_index_is_refused(tmp_path):
+    index = tmp_path / "in" / "model.safetensors.index.json"
+    save(index, {"w": 1})  # no index, whatever its name
+    assert Reader(index).get("w") == 1
+    save(tmp_path / "outside", {"w": 1})
+    save(index.with_name("other"), {"v": 1})
+    leaving = ["../outside", "a/../../outside", str(tmp_path / "outside"), "..\\outside", "memory://a", 1]
+    for shard, words in [*[(name, "within the index's folder") for name in leaving], ("other", "lacks 'w'")]:
+        index.write_text(json.dumps({"weight_map": {"w": shard}}))
+        with pytest.raises(CheckpointError, match=words):
+            Reader(index)
+    index.write_text('{"weight_map": {"w": "gone"}}')
+    with pytest.raises(FileNotFoundError, match="'gone'"):
+        Reader(index)
+    index.write_text('{"weight_map": [1')
+    with pytest.raises(CheckpointError, match="not an index"):
+        Reader(index)
+
+
 def test_bfloat16_opens_as_float32(path):
     write_foreign(
         path, {"w": {"dtype": "BF16", "shape": [3], "data_offsets": [0, 6]}}, bytes.fromhex("803f20c0807f")
@@ -210,7 +248,9 @@ def test_the_file_is_as_the_manual_specifies(path):
     header, data = json.loads(content[8 : 8 + length]), content[8 + length :]
     assert (length % 8, data) == (0, np.float32([1, 2]).tobytes() + b"\1")
     assert header["é"] == {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]}
-    assert header["__metadata__"]["autotape.format"] == "1"
+    assert header["__metadata__"]["autotape.format"] == "2"
+    covered = "2\n" + header["__metadata__"]["autotape.tensors"]
+    assert header["__metadata__"]["autotape.crc32"] == f"{zlib.crc32(covered.encode()):08x}"
     sums = zlib.crc32("é\nF32\n1,2\n1\n".encode() + data[:8]), zlib.crc32(b"b\nI8\n\n0\n\1")
     assert json.loads(header["__metadata__"]["autotape.tensors"]) == {
         "é": {"crc32": f"{sums[0]:08x}", "complex": True},
@@ -245,7 +285,7 @@ def test_manager_falls_back_and_deletes_only_its_own(tmp_path):
         manager.restore([w])
 
 
-def test_manager_puts_numbers_in_the_tree_or_warns(tmp_path):
+def test_manager_puts_numbers_in_the_tree_or_refuses(tmp_path):
     @dataclasses.dataclass
     class State:
         pair: tuple
@@ -257,7 +297,7 @@ def test_manager_puts_numbers_in_the_tree_or_warns(tmp_path):
     manager.restore(state)
     assert vars(state) == {"pair": (1, 2)}
     manager.save(2, (1, 2))
-    with pytest.warns(RuntimeWarning, match="cannot be put into a tuple"):
+    with pytest.raises(CheckpointError, match="cannot be put into a tuple"):
         manager.restore((0, 0))
 
 

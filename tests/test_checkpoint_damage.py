@@ -66,9 +66,84 @@ def test_other_formats_and_absurd_headers(path):
         assert "header is damaged" in refusal(path, len(text).to_bytes(8, "little") + text)
 
 
-def test_a_newer_version_is_refused_by_name(path):
-    newer = path.read_bytes().replace(b'format":"1"', b'format":"2"')
-    assert "format version 2" in refusal(path, newer)
+def test_a_newer_version_is_refused_by_name(tmp_path, monkeypatch):
+    manager = Manager(tmp_path)
+    manager.save(1, VALUES)
+    with monkeypatch.context() as patch:
+        patch.setattr("autotape.checkpoint.header.VERSION", 3)
+        manager.save(2, VALUES)
+    with pytest.raises(CheckpointError, match=r"format version 3.*Upgrade"):
+        Manager(tmp_path).restore(dict(VALUES))
+
+
+def test_a_flipped_version_digit_is_damage(tmp_path):
+    manager, tree = Manager(tmp_path), {"n": 0}
+    for step in (1, 2):
+        manager.save(step, {"n": step})
+    newest = tmp_path / "step-00000002.safetensors"
+    old = (Path(__file__).parent / "fixtures" / "version-1.safetensors").read_bytes()
+    for content in (newest.read_bytes().replace(b't":"2"', b't":"3"'), old.replace(b't":"1"', b't":"3"')):
+        newest.write_bytes(content)
+        with pytest.warns(RuntimeWarning, match="damaged.*Restored step 1"):
+            assert (Manager(tmp_path).restore(tree), tree) == (1, {"n": 1})
+
+
+@pytest.mark.parametrize("version", [float("inf"), "Infinity", None, 2, "0", "9" * 5000])
+def test_a_version_that_is_no_version(path, version):
+    text = json.dumps({"__metadata__": {"autotape.format": version, "autotape.tensors": "{}"}}).encode()
+    assert "its format version is" in refusal(path, len(text).to_bytes(8, "little") + text)
+
+
+def test_axes_are_counted_before_they_are_multiplied(path):
+    def content(shape):
+        text = json.dumps({"w": {"dtype": "U8", "shape": shape, "data_offsets": [0, 1]}}).encode()
+        return len(text).to_bytes(8, "little") + text + b"a"
+
+    assert "65 axes" in refusal(path, content([1] * 65))
+    assert "40,000 axes" in refusal(path, content([2**62] * 40_000))
+    path.write_bytes(content([1] * 64))
+    assert Reader(path).get("w").shape == (1,) * 64
+
+
+def test_an_unknown_scheme_is_named():
+    for use in (Reader, lambda url: save(url, 1), lambda url: Manager(url).restore({})):
+        with pytest.raises(CheckpointError, match=r"nonesuch://a.*scheme"):
+            use("nonesuch://a")
+
+
+AT_EXIT = """
+import atexit, numpy as np, autotape as at
+
+@atexit.register
+def last():
+    for size in (2**18 - 1, 2**18, 2**18 + 1, 2**23):
+        at.checkpoint.Manager(str(size)).save(1, [np.full(size, n, "u1") for n in (1, 2)])
+        tree = [np.zeros(size, "u1") for _ in range(2)]
+        at.checkpoint.Manager(str(size)).restore(tree)
+        print(np.sum(tree) == 3 * size)
+"""
+
+
+@pytest.mark.parametrize("ending", ["", "at.checkpoint.save('early', np.ones(2**18))"])
+def test_saving_and_restoring_at_exit(tmp_path, ending):
+    environment = {**os.environ, "PYTHONPATH": str(Path(at.__file__).parents[1])}
+    line = [sys.executable, "-c", AT_EXIT + ending]
+    done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.stdout.split() == ["True"] * 4, done.stderr
+
+
+def test_an_interrupted_restore_is_whole(path, monkeypatch):
+    def assign(variable, value):
+        if next(calls) == 2:
+            raise KeyboardInterrupt
+        return original(variable, value)
+
+    tree = {name: at.Variable(np.zeros_like(value)) for name, value in VALUES.items()}
+    calls, original = iter(range(99)), at.Variable.assign
+    monkeypatch.setattr(at.Variable, "assign", assign)
+    with pytest.raises(KeyboardInterrupt):
+        restore(path, tree)
+    assert all(np.array_equal(tree[name], value) for name, value in VALUES.items())
 
 
 def test_missing_files_and_directories(tmp_path):
@@ -99,7 +174,7 @@ def test_data_is_synced_before_the_rename_and_folders_after(tmp_path, monkeypatc
     monkeypatch.setattr(os, "fsync", lambda descriptor: events.append(os.fstat(descriptor).st_ino))
     monkeypatch.setattr(os, "replace", lambda *names: events.append(replace(*names) or "rename"))
     save(path, VALUES)
-    assert events == [path.stat().st_ino, "rename", path.parent.stat().st_ino, tmp_path.stat().st_ino]
+    assert events == [tmp_path.stat().st_ino, path.stat().st_ino, "rename", path.parent.stat().st_ino]
 
 
 def test_folders_that_cannot_be_synced(path, monkeypatch):

@@ -165,7 +165,7 @@ def test_a_copy_resumes_on_its_own_variables(kind, clone):
 
 def test_state_is_named_and_not_trainable():
     state = Adam({"net": at.nn.Linear(2, 2, bias=False)})._named_variables()
-    assert list(state) == ["learning_rate", "count.net.0", "mean.net.0", "mean_square.net.0"]
+    assert list(state) == ["learning_rate", "count.net.weight", "mean.net.weight", "mean_square.net.weight"]
     assert not any(variable.trainable for variable in state.values())
 
 

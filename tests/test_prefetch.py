@@ -76,3 +76,50 @@ def test_a_restore_rewinds_a_running_or_finished_prefetch(tmp_path):
         assert np.array_equal(np.concatenate(list(items)), np.concatenate(expected[1:]))
     with pytest.raises(TypeError, match="directly over"):
         at.checkpoint.save(tmp_path / "a", prefetch([1]))
+
+
+def doubled(source, made):
+    for batch in source:
+        made.release()
+        yield 2 * batch
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_batches_behind_a_generator_keep_the_loops_place(tmp_path, nested):
+    source, made = batches(np.arange(8), 1, shuffle=False), threading.Semaphore(0)
+    items = prefetch(doubled(prefetch(source) if nested else source, made), 3)
+    assert [next(items).item(), next(items).item()] == [0, 2]
+    assert all(made.acquire(timeout=60) for _ in range(5))
+    at.checkpoint.save(tmp_path / "a", source)
+    resumed = at.checkpoint.restore(tmp_path / "a", batches(np.arange(8), 1))
+    assert np.concatenate(list(resumed)).tolist() == [2, 3, 4, 5, 6, 7]
+    assert np.concatenate(list(items)).tolist() == [4, 6, 8, 10, 12, 14]
+    assert list(source) == []
+
+
+def test_items_made_before_a_restore_are_not_given(tmp_path):
+    source = batches(np.arange(8), 1)
+    at.checkpoint.save(tmp_path / "a", source)
+    items = prefetch(batch for batch in source)
+    next(items)
+    at.checkpoint.restore(tmp_path / "a", source)
+    with pytest.raises(ValueError, match="after restoring"):
+        next(items)
+    assert len(list(source)) == 8
+
+
+def test_an_epoch_that_the_loop_has_not_reached_is_not_saved(tmp_path):
+    def epochs():
+        for _ in range(2):
+            state["batches"] = batches(np.arange(2), 1, shuffle=False)
+            yield from doubled(state["batches"], made)
+
+    state, made = {}, threading.Semaphore(0)
+    items = prefetch(epochs(), 2)
+    next(items)
+    assert all(made.acquire(timeout=60) for _ in range(3))
+    with pytest.raises(TypeError, match="ahead of the loop"):
+        at.checkpoint.save(tmp_path / "a", state)
+    next(items), next(items)
+    at.checkpoint.save(tmp_path / "a", state)
+    assert at.checkpoint.Reader(tmp_path / "a").get("batches.position") == 1

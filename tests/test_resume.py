@@ -12,11 +12,11 @@ import pytest
 import autotape as at
 from autotape import nn
 
-MODES = list(itertools.product(["eager", "compiled"], ["plain", "prefetch", "inner"]))
+MODES = list(itertools.product(["eager", "compiled"], ["plain", "prefetch", "inner", "generator"]))
 
 
 def train(folder, mode, feed, seed=0, stop=None):
-    """With "inner", the loop runs over a prefetch, and the checkpoint holds the batches under it."""
+    """With "inner" and "generator", the loop runs over a prefetch, and the batches under it are saved."""
     data = tuple(np.random.default_rng(0).normal(size=(2, 20, 3)).astype("f"))
     rng = at.random.Generator(seed)
     model = nn.Sequential(nn.Linear(3, 8, rng), nn.relu, nn.Dropout(0.3, rng), nn.Linear(8, 3, rng))
@@ -36,7 +36,8 @@ def train(folder, mode, feed, seed=0, stop=None):
     manager = at.checkpoint.Manager(folder)
     step = manager.restore(state) or 0
     while state["epoch"] < 3:
-        for batch in at.data.prefetch(state["data"]) if feed == "inner" else state["data"]:
+        source = (batch for batch in state["data"]) if feed == "generator" else state["data"]
+        for batch in at.data.prefetch(source) if feed in ("inner", "generator") else source:
             update(*batch)
             if (step := step + 1) == stop:
                 return manager.save(step, state)

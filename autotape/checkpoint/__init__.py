@@ -1,7 +1,8 @@
 """Saving and restoring the state of a training run, in safetensors files."""
 
-from autotape.checkpoint.files import CheckpointError, Reader
+from autotape.checkpoint.files import CheckpointError
 from autotape.checkpoint.manager import Manager
+from autotape.checkpoint.reading import Reader
 from autotape.checkpoint.trees import restore, save
 
 __all__ = ["CheckpointError", "Manager", "Reader", "restore", "save"]

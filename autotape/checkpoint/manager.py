@@ -2,31 +2,47 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import posixpath
 import re
+import threading
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-from autotape.checkpoint import trees
-from autotape.checkpoint.files import DRAFT_SUFFIX, DamagedError, Path, locate
+from autotape.checkpoint import locks, trees
+from autotape.checkpoint.files import DRAFT_SUFFIX, CheckpointError, DamagedError, Path, locate
 from autotape.core import job
 from autotape.core.convert import static_int
 from autotape.core.tree import flatten
 from autotape.errors import ArgumentError
 
 _NAME = re.compile(rf"step-(\d{{8}}|[1-9]\d{{8,}})\.safetensors(\.[0-9a-f]{{8}}{re.escape(DRAFT_SUFFIX)})?")
+# Where no lock shows that a draft's writer is gone, its age in seconds must.
+_ABANDONED = 24 * 3600
 
 
 class Manager:
-    """Keeps the checkpoints of the last `keep` steps in a directory. One process at a time writes there."""
+    """Keeps the checkpoints of the last `keep` steps of one run in a directory.
+
+    It saves beside the checkpoints that are there only after it has restored from them.
+    """
 
     def __init__(self, directory: Path, keep: int = 3) -> None:
         self._directory, self._keep = os.fspath(directory), static_int(keep, "keep")
         if self._keep < 1:
             raise ArgumentError(f"keep must be at least 1, but is {keep}")
         self._damaged: set[int] = set()
+        self._own: set[int] = set()  # the steps that this run saved, or resumed from
+        self._lock, self._is_saving = threading.RLock(), False
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _lock=threading.RLock(), _is_saving=False)
 
     @property
     def steps(self) -> list[int]:
@@ -39,21 +55,57 @@ class Manager:
         if step < 0:
             raise ArgumentError(f"step must not be negative, but is {step}")
         write = trees.writer(self._path(step), tree)
-        job.current.write_once(self._path(step), lambda: self._replace_oldest(step, write))
+        job.current.write_once(self._path(step), lambda: self._save_alone(step, write))
 
-    def _replace_oldest(self, step: int, write: Callable[[], None]) -> None:
-        write()
-        self._damaged.discard(step)
-        sound = [other for other in self.steps if other not in self._damaged and other != step]
-        kept = {step, *self._damaged, *sound[::-1][: self._keep - 1]} - {s for s in self._damaged if s < step}
+    def _save_alone(self, step: int, write: Callable[[], None]) -> None:
+        with self._lock:
+            if self._is_saving:  # a signal's handler has interrupted a save, which holds the folder
+                self._add(step, write)
+                return
+            try:
+                self._is_saving = True
+                with locks.sole_writer(self._directory) as is_locked:
+                    self._add(step, write)
+                    self._delete_old(is_locked)
+            finally:
+                self._is_saving = False
+
+    def _add(self, step: int, write: Callable[[], None]) -> None:
+        steps = set(self.steps)
+        if others := steps - self._own:
+            raise CheckpointError(
+                f"{self._directory} has step {max(others)} of another run, so nothing was saved. To continue "
+                "that run, call this Manager's restore first. To start a new one, use another folder."
+            )
+        if step < (last := max(steps - self._damaged, default=0)):
+            raise CheckpointError(
+                f"{self._directory} already has step {last}, from which a run would resume, so step {step} "
+                "was not saved. Count on from the step that restore gives, or use another folder."
+            )
+        self._own.add(step)
+        try:
+            write()
+            self._damaged.discard(step)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self._own &= set(self.steps)
+            raise
+
+    def _delete_old(self, is_locked: bool) -> None:
+        self._own &= set(self.steps)
+        sound = sorted(self._own - self._damaged)
+        kept = {*sound[-self._keep :], *[step for step in self._damaged if step > max(sound, default=-1)]}
         for found in self._listed():
-            if found[2] or int(found[1]) not in kept:
-                fs, place = locate(posixpath.join(self._directory, found[0]))
-                with contextlib.suppress(FileNotFoundError):
+            fs, place = locate(posixpath.join(self._directory, found[0]))
+            with contextlib.suppress(FileNotFoundError, NotImplementedError):  # a store may keep no times
+                if not found[2]:
+                    if int(found[1]) in self._own - kept:
+                        fs.rm_file(place)
+                elif is_locked or time.time() - fs.modified(place).timestamp() > _ABANDONED:
                     fs.rm_file(place)
 
     def restore(self, tree: Any) -> int | None:
-        """Restore the Variables of the newest whole checkpoint, and give its step, or None if there is none.
+        """Restore the newest whole checkpoint, and give its step, or None if there is none.
 
         Tensors and numbers are replaced inside the dicts, lists and dataclasses of `tree`.
         """
@@ -63,22 +115,23 @@ class Manager:
         return step
 
     def _restore_newest(self, tree: Any) -> int | None:
-        errors = []
-        for step in self.steps[::-1]:
+        errors, steps = [], self.steps
+        for step in steps[::-1]:
             try:
-                restored = trees.restore(self._path(step), tree)
+                restoration = trees.prepare(self._path(step), tree)
             except DamagedError as error:
                 self._damaged.add(step)
                 errors.append(str(error))
                 continue
-            updated = _update(tree, restored)
-            if any(a is not b for a, b in zip(flatten(tree)[0], flatten(updated)[0], strict=True)):
-                warnings.warn(
+            if not _can_update(tree, restoration.tree):
+                raise CheckpointError(
                     f"the tensors and numbers of {self._path(step)} cannot be put into a "
-                    f"{type(tree).__name__}, so only its Variables were restored. Make the tree a dict.",
-                    RuntimeWarning,
-                    stacklevel=3,
+                    f"{type(tree).__name__}, so nothing was restored. Make the tree a dict."
                 )
+            restoration.changes.append(functools.partial(_update, tree, restoration.tree))
+            restoration.apply()
+            self._own = set(steps)
+            self._damaged.discard(step)
             for message in errors:
                 warnings.warn(f"{message} Restored step {step} in its place.", RuntimeWarning, stacklevel=3)
             return step
@@ -94,6 +147,15 @@ class Manager:
         fs.invalidate_cache(folder)
         names = map(posixpath.basename, fs.ls(folder, detail=False)) if fs.exists(folder) else ()
         return [found for name in names if (found := _NAME.fullmatch(name))]
+
+
+def _can_update(old: object, new: object) -> bool:
+    """Whether each leaf that differs is within something that can be changed."""
+    if isinstance(old, dict | list) or dataclasses.is_dataclass(old):
+        return True
+    if isinstance(old, tuple) and isinstance(new, tuple):
+        return all(map(_can_update, old, new))
+    return all(a is b for a, b in zip(flatten(old)[0], flatten(new)[0], strict=True))
 
 
 def _update(old: Any, new: Any) -> Any:

@@ -1,60 +1,26 @@
-"""Saving a tree under dotted names, and restoring it all or not at all."""
+"""Saving a tree, and restoring it all or not at all."""
 
+import dataclasses
+import functools
 import os
-import re
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from autotape.checkpoint import files, header
-from autotape.checkpoint.files import CheckpointError, Path, Reader
-from autotape.core import job
-from autotape.core.convert import PYTHON_NUMBERS, is_array_like, peek
+from autotape.checkpoint import attributes, files, header, migration, naming, streams
+from autotape.checkpoint.attributes import Change
+from autotape.checkpoint.files import CheckpointError, Path
+from autotape.checkpoint.naming import Inventory, Item
+from autotape.checkpoint.reading import Reader
+from autotape.core import job, registry
+from autotape.core.convert import PYTHON_NUMBERS
 from autotape.core.tensor import Array, Tensor, wrap
-from autotape.core.tracing import is_tracing
-from autotape.core.tree import Structure, flatten
 from autotape.core.variable import Variable
-from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
+from autotape.nn.contents import Found
 
-
-def _named(tree: Any) -> tuple[dict[str, Any], list[Any], list[str], Structure]:
-    """All Variables and values by name; and the tree's leaves, their names and its structure."""
-    if is_tracing():
-        raise TraceError("a checkpoint cannot be saved or restored in compiled code. Do it between calls.")
-    leaves, structure = flatten(tree)
-    named: dict[str, Any] = {}
-    names = []
-    for path, leaf in zip(structure.paths(), leaves, strict=True):
-        keys = list(map(str, path))
-        names.append(".".join(keys) if keys else "value")
-        if hasattr(type(leaf), "_named_variables"):
-            found = {".".join([*keys, name]): variable for name, variable in leaf._named_variables().items()}
-        elif type(leaf) in PYTHON_NUMBERS or is_array_like(leaf):
-            found = {names[-1]: leaf}
-        else:
-            raise ArgumentTypeError(
-                f"{names[-1]!r} is a {type(leaf).__name__}. A checkpoint holds Variables, modules, "
-                "optimisers, generators, the iterators of at.data.batches, tensors, arrays and numbers."
-            )
-        for name in found:
-            if name in named:
-                raise ArgumentError(f"the keys collide: two things would both be named {name!r}. Rename one.")
-            if name == header.METADATA or re.search("[\ud800-\udfff]", name):
-                raise ArgumentError(f"safetensors does not allow the name {name!r}. Rename it.")
-        named |= found
-    return named, leaves, names, structure
-
-
-def _array_of(name: str, item: Any) -> Array:
-    try:
-        array = peek(item, "Saving it")
-    except ArgumentTypeError as error:
-        raise ArgumentTypeError(f"{name!r} cannot be in a checkpoint: {error}") from None
-    if not header.can_store(array.dtype):
-        raise ArgumentTypeError(f"{name!r} is {array.dtype}, which safetensors cannot hold. Cast it first.")
-    return array
+Pairs = list[tuple[str, Item]]
 
 
 def save(path: Path, tree: Any) -> None:
@@ -65,70 +31,174 @@ def save(path: Path, tree: Any) -> None:
     job.current.write_once(os.fspath(path), writer(path, tree))
 
 
-def writer(path: Path, tree: Any) -> Callable[[], None]:
-    arrays = {name: _array_of(name, item) for name, item in _named(tree)[0].items()}
-    return lambda: files.write(path, arrays)
+def writer(path: Path, tree: object) -> Callable[[], None]:
+    return functools.partial(files.write, path, *naming.to_save(Inventory(tree)))
 
 
 def restore(path: Path, tree: Any, *, partial: bool = False) -> Any:
-    """Assign the Variables in `tree` from a file, and return the tree with its tensors and numbers replaced.
+    """Restore the Variables and modules in `tree`, and return the tree with its tensors and numbers replaced.
 
     Nothing changes unless all names, shapes, dtypes and checksums are right. With `partial`, what does not
     match is left as it is, and a warning lists it.
     """
-    named, leaves, names, structure = _named(tree)
+    restoration = prepare(path, tree, partial)
+    restoration.apply()
+    return restoration.tree
+
+
+@dataclasses.dataclass
+class Restoration:
+    """All that a restore will change. It has been checked, so that none of it can fail."""
+
+    tree: object = None
+    assignments: list[tuple[Variable, Tensor]] = dataclasses.field(default_factory=list)
+    changes: list[Change] = dataclasses.field(default_factory=list)  # to attributes, containers, generators
+
+    def apply(self) -> None:
+        try:
+            self._apply()
+        except KeyboardInterrupt:
+            self._apply()  # each step can be repeated
+            raise
+
+    def _apply(self) -> None:
+        for variable, value in self.assignments:
+            variable.assign(value)
+        for change in self.changes:
+            change()
+
+
+def prepare(path: Path, tree: object, partial: bool = False) -> Restoration:
+    inventory, title = Inventory(tree), os.fspath(path)
     with Reader(path) as reader:
-        faults = {name: "is in the file, but not in the tree" for name in reader.shapes if name not in named}
-        faults |= {name: fault for name, item in named.items() if (fault := _mismatch(name, item, reader))}
+        pairs, left_out = _expected(inventory, reader, title)
+        expected, holders = dict(pairs), dict(inventory.places)
+        faults = {
+            name: "is in the file, but not in the tree"
+            for name, entry in reader._entries.items()
+            if name not in expected
+            and name not in inventory.items
+            and attributes.is_wanted(name, entry, holders)
+        }
+        faults |= {name: fault for name, item in pairs if (fault := _mismatch(name, item, reader))}
         # Damage comes first: a damaged name would otherwise look like a mistake in the tree.
-        arrays = reader._arrays(name for name in named if name not in faults)
+        arrays = reader._arrays(name for name in expected if name not in faults)
         for name in [name for name in faults if name in reader.shapes and not partial]:
             if reader._entries[name].checksum is not None:
                 reader._arrays([name])
+    for name, item in pairs:
+        if (
+            name in arrays
+            and isinstance(item.value, streams.Stream)
+            and not streams.fits(item.value, arrays[name])
+        ):
+            faults[name] = "is not the state of this kind of generator"
+            del arrays[name]
+    _require_slots_to_be_known(pairs, reader, title)
     listed = "".join(f"\n  {name!r} {fault}" for name, fault in faults.items())
     if faults and not (partial and arrays):
         remedy = "Nothing matches" if partial else "To restore only what matches, pass partial=True"
-        raise CheckpointError(
-            f"{os.fspath(path)} does not fit the tree, and nothing was changed. {remedy}:{listed}"
-        )
-    _require_ties_to_agree(named, arrays, os.fspath(path))
+        if any(
+            reader._entries[name].note.attribute
+            if name in reader.shapes
+            else naming.attribute_kind(expected[name])
+            for name in faults
+        ):
+            remedy = f"To leave out a cache, {naming.UNTRACK}. {remedy}"
+        raise CheckpointError(f"{title} does not fit the tree, and nothing was changed. {remedy}:{listed}")
+    pairs = [(name, item) for name, item in pairs if name in arrays]
+    _require_ties_to_agree(pairs, arrays, title)
+    restoration = _restoration(inventory, pairs, arrays, reader)
     if faults:
-        warnings.warn(f"restoring {os.fspath(path)} skipped {len(faults)} name(s):{listed}", stacklevel=2)
-    for name, array in arrays.items():
-        if isinstance(named[name], Variable):
-            named[name].assign(wrap(array))
-    return structure.unflatten(
-        _like(leaf, arrays[name]) if name in arrays and named[name] is leaf else leaf
-        for name, leaf in zip(names, leaves, strict=True)
-    )
+        warnings.warn(f"restoring {title} skipped {len(faults)} name(s):{listed}", stacklevel=3)
+    if left_out:
+        warnings.warn(
+            f"{title} is older than format version 2, and lacks the Variables in plain objects. These keep "
+            f"their values: {', '.join(map(repr, left_out))}",
+            stacklevel=3,
+        )
+    return restoration
 
 
-def _mismatch(name: str, item: Any, reader: Reader) -> str:
+def _expected(inventory: Inventory, reader: Reader, title: str) -> tuple[Pairs, list[str]]:
+    if reader._version < header.VERSION:
+        return migration.to_restore(inventory, reader._entries, reader._version, title)
+    pairs = naming.to_restore(inventory, reader._entries)
+    return pairs + attributes.vacancies(inventory, reader._entries, dict(pairs)), []
+
+
+def _mismatch(name: str, item: Item, reader: Reader) -> str:
     if name not in reader.shapes:
         return "is in the tree, but not in the file"
-    here, shape, dtype = _array_of(name, item), reader.shapes[name], reader.dtypes[name]
+    if item.value is None or isinstance(item.value, streams.Stream):
+        return ""
+    here, shape, dtype = naming.array_of(name, item), reader.shapes[name], reader.dtypes[name]
     shown = dtype if isinstance(dtype, np.dtype) else repr(dtype)
     # A Python number, such as a best loss that starts as 0 or inf, has no dtype of its own.
-    fits = isinstance(dtype, np.dtype) and (type(item) in PYTHON_NUMBERS or dtype == here.dtype)
+    fits = isinstance(dtype, np.dtype) and (type(item.value) in PYTHON_NUMBERS or dtype == here.dtype)
     if fits and shape == here.shape:
         return ""
     return f"is {shown} of shape {shape} in the file, and {here.dtype} of shape {here.shape} in the tree"
 
 
-def _require_ties_to_agree(named: dict[str, Any], arrays: dict[str, Array], title: str) -> None:
-    first_names: dict[int, str] = {}
-    for name, array in arrays.items():
-        first = first_names.setdefault(id(named[name]), name) if isinstance(named[name], Variable) else name
-        if first != name and not np.array_equal(arrays[first], array, equal_nan=True):
+def _require_slots_to_be_known(pairs: Pairs, reader: Reader, title: str) -> None:
+    """Even `partial` does not skip state that is in the file, but is known by other values."""
+    stored = {text.partition("]#")[0] for name, e in reader._entries.items() for text in (name, e.note.alias)}
+    for name, _ in pairs:
+        if "]#" in name and name not in reader.shapes and name.partition("]#")[0] in stored:
             raise CheckpointError(
-                f"{first!r} and {name!r} are one Variable in the tree, but differ in {title}. Nothing was "
-                "changed."
+                f"cannot tell which state in {title} is {name!r}, and nothing was changed. The optimiser was "
+                "given a list, so Variables of one shape are known only by their values. Restore them "
+                "first, or in the same tree."
             )
 
 
-def _like(leaf: Any, array: Array) -> Any:
+def _require_ties_to_agree(pairs: Pairs, arrays: dict[str, Array], title: str) -> None:
+    first_names: dict[int, str] = {}
+    for name, item in pairs:
+        if isinstance(item.value, Variable | streams.Stream):
+            first = first_names.setdefault(id(item.value), name)
+            if first != name and not np.array_equal(arrays[first], arrays[name], equal_nan=True):
+                kind = "Variable" if isinstance(item.value, Variable) else "generator"
+                raise CheckpointError(
+                    f"{first!r} and {name!r} are one {kind} in the tree, but differ in {title}. Nothing was "
+                    "changed."
+                )
+
+
+def _restoration(inventory: Inventory, pairs: Pairs, arrays: dict[str, Array], reader: Reader) -> Restoration:
+    result, leaves = Restoration(), list(inventory.leaves)
+    placed: list[tuple[Found, attributes.Value]] = []
+    stored = []
+    for name, item in pairs:
+        old, array = item.value, arrays[name]
+        if isinstance(old, Variable):
+            result.assignments.append((old, wrap(array)))
+        elif isinstance(old, streams.Stream):
+            result.changes.append(functools.partial(streams.assign, old, array))
+        elif item.found is None:
+            leaves[item.leaf] = _like(old, array)
+        elif old is None:
+            placed.append(
+                (item.found, wrap(array) if reader._entries[name].note.attribute == "tensor" else array)
+            )
+        else:
+            stored.append((item.found, array))
+    placed += attributes.replacements(stored)
+    if placed:
+        result.changes += [*attributes.changes(inventory, placed), _retrace]
+    result.tree = inventory.structure.unflatten(leaves)
+    return result
+
+
+def _retrace() -> None:
+    """Tensors and arrays are constants of a trace, and this count is in the signature of each."""
+    registry.changes["registry"] += 1
+
+
+def _like(leaf: object, array: Array) -> object:
     if isinstance(leaf, Tensor):
-        return leaf if isinstance(leaf, Variable) else wrap(array)
+        return wrap(array)
     return (
         array.item() if type(leaf) in PYTHON_NUMBERS else array[()] if isinstance(leaf, np.generic) else array
     )

@@ -1,14 +1,13 @@
 """An epoch of batches."""
 
-import copy
 from typing import Any, Self
 
 import numpy as np
 
 from autotape.core.convert import static_int, to_array
-from autotape.core.dispatch import EAGER
 from autotape.core.tree import flatten, leaf_names
 from autotape.core.variable import Variable
+from autotape.data.cursors import Cursor, Place
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.random import Seed, as_generator
 
@@ -30,34 +29,27 @@ class batches:
         rows = _count_rows(leaves, leaf_names(self._structure, "tree"))
         self._leaves = [_from_table(leaf) if hasattr(leaf, "to_numpy") else leaf for leaf in leaves]
         order = as_generator(rng).permutation(rows).numpy() if shuffle else np.arange(rows)
-        self._order = Variable(
-            order[: rows - rows % self._batch_size] if drop_last else order, np.int64, False
-        )
-        self._position = Variable(0, np.int64, False)
+        self._cursor = Cursor(order[: rows - rows % self._batch_size] if drop_last else order)
 
     def _named_variables(self) -> dict[str, Variable]:
         """With these in a checkpoint, a run resumes in the middle of an epoch."""
-        return {"order": self._order, "position": self._position}
-
-    def _fork(self) -> Self:
-        """An iterator over the remaining batches, which leaves this one where it is."""
-        fork = copy.copy(self)
-        fork._order, fork._position = copy.copy(self._order), copy.copy(self._position)
-        return fork
+        cursor = self._cursor
+        return {} if cursor.is_early else {"order": cursor.order, "position": cursor.position}
 
     def __len__(self) -> int:
         """The number of batches in the whole epoch."""
-        return -(-len(self._order) // self._batch_size)
+        return -(-len(self._cursor.order) // self._batch_size)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        start = int(self._position._data)
-        rows = self._order._data[start : start + self._batch_size]
+        order, position = self._cursor.place()
+        start = int(position)
+        rows = order[start : start + self._batch_size]
         if not len(rows):
             raise StopIteration
-        EAGER.store(self._position, np.array(start + len(rows), np.int64))
+        self._cursor.move(Place(order, np.array(start + len(rows), np.int64)))
         return self._structure.unflatten([leaf[rows] for leaf in self._leaves])
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from autotape.core.convert import static_int
-from autotape.core.dispatch import EAGER
 from autotape.core.variable import Variable
 from autotape.data.batching import batches
-from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.data.cursors import Moves, ReadAhead
+from autotape.errors import ArgumentError
 
 _ITEM, _END, _FAILURE = range(3)
 
@@ -19,7 +19,8 @@ class _Producer:
     """A thread that has at most `size` items made and not yet taken."""
 
     def __init__(self, source: Iterator[Any], size: int) -> None:
-        self._messages: queue.SimpleQueue[tuple[int, Any, Any]] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[tuple[int, Any, Moves]] = queue.SimpleQueue()
+        self.ahead = ReadAhead()
         self._room, self._stopping = threading.Semaphore(size), False
         self._thread = threading.Thread(
             target=self._run, args=(source,), name="autotape prefetch", daemon=True
@@ -27,17 +28,18 @@ class _Producer:
         self._thread.start()
 
     def _run(self, source: Iterator[Any]) -> None:
+        self.ahead.enter()
         try:
             while self._room.acquire() and not self._stopping:
                 item = next(source)
-                self._messages.put((_ITEM, item, source._position._data if type(source) is batches else None))
+                self._messages.put((_ITEM, item, self.ahead.moves()))
         except StopIteration:
             pass
         except BaseException as error:
-            self._messages.put((_FAILURE, error, None))
-        self._messages.put((_END, None, None))
+            self._messages.put((_FAILURE, error, {}))
+        self._messages.put((_END, None, self.ahead.moves()))
 
-    def take(self) -> tuple[int, Any, Any]:
+    def take(self) -> tuple[int, Any, Moves]:
         message = self._messages.get()
         self._room.release()
         return message
@@ -61,20 +63,12 @@ class prefetch:
         self._size, self._source = static_int(size, "size"), iter(iterable)
         if self._size < 1:
             raise ArgumentError(f"size must be at least 1, but is {size}")
-        # The thread reads a fork of `batches`. They move on only as items are taken, so that a checkpoint
-        # holds the loop's place, whether it is given them or this object.
         self._batches = self._source if type(self._source) is batches else None
-        self._expected: list[Any] = []
         self._producer: _Producer | None = None
         self._closed = False
 
     def _named_variables(self) -> dict[str, Variable]:
-        if self._batches is None:
-            raise ArgumentTypeError(
-                "only a prefetch directly over at.data.batches can be part of a checkpoint. "
-                "Leave it out, and save your own count of the items taken."
-            )
-        return self._batches._named_variables()
+        return {} if self._batches is None else self._batches._named_variables()
 
     def __iter__(self) -> Iterator[Any]:
         try:
@@ -90,24 +84,25 @@ class prefetch:
         return item
 
     def _take(self) -> tuple[int, Any]:
-        source = self._batches
-        if self._closed and source is None:
+        if self._closed and self._batches is None:
             return _END, None
-        state = [] if source is None else list(source._named_variables().values())
-        moved = any(now._data is not then for now, then in zip(state, self._expected, strict=False))
-        if self._producer is None or self._closed or moved:
+        while True:
+            if self._producer is None or self._closed:
+                self._producer, self._closed = _Producer(self._source, self._size), False
+                weakref.finalize(self, self._producer.stop).atexit = False
+            kind, item, moves = self._producer.take()
+            if self._producer.ahead.catch_up(moves):
+                break
             self.close()
-            self._producer = _Producer(self._source if source is None else source._fork(), self._size)
-            self._closed = False
-            weakref.finalize(self, self._producer.stop).atexit = False
-        kind, item, position = self._producer.take()
+            if self._batches is None:
+                raise ArgumentError(
+                    "the batches behind this prefetch were restored or read elsewhere, so the items made "
+                    "ahead are out of date. Make the prefetch after restoring, and read only through it."
+                )
         if kind != _ITEM:
             self.close()
-        elif source is not None:
-            EAGER.store(source._position, position)
         if kind == _FAILURE:
             raise item
-        self._expected = [variable._data for variable in state]
         return kind, item
 
     def close(self) -> None:

@@ -13,7 +13,9 @@ from autotape.core.tensor import Placeholder, Tensor
 from autotape.core.tree import flatten, flatten_like, leaf_names, tree_map
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.nn.contents import dotted
 from autotape.nn.module import Module, by_name
+from autotape.nn.trained import Label, Trainer, labels
 from autotape.ops.elementwise import stop_gradient_op
 from autotape.optim.schedules import Rate, Schedule
 from autotape.optim.settings import setting
@@ -30,7 +32,7 @@ class Slot(NamedTuple):
     state: dict[str, Variable]
 
 
-class Optimizer:
+class Optimizer(Trainer):
     """Checks Variables and gradients. A subclass makes the state of a slot, and updates it."""
 
     _settings: Mapping[str, Any] = MappingProxyType({})  # for the repr
@@ -39,6 +41,7 @@ class Optimizer:
         tree = tree_map(lambda x: x.trainable_variables if isinstance(x, Module) else x, variables)
         leaves, self._structure = flatten(tree)
         _check_variables(leaves, leaf_names(self._structure, "variables"))
+        self._labels = labels(variables)  # one for each slot
         self._learning_rate = Variable(0.0, trainable=False, name="learning_rate")
         self._step = Variable(np.int64(0), trainable=False, name="step")
         self._schedule: Schedule | None = None
@@ -125,13 +128,16 @@ class Optimizer:
         )
 
     def _named_variables(self) -> dict[str, Variable]:
-        """The optimiser's own state by dotted names, such as `mean.0`, without the Variables it trains."""
+        """The optimiser's own state by dotted names, such as `mean.bias`, without what it trains."""
         pairs = [("learning_rate", self._learning_rate)]
         if self._schedule is not None:
             pairs.append(("step", self._step))
-        for path, slot in zip(self._structure.paths(), self._slots, strict=True):
-            pairs += [(".".join(map(str, (name, *path))), state) for name, state in slot.state.items()]
+        for label, _, state in self._trained():
+            pairs += [(dotted(kind, label.name), variable) for kind, variable in state.items()]
         return by_name(pairs)
+
+    def _trained(self) -> list[tuple[Label, Variable, dict[str, Variable]]]:
+        return [(label, s.variable, s.state) for label, s in zip(self._labels, self._slots, strict=True)]
 
     def __repr__(self) -> str:
         size = sum(slot.variable.size for slot in self._slots)

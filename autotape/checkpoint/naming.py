@@ -1,0 +1,238 @@
+"""The state of a tree, by the names that it has in a file."""
+
+import io
+import re
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from zlib_ng.zlib_ng import crc32
+
+from autotape.checkpoint import header, streams
+from autotape.core.convert import PYTHON_NUMBERS, is_array_like, peek
+from autotape.core.tensor import Array, Tensor
+from autotape.core.tracing import is_tracing
+from autotape.core.tree import flatten
+from autotape.core.variable import Variable
+from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
+from autotape.nn.contents import Found, contents_and_references, dotted
+from autotape.nn.trained import Label, Trainer
+
+UNTRACK = "name the attribute in its module's `untracked`"
+
+
+class Item(NamedTuple):
+    """A Variable, tensor, array, number or random generator."""
+
+    value: object
+    found: Found | None = None  # where a module or the like holds it
+    leaf: int = 0  # the tree's leaf that it is, or is in
+
+
+class Slot(NamedTuple):
+    """The state that an optimiser keeps for one Variable."""
+
+    optimizer: str
+    label: Label
+    variable: Variable
+    state: dict[str, Variable]
+
+    def named(self, owner: str) -> dict[str, Variable]:
+        return {dotted(self.optimizer, kind, owner): state for kind, state in self.state.items()}
+
+
+class Inventory:
+    """All state in a tree. An optimiser's `slots` are apart, since their names depend on the file."""
+
+    def __init__(self, tree: object) -> None:
+        if is_tracing():
+            raise TraceError(
+                "a checkpoint cannot be saved or restored in compiled code. Do it between calls."
+            )
+        self.leaves, self.structure = flatten(tree)
+        self.items: dict[str, Item] = {}
+        self.slots: list[Slot] = []
+        self.places: list[tuple[str, Found]] = []  # all that modules hold, parents first
+        self._references: list[tuple[str, Found]] = []
+        self._unsaved: list[tuple[str, object]] = []
+        for number, (path, leaf) in enumerate(zip(self.structure.paths(), self.leaves, strict=True)):
+            keys = list(map(str, path))
+            name = ".".join(keys) if keys else "value"
+            if hasattr(type(leaf), "_named_variables"):
+                self._add_contents(keys, leaf, number)
+            elif type(leaf) in PYTHON_NUMBERS or is_array_like(leaf) or isinstance(leaf, streams.Stream):
+                add(self.items, name, Item(leaf, None, number))
+            else:
+                raise ArgumentTypeError(
+                    f"{name!r} is a {type(leaf).__name__}. A checkpoint holds Variables, modules, "
+                    "optimisers, generators, the iterators of at.data.batches, tensors, arrays and numbers."
+                )
+        self._names: dict[int, list[str]] = defaultdict(list)
+        for name, item in self.items.items():
+            self._names[id(item.value)].append(name)
+
+    def _add_contents(self, keys: list[str], leaf: object, number: int) -> None:
+        own, references = contents_and_references(leaf)
+        self._references += [(dotted(*keys), found) for found in references]
+        in_slots: set[int] = set()
+        for found in own:
+            node, name = found.node, ".".join([*keys, found.name] if found.parent else keys)
+            self.places.append((name, found))
+            if isinstance(node, Trainer):
+                slots = [Slot(name, *trained) for trained in node._trained()]
+                self.slots += [slot for slot in slots if slot.state]
+                in_slots.update(id(state) for slot in slots for state in slot.state.values())
+            elif isinstance(node, Tensor | streams.Stream) or _is_numeric(node):
+                if id(node) not in in_slots:
+                    add(self.items, name, Item(node, found, number))
+            elif _cannot_be_saved(node):
+                if found.parent is None:
+                    raise _refusal(name or "value", node)
+                self._unsaved.append((name, node))
+
+    def require_nothing_left_out(self) -> None:
+        for name, node in self._unsaved:
+            raise _refusal(name, node)
+        saved = self._names.keys() | {id(state) for slot in self.slots for state in slot.state.values()}
+        for leaf, found in self._references:
+            if isinstance(found.node, Variable) and id(found.node) not in saved:
+                raise ArgumentTypeError(
+                    f"the Variable {dotted(leaf, found.name)!r} would be left out, since the module only "
+                    "refers to it, through a function or through an object that owns the module. Make it an "
+                    f"attribute, add it to the tree, or {UNTRACK}."
+                )
+
+    def name_of(self, variable: Variable, stored: Container[str] | None = None) -> str | None:
+        """Its name in the tree, among those `stored`. Of several it takes the least, whatever their order."""
+        names = self._names.get(id(variable), ())
+        return min((name for name in names if stored is None or name in stored), default=None)
+
+    def own_names(self) -> list[str]:
+        """For each slot, what its Variable is called if the tree does not hold it.
+
+        A position in a list is no name, so there the Variable is described: by as little as tells it apart.
+        """
+        texts = [s.label.name if s.label.keys == s.label.name else _description(s) for s in self.slots]
+        counts = Counter(zip((slot.optimizer for slot in self.slots), texts, strict=True))
+        return [
+            text
+            if counts[slot.optimizer, text] == 1
+            else f"{text}#{crc32(np.ascontiguousarray(peek(slot.variable, 'Saving it')).data):08x}"
+            for slot, text in zip(self.slots, texts, strict=True)
+        ]
+
+
+def _description(slot: Slot) -> str:
+    variable = slot.variable
+    kind = f"{variable.dtype}[{','.join(map(str, variable.shape))}]"
+    return dotted(slot.label.keys, "" if slot.label.in_module else str(variable.name or ""), kind)
+
+
+def _is_numeric(node: object) -> bool:
+    return isinstance(node, np.ndarray | np.generic) and node.dtype.kind in "biufc"
+
+
+def _cannot_be_saved(node: object) -> bool:
+    if hasattr(type(node), "_named_variables"):
+        return isinstance(node, Iterator) and not node._named_variables()  # type: ignore[attr-defined]
+    if isinstance(node, np.generic) or (isinstance(node, np.ndarray) and node.dtype.kind in "SUT"):
+        return False  # settings, as strings are
+    return hasattr(type(node), "__array__") or (
+        isinstance(node, Iterator) and not isinstance(node, io.IOBase)
+    )
+
+
+def _refusal(name: str, node: object) -> ArgumentTypeError:
+    if isinstance(node, Iterator):
+        return ArgumentTypeError(
+            f"{name!r} is an iterator whose place cannot be saved. A checkpoint holds at.data.batches, and "
+            "a prefetch directly over them, but not batches that a prefetch's thread has made ahead of the "
+            f"loop. Make the batches in the loop and save those, or in a module, {UNTRACK}."
+        )
+    kind = f"an array of {node.dtype}" if isinstance(node, np.ndarray) else f"a {type(node).__name__}"
+    return ArgumentTypeError(
+        f"{name!r} is {kind}, which a checkpoint cannot hold. Keep its values in a numeric array, or if "
+        f"your code builds it again, {UNTRACK}."
+    )
+
+
+def add(items: dict[str, Item], name: str, item: Item) -> None:
+    if name in items:
+        raise ArgumentError(f"the keys collide: two things would both be named {name!r}. Rename one.")
+    if name == header.METADATA or re.search("[\ud800-\udfff]", name):
+        raise ArgumentError(f"safetensors does not allow the name {name!r}. Rename it.")
+    items[name] = item
+
+
+def attribute_kind(item: Item) -> str:
+    """See `header.Note`."""
+    if item.found is None or isinstance(item.value, Variable | streams.Stream):
+        return ""
+    return (
+        "tensor"
+        if isinstance(item.value, Tensor)
+        else "array"
+        if isinstance(item.value, np.ndarray)
+        else "number"
+    )
+
+
+def array_of(name: str, item: Item) -> Array:
+    if isinstance(item.value, streams.Stream):
+        return streams.encode(item.value)
+    remedy = f" Or {UNTRACK}." if attribute_kind(item) else ""
+    try:
+        array = peek(item.value, "Saving it")
+    except (ArgumentTypeError, TraceError) as error:
+        raise type(error)(f"{name!r} cannot be in a checkpoint: {error}{remedy}") from None
+    if not header.can_store(array.dtype):
+        raise ArgumentTypeError(
+            f"{name!r} is {array.dtype}, which safetensors cannot hold. Cast it first.{remedy}"
+        )
+    return array
+
+
+def to_save(inventory: Inventory) -> tuple[dict[str, Array], dict[str, header.Note]]:
+    inventory.require_nothing_left_out()
+    items, aliases = dict(inventory.items), dict[str, str]()
+    for slot, own_name in zip(inventory.slots, inventory.own_names(), strict=True):
+        owner = inventory.name_of(slot.variable)
+        names = slot.named(own_name if owner is None else owner)
+        for (name, state), alias in zip(names.items(), slot.named(own_name), strict=True):
+            if owner is None and name in aliases:
+                if np.array_equal(array_of(name, items[name]), peek(state, "Saving it"), equal_nan=True):
+                    continue
+                raise ArgumentError(
+                    f"the optimiser keeps {name!r} for two Variables that nothing tells apart. Save them in "
+                    "the same tree as the optimiser, or give it a module or a dict in place of a list."
+                )
+            add(items, name, Item(state))
+            aliases[name] = alias if owner is not None else ""
+    notes = {name: header.Note(attribute_kind(item), aliases.get(name, "")) for name, item in items.items()}
+    return {name: array_of(name, item) for name, item in items.items()}, notes
+
+
+def to_restore(inventory: Inventory, entries: Mapping[str, header.Entry]) -> list[tuple[str, Item]]:
+    """Each item, and the name that it should have in a file with these entries."""
+    pairs = [
+        (name, item)
+        for name, item in inventory.items.items()
+        if attribute_kind(item) != "number"  # a setting
+    ]
+    counts = Counter(entry.note.alias for entry in entries.values())
+    aliases = {
+        e.note.alias: name for name, e in entries.items() if e.note.alias and counts[e.note.alias] == 1
+    }
+    unowned = {name.partition("]#")[0] for name, entry in entries.items() if not entry.note.alias}
+    for slot, own_name in zip(inventory.slots, inventory.own_names(), strict=True):
+        if (owner := inventory.name_of(slot.variable, entries)) is not None:
+            names = slot.named(owner)
+        elif (owner := inventory.name_of(slot.variable)) is None:
+            names = {aliases.get(name, name): state for name, state in slot.named(own_name).items()}
+        else:  # the file is of the optimiser alone, or lacks this Variable
+            names = slot.named(own_name)
+            if not all(name.partition("]#")[0] in unowned for name in names):
+                names = slot.named(owner)
+        pairs += [(name, Item(state)) for name, state in names.items()]
+    return pairs
