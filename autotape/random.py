@@ -13,6 +13,7 @@ from autotape.core import job
 from autotape.core.convert import PYTHON_NUMBERS, broadcast_shapes, cast, operand, static_int, static_shape
 from autotape.core.dispatch import active
 from autotape.core.fusing import fused
+from autotape.core.options import holds_boolean
 from autotape.core.registry import Shape
 from autotape.core.replicas import numbered
 from autotape.core.sizes import largest, on, replicas_in, replicas_of
@@ -309,6 +310,10 @@ def _search(weights: Tensor, fractions: Tensor) -> Tensor:
 
 
 def _seed_word(seed: Seed) -> int:
+    if holds_boolean(seed):
+        raise ArgumentTypeError(
+            f"{seed!r} stands where a seed or a Generator belongs. Pass a flag by keyword, as in bias=False."
+        )
     if isinstance(seed, Generator | np.random.Generator):
         seed = seed.integers(2**63).item()
     elif isinstance(seed, Tensor):
@@ -318,7 +323,8 @@ def _seed_word(seed: Seed) -> int:
     except (TypeError, ValueError) as error:
         kind = ArgumentError if isinstance(error, ValueError) else ArgumentTypeError
         raise kind(
-            f"a seed is None, a non-negative integer, a sequence of them or a Generator, not {seed!r}"
+            f"a seed is None, a non-negative integer, a sequence of them or a Generator, not {seed!r}. "
+            "If it was meant for another parameter, pass it by keyword."
         ) from None
     return int(sequence.generate_state(1, np.uint64)[0])
 

@@ -116,6 +116,51 @@ def test_a_query_that_sees_nothing_gives_zeros(hidden):
         assert x.any((0, 1, 3)).tolist() == [True, True, False, True]
 
 
+def spoiled(x, rows):
+    x = x.copy()
+    x[..., rows, ::2], x[..., rows, 1] = np.nan, np.inf
+    return x
+
+
+FORMS = pytest.mark.parametrize(
+    ("length", "compiled"), [(6, False), (6, True), (97, False), (259, False)], ids=str
+)
+
+
+@FORMS
+@pytest.mark.parametrize("kind", ["boolean", "added"])
+@pytest.mark.filterwarnings("error")
+def test_hidden_rows_may_hold_anything(length, compiled, kind):
+    (g, q, k, v), mask = operands(length, length), mask_of(kind, length, length)
+    mask[..., 2] = False if kind == "boolean" else -np.inf
+    f = functools.partial(nn.attention, mask=mask)
+    found = value_and_gradients(f, g, spoiled(q, -1), spoiled(k, 2), spoiled(v, 2), compiled=compiled)
+    assert_rounded(found, plain_attention(g, q, k, v, mask)[:4], "f8")
+
+
+@FORMS
+@pytest.mark.parametrize("mask", [None, np.ones(1, bool)], ids=["causal", "masked too"])
+@pytest.mark.parametrize("position", range(3), ids=["query", "key", "value"])
+def test_a_later_row_spoils_only_the_queries_that_see_it(length, compiled, mask, position):
+    (g, *qkv), f = operands(length, length), functools.partial(nn.attention, mask=mask, causal=True)
+    bad = [spoiled(x, slice(4, None)) if i == position else x for i, x in enumerate(qkv)]
+    used = value_and_gradients(f, g, *bad, compiled=compiled)
+    g[..., 4:, :] = 0
+    value, *gradients = value_and_gradients(f, g, *bad, compiled=compiled)
+    exact, *expected = plain_attention(g, *qkv, causal=True)[:4]
+    assert np.isnan(value[..., 4:, :]).all() and np.isnan(used[2][..., 0, :]).all()
+    assert_rounded([value[..., :4, :], *gradients], [exact[..., :4, :], *expected], "f8")
+    assert_rounded([used[1][..., :4, :]], [expected[0][..., :4, :]], "f8")
+
+
+def test_hidden_rows_under_vmap_and_forward_mode():
+    _, *qkv = operands(6, 6)
+    f = functools.partial(nn.attention, mask=np.arange(6) != 2)
+    bad = qkv[0], spoiled(qkv[1], 2), spoiled(qkv[2], 2)
+    found, expected = [at.vmap(f)(*bad), at.jvp(f, bad, bad)[1]], at.jvp(f, tuple(qkv), tuple(qkv))
+    assert_rounded(found, expected, "f8")
+
+
 @MODES
 @pytest.mark.parametrize(("batch", "queries", "keys"), [(0, 3, 4), (2, 0, 4), (2, 3, 0)])
 def test_empty_operands(compiled, batch, queries, keys):

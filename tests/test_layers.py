@@ -193,7 +193,7 @@ def test_initial_weights_keep_the_variance():
     assert nn.Conv2d(32, 32, 3, groups=4, rng=0)(normal(4, 8, 8, 32)).std().item() == pytest.approx(
         1, abs=0.1
     )
-    assert nn.Embedding(100, 50, 0).weight.std().item() == pytest.approx(1, abs=0.05)
+    assert nn.Embedding(100, 50, rng=0).weight.std().item() == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
@@ -210,7 +210,7 @@ def test_a_state_continues_a_sequence(kind, cut):
 
 @pytest.mark.parametrize("wrap", [lambda f: f, at.function, at.vmap])
 def test_embedding_looks_up_rows_and_refuses_other_ids(wrap):
-    layer, ids = nn.Embedding(300, 2, 0), np.array([[3, 0], [3, 255]], np.uint8)
+    layer, ids = nn.Embedding(300, 2, rng=0), np.array([[3, 0], [3, 255]], np.uint8)
     lookup = wrap(layer)
     with at.GradientTape() as tape:
         rows = lookup(ids)

@@ -4,13 +4,12 @@ from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
 from autotape.gradients.shortcut import with_kernel
 from autotape.kernels import rows
-from autotape.ops.normalise import offsets_and_factor
+from autotape.ops.normalise import normalised_and_slope
 
 
 @register_gradient("nn.normalise")
 @with_kernel(rows.normalise_gradient)
 def normalise_gradient(g: Tensor, x: Tensor, axis: int, eps: float, centred: bool) -> Tensor:
-    offsets, factor = offsets_and_factor(x, axis, eps, centred)
-    y = offsets * factor
+    y, slope = normalised_and_slope(x, axis, eps, centred)
     rest = g - y * (g * y).mean(axis, keepdims=True)
-    return (rest - g.mean(axis, keepdims=True) if centred else rest) * factor
+    return (rest - g.mean(axis, keepdims=True) if centred else rest) * slope

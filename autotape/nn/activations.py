@@ -1,22 +1,39 @@
 """Activations that are composed of ops."""
 
-from autotape.core.convert import owned
+from typing import Literal
+
+from autotape.core.convert import cast, operand, owned
+from autotape.core.options import flag
 from autotape.core.tensor import Tensor, TensorLike
+from autotape.errors import ArgumentError
 from autotape.kernels.gelu import gelu_logit
 from autotape.nn.fusion import compiled_when_large, may_merge_ops
+from autotape.nn.precision import widened
 from autotape.ops.activations import approximate_gelu, ndtr, sigmoid
 
 
 def silu(x: TensorLike) -> Tensor:
     """x * sigmoid(x)."""
-    return _gated(owned(x), gate="sigmoid")
+    return _activated(x, "sigmoid")
 
 
-def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
-    """x times the standard normal distribution function of x, or the usual approximation with tanh."""
-    if approximate and may_merge_ops():
-        return approximate_gelu(x)
-    return _gated(owned(x), gate="tanh" if approximate else "normal")
+def gelu(x: TensorLike, approximate: bool | Literal["none", "tanh"] = False) -> Tensor:
+    """x times the standard normal distribution function of x, or the usual approximation with tanh.
+
+    `approximate` is a flag, or one of PyTorch's names for the two: "none" and "tanh".
+    """
+    if not isinstance(approximate, str):
+        approximate = "tanh" if flag(approximate, "approximate") else "none"
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f"approximate must be True, False, 'tanh' or 'none', but is {approximate!r}")
+    return _activated(x, "tanh" if approximate == "tanh" else "normal")
+
+
+def _activated(x: TensorLike, gate: str) -> Tensor:
+    x = operand(x)
+    wide = widened(x)
+    result = approximate_gelu(wide) if gate == "tanh" and may_merge_ops() else _gated(owned(wide), gate=gate)
+    return result if wide is x else cast(result, x.dtype)
 
 
 @compiled_when_large

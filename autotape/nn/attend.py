@@ -5,11 +5,13 @@ import math
 import numpy as np
 
 from autotape.core.convert import broadcast_shapes, cast, operand, owned
+from autotape.core.options import flag, refuse_boolean
 from autotape.core.sizes import each, largest
 from autotape.core.tensor import Tensor, TensorLike, wrap
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.fusion import compiled_when_large
 from autotape.ops.elementwise import where
+from autotape.ops.logic import isfinite
 from autotape.ops.shapes import moveaxis
 from autotape.ops.softmax import softmax
 from autotape.transforms.control import scan
@@ -31,8 +33,13 @@ def attention(
 
     `scale` defaults to `1 / sqrt(depth)`. `mask` broadcasts to `(..., queries, keys)`: it is true where a
     query may see a key, or holds numbers to add to the scores. With `causal`, query `i` sees keys up to `i`.
-    A query that sees no key gives zeros.
+    A query that sees no key gives zeros, and NaN or infinity in a key or value reaches only the queries
+    that see it.
     """
+    causal = flag(causal, "causal")
+    refuse_boolean(scale, "scale")
+    if isinstance(mask, bool):
+        raise ArgumentTypeError(f"mask is {mask}, but takes an array or None. For causal, use its keyword.")
     q, k, v = tensors = [owned(x) for x in (q, k, v)]
     shapes = f"attention got queries {q.shape}, keys {k.shape} and values {v.shape}"
     if min(x.ndim for x in tensors) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
@@ -51,6 +58,7 @@ def attention(
         raise ArgumentError(
             f"{shapes}. The leading axes must broadcast, and a mask to (..., queries, keys)."
         ) from None
+    cleans = (causal or mask is not None) and not all(map(_is_known_finite, tensors))
     if mask is not None:
         if mask.dtype.kind not in "bf":
             raise ArgumentTypeError(
@@ -59,17 +67,52 @@ def attention(
         tensors.append(operand(mask.reshape((1,) * (2 - mask.ndim) + mask.shape)))
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
     size = largest(math.prod(scores))
-    result = _attend(*tensors, size=size, causal=bool(causal), scale=scale, blocked=size > _FEW_SCORES)
+    result = _attend(
+        *tensors, size=size, causal=causal, scale=scale, blocked=size > _FEW_SCORES, cleans=cleans
+    )
     return cast(result, dtype)
+
+
+def _is_known_finite(x: Tensor) -> bool:
+    return type(x._data) is np.ndarray and bool(np.isfinite(x._data).all())
+
+
+def _cleaned(x: Tensor) -> tuple[Tensor, Tensor]:
+    """`x` with zeros for NaN and infinity, and which rows held none."""
+    is_finite = isfinite(x)
+    return where(is_finite, x, 0), is_finite.all(-1)
+
+
+def _spoiled(result: Tensor, is_good_query: Tensor, sees_bad: Tensor) -> Tensor:
+    """A product and not a choice, so that a spoiled result that is used has a NaN gradient too."""
+    return result * cast(where(sees_bad | ~is_good_query[..., None], math.nan, 1.0), result.dtype)
 
 
 @compiled_when_large
 def _attend(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *, causal: bool, scale: float, blocked: bool
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    causal: bool,
+    scale: float,
+    blocked: bool,
+    cleans: bool,
 ) -> Tensor:
-    length, keys = q.shape[-2], k.mT
+    """A weight of zero does not hide a NaN from a product. So with `cleans` the products get zeros in its
+    place, and the results that it would rightly have reached are multiplied by NaN afterwards.
+    """
+    length, columns = q.shape[-2], wrap(np.arange(k.shape[-2], dtype=np.int32))
+    if cleans:
+        (k, is_good_key), (v, is_good_value) = _cleaned(k), _cleaned(v)
+        is_good = (is_good_key & is_good_value)[..., None, :]
+        first_bad = where(is_good, length, columns).min(-1, keepdims=True, initial=length)
+    keys = k.mT
 
     def attend(queries: Tensor, rows: Tensor, mask: Tensor | None) -> Tensor:
+        if cleans:
+            queries, is_good_query = _cleaned(queries)
         scores = (queries * scale) @ keys
         if mask is None or mask.dtype.kind == "b":
             seen = mask
@@ -77,14 +120,16 @@ def _attend(
             added = cast(mask, scores.dtype)  # which may make it infinite
             scores, seen = scores + added, added != -math.inf
         if causal:
-            earlier = rows[:, None] >= wrap(np.arange(k.shape[-2], dtype=rows.dtype))
+            earlier = rows[:, None] >= columns
             seen = earlier if seen is None else seen & earlier
         if seen is None or mask is None:
-            return softmax(scores if seen is None else where(seen, scores, -math.inf)) @ v
+            result = softmax(scores if seen is None else where(seen, scores, -math.inf)) @ v
+            return _spoiled(result, is_good_query, rows[:, None] >= first_bad) if cleans else result
         sees = seen.any(-1, keepdims=True)
-        return where(
-            sees, softmax(where(seen, scores, cast(where(sees, -math.inf, 0.0), scores.dtype))) @ v, 0
-        )
+        result = softmax(where(seen, scores, cast(where(sees, -math.inf, 0.0), scores.dtype))) @ v
+        if cleans:
+            result = _spoiled(result, is_good_query, (seen & ~is_good).any(-1, keepdims=True))
+        return where(sees, result, 0)
 
     if not blocked or length <= 2 * _BLOCK:
         return attend(q, wrap(np.arange(length, dtype=np.int32)), mask)

@@ -1,6 +1,8 @@
 """Normalisation of each channel over a batch."""
 
+import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -8,13 +10,15 @@ import numpy as np
 from autotape.batching.batcher import Batched
 from autotape.core.collectives import summed
 from autotape.core.convert import cast, operand
+from autotape.core.options import flag, refuse_boolean
 from autotape.core.sizes import local, replicas_of
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError, ReplicaError
 from autotape.nn.building import bounded
 from autotape.nn.fusion import compiled_when_large
-from autotape.ops.elementwise import sqrt, square, stop_gradient_op
+from autotape.ops.elementwise import absolute, sqrt, square, stop_gradient_op, where
+from autotape.ops.normalise import mean_and_spread, rescaling
 from autotape.ops.shapes import stack
 
 
@@ -34,7 +38,9 @@ def batch_norm(
     the fraction `momentum` of the way to them. Otherwise the running ones are used. The statistics of a
     parallel tensor are those of all its replicas together.
     """
-    x = operand(x)
+    x, training = operand(x), flag(training, "training")
+    refuse_boolean(scale, "scale")
+    refuse_boolean(bias, "bias")
     shapes = [operand(p).shape for p in (running_mean, running_var, scale, bias) if p is not None]
     if x.ndim < 2 or x.dtype.kind == "c" or any(shape != x.shape[-1:] for shape in shapes):
         raise ArgumentError(
@@ -60,13 +66,18 @@ def batch_norm(
                 f"batch_norm needs two or more values per channel in training, but got shape {x.shape}. Drop "
                 "a last batch of one with drop_last=True, or call .eval() to predict."
             )
-        mean, variance = _moments(x) if replicas is None else _shared_moments(x, replicas, count)
-        for variable, seen in zip(running, (mean, variance * (count / (count - 1))), strict=False):
-            variable.assign(stop_gradient_op((1 - share) * variable + share * seen))
+        moments = _moments(x, small) if replicas is None else _shared_moments(x, small, replicas, count)
+        mean, unit, variance = moments
+        if running:
+            moves = share * mean, share * (count / (count - 1)) * variance / unit / unit
+            for variable, move in zip(running, moves, strict=True):
+                variable.assign(stop_gradient_op((1 - share) * variable + move))
+        small, units = small * unit * unit, [stop_gradient_op(unit)]
     else:
-        mean, variance = (cast(p, working) for p in running)
+        (mean, variance), units = (cast(p, working) for p in running), []
+        variance = where(variance == math.inf, math.nan, variance)  # it overflowed, and would give zeros
     factor = cast(1 if scale is None else scale, working) / sqrt(variance + small)
-    return cast(_standardised(x, mean, factor, cast(0 if bias is None else bias, working)), dtype)
+    return cast(_standardised(x, mean, cast(0 if bias is None else bias, working), *units, factor), dtype)
 
 
 def _refuse_split_examples(data: Any) -> None:
@@ -80,18 +91,23 @@ def _refuse_split_examples(data: Any) -> None:
 
 
 @compiled_when_large
-def _moments(x: Tensor) -> Tensor:
+def _moments(x: Tensor, eps: Tensor) -> Tensor:
+    """The mean, a factor that keeps the squares in range, and the variance of `x` times that factor."""
     axes = tuple(range(x.ndim - 1))
-    mean = x.mean(axes)
-    return stack([mean, square(x - mean).mean(axes)])
+    mean, spread = (part.reshape(x.shape[-1:]) for part in mean_and_spread(x, axes))
+    unit = rescaling(spread, eps)
+    return stack([mean, unit, square((x - mean) * unit).mean(axes)])
 
 
-def _shared_moments(x: Tensor, replicas: Any, count: int) -> tuple[Tensor, Tensor]:
+def _shared_moments(x: Tensor, eps: Tensor, replicas: Any, count: int) -> tuple[Tensor, Tensor, Tensor]:
     axes = tuple(range(x.ndim - 1))
-    mean = summed([x.sum(axes)], replicas)[0] / count
-    return mean, summed([square(x - mean).sum(axes)], replicas)[0] / count
+    # The spread is taken about zero, so that it travels with the mean and the replicas meet only twice.
+    total, sizes = summed([x.sum(axes), absolute(stop_gradient_op(x)).sum(axes)], replicas)
+    mean, unit = total / count, rescaling(stop_gradient_op(sizes) / count, eps)
+    return mean, unit, summed([square((x - mean) * unit).sum(axes)], replicas)[0] / count
 
 
 @compiled_when_large
-def _standardised(x: Tensor, mean: Tensor, factor: Tensor, bias: Tensor) -> Tensor:
-    return (x - mean) * factor + bias
+def _standardised(x: Tensor, mean: Tensor, bias: Tensor, *factors: Tensor) -> Tensor:
+    # One factor at a time: a derivative of their product could underflow.
+    return functools.reduce(operator.mul, factors, x - mean) + bias

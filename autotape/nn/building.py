@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autotape.core.convert import cast, operand, static_int
+from autotape.core.convert import cast, operand
+from autotape.core.options import integer, refuse_boolean
 from autotape.core.registry import Shape
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.variable import Variable
@@ -20,7 +21,7 @@ Dtype = np.dtype[Any]
 
 
 def counts(**given: int) -> list[int]:
-    values = [static_int(value, name) for name, value in given.items()]
+    values = [integer(value, name) for name, value in given.items()]
     if min(values) < 1:
         raise ArgumentError(
             f"{' and '.join(given)} must be at least 1, but {'are' if len(values) > 1 else 'is'} "
@@ -29,8 +30,8 @@ def counts(**given: int) -> list[int]:
     return values
 
 
-def layer_dtype(dtype: DTypeLike) -> Dtype:
-    dtype = np.dtype(dtype)
+def layer_dtype(dtype: DTypeLike | None) -> Dtype:
+    dtype = np.dtype(np.float32 if dtype is None else dtype)  # NumPy would take None for float64
     if dtype.kind != "f":
         raise ArgumentTypeError(f"a layer needs a real floating-point dtype, not {dtype}")
     return dtype
@@ -39,6 +40,9 @@ def layer_dtype(dtype: DTypeLike) -> Dtype:
 def bounded(value: TensorLike, name: str, dtype: Dtype, most: float = 1) -> Tensor:
     """One number from 0 to `most`. A tensor is checked by an op, since it may be traced."""
     message = f"{name} must be one number from 0 to {most}"
+    refuse_boolean(value, name)
+    if value is None or isinstance(value, str):
+        raise ArgumentTypeError(f"{message}, but is {value!r}")
     if isinstance(value, numbers.Real):
         if not 0 <= float(value) <= most:
             raise ArgumentError(f"{message}, but is {value}")

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import cast, operand, static_int
+from autotape.core.convert import cast, operand
+from autotape.core.options import integer
 from autotape.core.registry import Shape
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
@@ -59,7 +60,7 @@ def _spans(taps: Shape, dilation: Shape) -> Shape:
 def _convolve(
     x: TensorLike, w: TensorLike, stride: Sizes, padding: Padding, dilation: Sizes, groups: int, rank: int
 ) -> Tensor:
-    groups = static_int(groups, "groups")
+    groups = integer(groups, "groups")
     x, w, dtype, shapes = _operands(x, w, f"conv{rank}d", rank, groups)
     steps, gaps = (
         window_sizes(stride, f"{shapes}: stride", rank),
@@ -138,7 +139,7 @@ def _transpose(
     extra: Sizes,
     rank: int,
 ) -> Tensor:
-    groups = static_int(groups, "groups")
+    groups = integer(groups, "groups")
     x, w, dtype, shapes = _operands(x, w, f"conv_transpose{rank}d", rank, groups)
     steps, gaps = (
         window_sizes(stride, f"{shapes}: stride", rank),

@@ -5,10 +5,12 @@ import numbers
 import numpy as np
 
 from autotape.core.convert import cast, owned
+from autotape.core.options import flag
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.nn.building import bounded
 from autotape.nn.fusion import compiled_when_large
-from autotape.nn.module import Module
+from autotape.nn.layer import Layer, refuses_positional_seed
+from autotape.nn.precision import widened
 from autotape.ops.elementwise import where
 from autotape.random import Generator, Seed, as_generator
 
@@ -19,10 +21,11 @@ def dropout(x: TensorLike, rate: TensorLike = 0.5, training: bool = True, rng: S
     """Zeroes each element with probability `rate`, and scales the others so that the mean stays the same."""
     x, share = owned(x), bounded(rate, "the rate of dropout", _FLOAT64)
     x = x if x.dtype.kind in "fc" else x.astype(float)
-    if not training or (isinstance(rate, numbers.Real) and not rate):
+    if not flag(training, "training") or (isinstance(rate, numbers.Real) and not rate):
         return x.copy()
     kept = as_generator(rng).random(x.shape, _FLOAT32) >= cast(share, _FLOAT32)
-    return _scaled(x, kept, cast(1 / where(share < 1, 1 - share, 1), x.dtype))
+    wide = widened(x)
+    return cast(_scaled(wide, kept, cast(1 / where(share < 1, 1 - share, 1), wide.dtype)), x.dtype)
 
 
 @compiled_when_large
@@ -30,12 +33,15 @@ def _scaled(x: Tensor, kept: Tensor, scale: Tensor) -> Tensor:
     return where(kept, x * scale, 0)
 
 
-class Dropout(Module):
+class Dropout(Layer):
     """`dropout` in training mode, and nothing in evaluation mode. `rate` may be a Variable.
 
     The layer seeds a generator of its own from `rng`, whose state is among its `variables`.
     """
 
+    _attributes = ("rate", "rng")
+
+    @refuses_positional_seed(2, tuple | list, "There is no noise_shape: multiply by dropout(ones(shape)).")
     def __init__(self, rate: TensorLike = 0.5, rng: Seed = None) -> None:
         bounded(rate, "the rate of dropout", _FLOAT64)
         self.rate, self.rng = rate, Generator(rng)

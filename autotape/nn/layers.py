@@ -7,16 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autotape.core.convert import operand, owned, static_int
+from autotape.core.convert import cast, operand, owned
+from autotape.core.options import flag, integer
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.building import counts, filled, glorot, layer_input, settings, title
-from autotape.nn.module import Module
+from autotape.nn.layer import Layer
+from autotape.nn.precision import widened
 from autotape.random import Seed
 
 
-class Sequential(Module):
+class Sequential(Layer):
     """Passes its input through modules or plain functions, one after another."""
+
+    _attributes = ("layers",)
 
     def __init__(self, *layers: Callable[..., Any]) -> None:
         for position, layer in enumerate(layers):
@@ -36,6 +40,9 @@ class Sequential(Module):
             x = layer(x)
         return x
 
+    def _can_attach(self, name: str, value: object) -> bool:
+        return not callable(value) and super()._can_attach(name, value)  # PyTorch would run it as a layer
+
     def __len__(self) -> int:
         return len(self.layers)
 
@@ -47,34 +54,43 @@ class Sequential(Module):
         return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
 
 
-class Linear(Module):
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if x.dtype.char == "e":
+        return cast(linear(widened(x), widened(weight), None if bias is None else widened(bias)), x.dtype)
+    return x @ weight if bias is None else x @ weight + bias
+
+
+class Linear(Layer):
     """`x @ weight + bias`, over the last axis of `x`.
 
     `weight`, of shape `(n_in, n_out)`, starts uniform within `sqrt(6 / (n_in + n_out))` of zero, which is
     Glorot's scale. `bias` starts at zero.
     """
 
+    _attributes = ("weight", "bias")
+
     def __init__(
         self, n_in: int, n_out: int, rng: Seed = None, *, bias: bool = True, dtype: DTypeLike = np.float32
     ) -> None:
-        n_in, n_out = counts(n_in=n_in, n_out=n_out)
+        (n_in, n_out), bias = counts(n_in=n_in, n_out=n_out), flag(bias, "bias")
         self.weight = glorot((n_in, n_out), rng, dtype)
         self.bias = filled(0, n_out, dtype, "bias") if bias else None
 
     def forward(self, x: TensorLike) -> Tensor:
         weight = operand(self.weight)
-        y = layer_input(self, x, weight.shape[:1], weight.dtype) @ weight
-        return y if self.bias is None else y + self.bias
+        return linear(layer_input(self, x, weight.shape[:1], weight.dtype), weight, self.bias)
 
     def _settings(self) -> str:
         return settings(*self.weight.shape, bias=(self.bias is not None, True), dtype=self.weight.dtype)
 
 
-class Flatten(Module):
+class Flatten(Layer):
     """Joins the axes from `start` to `end`, both included. By default that is all but the batch axis."""
 
+    _attributes = ("start", "end")
+
     def __init__(self, start: int = 1, end: int = -1) -> None:
-        self.start, self.end = static_int(start, "start"), static_int(end, "end")
+        self.start, self.end = integer(start, "start"), integer(end, "end")
 
     def forward(self, x: TensorLike) -> Tensor:
         x = owned(x)

@@ -1,5 +1,7 @@
 """Embeddings: rows of a table, looked up by number."""
 
+import numbers
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -8,7 +10,7 @@ from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError, LabelError
 from autotape.nn.building import counts, layer_dtype, settings
-from autotape.nn.module import Module
+from autotape.nn.layer import Layer, refuses_positional_seed
 from autotape.ops.checks import checked
 from autotape.ops.indexing import gather
 from autotape.random import Seed, as_generator
@@ -31,9 +33,14 @@ def embedding(ids: TensorLike, table: TensorLike) -> Tensor:
     return gather(table, checked(ids, (ids >= 0) & (ids < len(table)), message, LabelError))
 
 
-class Embedding(Module):
+class Embedding(Layer):
     """A vector for each id below `n_ids`. `weight` is `(n_ids, width)`, and starts standard normal."""
 
+    _attributes = ("weight",)
+
+    @refuses_positional_seed(
+        3, numbers.Integral, "There is no padding_idx: multiply by (ids != 0)[..., None]."
+    )
     def __init__(self, n_ids: int, width: int, rng: Seed = None, *, dtype: DTypeLike = np.float32) -> None:
         shape, dtype = counts(n_ids=n_ids, width=width), layer_dtype(dtype)
         self.weight = Variable(as_generator(rng).standard_normal(shape), dtype, name="weight")

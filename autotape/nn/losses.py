@@ -5,11 +5,13 @@ import numbers
 
 import numpy as np
 
-from autotape.core.convert import cast, operand, static_int
+from autotape.core.convert import cast, operand
+from autotape.core.options import integer, refuse_boolean
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.nn.building import bounded
+from autotape.nn.building import Dtype, bounded
 from autotape.nn.fusion import compiled_when_large
+from autotape.nn.precision import widened
 from autotape.ops.activations import softplus
 from autotape.ops.elementwise import absolute, square, where
 from autotape.ops.indexing import gather
@@ -31,10 +33,12 @@ def cross_entropy(
     labelled `ignore_index` count for nothing; if all are, the loss is 0. `label_smoothing` spreads that
     fraction of each label evenly over the classes.
     """
+    refuse_boolean(label_smoothing, "label_smoothing")
+    logits, dtype = _real(logits, "cross_entropy")
     smooths = not (isinstance(label_smoothing, (float, numbers.Real)) and label_smoothing == 0)
     if weights is None and ignore_index is None and not smooths:
-        return _reduced(cross_entropies(logits, labels), reduction)
-    logits, labels, counted = _real(logits, "cross_entropy"), operand(labels), None
+        return _reduced(cross_entropies(logits, labels), reduction, dtype)
+    labels, counted = operand(labels), None
     # Labels of the wrong shape or dtype go unchanged to cross_entropies, which names the fault.
     if (
         ignore_index is not None
@@ -43,12 +47,12 @@ def cross_entropy(
         and labels.dtype.kind in "iub"
     ):
         labels = cast(labels, np.dtype(np.int64))
-        counted = labels != static_int(ignore_index, "ignore_index")
+        counted = labels != integer(ignore_index, "ignore_index")
         logits, labels = where(counted[..., None], logits, 0), where(counted, labels, 0)
     losses, classes = cross_entropies(logits, labels), logits.shape[-1]
     shares = None  # of each example in the mean
     if weights is not None:
-        weights = cast(_real(weights, "cross_entropy"), logits.dtype)
+        weights = cast(_real(weights, "cross_entropy")[0], logits.dtype)
         if weights.shape != (classes,):
             raise ArgumentError(
                 f"logits of shape {logits.shape} need weights of shape {(classes,)}, one for each class, but "
@@ -63,10 +67,9 @@ def cross_entropy(
     if counted is not None:
         losses, shares = where(counted, losses, 0), counted if shares is None else where(counted, shares, 0)
     if shares is None or reduction != "mean":
-        return _reduced(losses, reduction)
-    wide = np.promote_types(losses.dtype, np.float32)  # the sums overflow in float16
-    total = cast(shares, wide).sum()
-    return cast(cast(losses, wide).sum() / where(total == 0, 1, total), losses.dtype)
+        return _reduced(losses, reduction, dtype)
+    total = cast(shares, losses.dtype).sum()
+    return cast(losses.sum() / where(total == 0, 1, total), dtype)
 
 
 def binary_cross_entropy_with_logits(
@@ -76,14 +79,15 @@ def binary_cross_entropy_with_logits(
 
     `pos_weight`, one number or one for each place on the last axis, scales the loss of positive targets.
     """
-    logits, targets = _pair(logits, targets, "binary_cross_entropy_with_logits")
+    refuse_boolean(pos_weight, "pos_weight")
+    logits, targets, dtype = _pair(logits, targets, "binary_cross_entropy_with_logits")
     weight = cast(1 if pos_weight is None else pos_weight, logits.dtype)
     if weight.shape not in ((), logits.shape[-1:]):
         raise ArgumentError(
             f"for logits of shape {logits.shape}, pos_weight is one number or has shape {logits.shape[-1:]}, "
             f"but got shape {weight.shape}"
         )
-    return _reduced(_binary(logits, targets, weight), reduction)
+    return _reduced(_binary(logits, targets, weight), reduction, dtype)
 
 
 @compiled_when_large
@@ -93,17 +97,17 @@ def _binary(logits: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
 
 def mse_loss(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:
     """The squared error."""
-    predictions, targets = _pair(predictions, targets, "mse_loss")
-    return _reduced(square(predictions - targets), reduction)
+    predictions, targets, dtype = _pair(predictions, targets, "mse_loss")
+    return _reduced(square(predictions - targets), reduction, dtype)
 
 
 def huber_loss(
     predictions: TensorLike, targets: TensorLike, *, delta: TensorLike = 1.0, reduction: str = "mean"
 ) -> Tensor:
     """Half the squared error up to an error of `delta`, and from there a line of the same slope."""
-    predictions, targets = _pair(predictions, targets, "huber_loss")
+    predictions, targets, dtype = _pair(predictions, targets, "huber_loss")
     limit = bounded(delta, "delta", predictions.dtype, math.inf)
-    return _reduced(_huber(predictions, targets, limit), reduction)
+    return _reduced(_huber(predictions, targets, limit), reduction, dtype)
 
 
 @compiled_when_large
@@ -119,28 +123,30 @@ def _weighted(weight: Tensor, loss: Tensor) -> Tensor:
     return weight * where((weight == 0) & (loss == math.inf), 0, loss)
 
 
-def _real(x: TensorLike, function: str) -> Tensor:
+def _real(x: TensorLike, function: str) -> tuple[Tensor, Dtype]:
+    """`x` in the dtype to compute in, and the dtype of its loss."""
     x = operand(x)
     if x.dtype.kind == "c":
         raise ArgumentTypeError(
             f"{function} takes real values, not {x.dtype}. Pass the two parts separately."
         )
-    return x if x.dtype.kind == "f" else x.astype(float)
+    x = x if x.dtype.kind == "f" else x.astype(float)
+    return widened(x), x.dtype
 
 
-def _pair(predictions: TensorLike, targets: TensorLike, function: str) -> tuple[Tensor, Tensor]:
-    predictions, targets = _real(predictions, function), _real(targets, function)
+def _pair(predictions: TensorLike, targets: TensorLike, function: str) -> tuple[Tensor, Tensor, Dtype]:
+    (predictions, dtype), (targets, _) = _real(predictions, function), _real(targets, function)
     if predictions.shape != targets.shape:
         raise ArgumentError(
             f"{function} got predictions of shape {predictions.shape} and targets of shape {targets.shape}. "
             "They are not broadcast, which could pair each prediction with every target. Reshape one of them."
         )
-    return predictions, cast(targets, predictions.dtype)
+    return predictions, cast(targets, predictions.dtype), dtype
 
 
-def _reduced(losses: Tensor, reduction: str) -> Tensor:
+def _reduced(losses: Tensor, reduction: str, dtype: Dtype) -> Tensor:
     if reduction == "mean":
-        return losses.mean()
+        return cast(losses.mean(), dtype)
     if reduction not in ("sum", "none"):
         raise ArgumentError(f"reduction must be 'mean', 'sum' or 'none', but is {reduction!r}")
-    return losses.sum() if reduction == "sum" else losses
+    return cast(losses.sum() if reduction == "sum" else losses, dtype)

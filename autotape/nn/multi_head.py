@@ -4,20 +4,23 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from autotape.core.convert import operand
+from autotape.core.options import flag
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.nn.attend import attention
 from autotape.nn.building import counts, layer_input, settings, title
-from autotape.nn.layers import Linear
-from autotape.nn.module import Module
+from autotape.nn.layer import Layer
+from autotape.nn.layers import Linear, linear
 from autotape.random import Seed, as_generator
 
 
-class MultiHeadAttention(Module):
+class MultiHeadAttention(Layer):
     """Attention over `(..., length, width)`, in `heads` heads of depth `width // heads`.
 
     The Linear layer `projection` gives queries, keys and values side by side, and `output` mixes the heads.
     """
+
+    _attributes = ("heads", "projection", "output")
 
     def __init__(
         self, width: int, heads: int, rng: Seed = None, *, bias: bool = True, dtype: DTypeLike = np.float32
@@ -25,7 +28,7 @@ class MultiHeadAttention(Module):
         width, self.heads = counts(width=width, heads=heads)
         if width % self.heads:
             raise ArgumentError(f"heads must divide width, but they are {heads} and {width}")
-        rng = as_generator(rng)
+        rng, bias = as_generator(rng), flag(bias, "bias")
         self.projection = Linear(width, 3 * width, rng, bias=bias, dtype=dtype)
         self.output = Linear(width, width, rng, bias=bias, dtype=dtype)
 
@@ -51,7 +54,7 @@ class MultiHeadAttention(Module):
         q, k, v = (
             x.reshape((*x.shape[:-1], self.heads, width // self.heads)).swapaxes(-2, -3) for x in parts
         )
-        if mask is not None:
+        if mask is not None and not isinstance(mask, bool):  # which attention refuses
             mask = operand(mask)
             if 2 < mask.ndim < q.ndim and any(size != 1 for size in mask.shape[:-2]):
                 raise ArgumentError(
@@ -68,8 +71,8 @@ class MultiHeadAttention(Module):
         return x
 
     def _part(self, x: TensorLike, columns: slice) -> Tensor:
-        y, bias = self._input(x) @ self.projection.weight[:, columns], self.projection.bias
-        return y if bias is None else y + bias[columns]
+        weight, bias = self.projection.weight, self.projection.bias
+        return linear(self._input(x), weight[:, columns], None if bias is None else bias[columns])
 
     def _settings(self) -> str:
         weight = self.output.weight

@@ -1,24 +1,27 @@
 """Normalisation as layers. Each `scale` starts at one, and each `bias` at zero."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autotape.core.convert import static_shape
+from autotape.core.options import flag, integers
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.nn.batch_normalisation import batch_norm
 from autotape.nn.building import bounded, counts, filled, layer_input, settings
-from autotape.nn.module import Module
+from autotape.nn.layer import Layer
 from autotape.nn.normalisation import layer_norm, rms_norm
 
 
-class _Norm(Module):
+class _Norm(Layer):
+    _attributes: ClassVar[tuple[str, ...]] = ("scale", "eps")
+
     def __init__(
         self, shape: int | tuple[int, ...], eps: float = 1e-5, *, dtype: DTypeLike = np.float32
     ) -> None:
-        sizes = static_shape(shape)
+        sizes = integers(shape, "shape")
         if min(sizes, default=0) < 1:
             raise ArgumentError(f"shape must be one or more sizes of at least 1, but is {shape}")
         self.scale, self.eps = filled(1, sizes, dtype, "scale"), eps
@@ -42,6 +45,8 @@ class RMSNorm(_Norm):
 class LayerNorm(_Norm):
     """`layer_norm` over the last axes, which have this `shape`."""
 
+    _attributes = ("scale", "bias", "eps")
+
     def __init__(
         self,
         shape: int | tuple[int, ...],
@@ -51,7 +56,7 @@ class LayerNorm(_Norm):
         dtype: DTypeLike = np.float32,
     ) -> None:
         super().__init__(shape, eps, dtype=dtype)
-        self.bias = filled(0, self.scale.shape, dtype, "bias") if bias else None
+        self.bias = filled(0, self.scale.shape, dtype, "bias") if flag(bias, "bias") else None
 
     def forward(self, x: TensorLike) -> Tensor:
         return layer_norm(self._input(x), self.scale, self.bias, self.eps)
@@ -66,6 +71,8 @@ class BatchNorm(_Norm):
     With `track_running_stats=False` there are none, and both modes use the batch.
     """
 
+    _attributes = ("scale", "bias", "eps", "momentum", "running_mean", "running_var")
+
     def __init__(
         self,
         channels: int,
@@ -79,9 +86,10 @@ class BatchNorm(_Norm):
         super().__init__(channels, eps, dtype=dtype)
         wide = np.promote_types(self.scale.dtype, np.float32)
         bounded(momentum, "momentum", wide)
+        tracks = flag(track_running_stats, "track_running_stats")
         self.bias, self.momentum = filled(0, channels, dtype, "bias"), momentum
-        self.running_mean = filled(0, channels, wide, "running_mean", False) if track_running_stats else None
-        self.running_var = filled(1, channels, wide, "running_var", False) if track_running_stats else None
+        self.running_mean = filled(0, channels, wide, "running_mean", False) if tracks else None
+        self.running_var = filled(1, channels, wide, "running_var", False) if tracks else None
 
     def forward(self, x: TensorLike) -> Tensor:
         variables = self.running_mean, self.running_var, self.scale, self.bias

@@ -1,12 +1,17 @@
 """Normalisation over the last axes."""
 
+import math
+
 import numpy as np
 
 from autotape.core.convert import cast, operand, owned
+from autotape.core.options import refuse_boolean
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tracing import is_tracing
 from autotape.errors import ArgumentError
+from autotape.nn.building import bounded
 from autotape.nn.fusion import LARGE, compiled_when_large, may_merge_ops
+from autotape.nn.precision import widened
 from autotape.ops.normalise import expand_normalise, normalise_op
 
 
@@ -23,6 +28,7 @@ def rms_norm(x: TensorLike, scale: TensorLike = None, eps: float = 1e-5) -> Tens
 def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, eps: float) -> Tensor:
     x = operand(x)
     x = x if x.dtype.kind in "fc" else x.astype(float)
+    _check_parameters(name, x, scale, bias)
     given = [
         cast(p, x.dtype) if type(p) in (int, float) else owned(p)
         for p in (1 if scale is None else scale, bias)
@@ -39,14 +45,26 @@ def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, e
             f"{', '.join(str(p.shape) for p in given)}. It takes real values, whose last axes have the "
             "parameters' shape."
         )
-    wide = cast(x, np.promote_types(x.dtype, np.float32))  # squares overflow float16
+    wide, parameters = widened(x), list(map(widened, given))
     centred = name == "layer_norm"
-    has_kernel = rank == 1 and type(eps) is float and wide.dtype.char in "fd"
+    has_kernel = rank == 1 and type(eps) is float and eps >= 0 and wide.dtype.char in "fd"
     if has_kernel and type(x.size) is int and 0 < x.size < LARGE and not is_tracing() and may_merge_ops():
-        result = _affine(normalise_op(wide, axis=x.ndim - 1, eps=eps, centred=centred), *given)
+        result = _affine(normalise_op(wide, axis=x.ndim - 1, eps=eps, centred=centred), *parameters)
     else:
-        result = _normalise(wide, cast(eps, wide.dtype), *given, axes=tuple(range(-rank, 0)), centred=centred)
+        small = bounded(eps, "eps", wide.dtype, math.inf)
+        result = _normalise(wide, small, *parameters, axes=tuple(range(-rank, 0)), centred=centred)
     return result if wide is x else cast(result, np.result_type(x.dtype, *[p.dtype for p in given]))
+
+
+def _check_parameters(name: str, x: Tensor, scale: TensorLike, bias: TensorLike) -> None:
+    refuse_boolean(scale, "scale")
+    refuse_boolean(bias, "bias")
+    sizes = tuple(scale) if isinstance(scale, tuple | list) else (scale,)
+    if all(type(size) is int for size in sizes) and sizes == x.shape[-len(sizes) :]:
+        raise ArgumentError(
+            f"{name} takes a scale after x, but {scale!r} is the shape of its last axes. The axes follow "
+            f"from the scale's shape: pass an array of shape {sizes}, or floats if these are the scale."
+        )
 
 
 @compiled_when_large

@@ -11,6 +11,7 @@ from autotape.core.registry import Shape
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.nn.fusion import compiled_when_large
+from autotape.nn.precision import widened
 from autotape.nn.windows import Padding, Sizes, as_images, padding_pairs, window_sizes, window_taps
 from autotape.ops import convolution as ops
 from autotape.ops.elementwise import where
@@ -30,7 +31,9 @@ def _pool(x: TensorLike, size: Sizes, stride: Sizes | None, padding: Padding, ki
         raise ArgumentError(
             f"{title}: a window of size {size} must fit the padded input, and exceed the padding"
         )
-    result = _pooled(images, taps=taps, steps=steps, padding=pairs, kind=kind)
+    wide = widened(images)
+    result = _pooled(wide, taps=taps, steps=steps, padding=pairs, kind=kind)
+    result = result if wide.dtype == x.dtype else cast(result, x.dtype)
     return result if rank == 2 else result[:, 0]
 
 
@@ -50,9 +53,8 @@ def _pooled(x: Tensor, *, taps: Shape, steps: Shape, padding: tuple[Shape, Shape
         lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min if x.dtype.kind != "b" else False
         return Tensor.max(*windows(where(inside, ops.padded(x, padding), lowest)))
     dtype = np.result_type(x.dtype, 0.0)
-    wide = np.promote_types(dtype, np.float32)  # sums overflow float16
-    total = Tensor.sum(*windows(ops.padded(cast(x, wide), padding)))
-    return cast(total / cast(Tensor.sum(*windows(inside)), wide), dtype)
+    total = Tensor.sum(*windows(ops.padded(cast(x, dtype), padding)))
+    return total / cast(Tensor.sum(*windows(inside)), dtype)
 
 
 def max_pool2d(x: TensorLike, size: Sizes, stride: Sizes | None = None, padding: Padding = "valid") -> Tensor:

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from autotape.core.convert import cast, operand
+from autotape.core.options import flag
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.nn.building import counts, layer_input, settings, title, uniform
-from autotape.nn.module import Module
+from autotape.nn.layer import Layer
+from autotape.nn.precision import widened
 from autotape.ops.activations import sigmoid
 from autotape.ops.creation import zeros
 from autotape.ops.elementwise import tanh
@@ -19,7 +21,8 @@ from autotape.random import Seed, as_generator
 from autotape.transforms.control import scan
 
 
-class _Recurrent(Module):
+class _Recurrent(Layer):
+    _attributes = ("weight", "hidden_weight", "bias", "hidden_bias", "reverse")
     _gates: ClassVar[int]
 
     def __init__(
@@ -33,12 +36,12 @@ class _Recurrent(Module):
         dtype: DTypeLike = np.float32,
     ) -> None:
         n_in, n_hidden = counts(n_in=n_in, n_hidden=n_hidden)
+        bias, self.reverse = flag(bias, "bias"), flag(reverse, "reverse")
         rng, limit, width = as_generator(rng), 1 / math.sqrt(n_hidden), self._gates * n_hidden
         self.weight = uniform(limit, (n_in, width), rng, dtype)
         self.hidden_weight = uniform(limit, (n_hidden, width), rng, dtype, "hidden_weight")
         self.bias = uniform(limit, (width,), rng, dtype, "bias") if bias else None
         self.hidden_bias = uniform(limit, (width,), rng, dtype, "hidden_bias") if bias else None
-        self.reverse = bool(reverse)
 
     def _projected(self, x: TensorLike, bias: Tensor | None) -> Tensor:
         """The input's share of the gates, in one product for all steps, which come first in the result."""
@@ -47,8 +50,8 @@ class _Recurrent(Module):
             raise ArgumentError(
                 f"{title(self)} takes real values (batch, length, n_in), but got {x.dtype} of shape {x.shape}"
             )
-        projected = moveaxis(x, -2, 0) @ self.weight
-        return projected if bias is None else projected + bias
+        projected = moveaxis(widened(x), -2, 0) @ widened(self.weight)
+        return projected if bias is None else projected + widened(bias)
 
     def _initial(self, given: TensorLike, projected: Tensor) -> Tensor:
         shape = (*projected.shape[1:-1], len(self.hidden_weight))
@@ -59,6 +62,9 @@ class _Recurrent(Module):
                 f"shape {state.shape}. Pass the state that it returned for a batch of the same size, or None."
             )
         return cast(state, projected.dtype)
+
+    def _rounded(self, result: Tensor) -> Tensor:
+        return cast(result, self.weight.dtype)
 
     def _split(self, gates: Tensor) -> list[Tensor]:
         size = len(self.hidden_weight)
@@ -83,8 +89,8 @@ class LSTM(_Recurrent):
         """From `(batch, length, n_in)`, every step's `h`, and the last `(h, c)`, each `(batch, n_hidden)`."""
         if state is not None and (not isinstance(state, tuple | list) or len(state) != 2):
             raise ArgumentError(f"the state of {title(self)} is a pair (h, c), or None for zeros")
-        projected = self._projected(x, None if self.bias is None else self.bias + self.hidden_bias)
-        weight = operand(self.hidden_weight)
+        projected = self._projected(x, None if self.bias is None else widened(self.bias) + self.hidden_bias)
+        weight = widened(self.hidden_weight)
 
         def step(state: tuple[Tensor, Tensor], row: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
             h, c = state
@@ -94,8 +100,8 @@ class LSTM(_Recurrent):
             return (h, c), h
 
         initial = tuple(self._initial(part, projected) for part in state or (None, None))
-        last, outputs = scan(step, initial, projected, reverse=self.reverse)
-        return moveaxis(outputs, 0, -2), last
+        (h, c), outputs = scan(step, initial, projected, reverse=flag(self.reverse, "reverse"))
+        return self._rounded(moveaxis(outputs, 0, -2)), (self._rounded(h), self._rounded(c))
 
 
 class GRU(_Recurrent):
@@ -105,14 +111,16 @@ class GRU(_Recurrent):
 
     def forward(self, x: TensorLike, state: TensorLike = None) -> tuple[Tensor, Tensor]:
         """From `(batch, length, n_in)`, every step's state, and the last one, `(batch, n_hidden)`."""
-        projected, weight = self._projected(x, self.bias), operand(self.hidden_weight)
+        projected, weight = self._projected(x, self.bias), widened(self.hidden_weight)
+        bias = None if self.hidden_bias is None else widened(self.hidden_bias)
 
         def step(h: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
             reset, update, new = self._split(row)
-            own = self._split(h @ weight if self.hidden_bias is None else h @ weight + self.hidden_bias)
+            own = self._split(h @ weight if bias is None else h @ weight + bias)
             candidate = tanh(new + sigmoid(reset + own[0]) * own[2])
             h = candidate + sigmoid(update + own[1]) * (h - candidate)
             return h, h
 
-        last, outputs = scan(step, self._initial(state, projected), projected, reverse=self.reverse)
-        return moveaxis(outputs, 0, -2), last
+        initial = self._initial(state, projected)
+        last, outputs = scan(step, initial, projected, reverse=flag(self.reverse, "reverse"))
+        return self._rounded(moveaxis(outputs, 0, -2)), self._rounded(last)

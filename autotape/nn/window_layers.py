@@ -7,16 +7,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from autotape.core.convert import cast, operand
+from autotape.core.options import flag
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.nn import convolution, pooling
 from autotape.nn.building import counts, filled, glorot, settings
-from autotape.nn.module import Module
+from autotape.nn.layer import Layer
+from autotape.nn.precision import widened
 from autotape.nn.windows import Padding, Sizes, padding_pairs, window_sizes
 from autotape.random import Seed
 
 
-class _Convolution(Module):
+class _Convolution(Layer):
+    _attributes: ClassVar[tuple[str, ...]] = ("weight", "bias", "stride", "padding", "dilation", "groups")
     _rank: ClassVar[int]
     _function: ClassVar[Callable[..., Tensor]]
 
@@ -39,7 +42,7 @@ class _Convolution(Module):
             raise ArgumentError(
                 f"groups must divide n_in and n_out, but they are {groups}, {n_in} and {n_out}"
             )
-        taps = _check_window(self._rank, size, stride, padding, dilation)
+        taps, bias = _check_window(self._rank, size, stride, padding, dilation), flag(bias, "bias")
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
         self.weight = glorot((*taps, n_in // groups, n_out), rng, dtype, groups)
         self.bias = filled(0, n_out, dtype, "bias") if bias else None
@@ -47,10 +50,10 @@ class _Convolution(Module):
     def forward(self, x: TensorLike) -> Tensor:
         x = operand(x)
         x = x if x.dtype.kind == "c" else cast(x, self.weight.dtype)  # the function refuses complex values
-        y = type(self)._function(
-            x, self.weight, **{name: value for name, (value, _) in self._options().items()}
-        )
-        return y if self.bias is None else y + self.bias
+        wide, options = widened(x), {name: value for name, (value, _) in self._options().items()}
+        y = type(self)._function(wide, self.weight, **options)
+        y = y if self.bias is None else y + widened(self.bias)
+        return y if wide is x else cast(y, x.dtype)
 
     def _options(self) -> dict[str, Any]:
         """Each with its default."""
@@ -83,6 +86,7 @@ class Conv2d(_Convolution):
 class ConvTranspose2d(_Convolution):
     """`conv_transpose2d` plus a bias. `weight` is `(height, width, n_in // groups, n_out)`."""
 
+    _attributes = (*_Convolution._attributes, "output_padding")
     _rank, _function = 2, convolution.conv_transpose2d
 
     def __init__(
@@ -110,7 +114,8 @@ class ConvTranspose2d(_Convolution):
         return {**super()._options(), "output_padding": (self.output_padding, 0)}
 
 
-class _Pooling(Module):
+class _Pooling(Layer):
+    _attributes = ("size", "stride", "padding")
     _rank: ClassVar[int]
     _function: ClassVar[Callable[..., Tensor]]
 

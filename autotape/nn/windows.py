@@ -3,7 +3,8 @@
 import itertools
 from typing import Any
 
-from autotape.core.convert import operand, static_shape
+from autotape.core.convert import operand
+from autotape.core.options import integers
 from autotape.core.registry import Shape
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
@@ -15,7 +16,7 @@ _LAYOUTS = {1: "(batch, length, channels)", 2: "(batch, height, width, channels)
 
 def window_sizes(value: Sizes, name: str, rank: int, least: int = 1) -> Shape:
     """One for the height and one for the width. A sequence is an image of height 1."""
-    sizes = static_shape(value)
+    sizes = integers(value, name)
     if len(sizes) not in (1, rank) or min(sizes) < least:
         raise ArgumentError(
             f"{name} must be one integer from {least} up, or {rank} of them, but is {value!r}"
@@ -35,9 +36,8 @@ def padding_pairs(
     elif not isinstance(padding, str):
         given = list(padding) if isinstance(padding, tuple | list) else [padding] * rank
         given = [given] if rank == 1 and len(given) == 2 else given
-        pairs = [(0, 0)] * (2 - rank) + [
-            (sizes * 2)[: max(2, len(sizes))] for sizes in map(static_shape, given)
-        ]
+        amounts = [integers(amount, "padding") for amount in given]
+        pairs = [(0, 0)] * (2 - rank) + [(sizes * 2)[: max(2, len(sizes))] for sizes in amounts]
     if len(pairs) != 2 or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
         raise ArgumentError(
             "padding must be 'valid', 'same', an integer from 0 up, or for each axis an integer or a pair "

@@ -1,22 +1,51 @@
-"""The heart of a layer's norm as one op, where eager code would run eight. The compiler takes those eight."""
+"""The heart of a layer's norm as one op, where eager code would run many. The compiler takes those many."""
 
+import numpy as np
+
+from autotape.core.convert import cast
 from autotape.core.registry import Case, Family
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.kernels import rows
 from autotape.ops.declare import primitive
-from autotape.ops.elementwise import reciprocal, sqrt, square
-from autotape.ops.reductions import Axes
+from autotape.ops.elementwise import absolute, reciprocal, sqrt, square, stop_gradient_op, where
+from autotape.ops.reductions import Axes, axes_of
 
 
-def offsets_and_factor(x: Tensor, axis: int | Axes, eps: TensorLike, centred: bool) -> tuple[Tensor, Tensor]:
+def mean_and_spread(x: Tensor, axis: int | Axes) -> tuple[Tensor, Tensor]:
+    """The mean, and roughly how far the elements lie from it. Both come from one pass, with no squares."""
+    fixed, axes = stop_gradient_op(x), axes_of(x, axis)
+    first = fixed[tuple([slice(1 if i in axes else None) for i in range(x.ndim)])]
+    mean, spread = x.mean(axis, keepdims=True), absolute(fixed - first).mean(axis, keepdims=True)
+    # Where all are equal, the mean's rounding error would be taken for their deviation.
+    return mean + where(spread == 0, first - stop_gradient_op(mean), 0), spread
+
+
+def rescaling(spread: Tensor, eps: TensorLike) -> Tensor:
+    """The factor that brings offsets of this size near 1, where no square or derivative leaves the range.
+
+    It cancels in the result, and so needs no gradient.
+    """
+    floor = sqrt(stop_gradient_op(cast(eps, spread.dtype))) + np.finfo(spread.dtype).tiny
+    return reciprocal(spread + floor)
+
+
+def normalised_and_slope(
+    x: Tensor, axis: int | Axes, eps: TensorLike, centred: bool
+) -> tuple[Tensor, Tensor]:
+    """The result, and the reciprocal of what `x` was divided by."""
     if centred:
-        x = x - x.mean(axis, keepdims=True)
-    return x, reciprocal(sqrt(square(x).mean(axis, keepdims=True) + eps))
+        mean, spread = mean_and_spread(x, axis)
+        x = x - mean
+    else:
+        spread = absolute(stop_gradient_op(x)).mean(axis, keepdims=True)
+    unit = rescaling(spread, eps)
+    x = x * unit
+    factor = reciprocal(sqrt(square(x).mean(axis, keepdims=True) + eps * unit * unit))
+    return x * factor, factor * unit
 
 
 def expand_normalise(x: Tensor, *, axis: int | Axes, eps: TensorLike, centred: bool) -> Tensor:
-    offsets, factor = offsets_and_factor(x, axis, eps, centred)
-    return offsets * factor
+    return normalised_and_slope(x, axis, eps, centred)[0]
 
 
 @primitive(

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from autotape.core.convert import operand, static_int
+from autotape.core.convert import operand
+from autotape.core.options import integer
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.ops.elementwise import cos, maximum, minimum
-from autotape.optim.settings import setting
+from autotape.optim.settings import constant, setting
 
 Schedule = Callable[[TensorLike], TensorLike]
 Rate = Any  # a number, a 0-d tensor or a schedule
@@ -20,12 +21,12 @@ Rate = Any  # a number, a 0-d tensor or a schedule
 
 def step_decay(rate: Rate, every: int, factor: float = 0.1) -> Schedule:
     """`rate`, multiplied by `factor` after each `every` steps."""
-    return partial(_step_decay, _rate(rate), _steps(every, "every", 1), setting(factor, "factor"))
+    return partial(_step_decay, _rate(rate), _steps(every, "every", 1), constant(factor, "factor"))
 
 
 def cosine_decay(rate: Rate, steps: int, final: float = 0) -> Schedule:
     """From `rate` to `final` along half a cosine wave of so many `steps`, and then `final`."""
-    return partial(_cosine_decay, _rate(rate), _steps(steps, "steps", 1), setting(final, "final"))
+    return partial(_cosine_decay, _rate(rate), _steps(steps, "steps", 1), constant(final, "final"))
 
 
 def warmup(rate: Rate, steps: int) -> Schedule:
@@ -59,6 +60,6 @@ def _rate(rate: Rate) -> Rate:
 
 
 def _steps(value: int, name: str, least: int) -> int:
-    if static_int(value, name) < least:
+    if integer(value, name) < least:
         raise ArgumentError(f"{name} must be at least {least}, but is {value}")
     return int(value)

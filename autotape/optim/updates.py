@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from autotape.core.fusing import Tensors, fused
+from autotape.core.options import flag
 from autotape.core.tensor import Tensor
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError
-from autotape.ops.elementwise import maximum, sqrt
+from autotape.ops.elementwise import absolute, maximum, sqrt, square, where
 from autotape.optim.base import Optimizer, Slot
 from autotape.optim.schedules import Rate
-from autotape.optim.settings import setting
+from autotape.optim.settings import constant
 
 
 class SGD(Optimizer):
@@ -27,11 +28,12 @@ class SGD(Optimizer):
         nesterov: bool = False,
         weight_decay: float = 0,
     ) -> None:
-        constants = setting(momentum, "momentum"), setting(weight_decay, "weight_decay")
+        constants = constant(momentum, "momentum"), constant(weight_decay, "weight_decay")
+        nesterov = flag(nesterov, "nesterov")
         if nesterov and not momentum:
             raise ArgumentError("nesterov=True has no effect without momentum. Pass momentum=0.9, say.")
         self._settings = {"momentum": momentum, "nesterov": nesterov, "weight_decay": weight_decay}
-        self._has_momentum, self._nesterov, self._decays = bool(momentum), bool(nesterov), bool(weight_decay)
+        self._has_momentum, self._nesterov, self._decays = bool(momentum), nesterov, bool(weight_decay)
         super().__init__(variables, learning_rate, constants)
 
     def _initial_state(self, zeros: Any) -> dict[str, Any]:
@@ -75,11 +77,11 @@ class Adam(Optimizer):
     ) -> None:
         if np.shape(betas) != (2,):
             raise ArgumentError(f"betas must be two numbers, such as (0.9, 0.999), not {betas!r}")
-        first, second = (setting(beta, "each of betas", below=1) for beta in betas)
+        first, second = (constant(beta, "each of betas", below=1) for beta in betas)
         self._betas, self._decays = (np.array(first), np.array(second)), bool(weight_decay)
         self._settings = {"betas": (first, second), "eps": eps, "weight_decay": weight_decay}
         # The complements are taken here, since float32 would lose most of their digits.
-        constants = 1 - first, 1 - second, setting(eps, "eps"), setting(weight_decay, "weight_decay")
+        constants = 1 - first, 1 - second, constant(eps, "eps"), constant(weight_decay, "weight_decay")
         super().__init__(variables, learning_rate, constants)
 
     def _initial_state(self, zeros: Any) -> dict[str, Any]:
@@ -131,8 +133,8 @@ def _adam(decays: bool, decoupled: bool) -> Tensors:
         elif decays:
             g = g + decay * w
         mean = mean + share1 * (g - mean)
-        mean_square = (1 - share2) * mean_square + share2 * g * g
-        return w - rate * mean / (sqrt(mean_square) * correction + eps), mean, mean_square
+        mean_square, root = _running_square(mean_square, g, share2)
+        return w - rate * mean / (root * correction + eps), mean, mean_square
 
     return adam_update
 
@@ -150,11 +152,12 @@ class RMSprop(Optimizer):
         momentum: float = 0,
         centered: bool = False,
     ) -> None:
+        centered = flag(centered, "centered")
         constants = (
-            1 - setting(alpha, "alpha", below=1),
-            setting(eps, "eps"),
-            setting(weight_decay, "weight_decay"),
-            setting(momentum, "momentum"),
+            1 - constant(alpha, "alpha", below=1),
+            constant(eps, "eps"),
+            constant(weight_decay, "weight_decay"),
+            constant(momentum, "momentum"),
         )
         self._settings = {
             "alpha": alpha,
@@ -163,7 +166,7 @@ class RMSprop(Optimizer):
             "momentum": momentum,
             "centered": centered,
         }
-        self._decays, self._centered, self._has_momentum = bool(weight_decay), bool(centered), bool(momentum)
+        self._decays, self._centered, self._has_momentum = bool(weight_decay), centered, bool(momentum)
         super().__init__(variables, learning_rate, constants)
 
     def _initial_state(self, zeros: Any) -> dict[str, Any]:
@@ -183,16 +186,36 @@ def _rmsprop(decays: bool, centered: bool, has_momentum: bool) -> Tensors:
         *state, rate, share, eps, decay, momentum = rest
         if decays:
             g = g + decay * w
-        state[0] = variance = (1 - share) * state[0] + share * g * g
         if centered:
-            state[1] = mean = state[1] + share * (g - state[1])
-            variance = maximum(variance - mean * mean, 0)  # a steady gradient can round it below zero
-        change = g / (sqrt(variance) + eps)
+            state[1] = state[1] + share * (g - state[1])
+        state[0], root = _running_square(state[0], g, share, state[1] if centered else None)
+        change = g / (root + eps)
         if has_momentum:
             state[-1] = change = momentum * state[-1] + change
         return w - rate * change, *state
 
     return rmsprop_update
+
+
+def _running_square(
+    stored: Tensor, g: Tensor, share: Tensor, mean: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The next running mean of `g ** 2`, and its root; or given the running `mean`, the deviation.
+
+    A mean square of infinity would stop its weight for good. So one that overflows is stored times
+    `shrink ** 2`, and negated to mark that.
+    """
+    half, one = np.finfo(g.dtype).maxexp // 2, g.dtype.type(1)
+    decayed = (1 - share) * stored
+    is_shrunk = decayed < 0
+    is_large = is_shrunk | (absolute(g) > np.ldexp(one, half - 4))
+    shrink, grow = (where(is_large, np.ldexp(one, power), one) for power in (-half - 1, half + 1))
+    g = g * shrink
+    shrunk = where(is_shrunk, -decayed, decayed * shrink * shrink) + share * g * g
+    whole = shrunk * grow * grow
+    # A steady gradient can round the variance below zero.
+    variance = shrunk if mean is None else maximum(shrunk - square(mean * shrink), 0)
+    return where(whole == np.inf, -shrunk, whole), sqrt(variance) * grow
 
 
 def _apply(

@@ -11,12 +11,17 @@ from autotape.kernels.bodies.vectors import (
     helper,
     lane_sum,
     lanes,
+    lifted,
     load,
     share_start,
     store,
     widened,
     zero_rule,
 )
+
+# Below this, squares that underflowed in float32 could have mattered.
+_LEAST_VARIANCE = 1e-30
+_absolute = lifted(abs)
 
 
 @helper
@@ -31,7 +36,29 @@ def _moments(x: Data, n: int, settings: Data) -> Any:
     for i in range(0, n, lanes(x)):
         offset = load(x + i, n - i, mean) - centre
         squares = squares + offset * offset
-    return centre, filled(x, 1 / math.sqrt(lane_sum(squares) / n + settings[0]))
+    variance = lane_sum(squares) / n + settings[0]
+    if not _LEAST_VARIANCE < variance < math.inf:
+        return _rescaled_moments(x, n, settings, mean)
+    return centre, filled(x, 1 / math.sqrt(variance))
+
+
+@helper
+def _rescaled_moments(x: Data, n: int, settings: Data, mean: float) -> Any:
+    """The same for a row whose squares leave the range: its offsets are first brought near 1."""
+    zeros = widened(filled(x, 0))
+    error, sizes, squares = zeros, zeros, zeros
+    if settings[1] != 0:  # in a row of equal elements, the mean's rounding error would be the deviation
+        for i in range(0, n, lanes(x)):
+            error = error + (load(x + i, n - i, mean) - filled(x, mean))
+        mean += lane_sum(error) / n
+    centre = filled(x, mean)
+    for i in range(0, n, lanes(x)):
+        sizes = sizes + _absolute(load(x + i, n - i, mean) - centre)
+    unit = 1 / (lane_sum(sizes) / n + math.sqrt(settings[0]))
+    for i in range(0, n, lanes(x)):
+        offset = widened(load(x + i, n - i, mean) - centre) * unit
+        squares = squares + offset * offset
+    return centre, filled(x, unit / math.sqrt(lane_sum(squares) / n + settings[0] * unit * unit))
 
 
 def forward(chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data, settings: Data) -> None:
