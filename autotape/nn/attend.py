@@ -10,7 +10,7 @@ from autotape.core.sizes import each, largest
 from autotape.core.tensor import Tensor, TensorLike, wrap
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.fusion import compiled_when_large
-from autotape.ops.elementwise import where
+from autotape.ops.elementwise import minimum, where
 from autotape.ops.logic import isfinite
 from autotape.ops.shapes import moveaxis
 from autotape.ops.softmax import softmax
@@ -77,15 +77,14 @@ def _is_known_finite(x: Tensor) -> bool:
     return type(x._data) is np.ndarray and bool(np.isfinite(x._data).all())
 
 
-def _cleaned(x: Tensor) -> tuple[Tensor, Tensor]:
-    """`x` with zeros for NaN and infinity, and which rows held none."""
-    is_finite = isfinite(x)
-    return where(is_finite, x, 0), is_finite.all(-1)
+def _first_bad_row(x: Tensor, rows: Tensor, beyond: int) -> Tensor:
+    """For each matrix, the first row that holds NaN or infinity, or else `beyond`."""
+    return where(isfinite(x), beyond, rows[:, None]).min((-2, -1), keepdims=True, initial=beyond)
 
 
-def _spoiled(result: Tensor, is_good_query: Tensor, sees_bad: Tensor) -> Tensor:
+def _spoiled(result: Tensor, is_spoiled: Tensor) -> Tensor:
     """A product and not a choice, so that a spoiled result that is used has a NaN gradient too."""
-    return result * cast(where(sees_bad | ~is_good_query[..., None], math.nan, 1.0), result.dtype)
+    return result * cast(where(is_spoiled, math.nan, 1.0), result.dtype)
 
 
 @compiled_when_large
@@ -105,14 +104,17 @@ def _attend(
     """
     length, columns = q.shape[-2], wrap(np.arange(k.shape[-2], dtype=np.int32))
     if cleans:
-        (k, is_good_key), (v, is_good_value) = _cleaned(k), _cleaned(v)
-        is_good = (is_good_key & is_good_value)[..., None, :]
-        first_bad = where(is_good, length, columns).min(-1, keepdims=True, initial=length)
+        if mask is None:
+            first_bad = minimum(*[_first_bad_row(x, columns, length) for x in (k, v)])
+        else:
+            is_bad = ~(isfinite(k).all(-1) & isfinite(v).all(-1))[..., None, :]
+        k, v = (where(isfinite(x), x, 0) for x in (k, v))
     keys = k.mT
 
     def attend(queries: Tensor, rows: Tensor, mask: Tensor | None) -> Tensor:
         if cleans:
-            queries, is_good_query = _cleaned(queries)
+            is_finite = isfinite(queries)
+            queries, is_bad_query = where(is_finite, queries, 0), ~is_finite.all(-1, keepdims=True)
         scores = (queries * scale) @ keys
         if mask is None or mask.dtype.kind == "b":
             seen = mask
@@ -124,11 +126,11 @@ def _attend(
             seen = earlier if seen is None else seen & earlier
         if seen is None or mask is None:
             result = softmax(scores if seen is None else where(seen, scores, -math.inf)) @ v
-            return _spoiled(result, is_good_query, rows[:, None] >= first_bad) if cleans else result
+            return _spoiled(result, is_bad_query | (rows[:, None] >= first_bad)) if cleans else result
         sees = seen.any(-1, keepdims=True)
         result = softmax(where(seen, scores, cast(where(sees, -math.inf, 0.0), scores.dtype))) @ v
         if cleans:
-            result = _spoiled(result, is_good_query, (seen & ~is_good).any(-1, keepdims=True))
+            result = _spoiled(result, is_bad_query | (seen & is_bad).any(-1, keepdims=True))
         return where(sees, result, 0)
 
     if not blocked or length <= 2 * _BLOCK:
