@@ -214,13 +214,6 @@ def reference(form, dtype, count):
     return exact, np.where(np.isnan(moved), 0, moved)
 
 
-def exceptions(name, info, x, y=None):
-    """Those that docs/numpy.md lists: which derivative, and at which points."""
-    if name in ("power", "float_power"):
-        yield 0, (x < 0) & (abs(y) > 1 / info.eps)
-        yield 4, (abs(x) ** y < info.smallest_normal) | (abs(x) ** y > info.max)
-
-
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("name", EXACT)
 @pytest.mark.slow
@@ -229,8 +222,6 @@ def test_derivatives_keep_their_digits(name, dtype):
     inputs, (exact, moved) = points(dtype, count), reference(EXACT[name], dtype, count)
     # Left out: no value, one too large, or a difference of terms that are too large.
     checked = (abs(exact) <= info.max) & (moved <= np.maximum(abs(exact), info.max * info.eps))
-    for row, excepted in exceptions(name, info, *inputs.T.astype(float)):
-        checked[row] &= ~excepted
     assert checked.sum(1).min() > 50
     allowed = np.maximum(TOLERANCE[dtype] * abs(exact), 2 * moved)
     allowed = allowed + np.where(abs(exact) < info.smallest_normal, info.smallest_normal, 0)
@@ -293,3 +284,14 @@ def test_high_derivatives_of_sinc(order):
     with mp.workprec(120):
         expected = [float(mp.diff(mp.sincpi, value, order)) for value in x]
     assert_allclose(found, expected, rtol=1e-12, atol=1e-25)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("mode", [lambda f: f, at.function])
+def test_powers_at_extremes(dtype, mode):
+    edge, tiny = 2 / np.finfo(dtype).eps, np.finfo(dtype).tiny ** 0.75
+    for y, sign in [(edge - 1, 1), (edge - 2, -1), (-edge, -1), (edge + 2, -1), (4 * edge, -1)]:
+        assert mode(at.grad(lambda x, y=y: x**y))(dtype(-1)) == sign * y
+    mixed = mode(at.grad(at.grad(np.power, 1)))
+    assert_allclose(mixed(tiny, dtype(2)), tiny * (1 + 2 * np.log(tiny)), TOLERANCE[dtype])
+    assert mixed(dtype(0), dtype(1)) == -inf

@@ -79,14 +79,19 @@ def test_check_finite_raises_as_in_scipy(name, a, b):
             solve(module, a, b)
     with pytest.raises(ValueError, match="check_finite=False"):
         at.grad(lambda a: solve(at.linalg, a, b).sum())(a)
+    for f in (lambda a, b: solve(at.linalg, a, b), at.grad(lambda a, b: solve(at.linalg, a, b).sum(), 1)):
+        with pytest.raises(ValueError, match="check_finite=False"):
+            at.function(f)(a, b)
+        with pytest.raises(ValueError, match="check_finite=False"):
+            at.vmap(f)(np.stack([EYE + 1, a]), np.stack([np.ones(2), b]))
 
 
 @pytest.mark.parametrize("name", ["solve_triangular", "cho_solve", "solve_banded"])
 def test_unchecked_values_spread(name):
     solve, a, b = SOLVERS[name], EYE + 1, np.array([nan, nan])
     assert np.isnan(solve(at.linalg, a, b, check_finite=False)).all()
-    assert np.isnan(at.function(lambda b: solve(at.linalg, a, b))(b)).all()
-    assert np.isnan(at.vmap(lambda b: solve(at.linalg, a, b))(b[None])).all()
+    assert np.isnan(at.function(lambda b: solve(at.linalg, a, b, check_finite=False))(b)).all()
+    assert np.isnan(at.vmap(lambda b: solve(at.linalg, a, b, check_finite=False))(b[None])).all()
 
 
 @pytest.mark.parametrize(

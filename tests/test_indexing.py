@@ -212,3 +212,16 @@ def test_any_object_with_an_integer_value_is_an_index():
     assert t[at.tensor(1) : np.int8(3)].tolist() == [6, 7]
     assert t[range(2)].tolist() == [5, 6]
     assert t[Position()].item() == 6
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 3), (4, 0), (0, 0), (0, 2), (2, 0)])
+def test_an_empty_axis_of_a_mask_fits_any_size(shape):
+    x, mask = np.ones((4, 3)), np.zeros(shape, bool)
+    if 2 in shape:
+        with pytest.raises(IndexError, match="did not match"):
+            at.tensor(x)[mask]
+        return
+    written = at.tensor(x)
+    written[mask] = 7
+    assert written[mask].shape == x[mask].shape and (written == 1).all()
+    assert not at.grad(lambda x: x[mask].sum())(x).any()

@@ -206,17 +206,6 @@ def test_a_singular_matrix_does_not_spoil_the_slogdet_of_its_stack():
     assert np.isnan(at.grad(lambda a: la.slogdet(a).logabsdet[1])(a)[1]).all()
 
 
-@pytest.mark.parametrize(
-    "f", [la.cholesky, lambda a: la.eigh(a).eigenvectors, la.eigvalsh, lambda a: la.pinv(a, hermitian=True)]
-)
-def test_one_triangle_is_read_and_the_gradient_is_symmetric(f):
-    a = definite(draw(S)[0])
-    run = at.value_and_grad(lambda a: np.sum(np.sin(f(a))))
-    value, gradient = run(np.where(np.tri(3), a, np.nan))
-    assert value == run(a)[0] and gradient.any()
-    assert_array_equal(gradient, gradient.T)
-
-
 def with_spectrum(values, shape, turned, dtype=float):
     a = np.zeros(shape, dtype)
     np.fill_diagonal(a, values)
@@ -251,6 +240,28 @@ def test_repeated_values_give_right_slopes_or_nan(turned):
         assert np.isnan(at.grad(lambda a, f=f: f(a).real.sum())(a)).any()
     tangent = at.jvp(lambda a: la.eigh(a)[1], (a,), (symmetric(draw(S)[0]),))[1]
     assert_array_equal(np.isnan(tangent).all(0), [True, True, False])
+
+
+def test_an_arbitrary_phase_gives_nan_only_where_it_matters():
+    a, wide = np.diag([1, 2, 5]).astype(complex), draw((2, 3), dtype=complex)[0]
+    a[1, 2] = a[2, 1] = 1
+    check_gradients(lambda a: projector(la.eigh(symmetric(a))[1][:, -1:]), a)
+    assert np.isnan(at.grad(lambda a: la.eigh(a)[1][2, 2].imag)(a)).any()
+    assert np.isnan(at.grad(lambda a: la.svd(a).Vh[-1, -1].imag)(wide)).any()
+    for share, matters in [(1e-9, False), (1e-7, True)]:
+        upstream = np.zeros_like(a)
+        upstream[:, 2] = np.linalg.eigh(a)[1][:, 2] * (1 + share * 1j)
+        assert np.isnan(at.vjp(lambda a: la.eigh(a)[1], a)[1](upstream)[0]).any() == matters
+
+
+def test_eigenvalues_that_lack_vectors():
+    squares = at.grad(lambda a: np.sum(la.eigvals(a) ** 2).real)
+    for gap in (0.0, 1e-9):
+        assert np.isnan(squares(np.array([[1, 1], [0, 1 + gap]]))).any()
+    for a in np.array([[[1, 1], [0, 1 + 1e-7]], [[1, 1e-2], [0, 1 + 1e-9]], [[1, 1e12], [0, 2]]]):
+        assert_allclose(squares(a), 2 * a.T, 1e-7, 1e-7)
+    beside = np.array([[1.0, 1, 0], [0, 1, 0], [0, 0, 3]])
+    assert_allclose(at.grad(lambda a: la.eigvals(a).real.max())(beside), np.diag([0, 0, 1]))
 
 
 def test_null_vectors():

@@ -187,8 +187,11 @@ def test_dirichlet_off_its_domain(x, alpha):
     for module in (stats, at.stats):
         with pytest.raises(ValueError):
             module.dirichlet.logpdf(x, alpha)
-    value, gradient = at.vmap(at.value_and_grad(at.stats.dirichlet.logpdf))(np.array([x]), alpha[None])
-    assert np.isnan(value) and not gradient.any()
+    for f in (at.stats.dirichlet.logpdf, at.grad(at.stats.dirichlet.logpdf)):
+        with pytest.raises(ValueError, match="must"):
+            at.vmap(f)(np.array([x]), alpha[None])
+        with pytest.raises(ValueError, match="must"):
+            at.function(f)(np.array(x), alpha)
 
 
 COV = np.array([[2, 0.5, 0], [0.5, 1, 0.2], [0, 0.2, 3]])
@@ -227,7 +230,8 @@ def test_singular_covariance():
     check_gradients(lambda a, u: ours.logpdf(a @ u, None, a @ a.T, True), FLAT, np.array([0.3, -1]))
     with pytest.raises(np.linalg.LinAlgError):
         ours.logpdf(x, None, np.diag([1.0, 0, 1]))
-    with pytest.raises(ValueError, match="semidefinite"):
-        ours.entropy(None, -COV)
+    for entropy in (ours.entropy, at.function(lambda mean, cov: ours.entropy(mean, cov))):
+        with pytest.raises(ValueError, match="semidefinite"):
+            entropy(None, -COV)
     with pytest.raises(ValueError, match="does not fit"):
         ours.logpdf(x, ALPHA, np.eye(2))

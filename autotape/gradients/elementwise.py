@@ -13,6 +13,7 @@ from autotape.core.tensor import Tensor
 from autotape.ops import elementwise as ew
 from autotape.ops.activations import sigmoid, tanh_slope
 from autotape.ops.logic import isfinite, isnan
+from autotape.ops.powers import exponent_slope, log_of_base
 
 
 @register_gradient("add")
@@ -71,23 +72,42 @@ def remainder_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return -g * (x // y)
 
 
+def _rounds_when_lowered(y: Tensor) -> Tensor:
+    """Where `y - 1` would lose a small exponent's digits, or a huge one's parity."""
+    return (abs(y) < 0.5) | (abs(y) >= 2 / np.finfo(y.dtype).eps)
+
+
+def _times_lowered_power(factor: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """`factor * x ** (y - 1)`. With a small `y`, the power alone may overflow before `factor` scales it."""
+    divides = _rounds_when_lowered(y) & (x != 0) & isfinite(x)
+    flat = (y == 0) & (x == 0)  # x ** 0 is constant, also at 0
+    lowered = ew.power(x, ew.where(flat, 1, ew.where(divides, y, y - 1)))
+    return factor * lowered / ew.where(divides, x, 1)
+
+
 @register_gradient("power", wrt="x")
 def power_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     y = y.astype(g.dtype, copy=False)
-    small = abs(y) < 0.5
-    if not y.ndim and type(small._data) is np.ndarray and not small:  # the usual constant exponents
-        return g * (y * ew.power(x, y - 1))
-    # y - 1 would round away a small exponent's digits, and that power may overflow before y scales it.
-    small = small & (x != 0) & isfinite(x)
-    flat = (y == 0) & (x == 0)  # x ** 0 is constant, also at 0
-    lowered = ew.power(x, ew.where(flat, 1, ew.where(small, y, y - 1)))
-    return g * (y * lowered / ew.where(small, x, 1))
+    if not y.ndim and type((rounds := _rounds_when_lowered(y))._data) is np.ndarray and not rounds:
+        return g * (y * ew.power(x, y - 1))  # the usual constant exponents
+    return g * _times_lowered_power(y, x, y)
 
 
 @register_gradient("power", wrt="y")
-def power_gradient_y(g: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
-    constant = (x == 0) & (y.real >= 0)
-    return g * (out * ew.log(ew.where(constant, 1, x.astype(g.dtype, copy=False))))
+def power_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return g * exponent_slope(x.astype(g.dtype, copy=False), y.astype(g.dtype, copy=False))
+
+
+@register_gradient("power.exponent_slope", wrt="x")
+def exponent_slope_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    # Above y = 1, the power vanishes faster than the logarithm grows.
+    log = ew.log(ew.where((x == 0) & (y.real > 1), 1, x))
+    return g * _times_lowered_power(1 + y * log, x, y)
+
+
+@register_gradient("power.exponent_slope", wrt="y")
+def exponent_slope_gradient_y(g: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
+    return g * (out * log_of_base(x, y))
 
 
 def _share(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from autotape.core.tensor import Tensor
 from autotape.gradients.linalg_solvers import hermitian_part, undefined_where
 from autotape.ops import elementwise as ew
 from autotape.ops.creation import zeros_like
-from autotape.ops.linalg_solvers import adjoint, real_dtype, solve_op
+from autotape.ops.linalg_solvers import adjoint, identity_like, real_dtype, solve_op
 from autotape.ops.linalg_spectra import eigh_op, gaps, resolvent_op, svd_op
 from autotape.ops.shapes import concatenate
 
@@ -28,6 +28,14 @@ def _unused(g: Tensor) -> Tensor:
     return (g == 0).all(-2, keepdims=True)
 
 
+def _without_phase(g: Tensor, vectors: Tensor, arbitrary: Tensor | bool) -> Tensor:
+    """The upstream, with NaN for each vector whose phase is arbitrary and yet matters."""
+    if vectors.dtype.kind != "c":
+        return g
+    noise = math.sqrt(np.finfo(vectors.dtype).eps) * abs(g).sum(-2, keepdims=True)
+    return undefined_where((abs(_dots(vectors, g).imag) > noise) & arbitrary, g)
+
+
 def _with_phase(g: Tensor, vectors: Tensor, pivots: Any) -> Tensor:
     """The upstream, allowing for the turn by which LAPACK keeps one element of each complex vector real.
 
@@ -36,6 +44,7 @@ def _with_phase(g: Tensor, vectors: Tensor, pivots: Any) -> Tensor:
     if vectors.dtype.kind != "c":
         return g
     settles = pivots & (abs(vectors.real) > math.sqrt(np.finfo(vectors.dtype).eps))
+    g = _without_phase(g, vectors, ~settles.any(-2, keepdims=True))
     return g - 1j * ew.where(settles, _dots(vectors, g).imag / ew.where(settles, vectors.real, 1), 0)
 
 
@@ -108,6 +117,14 @@ def eigvalsh_gradient(g: Tensor, a: Tensor, UPLO: str) -> Tensor:
     return _outer(a, vectors * g[..., None, :], vectors, False)
 
 
+def _defective(values: Tensor, vectors: Tensor) -> Tensor:
+    """Which eigenvalues nearly meet another, with a vector that nearly lies in the span of the others."""
+    values, vectors, eps = ew.stop_gradient(values), ew.stop_gradient(vectors), np.finfo(values.dtype).eps
+    close = abs(gaps(values)[0]) <= math.sqrt(eps) * abs(values)[..., None]
+    condition = abs(solve_op(vectors, identity_like(vectors))).max(-1)
+    return (close.sum(-1) > 1) & ~(condition < 1 / math.sqrt(eps))
+
+
 @register_gradient("linalg.complex_eig")
 def eig_gradient(g: Pair, out: Pair) -> Tensor:
     values, vectors = out
@@ -119,7 +136,8 @@ def eig_gradient(g: Pair, out: Pair) -> Tensor:
     (gap, repeated), own = gaps(values), np.eye(values.shape[-1], dtype=bool)
     mixing = ew.where(repeated & _unused(g[1]), 0, adjoint(vectors) @ upstream)
     mixing = undefined_where(repeated & ~_unused(g[1]), mixing / ew.where(repeated | own, 1, gap.conj()))
-    return solve_op(adjoint(vectors), ew.where(own, g[0][..., None, :], mixing) @ adjoint(vectors))
+    of_values = undefined_where(_defective(values, vectors) & (g[0] != 0), g[0])
+    return solve_op(adjoint(vectors), ew.where(own, of_values[..., None, :], mixing) @ adjoint(vectors))
 
 
 def _of_singular_values(g: Tensor, u: Tensor, s: Tensor, vh: Tensor) -> Tensor:
@@ -139,7 +157,7 @@ def _over_singular_values(x: Tensor, s: Tensor, unused: Tensor) -> Tensor:
 def _of_null_space(g: Tensor, null: Tensor, u: Tensor, s: Tensor, vh: Tensor) -> Tensor:
     """The gradient through the columns `null` that complete `u`. Several of them share the value zero."""
     unused = (g == 0).all((-2, -1), keepdims=True)
-    tilt = _over_singular_values(adjoint(g) @ u, s, unused)
+    tilt = _over_singular_values(adjoint(_without_phase(g, null, True)) @ u, s, unused)
     return -null @ (undefined_where(~unused, tilt) if g.shape[-1] > 1 else tilt) @ vh
 
 

@@ -5,6 +5,7 @@ from autotape.core.registry import Shape, register_gradient
 from autotape.core.sizes import each
 from autotape.core.tensor import Tensor
 from autotape.ops import elementwise as ew
+from autotape.ops.accumulation import narrowed, widened
 from autotape.ops.creation import ones
 from autotape.ops.logic import isnan
 from autotape.ops.reductions import Axes, count_of
@@ -26,15 +27,16 @@ def sum_gradient(g: Tensor, axis: Axes, shapes: list[Shape]) -> Tensor:
 
 @register_gradient("mean")
 def mean_gradient(g: Tensor, axis: Axes, shapes: list[Shape]) -> Tensor:
-    return sum_gradient(g / each(max, count_of(shapes[0], axis), 1), axis, shapes)
+    # Narrowing comes last, since forward mode turns the broadcast into a sum.
+    return narrowed(sum_gradient(widened(g) / each(max, count_of(shapes[0], axis), 1), axis, shapes), g)
 
 
 @register_gradient("max")
 @register_gradient("min")
 def extremum_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     winners = (x == with_kept_axes(out, x.shape, axis)) | isnan(x)
-    share = with_kept_axes(g, x.shape, axis) / winners.sum(axis, g.real.dtype, keepdims=True)
-    return ew.where(winners, share, 0)
+    wide = widened(with_kept_axes(g, x.shape, axis))
+    return narrowed(ew.where(winners, wide / winners.sum(axis, wide.real.dtype, keepdims=True), 0), g)
 
 
 @register_gradient("prod")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from autotape.errors import OutOfRangeError
 from autotape.kernels.handwritten import kernel
+from autotape.kernels.reductions import LONG_SUM, accumulator
 from autotape.kernels.runtime import chunks_for, get_num_threads
 
 Array = NDArray[Any]
@@ -50,17 +51,28 @@ def gather(x: Array, indices: Sequence[Array]) -> Array:
     return out
 
 
+def _most_terms(places: Array, values: Array, shape: tuple[int, ...]) -> int:
+    """A bound on how many values meet in one place. It is close only where a wide result would be costly."""
+    if places.size <= LONG_SUM or values.dtype.char not in "fF" or 4 * math.prod(shape) <= values.size:
+        return places.size
+    return int(np.bincount(places.ravel()).max())
+
+
 def scatter_add(values: Array, indices: Sequence[Array], shape: tuple[int, ...]) -> Array:
-    places, out = flat_places(indices, shape), np.zeros(shape, values.dtype)
+    if values.dtype.char == "e":
+        return scatter_add(values.astype(np.float32), indices, shape).astype(values.dtype)
+    places = flat_places(indices, shape)
+    out = np.zeros(shape, accumulator(values.dtype, _most_terms(places, values, shape)))
     if values.size < _LARGE_SCATTER or values.dtype.char not in "fd":
-        np.add.at(out, tuple(indices), values)
-        return out
+        np.add.at(out, tuple(indices), values.astype(out.dtype, copy=False))
+        return out.astype(values.dtype, copy=False)
     length = values.size // places.size
     # Every chunk reads all the places, which pays only if the rows are long.
     chunks = chunks_for(values.nbytes / 4, get_num_threads() if length >= 16 else 1)
-    launch = kernel("gathers.scatter_add", values.dtype).launch
+    name = "gathers.scatter_add" if out.dtype == values.dtype else "gathers.scatter_add_in_double"
+    launch = kernel(name, values.dtype).launch
     launch(chunks, chunks, out, np.ascontiguousarray(values), places, places.size, length, out.size // length)
-    return out
+    return out.astype(values.dtype, copy=False)
 
 
 def scatter(x: Array, values: Array, indices: Sequence[Array]) -> Array:

@@ -43,6 +43,8 @@ def matmul(x: Array, y: Array) -> Any:
 @ByLayout
 def _products(x: Array, y: Array) -> Function:
     dtype = np.result_type(x, y)
+    if dtype == np.float16:  # which has no kernel, and no BLAS in NumPy
+        return lambda x, y: matmul(x.astype(np.float32), y.astype(np.float32)).astype(dtype)
     if x.dtype != y.dtype:
         return lambda x, y: matmul(x.astype(dtype, copy=False), y.astype(dtype, copy=False))
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(2, y.ndim)] or dtype.char not in "fd":

@@ -18,10 +18,21 @@ from autotape.kernels.strided import contiguous
 Array = NDArray[Any]
 _LARGE = 2048
 _ROW_SEGMENT, _COLUMN_SEGMENT, _STRIP = 4096, 256, 1024
+# With more terms than this, one after another, a sum in single precision is formed in double.
+LONG_SUM = 4096
+
+
+def accumulator(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:
+    """The dtype in which to add up this many terms, one after another."""
+    if dtype.char not in "efF":
+        return dtype
+    return np.promote_types(dtype, np.float64 if terms > LONG_SUM else np.float32)
 
 
 def reduce(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
     """`ufunc.reduce`, for add, maximum and minimum."""
+    if x.dtype.char == "e" and ufunc is np.add:  # a float16 sum of ones stalls at 2048
+        return reduce(ufunc, x.astype(np.float32), axis, keepdims).astype(x.dtype)
     if x.size < _LARGE:
         return ufunc.reduce(x, axis, keepdims=keepdims)
     return _reductions.call(ufunc, x, axis, keepdims)
@@ -29,6 +40,9 @@ def reduce(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> 
 
 @ByLayout
 def _reductions(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> Function:
+    if x.dtype.kind == "c" and ufunc is np.add:
+        wide = accumulator(x.dtype, math.prod([x.shape[i] for i in axis]))
+        return lambda _, x, *__: ufunc.reduce(x, axis, wide, keepdims=keepdims).astype(x.dtype, copy=False)
     if x.dtype.char not in "fd" or all(x.shape[i] == 1 for i in axis):
         return lambda _, x, *__: ufunc.reduce(x, axis, keepdims=keepdims)
     if repeated := [i for i, n in enumerate(x.shape) if n > 1 and not x.strides[i]]:

@@ -15,6 +15,7 @@ from autotape.ops.creation import zeros
 from autotape.ops.declare import public, refuse_options
 from autotape.ops.linalg_solvers import identity_like, real_dtype
 from autotape.ops.linalg_spectra import hermitian_op, svdvals_op
+from autotape.ops.linalg_triangles import one_triangle
 from autotape.ops.shapes import broadcast_to
 
 _NOT_GIVEN: Any = object()
@@ -50,7 +51,7 @@ def pinv(
     if not (truncates := cutoff is not None):
         cutoff = 1e-15 if rtol is _NOT_GIVEN else max(a.shape[-2:]) * np.finfo(a.dtype).eps
     stack = broadcast_shapes(a.shape[:-2], operand(cutoff).shape)
-    a = broadcast_to(hermitian_op(a) if hermitian else a, stack + a.shape[-2:])
+    a = broadcast_to(hermitian_op(one_triangle(a)) if hermitian else a, stack + a.shape[-2:])
     return ops.pinv_op(a, broadcast_to(cutoff, stack), truncates=truncates)
 
 

@@ -12,6 +12,7 @@ from autotape.core.tensor import Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.spectra import svdvals
 from autotape.ops import elementwise as ew
+from autotape.ops.accumulation import narrowed, widened
 from autotape.ops.declare import public
 from autotape.ops.linalg_norms import euclidean_op
 from autotape.ops.reductions import Axes
@@ -30,7 +31,10 @@ def _of_vectors(x: Tensor, order: Order, axes: Axes, keepdims: bool) -> Tensor:
         raise ArgumentError(f"the order of a vector norm is a number, but this is {order!r}")
     if order is None or order == 2:
         return euclidean_op(x, axis=tuple(sorted(axes)), keepdims=bool(keepdims))
-    size, order = abs(x), float(order)
+    return narrowed(_of_sizes(widened(abs(x)), float(order), axes, keepdims), x)
+
+
+def _of_sizes(size: Tensor, order: float, axes: Axes, keepdims: bool) -> Tensor:
     if order in (0, 1):
         return (size if order else cast(size != 0, size.dtype)).sum(axes, keepdims=keepdims)
     if order == math.inf:
@@ -47,7 +51,7 @@ def _of_vectors(x: Tensor, order: Order, axes: Axes, keepdims: bool) -> Tensor:
     powers = ew.where(size == 0, 0, (ew.where(size == 0, scale, size) / scale) ** order)
     total = ew.where(extreme == 0, 1, powers.sum(axes, keepdims=True))
     result = ew.where(extreme == 0, 0, scale * total ** (1 / order))
-    return result.reshape(reduced_shape(x.shape, axes, keepdims)).copy()
+    return result.reshape(reduced_shape(size.shape, axes, keepdims)).copy()
 
 
 def _of_matrices(x: Tensor, order: Order, axes: Axes, keepdims: bool) -> Tensor:

@@ -10,6 +10,8 @@ from numpy.linalg import LinAlgError
 from autotape.core.convert import broadcast_shapes, cast, operand
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.ops.checks import checked
+from autotape.ops.logic import isfinite
 from autotape.ops.shapes import broadcast_to, moveaxis
 
 
@@ -38,14 +40,16 @@ def square(a: TensorLike, error: type[Exception] = LinAlgError) -> Tensor:
     return a
 
 
-def require_finite(wanted: bool, **arrays: TensorLike) -> None:
-    """SciPy's `check_finite`. Traced and batched values go unchecked, so that compiled solves stay native."""
-    for name, array in arrays.items() if wanted else ():
-        data = operand(array)._data
-        if type(data) is np.ndarray and not np.isfinite(data).all():
-            raise ArgumentError(
-                f"{name} must not contain infs or NaNs. Pass check_finite=False to let them through."
-            )
+def require_finite(wanted: bool, **tensors: Tensor) -> list[Tensor]:
+    """SciPy's `check_finite`. Go on with the tensors that it returns, which carry the check into a trace."""
+    return [_finite(x, name) if wanted else x for name, x in tensors.items()]
+
+
+def _finite(x: Tensor, name: str) -> Tensor:
+    if type(x._data) is np.ndarray and np.isfinite(x._data).all():  # which spares a copy
+        return x
+    message = f"{name} must not contain infs or NaNs. Pass check_finite=False to let them through."
+    return checked(x, isfinite(x), message)
 
 
 def stacked(*tensors: Tensor) -> list[Tensor]:

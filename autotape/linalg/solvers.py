@@ -12,6 +12,7 @@ from autotape.errors import ArgumentError
 from autotape.linalg.operands import floating, matrices, require_finite, solution, square, stacked
 from autotape.ops import linalg_solvers as ops
 from autotape.ops.declare import public
+from autotape.ops.linalg_triangles import one_triangle
 from autotape.ops.shapes import moveaxis
 
 
@@ -22,9 +23,13 @@ class SlogdetResult(NamedTuple):
 
 @public("linalg.cholesky")
 def cholesky(a: TensorLike, /, *, upper: bool = False) -> Tensor:
-    """The triangular factor of a positive definite matrix, from one triangle. The gradient is symmetric."""
+    """The triangular factor of a positive definite matrix, from one triangle."""
     (a,) = floating(square(a))
-    return ops.cholesky_op(a.mT).mT.copy() if upper else ops.cholesky_op(a)
+    return _factor(one_triangle(a, not upper), not upper)
+
+
+def _factor(a: Tensor, lower: bool) -> Tensor:
+    return ops.cholesky_op(a) if lower else ops.cholesky_op(a.mT).mT.copy()
 
 
 @public("linalg.solve")
@@ -50,12 +55,9 @@ def solve_triangular(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Tensor:
-    """The solution of `a @ x == b`, where one triangle of `a` is read.
-
-    Limit: `check_finite` skips traced and batched values, whose NaN and infinities spread to the result.
-    """
+    """The solution of `a @ x == b`, where one triangle of `a` is read."""
     a, b = square(a, ArgumentError), operand(b)
-    require_finite(check_finite, a=a, b=b)
+    a, b = require_finite(check_finite, a=a, b=b)
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ArgumentError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', but is {trans!r}")
     if trans not in (0, "N"):
@@ -67,23 +69,17 @@ def solve_triangular(
 def cho_factor(
     a: TensorLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Tensor, bool]:
-    """The Cholesky factor and `lower`, as `cho_solve` takes them. The other triangle is zero.
-
-    Limit: `check_finite` skips traced and batched values, whose NaN and infinities spread to the result.
-    """
-    a = square(a, ArgumentError)
-    require_finite(check_finite, a=a)
-    return cholesky(a, upper=not lower), lower
+    """The Cholesky factor and `lower`, as `cho_solve` takes them. The other triangle is zero."""
+    (a,) = floating(square(a, ArgumentError))
+    (a,) = require_finite(check_finite, a=one_triangle(a, bool(lower)))
+    return _factor(a, lower), lower
 
 
 @public("linalg.cho_solve")
 def cho_solve(
     c_and_lower: tuple[TensorLike, bool], b: TensorLike, overwrite_b: bool = False, check_finite: bool = True
 ) -> Tensor:
-    """The solution of `a @ x == b`, from the Cholesky factor of `a`.
-
-    Limit: `check_finite` skips traced and batched values, whose NaN and infinities spread to the result.
-    """
+    """The solution of `a @ x == b`, from the Cholesky factor of `a`."""
 
     def both_triangles(factor: Tensor, b: Tensor) -> Tensor:
         half = ops.solve_triangular_op(factor, b, lower=True, unit_diagonal=False)
@@ -91,7 +87,7 @@ def cho_solve(
 
     c, lower = c_and_lower
     c, b = square(c, ArgumentError), operand(b)
-    require_finite(check_finite, c=c, b=b)
+    c, b = require_finite(check_finite, c=c, b=b)
     return solution(both_triangles, c if lower else ops.adjoint(c), b)
 
 
@@ -104,13 +100,10 @@ def solve_banded(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Tensor:
-    """The solution of `a @ x == b`, where `a[i, j]` is stored at `ab[u + i - j, j]`.
-
-    Limit: `check_finite` skips traced and batched values, whose NaN and infinities spread to the result.
-    """
+    """The solution of `a @ x == b`, where `a[i, j]` is stored at `ab[u + i - j, j]`."""
     below, above = (static_int(count, "a number of diagonals") for count in l_and_u)
     ab, b = matrices(ab, ArgumentError), operand(b)
-    require_finite(check_finite, ab=ab, b=b)
+    ab, b = require_finite(check_finite, ab=ab, b=b)
     if min(below, above) < 0 or ab.shape[-2] != below + above + 1:
         raise ArgumentError(
             f"ab needs l + u + 1 rows, but (l, u) is {below, above} and its shape is {ab.shape}"

@@ -13,6 +13,7 @@ from autotape.ops import linalg_spectra as ops
 from autotape.ops.declare import public
 from autotape.ops.indexing import take_along_axis
 from autotape.ops.linalg_solvers import adjoint
+from autotape.ops.linalg_triangles import one_triangle
 from autotape.ops.sorting import argsort
 
 
@@ -32,38 +33,39 @@ class SVDResult(NamedTuple):
     Vh: Tensor
 
 
-def _triangle(UPLO: str) -> str:
+def _hermitian(a: TensorLike, UPLO: str) -> Tensor:
     if UPLO.upper() not in ("L", "U"):
         raise ArgumentError(f"UPLO must be 'L' or 'U', but is {UPLO!r}")
-    return UPLO.upper()
+    (a,) = floating(square(a))
+    return one_triangle(a, UPLO.upper() == "L")
 
 
 @public("linalg.eigh")
 def eigh(a: TensorLike, UPLO: str = "L") -> EighResult:
-    """The rising eigenvalues of a Hermitian matrix, and their vectors. The gradient is symmetric.
+    """The rising eigenvalues of a Hermitian matrix, and their vectors, from one triangle.
 
     Limit: the gradient through the vector of a repeated eigenvalue is NaN, and so is the second derivative
     through that eigenvalue. A vector whose upstream is exactly zero counts as unused, at every order.
-    The phase of a complex vector has no gradient where the element that LAPACK keeps real is nearly zero.
+    The gradient through a complex vector's phase is NaN where the element that LAPACK keeps real is about 0.
     """
-    return EighResult(*ops.eigh_op(*floating(square(a)), UPLO=_triangle(UPLO)))
+    return EighResult(*ops.eigh_op(_hermitian(a, UPLO), UPLO=UPLO.upper()))
 
 
 @public("linalg.eigvalsh")
 def eigvalsh(a: TensorLike, UPLO: str = "L") -> Tensor:
-    """The rising eigenvalues of a Hermitian matrix. The gradient is symmetric.
+    """The rising eigenvalues of a Hermitian matrix, from one triangle.
 
     Limit: the second derivative through a repeated eigenvalue is NaN.
     """
-    return ops.eigvalsh_op(*floating(square(a)), UPLO=_triangle(UPLO))
+    return ops.eigvalsh_op(_hermitian(a, UPLO), UPLO=UPLO.upper())
 
 
 @public("linalg.eig")
 def eig(a: TensorLike) -> EigResult:
     """The eigenvalues and right eigenvectors of a matrix.
 
-    Limit: the results are always complex. The gradient needs a full set of eigenvectors, and the second
-    derivative needs distinct eigenvalues.
+    Limit: the results are always complex. The gradient through an eigenvalue that lacks a full set of
+    vectors is NaN, and so is the second derivative through a repeated one.
     """
     return EigResult(*ops.eig_op(*floating(square(a))))
 
@@ -82,7 +84,7 @@ def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, herm
     """The singular value decomposition, or the falling singular values alone.
 
     Limit: repeated singular values are treated as in `eigh`. The vectors that `full_matrices` adds share the
-    value zero, so they have a gradient only if there is just one, and that leaves out its complex phase.
+    value zero, so the gradient through them is NaN if there are several, or if a complex phase matters.
     """
     if not hermitian:
         (a,) = floating(matrices(a))

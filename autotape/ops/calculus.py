@@ -9,6 +9,7 @@ from autotape.core.convert import cast, operand
 from autotape.core.tensor import Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops import elementwise as ew
+from autotape.ops.accumulation import narrowed, widened
 from autotape.ops.checks import checked
 from autotape.ops.creation import zeros
 from autotape.ops.declare import public
@@ -106,7 +107,9 @@ def trapezoid(y: TensorLike, x: TensorLike = None, dx: TensorLike = 1.0, axis: i
     if x is not None:
         x = operand(x)
         dx = diff(x, axis=axis) if x.ndim != 1 else diff(x)[(..., *[None] * (y.ndim - 1 - position))]
-    return ((along(y, position, slice(1, None)) + along(y, position, slice(-1))) * dx / 2.0).sum(axis)
+    wide = widened(y)
+    total = ((along(wide, position, slice(1, None)) + along(wide, position, slice(-1))) * dx / 2.0).sum(axis)
+    return narrowed(total, y, dx)
 
 
 def _real(a: TensorLike, name: str) -> Tensor:

@@ -11,6 +11,7 @@ from autotape.core.convert import cast, operand, static_int, static_shape
 from autotape.core.registry import Case, Family, Spec
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.errors import ArgumentError
+from autotape.ops.accumulation import widened
 from autotape.ops.declare import deliver, primitive, public, with_options
 from autotape.ops.elementwise import multiply
 from autotape.ops.products import matmul_op
@@ -146,8 +147,7 @@ def vecdot(
     elif a.ndim == 1:
         result = matmul_op(b, _conjugate(a))
     else:
-        products = _conjugate(a) * b
-        result = cast(products.sum(-1), products.dtype)
+        result = cast((_conjugate(widened(a)) * widened(b)).sum(-1), np.result_type(a.dtype, b.dtype))
     if keepdims:
         result = expand_dims(result, normalize_axis_index(axis, result.ndim + 1)).copy()
     return deliver(result, out)

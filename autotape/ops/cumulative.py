@@ -10,6 +10,7 @@ from autotape.core.convert import cast, operand
 from autotape.core.registry import Family
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.errors import ArgumentError
+from autotape.kernels.reductions import accumulator
 from autotape.ops.declare import deliver, primitive, public
 from autotape.ops.shapes import concatenate, ravel, with_size
 
@@ -18,7 +19,9 @@ __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
 @primitive("cumsum", Family.ALONG_AXIS, selects=True)
 def cumsum_op(x: Array, *, axis: int) -> Array:
-    return x.cumsum(axis)
+    if (wide := accumulator(x.dtype, x.shape[axis])) == x.dtype:
+        return x.cumsum(axis)
+    return x.cumsum(axis, wide).astype(x.dtype)
 
 
 # Its rule masks zero upstreams itself: the sweep would do so place by place, which is wrong for a scan.

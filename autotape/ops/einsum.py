@@ -12,6 +12,7 @@ from autotape.core.registry import Shape
 from autotape.core.sizes import largest
 from autotape.core.tensor import Tensor
 from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.ops.accumulation import narrowed, widened
 from autotape.ops.contractions import grouped
 from autotape.ops.declare import deliver, public
 from autotape.ops.matrices import diagonal_view
@@ -164,7 +165,8 @@ def einsum(
         if not np.can_cast(x.dtype, dtype, casting):
             raise ArgumentTypeError(f"einsum cannot cast {x.dtype} to {np.dtype(dtype)} with {casting=}")
         tensors[i] = x if x.dtype == dtype else cast(x, np.dtype(dtype))
-    terms = [_distinct(x, own, sizes) for x, own in zip(tensors, labels, strict=True)]
+    factors = list(map(widened, tensors)) if len(tensors) > 1 else tensors
+    terms = [_distinct(x, own, sizes) for x, own in zip(factors, labels, strict=True)]
     for step in _steps(terms, output, optimize):
         result, *taken = [terms[i] for i in step]
         terms = [term for i, term in enumerate(terms) if i not in step]
@@ -177,4 +179,4 @@ def einsum(
     last = _summed(terms[0], output)
     value = transpose(last.tensor, [last.labels.index(label) for label in output])
     is_view = len(tensors) == 1 and last is terms[0] and out is None
-    return deliver(value if is_view else value.copy(), out)
+    return deliver(value if is_view else narrowed(value, tensors[0]).copy(), out)

@@ -53,10 +53,11 @@ def setitem_op(x: Array, values: Array, *, index: Slices) -> Array:
 )
 def add_slices(*parts: Array, shape: Shape, indices: tuple[Slices, ...]) -> Array:
     """Zeros, with each part added at its slices."""
-    result = np.zeros(shape, parts[0].dtype)
+    dtype = parts[0].dtype
+    result = np.zeros(shape, np.float32 if dtype.char == "e" and len(parts) > 1 else dtype)
     for position, (part, index) in enumerate(zip(parts, indices, strict=True)):
-        transfer(result[(*index, ...)], part, adds=position > 0)
-    return result
+        transfer(result[(*index, ...)], part.astype(result.dtype, copy=False), adds=position > 0)
+    return result.astype(dtype, copy=False)
 
 
 def _gathered_spec(x: Spec, *indices: Spec) -> Spec:
@@ -187,7 +188,8 @@ def _resolved(item: slice, size: int) -> slice:
 
 
 def _from_mask(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:
-    if mask.shape != shape[axis : axis + mask.ndim]:
+    # As in NumPy, an empty axis of the mask fits any size.
+    if any(own not in (0, size) for own, size in zip(mask.shape, shape[axis:], strict=False)):
         raise OutOfRangeError(
             f"a boolean index of shape {mask.shape} did not match shape {shape} at axis {axis}"
         )

@@ -15,8 +15,8 @@ from autotape.ops.shapes import broadcast_to
 REGULAR = np.array([[3.0, -1.0, 0.5], [0.7, 2.0, -0.4], [-1.2, 0.3, 4.0]])
 SQUARES = [Case(REGULAR), Case(np.stack([REGULAR[::-1], REGULAR.T])), Case((0, 0))]
 _SYSTEMS = [(REGULAR, (3, 2)), (np.stack([REGULAR[::-1], REGULAR.T]), (2, 3, 1)), (REGULAR, (3, 0))]
-# Finite differences see a symmetric gradient only along symmetric steps, so larger matrices are
-# checked through the public functions.
+# The ops that read one triangle give a symmetric gradient, which `one_triangle` then folds. So larger
+# matrices are checked through the public functions.
 ONE_BY_ONE = [Case((1, 1)), Case((2, 1, 1)), Case((0, 0))]
 
 

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from autotape.core.convert import cast, operand
 from autotape.core.tensor import Axis, Tensor, TensorLike
 from autotape.errors import ArgumentTypeError
 from autotape.ops import elementwise as ew
 from autotape.ops import reductions
+from autotape.ops.accumulation import narrowed, widened
 from autotape.ops.declare import deliver, public
 from autotape.ops.logic import isnan
 from autotape.ops.shapes import broadcast_to
@@ -79,6 +81,28 @@ def nanmean(
     return reductions.mean(x, axis, dtype, out, keepdims, where=where)
 
 
+def _spread(
+    measure: Callable[..., Tensor],
+    a: TensorLike,
+    axis: Axis,
+    dtype: DTypeLike | None,
+    ddof: float,
+    keepdims: bool,
+    where: TensorLike,
+    mean: TensorLike,
+    correction: float | None,
+) -> Tensor:
+    x = operand(a)
+    if x.dtype.kind not in "fc":
+        return measure(x, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
+    _check_inexact(f"nan{measure.__name__}", dtype)
+    kept = _present(x, where)
+    result = measure(
+        ew.where(kept, x, 0), axis, dtype, None, ddof, keepdims, where=kept, mean=mean, correction=correction
+    )
+    return ew.where(kept.sum(axis, keepdims=keepdims) > (ddof or correction or 0), result, np.nan)
+
+
 @public()
 def nanvar(
     a: TensorLike,
@@ -93,19 +117,7 @@ def nanvar(
     correction: float | None = None,
 ) -> Tensor:
     """The variance of the elements that are not NaN, or NaN where there are no more than `ddof`."""
-    x = operand(a)
-    if x.dtype.kind not in "fc":
-        return reductions.var(
-            x, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction
-        )
-    _check_inexact("nanvar", dtype)
-    kept = _present(x, where)
-    result = reductions.var(
-        ew.where(kept, x, 0), axis, dtype, None, ddof, keepdims, where=kept, mean=mean, correction=correction
-    )
-    return deliver(
-        ew.where(kept.sum(axis, keepdims=keepdims) > (ddof or correction or 0), result, np.nan), out
-    )
+    return deliver(_spread(reductions.var, a, axis, dtype, ddof, keepdims, where, mean, correction), out)
 
 
 @public()
@@ -122,8 +134,7 @@ def nanstd(
     correction: float | None = None,
 ) -> Tensor:
     """The root of `nanvar`. Where it is zero, so is its gradient."""
-    variance = nanvar(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    return deliver(ew.root_with_flat_zero(variance), out)
+    return deliver(_spread(reductions.std, a, axis, dtype, ddof, keepdims, where, mean, correction), out)
 
 
 def _extreme(
@@ -144,8 +155,9 @@ def _extreme(
     result = extreme(_filled(x, loser), axis, None, keepdims, start, where)
     # Where the filling has won, only the infinities that were really there may share the gradient.
     infinite = (x == loser) & _present(x, where)
-    count = reductions.sum(infinite, axis, x.real.dtype, keepdims=keepdims)
-    shared = reductions.sum(x, axis, keepdims=keepdims, where=infinite) / ew.maximum(count, 1)
+    total = widened(reductions.sum(x, axis, keepdims=keepdims, where=infinite))
+    count = reductions.sum(infinite, axis, total.real.dtype, keepdims=keepdims)
+    shared = narrowed(total / ew.maximum(count, 1), x)
     return ew.where(result == loser, ew.where(count > 0, shared, fallback), result)
 
 

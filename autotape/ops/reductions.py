@@ -15,6 +15,7 @@ from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.kernels.reductions import reduce
 from autotape.ops import elementwise as ew
+from autotape.ops.accumulation import narrowed, scale_for_squares, squares_fit, widened
 from autotape.ops.declare import deliver, primitive, public
 from autotape.ops.shapes import broadcast_to, ravel, reshape
 
@@ -48,7 +49,11 @@ def _expand_mean(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
 
 @primitive("mean", Family.REDUCTION, selects=True, expand=_expand_mean)
 def mean_op(x: Array, *, axis: Axes, keepdims: bool) -> Any:
-    if x.dtype.char not in "fd" or not x.size:
+    if x.dtype.char == "e" and x.size:
+        return (reduce(np.add, x.astype(np.float32), axis, keepdims) / count_of(x.shape, axis)).astype(
+            x.dtype
+        )
+    if x.dtype.char not in "fdF" or not x.size:
         return np.mean(x, axis, keepdims=keepdims) if x.size else x.sum(axis, keepdims=keepdims) * np.nan
     return reduce(np.add, x, axis, keepdims) / count_of(x.shape, axis)
 
@@ -181,11 +186,30 @@ def mean(
     x = operand(a)
     if where is True:
         return deliver(_accumulate(mean_op, 0, x, axis, dtype, keepdims, True), out)
-    if dtype is None and x.dtype == np.float16:  # whose sum would overflow
-        return deliver(cast(mean(x, axis, np.float32, None, keepdims, where=where), x.dtype), out)
-    total = sum(x, axis, dtype, keepdims=keepdims, where=where) * 1.0
+    x = x if dtype is None else cast(x, np.dtype(dtype))
+    total = sum(widened(x), axis, keepdims=keepdims, where=where) * 1.0
     result = total / _count(x, axis, keepdims, where, total.dtype)
-    return deliver(result if dtype is None else cast(result, np.dtype(dtype)), out)
+    return deliver(narrowed(result, x) if dtype is None else cast(result, x.dtype), out)
+
+
+def _deviations(x: Tensor, axis: Axis, where: TensorLike, mean: TensorLike) -> Tensor:
+    wide = widened(x)
+    deviations = wide - (wide.mean(axis, keepdims=True, where=where) if mean is None else mean)
+    return deviations if where is True else ew.where(broadcast_to(where, deviations.shape), deviations, 0)
+
+
+def _mean_square(deviations: Tensor, axis: Axis, keepdims: bool, where: TensorLike, ddof: float) -> Tensor:
+    is_complex = deviations.dtype.kind == "c"
+    squares = (deviations * deviations.conj()).real if is_complex else ew.square(deviations)
+    freedom = _count(deviations, axis, keepdims, where, squares.dtype) - ddof
+    freedom = ew.maximum(freedom, 0) if isinstance(freedom, Tensor) else builtins.max(freedom, 0)
+    return sum(squares, axis, keepdims=keepdims) / freedom
+
+
+def _ddof(ddof: float, correction: float | None) -> float:
+    if correction is not None and ddof:
+        raise ArgumentError("ddof and correction can't be provided simultaneously")
+    return float(ddof or correction or 0)
 
 
 @public()
@@ -202,14 +226,9 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The variance, with `ddof` taken from the number of elements."""
-    if correction is not None and ddof:
-        raise ArgumentError("ddof and correction can't be provided simultaneously")
     x = operand(a) if dtype is None else cast(a, np.dtype(dtype))
-    deviations = x - (x.mean(axis, keepdims=True, where=where) if mean is None else mean)
-    squares = (deviations * deviations.conj()).real if x.dtype.kind == "c" else ew.square(deviations)
-    freedom = _count(x, axis, keepdims, where, squares.dtype) - float(ddof or correction or 0)
-    freedom = ew.maximum(freedom, 0) if isinstance(freedom, Tensor) else builtins.max(freedom, 0)
-    return deliver(sum(squares, axis, keepdims=keepdims, where=where) / freedom, out)
+    variance = _mean_square(_deviations(x, axis, where, mean), axis, keepdims, where, _ddof(ddof, correction))
+    return deliver(narrowed(variance, x, mean), out)
 
 
 @public()
@@ -226,8 +245,16 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The standard deviation. Where it is zero, so is its gradient."""
-    variance = var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    return deliver(ew.root_with_flat_zero(variance), out)
+    x, ddof = operand(a) if dtype is None else cast(a, np.dtype(dtype)), _ddof(ddof, correction)
+    deviations = _deviations(x, axis, where, mean)
+    if type(deviations._data) is np.ndarray:  # the result shows whether it needs the slower way
+        with np.errstate(over="ignore", under="ignore"):
+            variance = _mean_square(deviations, axis, keepdims, where, ddof)
+        if type(variance._data) is np.ndarray and squares_fit(variance._data):
+            return deliver(narrowed(ew.root_with_flat_zero(variance), x, mean), out)
+    scale = scale_for_squares(deviations, axis)
+    root = ew.root_with_flat_zero(_mean_square(deviations / scale, axis, keepdims, where, ddof))
+    return deliver(narrowed(root * scale.reshape(root.shape), x, mean), out)
 
 
 def _extreme(

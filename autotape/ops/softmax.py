@@ -13,6 +13,7 @@ from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.kernels import rows as kernels
 from autotape.ops import elementwise as ew
+from autotape.ops.accumulation import narrowed, widened
 from autotape.ops.creation import full
 from autotape.ops.declare import primitive, public
 from autotape.ops.logic import isfinite
@@ -111,7 +112,9 @@ def logsumexp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tenso
     axes = axes_of(x, axis)
     if not count_of(x.shape, axes):
         return x.sum(axes, keepdims=keepdims) + full((), -np.inf, x.dtype)
-    return (logsumexp_op if _has_kernel(x) else _expand_logsumexp)(x, axis=axes, keepdims=bool(keepdims))
+    wide = widened(x)
+    compute = logsumexp_op if _has_kernel(wide) else _expand_logsumexp
+    return narrowed(compute(wide, axis=axes, keepdims=bool(keepdims)), x)
 
 
 def _normalised(op: Callable[..., Any], expand: Callable[..., Tensor], x: TensorLike, axis: Axis) -> Tensor:
@@ -119,7 +122,9 @@ def _normalised(op: Callable[..., Any], expand: Callable[..., Tensor], x: Tensor
     axes = (normalize_axis_index(axis, x.ndim),) if type(axis) is int and x.ndim else axes_of(x, axis)
     if not x.size:
         return x.copy()
-    return op(x, axis=axes[0]) if len(axes) == 1 and _has_kernel(x) else expand(x, axis=axes)
+    wide = widened(x)
+    result = op(wide, axis=axes[0]) if len(axes) == 1 and _has_kernel(wide) else expand(wide, axis=axes)
+    return narrowed(result, x)
 
 
 @public()
@@ -147,4 +152,5 @@ def cross_entropies(logits: TensorLike, labels: TensorLike) -> Tensor:
             f"logits of shape {logits.shape} need labels of shape {logits.shape[:-1]}, one for each row of "
             f"at least one class, but the labels have shape {labels.shape}"
         )
-    return (cross_entropy_op if _has_kernel(logits) else _expand_cross_entropy)(logits, labels)
+    wide = widened(logits)
+    return narrowed((cross_entropy_op if _has_kernel(wide) else _expand_cross_entropy)(wide, labels), logits)

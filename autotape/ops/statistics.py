@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from autotape.core.convert import cast, operand
 from autotape.core.inference import reduced_shape
 from autotape.core.tensor import Axis, Tensor, TensorLike, WeakTensor
 from autotape.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
 from autotape.ops import elementwise as ew
+from autotape.ops.accumulation import narrowed, scale_for_squares, widened
 from autotape.ops.checks import checked
 from autotape.ops.cumulative import cumsum
 from autotape.ops.declare import deliver, public
@@ -84,7 +86,8 @@ def nanmedian(
     count = (~isnan(ordered)).sum(0, keepdims=True)
     ranks = concatenate([ew.maximum(count - 1, 0) // 2, count // 2])
     low, high = take_along_axis(ordered, ranks, 0)
-    result = ew.where(count[0] == 0, np.nan, ew.where(count[0] % 2 == 1, low, (low + high) / 2))
+    middle = narrowed((widened(low) + high) / 2, x)
+    result = ew.where(count[0] == 0, np.nan, ew.where(count[0] % 2 == 1, low, middle))
     return deliver(result.reshape(reduced_shape(x.shape, axes, keepdims)).copy(), out)
 
 
@@ -147,9 +150,11 @@ def _quantile(
             q, method = cast(q, _DOUBLE), "lower" if method == "linear" else method
         ordered = sort(samples, 0)
         if method in _RANKS:
-            result = _at_rank(ordered, _RANKS[method](len(ordered), q))
+            result = _at_rank(ordered, _RANKS[method](len(ordered), widened(q)))
         else:
-            result = _interpolated(ordered, q, method, np.result_type(x.dtype, 0.0 if weak else q.dtype))
+            dtype = np.result_type(x.dtype, 0.0 if weak else q.dtype)
+            wide = np.promote_types(dtype, np.float32)
+            result = cast(_interpolated(ordered, widened(q), method, wide), dtype)
         result = _nan_if_any(result, ordered)
     return result.reshape(q.shape + reduced_shape(x.shape, axes, keepdims)).copy()
 
@@ -218,13 +223,13 @@ def average(
     else:
         weights = _aligned(operand(weights), x, axis)
         dtype = np.result_type(x.dtype, weights.dtype, *([] if x.dtype.kind in "fc" else [_DOUBLE]))
-        weights = cast(weights, dtype)
+        weights = cast(weights, np.promote_types(dtype, np.float32))
         total = weights.sum(axis, keepdims=keepdims)
         total = checked(
             total, total != 0, "the weights sum to zero, so there is no average", ZeroDivisionError
         )
-        result = (x * weights).sum(axis, keepdims=keepdims) / total
-    return (result, broadcast_to(total, result.shape).copy()) if returned else result
+        result = cast((x * weights).sum(axis, keepdims=keepdims) / total, dtype)
+    return (result, broadcast_to(cast(total, result.dtype), result.shape).copy()) if returned else result
 
 
 @public()
@@ -247,6 +252,16 @@ def _observation_weights(given: TensorLike, name: str, count: int) -> Tensor:
     return checked(weights, ~(weights < 0), f"{name} must not be negative")
 
 
+def _variables(m: TensorLike, y: TensorLike, rowvar: bool, dtype: DTypeLike | None) -> Tensor:
+    """One variable in each row."""
+    m = operand(m)
+    x = _rows(m, "m") if rowvar or m.ndim < 2 else _rows(m, "m").T
+    if y is not None and len(x):
+        more = _rows(operand(y), "y")
+        x = concatenate([x, more if rowvar or len(more) == 1 else more.T])
+    return cast(x, np.result_type(x.dtype, _DOUBLE) if dtype is None else np.dtype(dtype))
+
+
 @public()
 def cov(
     m: TensorLike,
@@ -263,14 +278,9 @@ def cov(
     if ddof is not None and ddof != int(ddof):
         raise ArgumentError(f"ddof must be an integer, not {ddof}")
     ddof = (0 if bias else 1) if ddof is None else int(ddof)
-    m = operand(m)
-    x = _rows(m, "m") if rowvar or m.ndim < 2 else _rows(m, "m").T
-    if not len(x):
+    variables = _variables(m, y, rowvar, dtype)
+    if not len(x := widened(variables)):
         return operand(np.zeros((0, 0))).copy()
-    if y is not None:
-        more = _rows(operand(y), "y")
-        x = concatenate([x, more if rowvar or len(more) == 1 else more.T])
-    x = cast(x, np.result_type(x.dtype, _DOUBLE) if dtype is None else np.dtype(dtype))
     count, weights = x.shape[1], None
     if fweights is not None:
         if (given := operand(fweights)).dtype.kind == "f":
@@ -288,13 +298,20 @@ def cov(
         total = weights.sum()
         freedom = total - ddof * (1 if aweights is None else (weights * aweights).sum() / total)
         products = centred @ (centred * weights).T.conj() / ew.maximum(freedom, 0)
-    return products.reshape(() if products.size == 1 else products.shape).copy()
+    return narrowed(products, variables).reshape(() if products.size == 1 else products.shape).copy()
 
 
 @public()
 def corrcoef(x: TensorLike, y: TensorLike = None, rowvar: bool = True, *, dtype: Any = None) -> Tensor:
     """The matrix of Pearson's correlation coefficients."""
-    c = cov(x, y, rowvar, dtype=dtype)
+    variables = _variables(x, y, rowvar, dtype)
+    rows = widened(variables)
+    if rows.dtype.kind in "fc":
+        rows = rows / scale_for_squares(rows, 1)
+    return narrowed(_correlations(cov(rows, dtype=rows.dtype)), variables)
+
+
+def _correlations(c: Tensor) -> Tensor:
     if not c.ndim:
         return c / c
     diagonal = np.arange(len(c))

@@ -14,6 +14,7 @@ from autotape.core.tree import tree_map
 from autotape.core.views import overwrite
 from autotape.ops import elementary, logic, reductions  # noqa: F401 (the first two declare ufuncs)
 from autotape.ops import elementwise as ew
+from autotape.ops.accumulation import widened
 from autotape.ops.cumulative import cumprod, cumsum
 from autotape.ops.declare import deliver
 from autotape.ops.indexing import scatter_add
@@ -126,7 +127,7 @@ class _Methods:
             return self.ufunc.at(a, indices, b)
         old, b = promote((a, b))
         places = wrap(np.arange(old.size).reshape(old.shape))[indices]
-        amounts = broadcast_to(cast(b, np.result_type(old.dtype, b.dtype)), places.shape)
+        amounts = broadcast_to(widened(cast(b, np.result_type(old.dtype, b.dtype))), places.shape)
         return overwrite(
             a, self.pair(old, scatter_add(amounts, places, shape=(old.size,)).reshape(old.shape))
         )

@@ -1,7 +1,7 @@
 """Distributions of vectors."""
 
 import math
-from math import inf, nan
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -11,27 +11,19 @@ from autotape.core.convert import cast
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.ops import elementwise as ew
+from autotape.ops.checks import checked
 from autotape.ops.creation import eye, zeros
 from autotape.ops.declare import refuse_options
+from autotape.ops.linalg_spectra import hermitian_op
+from autotape.ops.linalg_triangles import one_triangle
 from autotape.ops.shapes import concatenate
 from autotape.stats.base import DOUBLE, Frozen, real_operands
 
 _LOG_TAU = math.log(math.tau)
 
 
-def _require(condition: Tensor, message: str) -> Tensor:
-    """Raise if the condition is known to fail. Traced or batched, the caller masks its result with it."""
-    if type(condition._data) is np.ndarray and not condition._data.all():
-        raise ArgumentError(message)
-    return condition
-
-
 class Dirichlet:
-    """The Dirichlet distribution with concentrations `alpha`.
-
-    Limit: a point off the simplex, or an `alpha` that is not positive, raises as in SciPy, but gives NaN
-    when traced or batched.
-    """
+    """The Dirichlet distribution with concentrations `alpha`. A point off the simplex raises, as in SciPy."""
 
     name = "dirichlet"
 
@@ -56,18 +48,16 @@ class Dirichlet:
         if len(x) < len(alpha):
             x = concatenate([x, 1 - x.sum(0, keepdims=True)])
         x, alpha = cast(x, DOUBLE), cast(alpha, DOUBLE).reshape((-1,) + (1,) * (x.ndim - 1))
-        good = (
-            _require(~(alpha <= 0), "every alpha must be positive")
-            & _require(~((x < 0) | (x > 1)), "every component of x must lie between 0 and 1")
-            & _require(
-                ~((x == 0) & (alpha < 1)), "a component of x must be positive where its alpha is below 1"
-            )
-            & _require(
-                ~(abs(x.sum(0) - 1) > slack), "the components of x, along its first axis, must sum to 1"
-            )
+        alpha = checked(alpha, ~(alpha <= 0), "every alpha must be positive")
+        x = checked(x, ~((x < 0) | (x > 1)), "every component of x must lie between 0 and 1")
+        x = checked(
+            x, ~((x == 0) & (alpha < 1)), "a component of x must be positive where its alpha is below 1"
+        )
+        x = checked(
+            x, ~(abs(x.sum(0) - 1) > slack), "the components of x, along its first axis, must sum to 1"
         )
         scale = special.gammaln(alpha.sum()) - special.gammaln(alpha).sum()
-        return cast(ew.where(good.all(0), special.xlogy(alpha - 1, x).sum(0) + scale, nan).squeeze(), dtype)
+        return cast((special.xlogy(alpha - 1, x).sum(0) + scale).squeeze(), dtype)
 
 
 class MultivariateNormal:
@@ -148,13 +138,13 @@ class _Spectrum:
     """
 
     def __init__(self, cov: Tensor) -> None:
-        size = len(cov)
+        size, cov = len(cov), hermitian_op(one_triangle(cov))  # SciPy reads the lower triangle
         # SciPy's cutoff, relative to the largest eigenvalue.
         cutoff = float(np.finfo(cov.dtype).eps) * (1e6 if cov.dtype == DOUBLE else 1e3)
         values, vectors = linalg.eigh(ew.stop_gradient(cov))
         largest = abs(values).max()
         self._tolerance = cutoff * largest
-        definite = _require(values >= -self._tolerance, "cov must be positive semidefinite").all()
+        values = checked(values, values >= -self._tolerance, "cov must be positive semidefinite")
         null = values <= self._tolerance
         self._null_basis = ew.where(null, vectors, 0)
         self.rank = (~null).sum(dtype=cov.dtype)
@@ -163,7 +153,7 @@ class _Spectrum:
         filling = ew.where(largest > 0, largest, 1)
         self.factor = linalg.cholesky(cov + filling * (projector + projector.T) / 2)
         excess = (size - self.rank) * (ew.log(filling) + _LOG_TAU)
-        self.log_volume = ew.where(definite, _log_volume(self.factor) - excess, nan)
+        self.log_volume = _log_volume(self.factor) - excess
 
     def misses(self, columns: Tensor) -> Tensor:
         """Which columns lie outside the span of the covariance."""

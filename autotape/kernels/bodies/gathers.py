@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from autotape.kernels.bodies.vectors import Data, Integers, lanes, load, share_start, store
+from autotape.kernels.bodies.vectors import Data, Integers, lanes, lifted, load, share_start, store
+from autotape.kernels.ir import FLOAT64
+
+_as_doubles = lifted(lambda address: address.view(FLOAT64))
 
 
 def gather(chunk: int, chunks: int, out: Data, x: Data, places: Integers, count: int, n: int) -> None:
@@ -32,3 +35,16 @@ def scatter_add(
             else:
                 for i in range(0, n, lanes(out)):
                     store(target + i, n - i, load(target + i, n - i) + load(source + i, n - i))
+
+
+def scatter_add_in_double(
+    chunk: int, chunks: int, out: Data, values: Data, places: Integers, count: int, n: int, rows: int
+) -> None:
+    """`scatter_add` into an `out` of float64."""
+    first, last = share_start(chunk, chunks, rows), share_start(chunk + 1, chunks, rows)
+    for item in range(count):
+        row = places[item]
+        if first <= row < last:
+            source, target = values + item * n, _as_doubles(out) + row * n
+            for i in range(n):
+                target[i] = target[i] + source[i]
