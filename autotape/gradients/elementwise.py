@@ -72,25 +72,27 @@ def remainder_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return -g * (x // y)
 
 
-def _rounds_when_lowered(y: Tensor) -> Tensor:
-    """Where `y - 1` would lose a small exponent's digits, or a huge one's parity."""
-    return (abs(y) < 0.5) | (abs(y) >= 2 / np.finfo(y.dtype).eps)
+def _is_huge(y: Tensor) -> Tensor:
+    """Where `y - 1` is odd, but rounds to an even number."""
+    edge = 2 / np.finfo(y.dtype).eps
+    return (y.real > edge) | (y.real <= -edge)
 
 
-def _times_lowered_power(factor: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """`factor * x ** (y - 1)`. With a small `y`, the power alone may overflow before `factor` scales it."""
-    divides = _rounds_when_lowered(y) & (x != 0) & isfinite(x)
+def _lowered_power(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """`x ** (y - 1)` as a numerator and a divisor, since it may overflow before a small `y` scales it."""
+    small = (abs(y) < 0.5) & (x != 0) & isfinite(x)  # y - 1 would round away its digits
     flat = (y == 0) & (x == 0)  # x ** 0 is constant, also at 0
-    lowered = ew.power(x, ew.where(flat, 1, ew.where(divides, y, y - 1)))
-    return factor * lowered / ew.where(divides, x, 1)
+    lowered = ew.power(x, ew.where(flat, 1, ew.where(small, y, y - 1)))
+    return ew.where(_is_huge(y) & (x.real < 0), -lowered, lowered), ew.where(small, x, 1)
 
 
 @register_gradient("power", wrt="x")
 def power_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     y = y.astype(g.dtype, copy=False)
-    if not y.ndim and type((rounds := _rounds_when_lowered(y))._data) is np.ndarray and not rounds:
+    if not y.ndim and type((unusual := (abs(y) < 0.5) | _is_huge(y))._data) is np.ndarray and not unusual:
         return g * (y * ew.power(x, y - 1))  # the usual constant exponents
-    return g * _times_lowered_power(y, x, y)
+    lowered, divisor = _lowered_power(x, y)
+    return g * (y * lowered / divisor)
 
 
 @register_gradient("power", wrt="y")
@@ -100,9 +102,9 @@ def power_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @register_gradient("power.exponent_slope", wrt="x")
 def exponent_slope_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    # Above y = 1, the power vanishes faster than the logarithm grows.
-    log = ew.log(ew.where((x == 0) & (y.real > 1), 1, x))
-    return g * _times_lowered_power(1 + y * log, x, y)
+    (lowered, divisor), factor = _lowered_power(x, y), 1 + y * ew.log(x)
+    # The power vanishes faster than the logarithm grows.
+    return g * (ew.where((lowered == 0) & ~isfinite(factor), 0, factor) * lowered / divisor)
 
 
 @register_gradient("power.exponent_slope", wrt="y")

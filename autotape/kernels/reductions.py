@@ -42,7 +42,7 @@ def reduce(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> 
 def _reductions(ufunc: np.ufunc, x: Array, axis: tuple[int, ...], keepdims: bool) -> Function:
     if x.dtype.kind == "c" and ufunc is np.add:
         wide = accumulator(x.dtype, math.prod([x.shape[i] for i in axis]))
-        return lambda _, x, *__: ufunc.reduce(x, axis, wide, keepdims=keepdims).astype(x.dtype, copy=False)
+        return lambda _, x, *__: x.sum(axis, wide, keepdims=keepdims).astype(x.dtype, copy=False)
     if x.dtype.char not in "fd" or all(x.shape[i] == 1 for i in axis):
         return lambda _, x, *__: ufunc.reduce(x, axis, keepdims=keepdims)
     if repeated := [i for i, n in enumerate(x.shape) if n > 1 and not x.strides[i]]:

@@ -3,6 +3,7 @@ import pytest
 from kernel_support import FLOATS, layouts, whole_numbers
 
 from autotape.kernels import gathers
+from autotape.kernels.reductions import LONG_SUM
 
 pytestmark = pytest.mark.parametrize("dtype", FLOATS)
 
@@ -29,8 +30,10 @@ def test_repeated_and_negative_indices(shape, index_shapes, dtype):
         np.testing.assert_array_equal(gathers.gather(array, indices), x[indices], strict=True)
 
     values = rng.standard_normal(x[indices].shape).astype(dtype)
-    added, written = np.zeros_like(x), x.copy()
+    is_long = np.broadcast(*indices).size > LONG_SUM
+    added, written = np.zeros(shape, float if is_long else dtype), x.copy()
     np.add.at(added, indices, values)
+    added = added.astype(dtype)
     written[indices] = values
     for array in layouts(values).values():
         np.testing.assert_array_equal(gathers.scatter_add(array, indices, shape), added, strict=True)
