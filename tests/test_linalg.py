@@ -264,6 +264,14 @@ def test_eigenvalues_that_lack_vectors():
     assert_allclose(at.grad(lambda a: la.eigvals(a).real.max())(beside), np.diag([0, 0, 1]))
 
 
+def test_qr_of_dependent_columns():
+    squares = at.grad(lambda a: np.sum(la.qr(a).R ** 2))
+    nearly, barely = (np.array([[1, 2], [2, 4], [3, 6 + gap]]) for gap in (1e-11, 1e-10))
+    assert np.isnan(squares(nearly)).any()
+    assert_allclose(squares(barely), 2 * barely, 1e-3)
+    assert_allclose(at.grad(lambda a: la.qr(a).R[0, 0] ** 2)(nearly), [[2, 0], [4, 0], [6, 0]], atol=1e-14)
+
+
 def test_null_vectors():
     check_gradients(lambda a: projector(la.svd(a).Vh[-1:].T), with_spectrum([3, 1, 0], S, True))
     check_gradients(lambda a: projector(la.svd(a).Vh[-1:].T.conj()), *draw((2, 3), dtype=complex))

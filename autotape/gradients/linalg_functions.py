@@ -38,6 +38,13 @@ def _through_completion(g: Tensor, q: Tensor) -> Tensor:
     return g @ ratio + concatenate([-adjoint(ratio) @ back, back], -2)
 
 
+def _unsettled(r: Tensor) -> Tensor:
+    """The columns from the first that depends on earlier ones, where the factors turn with rounding."""
+    size = abs(ew.stop_gradient(r))
+    dependent = size.diagonal(0, -2, -1) < np.finfo(r.dtype).eps ** 0.75 * size.max(-2, initial=0)
+    return (dependent[..., None] & np.tri(r.shape[-1], dtype=bool).T).any(-2, keepdims=True)
+
+
 @register_gradient("linalg.qr")
 def qr_gradient(g: tuple[Tensor, Tensor], a: Tensor, out: tuple[Tensor, Tensor]) -> Tensor:
     k = min(a.shape[-2:])
@@ -48,7 +55,8 @@ def qr_gradient(g: tuple[Tensor, Tensor], a: Tensor, out: tuple[Tensor, Tensor])
     if wide := a.shape[-1] > k:  # the further columns of r are those of a, turned by q
         of_q = of_q + a[..., k:] @ adjoint(of_r[..., k:])
     half = lower_half(r @ adjoint(of_r[..., :k]) - adjoint(of_q) @ q)
-    scaled = of_q + q @ (half + adjoint(half))
+    used = (of_q != 0).any(-2, keepdims=True) | (of_r[..., :k] != 0).any(-2, keepdims=True)
+    scaled = undefined_where(_unsettled(r) & used, of_q + q @ (half + adjoint(half)))
     first = adjoint(solve_triangular_op(r, adjoint(scaled), lower=False, unit_diagonal=False))
     return concatenate([first, q @ of_r[..., k:]], -1) if wide else first
 

@@ -5,7 +5,7 @@ from autotape.core.registry import Shape, register_gradient
 from autotape.core.sizes import each
 from autotape.core.tensor import Tensor
 from autotape.ops import elementwise as ew
-from autotape.ops.accumulation import narrowed, widened
+from autotape.ops.accumulation import widened
 from autotape.ops.creation import ones
 from autotape.ops.logic import isnan
 from autotape.ops.reductions import Axes, count_of
@@ -27,8 +27,7 @@ def sum_gradient(g: Tensor, axis: Axes, shapes: list[Shape]) -> Tensor:
 
 @register_gradient("mean")
 def mean_gradient(g: Tensor, axis: Axes, shapes: list[Shape]) -> Tensor:
-    # Narrowing comes last, since forward mode turns the broadcast into a sum.
-    return narrowed(sum_gradient(widened(g) / each(max, count_of(shapes[0], axis), 1), axis, shapes), g)
+    return sum_gradient(widened(g) / each(max, count_of(shapes[0], axis), 1), axis, shapes)
 
 
 @register_gradient("max")
@@ -36,7 +35,7 @@ def mean_gradient(g: Tensor, axis: Axes, shapes: list[Shape]) -> Tensor:
 def extremum_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     winners = (x == with_kept_axes(out, x.shape, axis)) | isnan(x)
     wide = widened(with_kept_axes(g, x.shape, axis))
-    return narrowed(ew.where(winners, wide / winners.sum(axis, wide.real.dtype, keepdims=True), 0), g)
+    return ew.where(winners, wide / winners.sum(axis, wide.real.dtype, keepdims=True), 0)
 
 
 @register_gradient("prod")

@@ -30,7 +30,8 @@ class QRResult(NamedTuple):
 def qr(a: TensorLike, mode: str = "reduced") -> Any:
     """The factors of `a` as orthonormal columns times an upper triangle, or for mode "r" the triangle alone.
 
-    Limit: there is no mode "raw". The gradient needs the first `min(m, n)` columns to be independent.
+    Limit: there is no mode "raw". From the first column that depends on earlier ones, the gradient is NaN
+    or raises.
     """
     refuse_options("linalg.qr", mode=mode if mode in ("raw", "full", "f", "economic", "e") else None)
     if mode not in ("reduced", "complete", "r"):
