@@ -26,6 +26,10 @@ class NeedsValuesError(TraceError):
     """A block cannot be traced. A compiled function answers this by running eagerly."""
 
 
+class NotCompilableError(NeedsValuesError):
+    """Traced, this code could mean something else. A compiled function warns once, and runs it as it is."""
+
+
 class NaNError(AutotapeError, FloatingPointError):
     """`detect_nan` met a NaN or an infinity."""
 

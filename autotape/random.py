@@ -1,7 +1,7 @@
 """Random numbers. A draw is a hash of a seed and a counter, computed by ops like any other tensor."""
 
 import math
-import threading
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,12 +16,13 @@ from autotape.core.fusing import fused
 from autotape.core.options import holds_boolean
 from autotape.core.registry import Shape
 from autotape.core.replicas import numbered
-from autotape.core.sizes import largest, on, replicas_in, replicas_of
-from autotape.core.tensor import Tensor, TensorLike, WeakTensor, wrap
+from autotape.core.sizes import axis_in, largest, on, replicas_in, replicas_of
+from autotape.core.tensor import MEASURED, Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.variable import Variable
-from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.errors import ArgumentError, ArgumentTypeError, ReplicaError, is_internal, user_line
+from autotape.ops.checks import require
 from autotape.ops.declare import deliver
-from autotape.ops.elementwise import cos, exp, log, minimum, sign, sqrt, where
+from autotape.ops.elementwise import cos, exp, log, minimum, sign, sqrt, stop_gradient_op, where
 from autotape.ops.indexing import gather, take
 from autotape.ops.randomness import random_bits
 from autotape.ops.shapes import concatenate
@@ -52,7 +53,7 @@ class Generator:
     def __setstate__(self, state: tuple[int, int]) -> None:
         self._seed = Variable(state[0], _WORD, trainable=False, name="seed")
         self._position = Variable(state[1], _WORD, trainable=False, name="position")
-        self._lock, self._is_unseeded = threading.Lock(), False
+        self._is_unseeded = False
 
     def _named_variables(self) -> dict[str, Variable]:
         return {"seed": self._seed, "position": self._position}
@@ -61,9 +62,13 @@ class Generator:
         """The next words of the stream. Nothing else reads or advances the state."""
         offsets, count = numbered(shape, replicas_in(shape))
         example, examples = active().example_number()
-        with self._lock:
-            seed, start = operand(self._seed), active().read_for_update(self._position)
+
+        def advance() -> Tensor:
+            start = active().read_for_update(self._position)
             self._position.assign(start + examples * count)
+            return start
+
+        seed, start = operand(self._seed), self._position._lock.holding(advance)
         return _hashed(seed, start if type(example) is int else start + example * count, offsets)[0]
 
     def spawn(self, n_children: int) -> list["Generator"]:
@@ -167,7 +172,7 @@ class Generator:
         excess = 0 if endpoint else 1
         _require(lambda a, b: a <= b if endpoint else a < b, "the range from low to high is empty", low, high)
         _require(
-            lambda a, b: np.all(a >= least) and np.all(b <= most + excess),
+            lambda a, b: (a >= least) & (b <= most + excess),
             f"low and high must lie within the range of {dtype}. Pass a wider dtype.",
             low,
             high,
@@ -330,9 +335,11 @@ def _seed_word(seed: Seed) -> int:
 
 
 def _require(condition: Callable[..., Any], message: str, *parameters: Tensor | int) -> None:
-    """Check the parameters if their values are known. Those of a traced tensor are not."""
     known = [x._data if isinstance(x, Tensor) else x for x in parameters]
-    if all(type(x) in (np.ndarray, int) for x in known) and not np.all(condition(*known)):
+    if not all(type(x) in (np.ndarray, int) for x in known):
+        given = [stop_gradient_op(x) if isinstance(x, Tensor) else x for x in parameters]
+        require(condition(*given), message=message, error=ArgumentError)
+    elif not np.all(condition(*known)):
         raise ArgumentError(message)
 
 
@@ -340,14 +347,30 @@ def _shape(size: Size, *parameters: Tensor) -> Shape:
     common = broadcast_shapes(*[x.shape for x in parameters])
     given = size if isinstance(size, tuple | list) else ()
     replicas = replicas_of(size, *given, *[x.shape for x in parameters])
+    axes = [axis_in(given), *[axis_in(x.shape, len(common if size is None else given)) for x in parameters]]
+    axis = next((each for each in axes if each is not None), 0)
     if size is None:
-        return on(replicas, common)
-    shape = on(replicas, static_shape(size))
+        return on(replicas, common, axis)
+    shape = on(replicas, static_shape(size), axis)
+    if MEASURED and replicas is None:
+        _refuse_length_of_shard(shape)
     if any(largest(each) < 0 for each in shape):
         raise ArgumentError(f"size must not be negative, but is {size}")
     if broadcast_shapes(common, shape) != shape:
         raise ArgumentError(f"parameters of shape {common} do not broadcast to size {shape}")
     return shape
+
+
+def _refuse_length_of_shard(shape: Shape) -> None:
+    caller = sys._getframe(1)
+    while caller.f_globals is globals() and caller.f_back:
+        caller = caller.f_back
+    lengths = {x.shape[0] for x in MEASURED.values()}
+    if not is_internal(caller) and lengths & {*shape[:1], *[size for size in shape if size != 1]}:
+        raise ReplicaError(
+            f"the size {shape} of the draw at {user_line()} may come from len() of a parallel tensor. That "
+            "is a plain number, so all replicas would get the same noise. Write x.shape[0] for len(x)."
+        )
 
 
 def _shape_for_out(size: Size, out: Any) -> Shape:
@@ -421,7 +444,7 @@ def _probabilities(p: TensorLike, count: int, distinct: int) -> Tensor:
     _require(lambda x: x >= 0, "probabilities must not be negative or NaN", p)
     _require(lambda x: abs(x.sum() - 1) <= slack, "probabilities must sum to 1. Pass p / p.sum().", p)
     _require(
-        lambda x: np.count_nonzero(x) >= distinct,
+        lambda x: (x != 0).sum() >= distinct,
         f"fewer than {distinct} probabilities are above zero. Ask for fewer items, or replace=True.",
         p,
     )

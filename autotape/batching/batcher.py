@@ -7,6 +7,7 @@ from typing import Any
 
 from autotape.core.collectives import replicated
 from autotape.core.dispatch import Inputs, Interpreter, active, interpreting
+from autotape.core.layout import gives_c_order
 from autotape.core.registry import Attributes, Family, Op
 from autotape.core.replicas import numbered
 from autotape.core.sizes import like
@@ -99,7 +100,10 @@ class _Batcher(Interpreter):
             return self.below.apply(op, inputs, attributes)
         rule = (None if op.body else RULES.get(op.name)) or RULES.get(op.family) or RULES[None]
         with interpreting(self.beneath()):
-            return rule(batch, op, inputs, attributes)
+            result = rule(batch, op, inputs, attributes)
+        if type(result) is Tensor and batch.holds(result):
+            result._data.in_c_order = gives_c_order(op, inputs, attributes)
+        return result
 
     def assign(self, variable: Tensor, value: Tensor) -> None:
         if self.batch.holds(value):

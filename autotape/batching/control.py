@@ -11,7 +11,7 @@ from autotape.core.dispatch import Inputs
 from autotape.core.graph import Graph
 from autotape.core.registry import Attributes, Op, Spec
 from autotape.core.replay import replay
-from autotape.core.sizes import on, replicas_of
+from autotape.core.sizes import axis_in, on, replicas_of
 from autotape.core.staging import Trace, trace
 from autotape.core.tensor import Tensor, wrap
 from autotape.core.tracing import Tracer, trace_closed
@@ -140,7 +140,14 @@ def _call(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         return trace_closed(batched, specs, name)
 
     results = [
-        Spec(on(batch.replicas or replicas_of(spec.shape), (size, *spec.shape)), spec.dtype)
+        Spec(
+            on(
+                batch.replicas or replicas_of(spec.shape),
+                (size, *spec.shape),
+                0 if batch.replicas else axis_in((1, *spec.shape)),
+            ),
+            spec.dtype,
+        )
         for spec in callee.results
     ]
     derived = callee.derived.setdefault((size, marks, batch.replicas), callee.variant(name, build, results))

@@ -11,8 +11,8 @@ from zlib_ng.zlib_ng import crc32
 
 from autotape.checkpoint import header, streams
 from autotape.core.convert import PYTHON_NUMBERS, is_array_like, peek
+from autotape.core.dispatch import is_tracing
 from autotape.core.tensor import Array, Tensor
-from autotape.core.tracing import is_tracing
 from autotape.core.tree import flatten
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError

@@ -16,6 +16,7 @@ from autotape.checkpoint.naming import Inventory, Item
 from autotape.checkpoint.reading import Reader
 from autotape.core import job, registry
 from autotape.core.convert import PYTHON_NUMBERS
+from autotape.core.locks import to_completion
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.variable import Variable
 from autotape.nn.contents import Found
@@ -55,11 +56,7 @@ class Restoration:
     changes: list[Change] = dataclasses.field(default_factory=list)  # to attributes, containers, generators
 
     def apply(self) -> None:
-        try:
-            self._apply()
-        except KeyboardInterrupt:
-            self._apply()  # each step can be repeated
-            raise
+        to_completion(self._apply)
 
     def _apply(self) -> None:
         for variable, value in self.assignments:

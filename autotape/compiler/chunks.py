@@ -44,7 +44,7 @@ def in_chunks(
 
 
 def _terms(stage: Stage, loops: Loops) -> int:
-    """How many values one lane of one chunk adds up. A scatter adds in its own dtype, as it does eagerly."""
+    """How many values one lane of one chunk adds up. A long scatter has been widened already."""
     summed = [] if stage.onto else [axis for axis, step in enumerate(stage.offset.steps) if not step]
     return math.prod(map(loops.trips, summed)) // (loops.chunks if loops.split in summed else 1)
 

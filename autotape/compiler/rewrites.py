@@ -19,6 +19,7 @@ from autotape.core.registry import OPS, Family, Op, Shape, Spec
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.kernels import gathers
 from autotape.kernels.formulas import is_native as is_native_dtype
+from autotape.kernels.reductions import accumulator
 from autotape.ops import elementwise as ew
 from autotape.ops import reductions
 from autotape.ops.checks import require
@@ -370,8 +371,12 @@ def _scatter(s: Simplifier, x: Tensor, values: Tensor, *indices: Tensor) -> Tens
 def _scatter_add(s: Simplifier, values: Tensor, *indices: Tensor, shape: Shape) -> Any:
     if not math.prod(shape):
         return None
-    zeros = broadcast_to(np.zeros((), values.dtype), shape)
-    return s.emit(ACCUMULATE_AT, (zeros, values, *_checked(s, indices, shape)), {})
+    terms = math.prod(broadcast_shapes(*[index.shape for index in indices]))
+    # A table that is larger than what is added to it would be costly to widen, and its sums are mostly short.
+    dtype = accumulator(values.dtype, terms if math.prod(shape) <= values.size else terms // 4)
+    wide = cast(values, dtype) if values.dtype.kind == "f" else values
+    zeros = broadcast_to(np.zeros((), wide.dtype), shape)
+    return cast(s.emit(ACCUMULATE_AT, (zeros, wide, *_checked(s, indices, shape)), {}), values.dtype)
 
 
 @_rewrite("astype")

@@ -99,8 +99,8 @@ class _Simplifier(Tracer):
                 and (result := REWRITES[op.name](self, *inputs, **attributes)) is not None
             ):
                 return result
-            if native and op.expand:
-                return op.expand(*inputs, **attributes)
+            if native and op.expand and (result := op.expand(*inputs, **attributes)) is not None:
+                return result
         return self.emit(op, inputs, attributes)
 
     def emit(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:

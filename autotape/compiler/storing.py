@@ -24,9 +24,10 @@ _DEEPEST, _MOST_STREAMS = 24, 10
 
 def kind_of(node: Node) -> str:
     """ "map", "view", "gather", "padding", "fold" and "check" are expressions; the others make steps."""
-    name, output = node.op.name, node.outputs[0]
-    if node.op.runs_graphs and name != "call":
-        return "control"
+    name = node.op.name
+    if node.op.runs_graphs:  # which may be kept for a check alone, and have no outputs
+        return "callback" if name == "call" else "control"
+    output = node.outputs[0]
     if not all(is_native(value.dtype) and value.size for value in (*node.inputs, *node.outputs)):
         return "callback"
     if node.op.body:
@@ -99,6 +100,9 @@ def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
     needed, uses = set[Value](), Counter(graph.outputs)
     views_after: dict[Value, int] = {}
     for node in reversed(graph.nodes):
+        if not node.outputs:
+            needed.update(node.inputs)
+            continue
         kind, output = kinds[node], node.outputs[0]
         if kind == "view":
             views_after[node.inputs[0]] = max(

@@ -16,7 +16,7 @@ from autotape.core.guesses import has_guesses, with_guesses
 from autotape.core.linearity import transposing
 from autotape.core.record import Entry, Plan
 from autotape.core.registry import FUNCTIONS, Family, Spec
-from autotape.core.rules import apply_rules, fitted
+from autotape.core.rules import apply_rules, cotangent_dtype, fitted
 from autotape.core.tensor import BORROWED, Array, Tensor
 from autotape.core.tracing import trace_closed
 from autotape.kernels.probes import has_finite_factors, is_finite
@@ -68,7 +68,12 @@ def _rules(entry: Entry, plan: Plan, shaped: bool) -> Callable[..., list[Tensor]
             found = dict(apply_rules(traced, plan, g))
         if shaped:
             zeros = FUNCTIONS["zeros"]
-            return [fitted(found[i], *specs[i]) if i in found else zeros(*specs[i]) for i in plan.positions]
+            return [
+                fitted(found[i], *specs[i])
+                if i in found
+                else zeros(specs[i][0], cotangent_dtype(specs[i][1]))
+                for i in plan.positions
+            ]
         return [found.get(position, FUNCTIONS["zeros_like"](g)) for position in plan.positions]
 
     return rules

@@ -9,8 +9,8 @@ import numpy as np
 from autotape.core.array_rules import rules_on_arrays
 from autotape.core.record import Entries, Plan, as_entry
 from autotape.core.registry import OPS, Shape
-from autotape.core.rules import Piece, apply_rules, fitted, stretched_axes
-from autotape.core.sweep import HALF, Sweep
+from autotape.core.rules import HALF, Piece, apply_rules, fitted, stretched_axes
+from autotape.core.sweep import Sweep
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.kernels.probes import has_finite_factors
 from autotape.kernels.reductions import reduce
@@ -37,7 +37,7 @@ class ArraySweep(Sweep):
             if type(recorded) is str:
                 continue
             plan = self.narrowed(as_entry(fields)) if is_narrowed else recorded
-            if type(output_id) is not int or output_id in held or output_id in factors:
+            if type(output_id) is tuple or output_id in held or output_id in factors:
                 self.step(as_entry(fields), plan)
                 continue
             g = totals.get(output_id) if output_id in sources else totals.pop(output_id, None)
@@ -68,7 +68,7 @@ class ArraySweep(Sweep):
                 if part.shape != shape:
                     axes = stretched_axes(part.shape, shape)
                     part = reduce(np.add, part, axes, True).reshape(shape)
-                if part.dtype is not dtype:
+                if part.dtype is not dtype or dtype is HALF:
                     part = fitted(wrap(part), shape, dtype)._data
                 if input_ids[position] in totals:
                     add_array(input_ids[position], part)
@@ -88,15 +88,11 @@ class ArraySweep(Sweep):
         elif tensor_id in self._own and earlier.dtype is part.dtype and _are_contiguous(earlier, part):
             transfer(earlier, part, adds=True)
         else:
-            if part.dtype is HALF:
-                part = self.widened(tensor_id, part.shape, wrap(part))._data
             self.totals[tensor_id] = np.asarray(OPS["add"].compute(earlier, part))
             self._own.add(tensor_id)
 
     def _add_slice(self, tensor_id: int, shape: Shape, index: Any, g: Array) -> None:
-        if g.dtype is HALF:
-            self.hold(tensor_id, shape, Piece(wrap(g), index))
-        elif tensor_id in self._own:
+        if tensor_id in self._own:
             transfer(self.totals[tensor_id][(*index, ...)], g, adds=True)
         elif math.prod(shape) <= max(8 * g.size, _SMALL):
             earlier = self.totals.get(tensor_id)

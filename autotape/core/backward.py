@@ -8,6 +8,7 @@ import numpy as np
 from autotape.core.array_sweep import ArraySweep
 from autotape.core.branches import guarded_rules
 from autotape.core.collectives import replicated, summed
+from autotape.core.convert import cast
 from autotape.core.dispatch import EAGER, IN_BACKWARD, Interpreter, active, interpreting, is_tracing
 from autotape.core.doubt import Cotangent, Doubts, everywhere, holds_ops
 from autotape.core.graph import chosen
@@ -16,7 +17,7 @@ from autotape.core.partials import with_partials
 from autotape.core.poles import Singularity, may_be_singular
 from autotape.core.record import Entries, Entry, Record, as_ids
 from autotape.core.replicas import Replicas
-from autotape.core.rules import Rules, apply_rules
+from autotape.core.rules import HALF, Rules, apply_rules, cotangent_dtype
 from autotape.core.sizes import is_parallel, replicas_of
 from autotape.core.squares import with_smooth_squares
 from autotape.core.sweep import Sweep
@@ -59,7 +60,7 @@ def backward(
 
     An inner pass is a step of another one. It gives `Cotangent`s if it gets them.
     """
-    by_id = [(y._id, _placed(g, y, record)) for y, g in seeds]
+    by_id = [(y._id, _as_seed(g, y, record)) for y, g in seeds]
     suspects = list(entries.possibly_singular())
     if not (suspects or is_inner or record.has_branches or record.is_parallel) and active() is EAGER:
         return ArraySweep(sources, relevant).run(
@@ -125,10 +126,12 @@ def _run(backward: Pass) -> dict[int, Any]:
         return active().sweep(backward._replace(rules=placed(rules), placed=placed))
 
 
-def _placed(upstream: Any, target: Tensor, record: Record) -> Upstream:
-    """The upstream is parallel if the target is."""
+def _as_seed(upstream: Any, target: Tensor, record: Record) -> Upstream:
+    """In the dtype of a cotangent, and parallel if the target is."""
     if type(upstream) is Cotangent:
-        return Cotangent(*[_placed(part, target, record) for part in upstream])  # type: ignore[arg-type]
+        return Cotangent(*[_as_seed(part, target, record) for part in upstream])  # type: ignore[arg-type]
+    if upstream._data.dtype == HALF:
+        upstream = cast(upstream, cotangent_dtype(HALF))
     if type(upstream._data) is type(target._data) is np.ndarray or target._id not in record.tracked:
         return upstream
     if is_parallel(upstream) and not is_parallel(target):

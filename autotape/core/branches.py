@@ -20,13 +20,19 @@ from autotape.core.tensor import Tensor
 _COVERED = (Family.ELEMENTWISE, Family.REDUCTION, Family.VIEW, Family.GATHER)
 
 
-def guarded_rules(rules: Rules, entries: Entries, targets: Iterable[int]) -> Rules:
-    """`rules`, with the zero rule for whole upstreams at the ops that the targets need only in a branch."""
+def needed_anyway(entries: Entries, targets: Iterable[int]) -> set[int]:
+    """The IDs that the targets depend on whichever branches are taken."""
     needed = set(targets)
     for entry in reversed(entries):
         passes = type(entry.plan) is not str and not has_branches(entry.op, entry.attributes)
         if passes and not needed.isdisjoint(as_ids(entry.output_ids)):
             needed.update(entry.input_ids)
+    return needed
+
+
+def guarded_rules(rules: Rules, entries: Entries, targets: Iterable[int]) -> Rules:
+    """`rules`, with the zero rule for whole upstreams at the ops that the targets need only in a branch."""
+    needed = needed_anyway(entries, targets)
 
     def guarded(entry: Entry, plan: Plan, g: Any) -> Parts:
         parts = rules(entry, plan, g)

@@ -43,7 +43,7 @@ def _sum_specs(*xs: Spec, replicas: Any) -> list[Spec]:
 
 def _pack_spec(numbers: Spec, *parts: Spec) -> Spec:
     replicas = replicas_of(numbers.shape)
-    return Spec(on(replicas, joined([part.shape for part in parts], replicas)), parts[0].dtype)
+    return Spec(on(replicas, joined([part.shape for part in parts], replicas), 0), parts[0].dtype)
 
 
 def _unpack(x: Array, *, replicas: Any, shapes: Any) -> tuple[Array, ...]:

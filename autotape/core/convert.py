@@ -9,6 +9,7 @@ import numpy as np
 
 from autotape.core.dispatch import active, release, run
 from autotape.core.registry import FUNCTIONS, OPS
+from autotape.core.sharing import SHARED, private
 from autotape.core.sizes import Rows, Uneven, local
 from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.views import refreshed
@@ -36,13 +37,13 @@ def operand(value: TensorLike) -> Tensor:
 def owned(value: TensorLike) -> Tensor:
     """Like `operand`, for those who keep the array: a borrowed one is copied."""
     tensor = operand(value)
-    return wrap(tensor._data.copy()) if tensor._id == BORROWED else tensor
+    return wrap(tensor._data.copy("K")) if tensor._id == BORROWED else tensor
 
 
 def snapshot(value: TensorLike) -> Tensor:
     """The value as it is now, under the same ID, safe from later writes."""
     tensor = value if type(value) is Tensor and value._view is None and value._id else owned(value)
-    return wrap(tensor._data, tensor._id)
+    return wrap(private(tensor._data) if SHARED else tensor._data, tensor._id)
 
 
 def holds_tensor(nested: Sequence[Any]) -> bool:
@@ -65,6 +66,13 @@ def _holds(wanted: Callable[[type], bool], nested: Sequence[Any]) -> bool:
 def is_array_like(value: Any) -> bool:
     """Whether a leaf of a tree is an array of some kind, as opposed to a Python number or object."""
     return hasattr(value, "__array__") and not isinstance(value, type | str | bytes)
+
+
+def has_own_rules(value: object) -> bool:
+    """Whether it is an array whose methods and operators are not NumPy's, as a pandas object is."""
+    return type(value) is np.matrix or (
+        type(value).__module__.partition(".")[0] in ("pandas", "polars", "xarray") and is_array_like(value)
+    )
 
 
 def to_array(value: Any, dtype: Any = None) -> Array:

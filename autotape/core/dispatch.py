@@ -6,6 +6,7 @@ tracer, which writes a graph.
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -14,12 +15,14 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from autotape.core.origins import pass_origin_on
 from autotape.core.registry import OVERRIDES, Attributes, Op
+from autotape.core.sharing import SHARED, private
 from autotape.core.tensor import Array, Tensor, next_id, wrap
 from autotape.errors import ArgumentError
 
 Inputs = tuple[Tensor, ...]
-_new = object.__new__
+_new, _DATA = object.__new__, itertools.repeat("_data")
 Reader = Callable[[Tensor], Tensor]
 
 
@@ -148,20 +151,24 @@ class Eager(Interpreter):
         self._moment: Callable[[], _Moment | None] = lambda: None
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
-        arrays = []
+        arrays, has_origin = [], False
         for tensor in inputs:
             data = tensor._data
             if type(data) is not np.ndarray:
                 return data.compute(op, inputs, attributes)
+            if type(tensor._id) is not int:
+                has_origin = True
             arrays.append(data)
         result = op.compute(*arrays, **attributes) if attributes else op.compute(*arrays)
-        if type(result) is np.ndarray:
-            tensor = _new(Tensor)
-            tensor._data, tensor._id, tensor._view = result, next_id(), None
-            return tensor
-        if isinstance(result, tuple):
-            return tuple([wrap(np.asarray(part)) for part in result])
-        return wrap(np.asarray(result))
+        if type(result) is not np.ndarray:
+            if isinstance(result, tuple):
+                return tuple([wrap(np.asarray(part)) for part in result])
+            result = np.asarray(result)
+        tensor = _new(Tensor)
+        tensor._data, tensor._id, tensor._view = result, next_id(), None
+        if has_origin:
+            pass_origin_on(inputs, tensor)
+        return tensor
 
     def read(self, variable: Tensor) -> Tensor:
         return wrap(variable._data, variable._id)
@@ -171,7 +178,7 @@ class Eager(Interpreter):
     def assign(self, variable: Tensor, value: Tensor) -> None:
         if type(value._data) is not np.ndarray:
             raise value._data.refusal("Assigning it to a Variable")
-        self.store(variable, value._data)
+        self.store(variable, private(value._data) if SHARED else value._data)
 
     def store(self, variable: Tensor, array: Any) -> None:
         if moment := self._moment():
@@ -180,12 +187,10 @@ class Eager(Interpreter):
 
     def store_all(self, variables: Sequence[Tensor], arrays: Sequence[Any]) -> None:
         """Arrays beyond the Variables are left alone."""
-        moment = self._moment()
-        for variable, array in zip(variables, arrays, strict=False):
-            if moment:
-                self.store(variable, array)
-            else:
-                variable._data = array
+        if moment := self._moment():
+            for variable in variables:
+                moment.earlier_values.setdefault(variable._id, variable._data)
+        any(map(setattr, variables, _DATA, arrays))  # no Python code runs, so Ctrl-C cannot come between
 
     def freeze(self) -> Reader:
         last = self._moment()

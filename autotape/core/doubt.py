@@ -1,9 +1,9 @@
 """The sweep for a tape with poles or kinks, where zero times infinity may be anything.
 
 If a slope happens to vanish and then meets a pole, as in `cos(sqrt(x))` at 0, the true derivative is unknown.
-The gradient goes on as if it were zero, and a *doubt* starts there: an arbitrary number that goes backwards by
-the same rules. A source that it reaches gets NaN. If a later slope is zero, as on the diagonal of a matrix of
-distances, the doubt ends, and the gradient is right whatever the unknown was.
+The gradient goes on as if it were zero, and a *doubt* starts there: an arbitrary number that goes backwards
+by the same rules. A source that it reaches gets NaN. If a later slope is zero, as on the diagonal of a matrix
+of distances, the doubt ends, and the gradient is right whatever the unknown was.
 
 At a kink, as in `cos(abs(x))`, the doubt is zero but has a slope, and so spoils the second derivative alone.
 """
@@ -15,13 +15,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.convert import cast
 from autotape.core.dispatch import is_tracing, run
-from autotape.core.guesses import guess, if_guessing, verified
+from autotape.core.guesses import guess, if_guessing, with_verified_gradient
 from autotape.core.inference import reduced_shape
 from autotape.core.linearity import TRANSPOSING
 from autotape.core.poles import at_singularity, saved_tensors
-from autotape.core.reach import by_structure, indicator, irregular, reach_rules, steep_values
+from autotape.core.reach import (
+    by_structure,
+    indicator,
+    irregular,
+    reach_rules,
+    steep_values,
+    unbounded_values,
+    unless_saturated,
+)
 from autotape.core.record import Entries, Entry, Plan, as_entry, as_ids, plan_for
 from autotape.core.registry import FUNCTIONS, Family, internal_op
 from autotape.core.rules import Parts, Rules, apply_rules, bare_rules, with_zero_rule
@@ -53,13 +60,16 @@ class Doubts:
 
     def __init__(self, entries: Sequence[Entry], singular: set[int], is_nested: bool) -> None:
         self._singular, self._is_nested = singular, is_nested
-        self._after_singular, meets_itself = set(singular), False
+        self._after_singular, meets_itself, saturates = set(singular), False, False
         for entry in entries:
             marks = [i in self._after_singular for i in entry.input_ids]
             if any(marks) and entry.op and type(entry.plan) is Plan:
                 self._after_singular.update(as_ids(entry.output_ids))
                 meets_itself |= all(marks) and (entry.op.bilinear or entry.op.name == "divide")
+                saturates |= entry.op.saturates
         self._steep = steep_values(entries, singular) if meets_itself else {}
+        # In a nested sweep, any input may come from a pole outside.
+        self._unbounded = unbounded_values(entries, singular) if saturates and not is_nested else None
         self._reach: Any = None  # of the outputs of the entry whose rules run
         self._doubt: Any = None
         self._reach_parts: Parts = []  # what those rules found besides the gradients
@@ -73,7 +83,7 @@ class Doubts:
         gradients: Sweep,
         placed: Callable[[Rules], Rules],
     ) -> dict[int, Any]:
-        """`gradients` has rules that end in `self.rules`. `placed` adapts rules to the entries of replicas."""
+        """`gradients` has rules that end in `self.rules`. `placed` adapts rules to replicas."""
         sources, relevant = gradients.sources, gradients.relevant
         reaches = Sweep(sources, relevant, placed(lambda *_: self._reach_parts))
         doubts = Sweep(sources, relevant, placed(self._doubt_rules))
@@ -135,6 +145,8 @@ class Doubts:
             narrow = plan_for(op, entry.gradient, tuple(wanted))
             given = [(i, part) for i, part in parts if wanted[i]]
             self._reach_parts = reach_rules(entry, narrow, self._reach, given, self._steep)
+            if op.saturates and self._unbounded is not None and not TRANSPOSING.get():
+                self._reach_parts = unless_saturated(entry, g, given, self._reach_parts, self._unbounded)
         if op.resolves_doubt:  # the derivative of a gradient is in doubt wherever its doubt has a slope
             self._doubt_parts = [(1, g)] * plan.wanted[1]
             return parts
@@ -204,7 +216,7 @@ def _alarmed(part: Tensor, is_doubtful: Tensor) -> Tensor:
     if not is_tracing():
         return part
     factor = FUNCTIONS["where"](if_guessing(is_doubtful), math.nan, np.ones((), part.dtype))
-    return (verified(part) if TRANSPOSING.get() else part) * factor
+    return with_verified_gradient(part) * factor
 
 
 def _resolve(gradient: Array, doubt: Array) -> Array:

@@ -6,6 +6,7 @@ program, which has no guesses.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,6 +41,11 @@ def if_guessing(condition: Tensor) -> Tensor:
 def verified(x: Tensor) -> Tensor:
     """`x`, which is about to go where a NaN that stems from a guess would be harmful, or would get lost."""
     return run(_VERIFIED, (x,), {}) if is_tracing() and type(x._data) is not np.ndarray else x
+
+
+def with_verified_gradient(x: Tensor) -> Tensor:
+    """`x`, in whose gradient the zero rule could otherwise swallow the NaN of a wrong guess."""
+    return run(_VERIFIES_GRADIENT, (x,), {})
 
 
 def may_not_be_finite(x: Tensor) -> bool:
@@ -79,6 +85,7 @@ _KEPT = internal_op(
     is_guess=True,
 )
 _VERIFIED = internal_op("verified", lambda x: x, Family.ELEMENTWISE, lambda g: (verified(g),))
+_VERIFIES_GRADIENT = replace(_VERIFIED, compute=lambda x: x)
 # What is left of `verified` in a program with guesses.
 REFUSE_NAN = Op(
     "refuse_nan", _refuse_nan, Family.OPAQUE, ("x",), infer=lambda x: Spec((), np.dtype(bool)), may_raise=True
@@ -95,7 +102,8 @@ def _holds_guess(node: Node) -> bool:
 
 
 def without_guesses(graph: Graph) -> Graph:
-    return _spliced(graph, lambda node: {_GUESS.compute: 1, _VERIFIED.compute: 0}.get(node.op.compute))
+    positions = {_GUESS.compute: 1, _VERIFIED.compute: 0, _VERIFIES_GRADIENT.compute: 0}
+    return _spliced(graph, lambda node: positions.get(node.op.compute))
 
 
 def with_guesses(graph: Graph) -> Graph:
@@ -103,7 +111,7 @@ def with_guesses(graph: Graph) -> Graph:
     watchers = set(_watchers(graph, False))
 
     def usual(node: Node) -> int | None:
-        is_idle = node.op.compute is _VERIFIED.compute and node not in watchers
+        is_idle = node.op.gradient is _VERIFIED.gradient and node not in watchers
         return 0 if is_idle or node.op.is_guess or node.op.resolves_doubt else None
 
     live = prune(_spliced(graph, usual), checks=True)

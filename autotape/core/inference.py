@@ -8,6 +8,7 @@ import numpy as np
 
 from autotape.core.convert import broadcast_shapes
 from autotape.core.registry import Attributes, Family, Op, Shape, Spec
+from autotape.core.shard_axis import shard_axis
 from autotape.core.sizes import is_parallel, joined, local, on, replicas_of, uneven_in
 
 
@@ -26,7 +27,14 @@ def infer(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Spec | list[
         marks = [True] * len(found)
     several = type(found) is not Spec
     pairs: Any = zip(found if several else [found], marks, strict=False)
-    specs = [Spec(on(replicas if mark else None, spec.shape), spec.dtype) for spec, mark in pairs]
+    shapes = [x.shape for x in inputs]
+    specs = [
+        Spec(
+            on(replicas if mark else None, spec.shape, shard_axis(op, shapes, attributes, spec.shape)),
+            spec.dtype,
+        )
+        for spec, mark in pairs
+    ]
     return specs if several else specs[0]
 
 

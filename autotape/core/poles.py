@@ -72,6 +72,16 @@ def at_singularity(entry: Entry) -> Tensor:
     return functools.reduce(operator.and_, [wrap(data) == 0 for data in zeros])
 
 
+def is_bounded(entry: Entry) -> bool:
+    """Whether the result is sure to be finite at the entry's poles and kinks."""
+    op = entry.op
+    assert op is not None
+    if op.square or op.body or len(op.inputs) > 1 or not entry.plan.poles or entry.attributes:
+        return bool(op.square)
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(op.compute(np.array(pole_values(op, 0)))).all())
+
+
 def _inside(op: Op, attributes: Attributes) -> Singularity:
     """Of an op that stands for others."""
     if op.resolves_doubt:

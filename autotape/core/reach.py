@@ -7,7 +7,7 @@ The reach goes backwards as a gradient does, and is a tensor that is zero where 
 import functools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from autotape.core.convert import cast
 from autotape.core.guesses import guess
 from autotape.core.inference import reduced_shape
 from autotape.core.linearity import TRANSPOSING
-from autotape.core.poles import at_singularity, saved_tensors
+from autotape.core.poles import at_singularity, is_bounded, saved_tensors
 from autotape.core.record import Entry, Plan, as_ids
 from autotape.core.registry import FUNCTIONS, Family, Shape
 from autotape.core.replicas import constant
@@ -27,7 +27,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def steep_values(entries: Iterable[Entry], singular: set[int]) -> dict[int, Tensor]:
-    """By ID, true where a value may stem from a pole or a kink. `singular` has the results of such entries."""
+    """By ID, true where a value may stem from a pole or a kink. `singular` has those entries' results."""
     steep: dict[int, Tensor] = {}
     for entry in entries:
         op, outputs = entry.op, as_ids(entry.output_ids)
@@ -41,6 +41,25 @@ def steep_values(entries: Iterable[Entry], singular: set[int]) -> dict[int, Tens
         if marks:
             steep.update(dict.fromkeys(outputs, functools.reduce(operator.or_, marks)))
     return steep
+
+
+def unbounded_values(entries: Sequence[Entry], singular: set[int]) -> dict[int, Tensor]:
+    """Like `steep_values`, for the poles at which the value is infinite too, as that of `log` is."""
+    unbounded = [
+        entry for entry in entries if as_ids(entry.output_ids)[0] in singular and not is_bounded(entry)
+    ]
+    return steep_values(entries, {i for entry in unbounded for i in as_ids(entry.output_ids)})
+
+
+def unless_saturated(
+    entry: Entry, g: Tensor, gradients: Parts, reaches: Parts, unbounded: dict[int, Tensor]
+) -> Parts:
+    """Where a slope has underflowed, the computed function is flat nearby, and nothing is reached."""
+    marks = [unbounded[i] for i in entry.input_ids if i in unbounded]
+    return [
+        (i, reach * cast(guess(True, functools.reduce(operator.or_, marks, (part != 0) | (g == 0))), g.dtype))
+        for (i, part), (_, reach) in zip(gradients, reaches, strict=True)
+    ]
 
 
 def irregular(x: Tensor, salt: int) -> Tensor:

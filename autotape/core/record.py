@@ -101,7 +101,7 @@ class Plan:
 
 
 def pole_values(op: Op, position: int) -> tuple[float, ...]:
-    """Where the slope in one input may be infinite. A user's op that states no domain gets the usual places."""
+    """Where the slope in one input may be infinite. A user's op with no domain gets the usual places."""
     if op.family is not Family.ELEMENTWISE:
         return ()
     domain = domain_of(op.domain, position)

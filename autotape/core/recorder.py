@@ -8,6 +8,7 @@ from autotape.core.dispatch import EAGER, Inputs, Interpreter
 from autotape.core.graph import has_branches
 from autotape.core.record import CUT, UNWATCHED, Cut, Record, ids_of, plan_for, why_not_recorded
 from autotape.core.registry import ZERO_SLOPE, Attributes, Op
+from autotape.core.sharing import SHARED, is_shared, private
 from autotape.core.sizes import is_parallel
 from autotape.core.tensor import BORROWED, Tensor, next_id
 from autotape.core.variable import ASSIGNING
@@ -66,7 +67,8 @@ class Recorder(Interpreter):
         saved = []
         for position in plan.saved:
             data = inputs[position]._data
-            saved.append(data.copy() if ids[position] == BORROWED and data.ndim else data)
+            is_lent = (ids[position] == BORROWED and data.ndim) or (SHARED and is_shared(data))
+            saved.append(data.copy() if is_lent else data)
         if single:
             output_ids = result._id
             out = result._data if plan.saves_out else None
@@ -108,6 +110,8 @@ class Recorder(Interpreter):
                 a = a.copy()
             if j == BORROWED and b.ndim and 1 in saved:
                 b = b.copy()
+            if SHARED:
+                a, b = private(a) if 0 in saved else a, private(b) if 1 in saved else b
             saved = (a, b) if len(saved) == 2 else (b,) if saved[0] else (a,)
         specs, out = ((a.shape, a.dtype), (b.shape, b.dtype)), out if plan.saves_out else None
         # Entries share their specs where they can, which spares memory and the garbage collector.
@@ -136,7 +140,7 @@ class Recorder(Interpreter):
         result._view = None
         last, specs = plan.specs, ((a.shape, a.dtype),)
         plan.specs = specs = last if last == specs else specs
-        saved, out = (a,) if plan.saved else (), out if plan.saves_out else None
+        saved, out = (private(a) if SHARED else a,) if plan.saved else (), out if plan.saves_out else None
         record.entries.append((op, (x._id,), made, plan, op.gradient, attributes, specs, saved, out))
         record.tracked.add(made)
         return result

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from autotape.errors import ArgumentError, ArgumentTypeError, UnknownOpError
+from autotape.kernels.building import BUILDING
 
 F = TypeVar("F", bound=Callable[..., Any])
 Shape = tuple[int, ...]
@@ -96,12 +97,13 @@ class Op:
     variadic: bool = False  # the last name stands for any number of inputs
     attributes: tuple[str, ...] = ()
     infer: Callable[..., Any] | None = None  # Specs in, Specs out; None leaves it to the family
-    expand: Callable[..., Any] | None = None  # the same function in simpler ops, which the compiler can fuse
+    expand: Callable[..., Any] | None = None  # the same in simpler ops, which can fuse; it may give None
     native: Callable[..., Any] | None = None  # Specs in; the kernel that compiled code calls
     domain: Any = None  # (low, high) or a range of integers, or one for each input. See poles.py.
     cases: Sequence[Case] = ()  # needed where the family does not settle shapes and attributes
     selects: bool = False  # its rules only move the upstream about, and so cannot make a NaN
     chooses: bool = False  # like max, it passes the upstream to some elements, and the others have no effect
+    saturates: bool = False  # like exp, its slope is zero at a finite input only by underflow
     bilinear: bool = False  # a product, or a sum of products, of its two inputs
     # For a root or a norm: from its inputs and attributes to its square, which has no pole or kink at zero.
     square: Callable[..., Any] | None = None
@@ -156,7 +158,8 @@ OVERRIDES: ContextVar[Mapping[str, Op]] = ContextVar("autotape_overrides", defau
 def load_lazy_modules(*names: str) -> None:
     """These of them, or else all."""
     for name in names or LAZY_MODULES:
-        importlib.import_module(f"autotape.{name}")
+        with BUILDING:
+            importlib.import_module(f"autotape.{name}")
 
 
 def find_op(name: str) -> Op:

@@ -11,6 +11,8 @@ from autotape.core.dispatch import Inputs, Interpreter, active, interpreting, ru
 from autotape.core.doubt import Cotangent
 from autotape.core.graph import Graph, Value, chosen, through_carries
 from autotape.core.registry import FUNCTIONS, OPS, ZERO_SLOPE, Attributes, Op
+from autotape.core.reruns import graph_for_rerun
+from autotape.core.rules import cotangent_dtype
 from autotape.core.tape import InnerTape
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.tree import tree_map
@@ -93,14 +95,14 @@ def pull_back(
     sources = chosen(aliases, wanted)
     with InnerTape(watch_accessed_variables=False) as tape:
         tape.watch(sources)
-        outputs = replay(graph, aliases)
+        outputs = replay(graph_for_rerun(graph), aliases)
     found = tape.pull_back(outputs, sources, upstreams)
     return [no_gradient(x, upstreams) if g is None else g for x, g in zip(sources, found, strict=True)]
 
 
 def no_gradient(x: Tensor, upstreams: Sequence[Upstream | None]) -> Upstream:
     """Zeros for `x`, of the kind that the upstreams are."""
-    zeros = FUNCTIONS["zeros"](x.shape, x.dtype)
+    zeros = FUNCTIONS["zeros"](x.shape, cotangent_dtype(x.dtype))
     return Cotangent(zeros, zeros, zeros) if Cotangent in map(type, upstreams) else zeros
 
 

@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from autotape.core.inference import infer
-from autotape.core.registry import Attributes, Op, Spec
-from autotape.core.sizes import is_parallel, joined, local, on, replicas_of, uneven_in
+from autotape.core.layout import is_in_c_order
+from autotape.core.registry import Attributes, Op, Shape, Spec
+from autotape.core.shard_axis import shard_axis
+from autotape.core.sizes import axis_in, is_parallel, joined, local, on, replicas_of, uneven_in
 from autotape.core.tensor import Array, Placeholder, Tensor, wrap
 from autotape.errors import ArgumentError, ReplicaError, user_line
 
@@ -47,7 +49,9 @@ class Replicas:
 
     def tensor(self, make: Callable[[Any], Array], arguments: Sequence[Any], shape: Any = ()) -> Tensor:
         """A constant of which replica `r` has `make(arguments[r])`."""
-        return wrap(Parallel([make(arguments[replica]) for replica in self.here], on(self, shape)))
+        return wrap(
+            Parallel([make(arguments[replica]) for replica in self.here], on(self, shape, axis_in(shape)))
+        )
 
     def __repr__(self) -> str:
         return f"{self.count} replicas"
@@ -61,6 +65,7 @@ class Parallel(Placeholder):
 
     def __init__(self, parts: Sequence[Array], shape: Any) -> None:
         self.parts, self.shape, self.dtype = parts, shape, parts[0].dtype
+        self.in_c_order = is_in_c_order(parts[0])
 
     def on_replica(self, replica: int) -> Array:
         return self.parts[replica - self.shape.replicas.here[0]]
@@ -88,16 +93,19 @@ def constant(make: Callable[..., Array], *sizes: Any) -> Tensor:
 
 
 def numbered(shape: Any, replicas: Replicas | None) -> tuple[Tensor, int]:
-    """A number for each element, and their count. Replicas take consecutive stretches, as shards do."""
-
-    def stretch(start: int, own: Any) -> Array:
-        return np.arange(start, start + math.prod(own), dtype=np.uint64).reshape(own)
-
+    """A number for each element, and their count. Replicas get those of their shards of the whole."""
     if replicas is None:
-        return wrap(stretch(0, shape)), math.prod(shape)
+        return wrap(np.arange(math.prod(shape), dtype=np.uint64).reshape(shape)), math.prod(shape)
     shapes = [local(shape, replica) for replica in range(replicas.count)]
-    starts = list(itertools.accumulate(map(math.prod, shapes), initial=0))
-    return replicas.tensor(lambda r: stretch(starts[r], shapes[r]), range(replicas.count), shape), starts[-1]
+    axis = axis_in(shape) or 0  # the sizes before it are even
+    outer, widths = math.prod(shapes[0][:axis]), [math.prod(own[axis:]) for own in shapes]
+    starts = list(itertools.accumulate(widths, initial=0))
+
+    def numbers(replica: int) -> Array:
+        rows = np.arange(outer, dtype=np.uint64)[:, None] * np.uint64(starts[-1])
+        return (rows + np.arange(*starts[replica : replica + 2], dtype=np.uint64)).reshape(shapes[replica])
+
+    return replicas.tensor(numbers, range(replicas.count), shape), outer * starts[-1]
 
 
 def parallel_refusal(action: str) -> ReplicaError:
@@ -139,18 +147,24 @@ def compute(op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Any = 
         return op.compute(*arrays, **local(attributes, replica))
 
     results = replicas.run(work, bool(op.body or op.runs_graphs or op.meets) or size >= _WORTH_A_THREAD)
+
+    def placed(shape: Shape) -> Shape:
+        return on(replicas, shape, shard_axis(op, [x.shape for x in inputs], attributes, shape))
+
     if not isinstance(results[0], tuple):
-        return _gathered(op, results, specs, replicas)
+        return _gathered(op, results, specs, replicas, placed)
     return tuple(
-        _gathered(op, parts, specs and specs[i], replicas)
+        _gathered(op, parts, specs and specs[i], replicas, placed)
         for i, parts in enumerate(zip(*results, strict=True))
     )
 
 
-def _gathered(op: Op, results: Sequence[Any], spec: Spec | None, replicas: Replicas) -> Any:
+def _gathered(
+    op: Op, results: Sequence[Any], spec: Spec | None, replicas: Replicas, placed: Callable[[Shape], Shape]
+) -> Any:
     if spec is not None and not is_parallel(spec):
         return np.asarray(results[0])
     parts = list(map(np.asarray, results))
     if len(dtypes := {part.dtype for part in parts}) > 1:
         raise ArgumentError(f"the op {op.name!r} must give one dtype on all replicas, but gave {dtypes}")
-    return Parallel(parts, spec.shape if spec else on(replicas, joined([x.shape for x in parts], replicas)))
+    return Parallel(parts, spec.shape if spec else placed(joined([x.shape for x in parts], replicas)))

@@ -29,10 +29,17 @@ class Piece(NamedTuple):
 
 Parts = list[tuple[int, Any]]
 Rules = Callable[[Entry, Plan, Any], Parts]
+HALF = np.dtype(np.float16)
+
+
+def cotangent_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """In float16, a sum would stall at 2048 terms, and the gradient of an image's mean would underflow."""
+    return np.dtype(np.float32) if dtype == HALF else dtype
 
 
 def fitted(gradient: Tensor, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
     """Undoes the broadcasting and the cast of an input."""
+    dtype = cotangent_dtype(dtype)
     if gradient._data.shape != shape:
         gradient = run(
             OPS["sum"], (gradient,), {"axis": stretched_axes(gradient._data.shape, shape), "keepdims": False}
@@ -185,7 +192,7 @@ def _argument(entry: Entry, plan: Plan, name: str) -> Any:
             )
         return wrap(saved[recorded.saved.index(first)], input_ids[first] or None)
     if name == "out":
-        if type(output_ids) is int:
+        if type(output_ids) is not tuple:
             return wrap(out, output_ids or None)
         return tuple(wrap(part[0], i) for part, i in zip(out, output_ids, strict=True))
     return [shape for shape, _ in specs] if name == "shapes" else plan.wanted

@@ -83,16 +83,17 @@ def _scaled_rows(function: Callable[[Any, Any], Any]) -> Any:
         result = function(self, other)
         if type(other) is int:
             result = Rows(result)
-            result.replicas = self.replicas
+            result.replicas, result.is_sharded = self.replicas, self.is_sharded
         return result
 
     return method
 
 
 class Rows(int):
-    """The first size of a parallel tensor, where it is even. A draw of this size differs per replica."""
+    """An even first or sharded size of a parallel tensor. A draw of this size differs per replica."""
 
     replicas: Any
+    is_sharded: bool
     __add__ = __radd__ = _scaled_rows(int.__add__)
     __mul__ = __rmul__ = _scaled_rows(int.__mul__)
     __sub__, __floordiv__ = _scaled_rows(int.__sub__), _scaled_rows(int.__floordiv__)
@@ -108,27 +109,37 @@ class ParallelShape(tuple[Any, ...]):
     """The shape of a parallel tensor. Tapes and traces keep shapes, and so know such tensors at no cost."""
 
     replicas: Any
+    axis: int | None  # along which the components would be joined, if that is known
 
     def __reduce__(self) -> Any:
         return tuple, (tuple(self),)
 
 
-def on(replicas: Any, sizes: Sequence[Any]) -> tuple[Any, ...]:
+def on(replicas: Any, sizes: Sequence[Any], axis: int | None = None) -> tuple[Any, ...]:
     """`sizes` as the shape of a tensor on these replicas, or of an ordinary one if they are None."""
     sizes = [int(size) if type(size) is Rows else size for size in sizes]
     if replicas is None:
         return tuple(sizes)
-    if sizes and type(sizes[0]) is int:
-        sizes[0] = rows = Rows(sizes[0])
-        rows.replicas = replicas
+    for position in {0, axis or 0} if sizes else ():
+        if type(sizes[position]) is int:
+            sizes[position] = rows = Rows(sizes[position])
+            rows.replicas, rows.is_sharded = replicas, position == axis
     shape = ParallelShape(sizes)
-    shape.replicas = replicas
+    shape.replicas, shape.axis = replicas, axis if sizes else None
     return shape
 
 
 def like(model: tuple[Any, ...], sizes: tuple[Any, ...]) -> tuple[Any, ...]:
-    """`sizes`, on the replicas that the shape `model` is on."""
-    return on(model.replicas, sizes) if type(model) is ParallelShape else sizes
+    """The last `sizes` of the shape `model`, on its replicas."""
+    return on(model.replicas, sizes, axis_in(sizes)) if type(model) is ParallelShape else sizes
+
+
+def axis_in(shape: Sequence[Any], rank: int | None = None) -> int | None:
+    """The axis that has a sharded size, once the shape is broadcast to `rank` axes."""
+    for axis, size in enumerate(shape, 0 if rank is None else max(rank - len(shape), 0)):
+        if type(size) is Uneven or (type(size) is Rows and size.is_sharded):
+            return axis
+    return None
 
 
 def is_parallel(item: Any) -> bool:

@@ -23,10 +23,10 @@ _UNCHANGED = ("copy", "positive", "astype")
 def with_smooth_squares(
     entries: Entries, singular: set[int], sources: Collection[int], relevant: set[int] | None
 ) -> list[Entry]:
-    """The entries, and those of the smooth forms. `singular` has the results that may be at a pole or kink."""
+    """The entries, and those of the smooth forms. `singular` has the results that may be poles or kinks."""
     roots, rewritten = _Roots(), list[Entry]()
     for entry in entries:
-        if entry.op is None or type(entry.plan) is not Plan or type(entry.output_ids) is not int:
+        if entry.op is None or type(entry.plan) is not Plan or type(entry.output_ids) is tuple:
             rewritten.append(entry)
             continue
         found = roots.square_in(entry) if entry.plan.is_built_in else None

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from autotape.core.convert import operand
 from autotape.core.dispatch import active, release, run
 from autotape.core.graph import Graph, Value
+from autotape.core.locks import to_completion
 from autotape.core.record import Cut, Inside
 from autotape.core.recorder import Recorder
 from autotape.core.registry import OPS
@@ -44,6 +45,8 @@ class Staged:
         self.read: list[Any] = list(read.values())
         self.written: list[Any] = [v for key, v in read.items() if any(key in t.writes for t in tracers)]
         self.graphs = [self._graph(each, captures) for each in traces]
+        for tracer in tracers:
+            tracer.let_variables_go()
 
     def shared(self) -> list[Tensor]:
         return [*self.captured, *map(operand, self.read)]
@@ -79,8 +82,12 @@ class Staged:
         ]
         for value in state:  # all or none
             release(value, ASSIGNING, False)
-        for variable, value in zip(self.written, state, strict=True):
-            variable.assign(value)
+
+        def assign() -> None:
+            for variable, value in zip(self.written, state, strict=True):
+                variable.assign(value)
+
+        to_completion(assign)
         return results[count:]
 
     def _graph(self, traced: Trace, captures: dict[Any, Tensor]) -> Graph:

@@ -3,18 +3,13 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-import numpy as np
-
-from autotape.core.convert import cast
 from autotape.core.dispatch import run
 from autotape.core.pieces import Pieces
 from autotape.core.record import Entries, Entry, Plan, as_entry, plan_for
 from autotape.core.registry import FUNCTIONS, OPS, Shape
-from autotape.core.rules import Piece, Rules, fitted
+from autotape.core.rules import Piece, Rules, cotangent_dtype, fitted
 from autotape.core.sizes import largest
 from autotape.core.tensor import Tensor
-
-HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 
 
 class Sweep:
@@ -27,7 +22,6 @@ class Sweep:
         self.sources, self.relevant, self.rules = sources, relevant, rules
         self.totals: dict[int, Any] = {}
         self.held: dict[int, Pieces] = {}
-        self._widened: set[int] = set()  # float16 tensors, whose totals are in float32. They are held too.
 
     def run(self, entries: Entries, seeds: Iterable[tuple[int, Tensor]]) -> dict[int, Tensor]:
         """The gradients of those sources that get one. Empties `entries`, to free what they saved."""
@@ -54,10 +48,9 @@ class Sweep:
         """The gradient of the entry's output, a tuple for several, or None."""
         output_id = entry.output_ids
         if output_id in self.held and entry.op.name == "transpose" and output_id not in self.sources:
-            self._widened.update(entry.input_ids if output_id in self._widened else ())
             for piece in self.held[output_id].take_untransposed(entry.attributes["axes"]):
                 self.hold(entry.input_ids[0], entry.specs[0][0], piece)
-        if type(output_id) is int:
+        if type(output_id) is not tuple:
             return self.finish(output_id)
         return _upstreams(entry, map(self.finish, output_id))
 
@@ -71,25 +64,13 @@ class Sweep:
 
     def add(self, tensor_id: int, part: Tensor) -> None:
         earlier = self.totals.get(tensor_id)
-        if earlier is not None:
-            part = self.widened(tensor_id, part.shape, part)
         self.totals[tensor_id] = part if earlier is None else run(OPS["add"], (earlier, part), {})
-
-    def widened(self, tensor_id: int, shape: Shape, part: Tensor) -> Tensor:
-        """A sum in float16 would stall at 2048 equal terms."""
-        if part._data.dtype != HALF:
-            return part
-        self._widened.add(tensor_id)
-        self.held.setdefault(tensor_id, Pieces(shape))
-        return cast(part, _SINGLE)
 
     def take(self, tensor_id: int) -> Tensor | None:
         return self.totals.pop(tensor_id, None)
 
     def hold(self, tensor_id: int, shape: Shape, piece: Piece) -> None:
         pieces = self.held.get(tensor_id) or self.held.setdefault(tensor_id, Pieces(shape))
-        if piece.values._data.dtype == HALF:
-            piece = piece._replace(values=self.widened(tensor_id, shape, piece.values))
         pieces.pieces.append(piece)
         pieces.room -= largest(piece.values.size)
         if pieces.room < 0:
@@ -101,8 +82,6 @@ class Sweep:
         total, pieces = self.take(tensor_id), self.held.pop(tensor_id, None)
         if pieces and pieces.pieces:
             total = pieces.add_to(total)
-        if total is not None and tensor_id in self._widened:
-            total = cast(total, HALF)
         if total is not None and tensor_id in self.sources:
             self.add(tensor_id, total)
         return total
@@ -116,4 +95,7 @@ def _upstreams(entry: Entry, parts: Iterable[Tensor | None]) -> Any:
     if entry.op and entry.op.runs_graphs:
         return tuple(found)
     zeros = FUNCTIONS["zeros"]
-    return tuple(zeros(*out[1:]) if g is None else g for g, out in zip(found, entry.out, strict=True))
+    return tuple(
+        zeros(shape, cotangent_dtype(dtype)) if g is None else g
+        for g, (_, shape, dtype) in zip(found, entry.out, strict=True)
+    )

@@ -1,6 +1,8 @@
 """The gradient tape."""
 
+import functools
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, Self
@@ -8,15 +10,18 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from autotape.core.backward import Upstream, backward
+from autotape.core.branches import needed_anyway
 from autotape.core.convert import cast, operand, owned
 from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved, untransformed
 from autotape.core.explain import explain, how_to_watch, source_title, why_missing
 from autotape.core.graph import meets
 from autotape.core.history import History, kept_bytes
+from autotape.core.origins import Origin, set_origin
 from autotape.core.paths import find_gap, leading_to, reached_from
 from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Entries, Record
 from autotape.core.recorder import Recorder
 from autotape.core.registry import FUNCTIONS, OPS, Family
+from autotape.core.rules import HALF
 from autotape.core.sizes import largest
 from autotape.core.tensor import HOOKS, Tensor, next_id, wrap
 from autotape.core.tree import Structure, flatten, flatten_like, leaf_names
@@ -38,6 +43,21 @@ class Workload(NamedTuple):
     replicas_meet: bool
 
 
+class _Exit:
+    """A tape's `__exit__`, which closes the tape even if Ctrl-C strikes before its first line.
+
+    A `with` statement fetches it before the block, and drops it afterwards whatever happens.
+    """
+
+    def __get__(self, tape: "GradientTape | None", owner: "type[GradientTape]") -> Callable[..., None]:
+        if tape is None:
+            return owner._close
+        method = functools.partial(tape._close)
+        if not tape._record.is_open:
+            tape._unclosed = weakref.ref(method, tape._close_if_entered)
+        return method
+
+
 class GradientTape:
     """Records the ops on watched tensors inside a `with` block, and differentiates them afterwards.
 
@@ -55,6 +75,7 @@ class GradientTape:
         self._spent = False
         self._opened_at = self._closed_at = 0
         self._outline: Any = None  # what is left of the record once the gradient has used it up
+        self._unclosed: object = None  # see _Exit
 
     def __enter__(self) -> Self:
         record = self._record
@@ -79,7 +100,14 @@ class GradientTape:
         ACTIVE.set(Recorder(active(), record))
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    __exit__ = _Exit()
+
+    def _close_if_entered(self, _: object) -> None:
+        self._unclosed = None
+        if self._record.is_open or self._record in active().records:
+            self._close()
+
+    def _close(self, *exception: object) -> None:
         record = self._record
         record.is_open, self._closed_at = False, next_id()
         if not self._persistent:
@@ -89,6 +117,7 @@ class GradientTape:
         while type(top) is Recorder and not top.record.is_open:
             top = top.below
         ACTIVE.set(top)
+        self._unclosed = None
 
     def watch(self, tree: Any) -> None:
         """Record what is computed from the tensors in `tree` from now on."""
@@ -143,14 +172,22 @@ class GradientTape:
         leaves, structure = flatten(sources)
         targets, upstreams = _upstreams(target, output_gradients)
         pullback = self._begin(targets, leaves, structure, unconnected_gradients, True, target)
+        record = self._record
+        surely_used = needed_anyway(record.entries, [y._id for y in targets]) if record.has_branches else None
         token = self._step_aside()
         try:
             gradients, plain = pullback(upstreams), unobserved()
             for position, g in enumerate(gradients):
-                if g is None and unconnected_gradients != "none":
-                    gradients[position] = FUNCTIONS["zeros"](leaves[position].shape, leaves[position].dtype)
-                elif g is not None and not plain:  # the sweep may hand one tensor to several sources
-                    gradients[position] = wrap(g._data) if untransformed() else run(OPS["copy"], (g,), {})
+                source, may_be_unused = leaves[position], g is None
+                if g is None:
+                    if unconnected_gradients == "none":
+                        continue
+                    gradients[position] = g = FUNCTIONS["zeros"](source.shape, source.dtype)
+                elif not plain:  # the sweep may hand one tensor to several sources
+                    gradients[position] = g = wrap(g._data) if untransformed() else run(OPS["copy"], (g,), {})
+                if type(source) is not Tensor and isinstance(source, Variable):
+                    may_be_unused |= surely_used is not None and source._id not in surely_used
+                    set_origin(g, _origin(source._id, source.name, may_be_unused))
         finally:
             self._finish(token)
         if self._persistent:
@@ -234,7 +271,11 @@ class GradientTape:
             entries = record.entries if once and not self._persistent else Entries(record.entries)
             seeds = [(y, g) for y, g in zip(outputs, upstreams, strict=True) if g is not None]
             found = backward(record, entries, seeds, source_ids, relevant, self._is_inner)
-            return [found.get(leaf._id) for leaf in leaves]
+            gradients = [found.get(leaf._id) for leaf in leaves]
+            for position, leaf in enumerate(() if self._is_inner else leaves):
+                if leaf._data.dtype == HALF and gradients[position] is not None:
+                    gradients[position] = cast(gradients[position], HALF)
+            return gradients
 
         return pullback
 
@@ -263,6 +304,20 @@ class GradientTape:
     def _connected(self, targets: Sequence[Tensor], sources: Sequence[Tensor]) -> list[bool]:
         used = leading_to(self._record.entries, [target._id for target in targets])
         return [source._id in used and self._counts_as_watched(source) for source in sources]
+
+    def _refuse_if_left(self, outputs: Sequence[Tensor]) -> None:
+        """Raise if the outputs stem from no watched tensor, but may stem from values that left the tape."""
+        record, targets = self._record, [y._id for y in outputs]
+        if not record.cuts or not record.tracked.isdisjoint(targets):
+            return
+        exits = [cut for cut in record.cuts.values() if cut.how.startswith(".")]
+        if exits and reached_from(record.entries, record.watched, through_flat_ops=True).isdisjoint(targets):
+            raise GradientError(
+                "the result does not depend on the arguments through any op, but their values left the tape "
+                f"through {exits[0].how} at {exits[0].line}, so a derivative of zero may be wrong. Compute "
+                "with the tensors themselves, or wrap that code in at.define_op. If the values are only "
+                "looked at, take them from at.stop_gradient(t)."
+            )
 
     def _workload(self) -> Workload:
         entries = [entry for entry in self._record.entries if type(entry.plan) is not str]
@@ -365,6 +420,11 @@ class InnerTape(HiddenTape):
             )
         finally:
             self._finish(token)
+
+
+@functools.lru_cache(maxsize=4096)
+def _origin(variable_id: int, name: str | None, may_be_unused: bool) -> Origin:
+    return Origin(frozenset([(variable_id, name)]), may_be_unused)
 
 
 def _require_tensors(leaves: list[Any], structure: Structure, method: str, what: str) -> None:

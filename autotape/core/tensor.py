@@ -8,15 +8,17 @@ from __future__ import annotations
 import itertools
 import math
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from operator import index as _integer
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from autotape.core.registry import FUNCTIONS, Shape
-from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.core.sizes import Rows
+from autotape.errors import ArgumentError, ArgumentTypeError, is_internal
 
 Array = NDArray[Any]
 Axis = int | tuple[int, ...] | None
@@ -32,6 +34,8 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _functions: dict[str, Callable[..., Tensor]] = FUNCTIONS
 # Filled by the modules above this one: "values", "ufunc", "array_function" and the like.
 HOOKS: dict[str, Callable[..., Any]] = {}
+# The parallel tensors that users have called len() on, whose result has lost track of the replicas.
+MEASURED: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
 
 def _operator(name: str) -> Callable[[Tensor, TensorLike], Tensor]:
@@ -164,7 +168,7 @@ class Tensor:
         return f"{opening}{values}{shape}, dtype={data.dtype}{extra})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor, (self.numpy(),)
+        return Tensor, (HOOKS["values"](self, "Pickling it", False),)
 
     def __copy__(self) -> Tensor:
         return self.copy()
@@ -216,7 +220,10 @@ class Tensor:
     def __len__(self) -> int:
         if not self._data.shape:
             raise ArgumentTypeError("len() of a 0-d tensor")
-        return self.shape[0]
+        size = self._data.shape[0]
+        if type(size) is Rows and not is_internal(sys._getframe(1)):
+            MEASURED[id(self)] = self
+        return size
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
@@ -252,7 +259,7 @@ class Tensor:
 
     __add__, __radd__, __iadd__ = _operator("add"), _reflected("add"), _in_place("add")
     __sub__, __rsub__, __isub__ = _operator("subtract"), _reflected("subtract"), _in_place("subtract")
-    __mul__, __rmul__, __imul__ = _operator("multiply"), _reflected("multiply"), _in_place("multiply")
+    __imul__ = _in_place("multiply")
     __truediv__, __rtruediv__, __itruediv__ = _operator("divide"), _reflected("divide"), _in_place("divide")
     __floordiv__, __rfloordiv__ = _operator("floor_divide"), _reflected("floor_divide")
     __ifloordiv__ = _in_place("floor_divide")
@@ -271,6 +278,12 @@ class Tensor:
     __irshift__ = _in_place("right_shift")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+    def __mul__(self, other: TensorLike) -> Tensor:
+        return _functions["multiply"](self, other) if type(other) is not _MATRIX else _refuse_matrix()
+
+    def __rmul__(self, other: TensorLike) -> Tensor:
+        return _functions["multiply"](other, self) if type(other) is not _MATRIX else _refuse_matrix()
 
     def __pow__(self, exponent: TensorLike) -> Tensor:
         if type(exponent) in (int, float):  # NumPy's shortcuts
@@ -423,12 +436,22 @@ class Tensor:
         return _functions["argmin"](self, axis, out, keepdims=keepdims)
 
 
+_MATRIX = np.matrix
+
+
+def _refuse_matrix() -> NoReturn:
+    raise ArgumentTypeError(
+        "* is the matrix product for an np.matrix, and the elementwise one for a tensor. Write @ for the "
+        "first, or convert the matrix with np.asarray for the second."
+    )
+
+
 def _is_not_numeric(value: object) -> bool:
     return value is None or value is Ellipsis or isinstance(value, str | bytes)
 
 
 class WeakTensor(Tensor):
-    """A Python float that became an input of a trace. Like the float, it adopts its partner's dtype."""
+    """A Python number inside a trace. Like that number, it adopts its partner's dtype."""
 
     __slots__ = ()
 
@@ -439,31 +462,49 @@ class WeakTensor(Tensor):
         return weak
 
     def _update(self, function: Callable[..., Tensor], other: TensorLike) -> Tensor:
-        return _keeping_weak(function)(self, other)
+        return _as_python_does(function, counts=function.__name__[:7] != "bitwise")(self, other)
+
+    def __invert__(self) -> Tensor:
+        if self.dtype.kind == "b":
+            raise ArgumentTypeError(
+                "this is a Python bool in uncompiled code, where ~ gives -1 or -2. Use np.logical_not."
+            )
+        return WeakTensor.of(super().__invert__())
 
 
-def _keeping_weak(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _as_python_does(method: Callable[..., Tensor], counts: bool) -> Callable[..., Tensor]:
+    """Among Python numbers the result is one too. If the method `counts`, it takes booleans for integers."""
+
     def operator(*operands: Any) -> Tensor:
-        result = method(*operands)
-        among_numbers = all(type(x) in (WeakTensor, float, int, bool, complex) for x in operands)
-        return WeakTensor.of(result) if among_numbers else result
+        if not all(type(x) in (WeakTensor, float, int, bool, complex) for x in operands):
+            return method(*operands)
+        if counts:
+            operands = tuple(
+                WeakTensor.of(x.astype(int)) if type(x) is WeakTensor and x.dtype.kind == "b" else x
+                for x in operands
+            )
+        return WeakTensor.of(method(*operands))
 
     return operator
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-    for _method in (f"__{_name}__", f"__r{_name}__"):
-        setattr(WeakTensor, _method, _keeping_weak(getattr(Tensor, _method)))
-for _method in ("__neg__", "__pos__", "__abs__"):
-    setattr(WeakTensor, _method, _keeping_weak(getattr(Tensor, _method)))
+_ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift"
+for _names, _counts in (
+    ([f"{side}{name}" for name in _ARITHMETIC.split() for side in ("", "r")] + ["neg", "pos", "abs"], True),
+    (["and", "rand", "or", "ror", "xor", "rxor", "lt", "le", "gt", "ge", "eq", "ne"], False),
+):
+    for _name in _names:
+        setattr(WeakTensor, f"__{_name}__", _as_python_does(getattr(Tensor, f"__{_name}__"), _counts))
 
 
 class Placeholder:
     """What a traced, batched or parallel tensor holds in place of an array."""
 
-    __slots__ = ()
     shape: Shape
     dtype: np.dtype[Any]
+    # See layout.py. The second is None until a reshape has taken the order to be C's: then, if that was sure.
+    in_c_order = False
+    reshaped_surely: bool | None = None
 
     def refusal(self, action: str) -> Exception:
         """The error for an action that needs the values."""

@@ -1,6 +1,7 @@
 """The tracer: an end of the interpreter chain that writes ops into a Graph in place of computing them."""
 
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -10,11 +11,13 @@ import numpy as np
 
 from autotape.core.convert import operand
 from autotape.core.dispatch import EAGER, IN_BACKWARD, Inputs, Interpreter, Reader, active, interpreting
-from autotape.core.dispatch import is_tracing as is_tracing  # MERGE
 from autotape.core.graph import Graph, Node, Value
 from autotape.core.inference import infer
+from autotape.core.layout import gives_c_order
+from autotape.core.origins import pass_origin_on
 from autotape.core.registry import OPS, Attributes, Family, Op, Spec
 from autotape.core.replicas import Parallel, parallel_refusal
+from autotape.core.sharing import private
 from autotape.core.sizes import is_parallel, replicas_of
 from autotape.core.tensor import BORROWED, Tensor, TensorLike, next_id, wrap
 from autotape.core.variable import ASSIGNING
@@ -39,6 +42,9 @@ class Tracer(Interpreter):
         self.below = self
         self.outer = active()
         self.records, self.record_keys = self.outer.records, self.outer.record_keys
+        *_, end = self.outer.chain()
+        # One list for all nested tracers. It gets an item if a write has taken inputs to be in C order.
+        self.order_matters: list[bool] = end.order_matters if isinstance(end, Tracer) else []
         self.title = title
         self.is_open = False
         self.first_id: float = next_id()
@@ -70,7 +76,9 @@ class Tracer(Interpreter):
             return data
         if self._is_constant(tensor):
             self.replicas = self.replicas or replicas_of(data.shape)
-            return Value(data.shape, data.dtype, self, data.copy() if tensor._id == BORROWED else data)
+            return Value(
+                data.shape, data.dtype, self, data.copy() if tensor._id == BORROWED else private(data)
+            )
         key = (tensor._id, id(data))  # a Variable's values all have one ID
         if key not in self.captures:
             if type(data) is Value and not (data.trace and data.trace.is_open):
@@ -91,7 +99,7 @@ class Tracer(Interpreter):
     def folded(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         """The result, if it can be had while tracing."""
         if all(map(self._is_constant, inputs)) and _may_fold(op, inputs):
-            with suppress(ValueError, IndexError):  # it will raise again, if that code ever runs
+            with suppress(Exception):  # it will raise again, if that code ever runs
                 return EAGER.apply(op, inputs, attributes)
         return None
 
@@ -109,7 +117,11 @@ class Tracer(Interpreter):
         several = not isinstance(inferred, Spec)
         results = tuple(map(self.new_tensor, inferred if several else [inferred]))
         self.nodes.append(Node(op, values, attributes, tuple(result._data for result in results), several))
-        return results if several else results[0]
+        if several:
+            return results
+        results[0]._data.in_c_order = gives_c_order(op, inputs, attributes)
+        pass_origin_on(inputs, results[0])
+        return results[0]
 
     def read(self, variable: Tensor) -> Tensor:
         return self._read(variable, self.writes)
@@ -137,7 +149,8 @@ class Tracer(Interpreter):
                     f"a custom gradient inside {self.title} reads a Variable that the forward pass did not. "
                     "Read it there too, as in `scale = variable.copy()`."
                 )
-            self.reads[variable._id] = variable, Value(variable.shape, variable.dtype, self)
+            self.reads[variable._id] = variable, (value := Value(variable.shape, variable.dtype, self))
+            value.in_c_order = True
         return self.reads[variable._id][1]
 
     def assign(self, variable: Tensor, value: Tensor) -> None:
@@ -159,7 +172,13 @@ class Tracer(Interpreter):
     def example_number(self) -> tuple[Any, int]:
         return self.outer.example_number()
 
+    def let_variables_go(self) -> None:
+        """Its graph's values refer to it, and must not keep a Variable alive."""
+        self.reads = {key: (weakref.proxy(variable), value) for key, (variable, value) in self.reads.items()}
+
     def check_write(self, tensor: Tensor) -> None:
+        if getattr(tensor._data, "reshaped_surely", None):
+            self.order_matters[:] = [True]
         if tensor._id < self.first_id or tensor._id in self.arguments:
             raise TraceError(
                 f"{self.title} writes into a tensor from outside at {user_line()}, which traced code cannot "

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from autotape.core import job
 from autotape.core.convert import PYTHON_NUMBERS, cast, operand, owned, peek, to_array
 from autotape.core.dispatch import active, release, run
+from autotape.core.locks import Lock
 from autotape.core.registry import FUNCTIONS, OPS
 from autotape.core.tensor import HOOKS, Tensor, TensorLike, next_id
 from autotape.core.views import conformed
@@ -23,7 +24,7 @@ class Variable(Tensor):
     Tensors that were read from it earlier keep their values.
     """
 
-    __slots__ = ("name", "trainable")
+    __slots__ = ("_lock", "name", "trainable")
 
     def __init__(
         self,
@@ -38,10 +39,15 @@ class Variable(Tensor):
         self._id, self._view = -next_id(), None
         self.trainable = trainable
         self.name = name
+        self._lock = Lock()  # held from the reading to the assigning of an update
         job.current.adopt(self)
 
     def assign(self, value: TensorLike) -> "Variable":
         """Take `value`, which has the Variable's shape or is one number."""
+        self._lock.holding(self._assign, value)
+        return self
+
+    def _assign(self, value: TensorLike) -> None:
         data = self._data
         if type(value) in PYTHON_NUMBERS and np.result_type(data.dtype, value) == data.dtype:
             value = cast(value, data.dtype)
@@ -56,7 +62,6 @@ class Variable(Tensor):
                 raise ArgumentTypeError(f"cannot assign {tensor.dtype} to {self._title()}. Cast it first.")
             tensor = cast(tensor, data.dtype)
         active().assign(self, tensor)
-        return self
 
     def assign_add(self, delta: TensorLike) -> "Variable":
         """Add `delta` to the value."""
@@ -67,10 +72,11 @@ class Variable(Tensor):
         return self._update(FUNCTIONS["subtract"], delta)
 
     def __setitem__(self, index: Any, value: TensorLike) -> None:
-        self.assign(HOOKS["with_item"](self._detached(), index, value))
+        self._lock.holding(lambda: self._assign(HOOKS["with_item"](self._detached(), index, value)))
 
     def _update(self, function: Callable[..., Tensor], other: TensorLike) -> "Variable":
-        return self.assign(conformed(self, function(self._detached(), other)))
+        self._lock.holding(lambda: self._assign(conformed(self, function(self._detached(), other))))
+        return self
 
     def _detached(self) -> Tensor:
         return run(OPS["stop_gradient"], (active().read_for_update(self),), {})

@@ -5,17 +5,20 @@ how it was cut from its root. When the root has changed, the view is cut again; 
 written, the new values are put into the root.
 """
 
+import itertools
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from autotape.core.dispatch import active, run
+from autotape.core.layout import is_in_c_order
 from autotape.core.registry import FUNCTIONS, OPS, Attributes, Op, Shape
 from autotape.core.sizes import local
-from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, wrap
-from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.core.tensor import BORROWED, HOOKS, Array, Placeholder, Tensor, wrap
+from autotape.errors import ArgumentError, ArgumentTypeError, NotCompilableError, user_line
 
 
 class View(NamedTuple):
@@ -34,11 +37,27 @@ class View(NamedTuple):
 
 def note_view(result: Tensor, original: Tensor, source: Tensor, op: Op, attributes: Attributes) -> None:
     """Mark `result` as cut from the user's `original`, which entered the op as `source`."""
-    if op.name == "reshape" and reshape_copies(source, attributes["shape"]):
-        return
     parent = source._view
     fields = (original, source._data) if parent is None else parent[:2]
+    if op.name == "reshape":
+        if type(fields[1]) is not np.ndarray and _merges_axes(source.shape, result.shape):
+            _note_reshape(fields[1], result._data)
+        if reshape_copies(source, attributes["shape"]):
+            return
     result._view = tuple.__new__(View, (*fields, parent, op, attributes))
+
+
+def _merges_axes(old: Shape, new: Shape) -> bool:
+    before, after = (
+        set(itertools.accumulate(local(shape, 0), operator.mul, initial=1)) for shape in (old, new)
+    )
+    return not before <= after
+
+
+def _note_reshape(root: Placeholder, result: Placeholder) -> None:
+    """Whether this was a view matters only if one of the two is written later."""
+    is_sure = is_in_c_order(root)
+    root.reshaped_surely = result.reshaped_surely = is_sure
 
 
 def is_contiguous(tensor: Tensor) -> bool:
@@ -100,6 +119,12 @@ def overwrite(target: Tensor, value: Tensor) -> None:
     if view is None or not _is_variable(view.root):
         active().check_write(target)
     if view is None:
+        if getattr(target._data, "reshaped_surely", None) is False:
+            raise NotCompilableError(
+                f"the write at {user_line()} goes into a tensor that was reshaped, and whether that gave a "
+                "view depends on a memory order that traced and batched tensors do not have. Call .copy() "
+                "on the tensor before you reshape it."
+            )
         target._data, target._id = _in_layout_of(target._data, value._data), value._id
     else:
         target._view, target._data, target._id = _write_into_root(view, value), value._data, value._id
@@ -107,6 +132,8 @@ def overwrite(target: Tensor, value: Tensor) -> None:
 
 def _in_layout_of(old: Any, new: Any) -> Any:
     """The layout decides which later reshapes are views, so a write keeps it. The result is never `old`."""
+    if type(new) is not np.ndarray:
+        new.in_c_order, new.reshaped_surely = is_in_c_order(old), getattr(old, "reshaped_surely", None)
     if type(old) is not np.ndarray or type(new) is not np.ndarray:
         return new
     if old.strides == new.strides or 0 in old.strides:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.backward import Pass
-from autotape.core.dispatch import Inputs, Interpreter, active, leave, push
+from autotape.core.dispatch import Inputs, Interpreter, active, is_tracing, leave, push
 from autotape.core.doubt import IS_AUXILIARY
 from autotape.core.history import arrays_in
 from autotape.core.linearity import TRANSPOSING
@@ -17,7 +17,6 @@ from autotape.core.record import Entry, Plan, Record, as_ids
 from autotape.core.registry import Attributes, Family, Op
 from autotape.core.rules import Parts, Piece
 from autotape.core.tensor import Tensor, next_id
-from autotape.core.tracing import is_tracing
 from autotape.errors import Line, NaNError, NeedsValuesError, user_line
 
 _MOST_ORIGINS = 1000

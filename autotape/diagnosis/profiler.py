@@ -10,7 +10,17 @@ from time import perf_counter
 from typing import Any
 
 from autotape.core.backward import Pass
-from autotape.core.dispatch import ACTIVE, EAGER, Inputs, Interpreter, active, interpreting, leave, push
+from autotape.core.dispatch import (
+    ACTIVE,
+    EAGER,
+    Inputs,
+    Interpreter,
+    active,
+    interpreting,
+    is_tracing,
+    leave,
+    push,
+)
 from autotape.core.graph import Node
 from autotape.core.history import arrays_in, kept_bytes
 from autotape.core.paths import leading_to
@@ -18,7 +28,6 @@ from autotape.core.record import Entries, Entry, Record, as_entry, as_ids
 from autotape.core.registry import Attributes, Family, Op
 from autotape.core.sizes import largest
 from autotape.core.tensor import Array, Tensor
-from autotape.core.tracing import is_tracing
 from autotape.diagnosis.report import Event, Profile, counted, duration
 from autotape.errors import TraceError, user_line
 

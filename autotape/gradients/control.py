@@ -4,11 +4,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from autotape.core.backward import Upstream
 from autotape.core.collectives import replicated
-from autotape.core.convert import cast
 from autotape.core.dispatch import is_tracing
 from autotape.core.doubt import Cotangent
 from autotape.core.graph import Graph, chosen, spread
@@ -67,7 +64,7 @@ def scan_gradient(
         no_gradient(x, g) if upstream is None else upstream
         for x, upstream in zip(out, g[:carries], strict=False)
     ]
-    sums = [no_gradient(_wide(x), g) for x in chosen(inputs[:shared], summed)]
+    sums = [no_gradient(x, g) for x in chosen(inputs[:shared], summed)]
     rows, used = [*out[len(out) - carries :], *inputs[shared + carries :]], _present(g[carries:])
     start, carry_structure = flatten((sums, chosen(finals, carried)))
     given, row_structure = flatten((rows, chosen(g[carries:], used)))
@@ -86,11 +83,6 @@ def scan_gradient(
 
     ends, stacked = scan_with(step, start, given, length, not reverse)
     return spread(structures[-1].unflatten([*ends, *stacked]), marks)
-
-
-def _wide(x: Tensor) -> Tensor:
-    """A sum over the steps would stall in float16. The sweep casts it back."""
-    return cast(x, np.promote_types(x.dtype, np.float32))
 
 
 @register_gradient("cond")

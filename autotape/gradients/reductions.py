@@ -5,7 +5,6 @@ from autotape.core.registry import Shape, register_gradient
 from autotape.core.sizes import each
 from autotape.core.tensor import Tensor
 from autotape.ops import elementwise as ew
-from autotape.ops.accumulation import widened
 from autotape.ops.creation import ones
 from autotape.ops.logic import isnan
 from autotape.ops.reductions import Axes, count_of
@@ -27,15 +26,15 @@ def sum_gradient(g: Tensor, axis: Axes, shapes: list[Shape]) -> Tensor:
 
 @register_gradient("mean")
 def mean_gradient(g: Tensor, axis: Axes, shapes: list[Shape]) -> Tensor:
-    return sum_gradient(widened(g) / each(max, count_of(shapes[0], axis), 1), axis, shapes)
+    return sum_gradient(g / each(max, count_of(shapes[0], axis), 1), axis, shapes)
 
 
 @register_gradient("max")
 @register_gradient("min")
 def extremum_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     winners = (x == with_kept_axes(out, x.shape, axis)) | isnan(x)
-    wide = widened(with_kept_axes(g, x.shape, axis))
-    return ew.where(winners, wide / winners.sum(axis, wide.real.dtype, keepdims=True), 0)
+    g = with_kept_axes(g, x.shape, axis)
+    return ew.where(winners, g / winners.sum(axis, g.real.dtype, keepdims=True), 0)
 
 
 @register_gradient("prod")

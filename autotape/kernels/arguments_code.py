@@ -97,7 +97,9 @@ def _define_walk(module: Any) -> None:
     note(kind)
     end_if_array(item)
     with code.when(kind == table[layout.HOLDER]), code.when(slot(layout.VIEW_NAME) == table[layout.NONE]):
-        end_if_array(slot(layout.DATA_NAME))
+        is_plain = fields(slot(layout.ID_NAME))[api.TYPE] == table[layout.INT]
+        with code.when(is_plain):
+            end_if_array(slot(layout.DATA_NAME))
     with code.when((kind == table[layout.INT]) | (kind == table[layout.BOOL]) | (kind == table[layout.STR])):
         end_in(_VALUES, item)
     with code.when(kind == table[layout.FLOAT]):

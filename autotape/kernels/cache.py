@@ -6,6 +6,7 @@ A file is the SHA-256 of its key and payload, followed by the payload.
 import contextlib
 import hashlib
 import os
+import stat
 import threading
 from pathlib import Path
 
@@ -17,9 +18,24 @@ _bytes_until_trim = 0
 
 
 def directory() -> Path:
-    if chosen := os.environ.get("AUTOTAPE_CACHE_DIR"):
-        return Path(os.path.expanduser(chosen))
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "autotape")
+    """The chosen folder, or if others can write there, one of this user's own inside it."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "autotape")
+    folder = Path(os.path.expanduser(os.environ.get("AUTOTAPE_CACHE_DIR") or default))
+    with contextlib.suppress(OSError):
+        if not _is_private(folder.stat()):
+            return folder / f"user-{os.geteuid()}"
+    return folder
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Whether only this user and the administrator can change it. Whoever can, chooses the code that runs."""
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.exists():
+        _make_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
 
 
 def limit() -> int:
@@ -34,7 +50,10 @@ def limit() -> int:
 def load(key: str) -> bytes | None:
     path = directory() / f"{key}{_SUFFIX}"
     try:
-        content = path.read_bytes()
+        if not _is_private(path.parent.stat()):
+            return None
+        with path.open("rb") as file:
+            content = file.read() if _is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
     if content[:32] != _checksum(key, content[32:]):
@@ -49,7 +68,10 @@ def store(key: str, payload: bytes) -> None:
     folder = directory()
     draft = folder / f"draft-{os.getpid()}-{threading.get_ident()}-{os.urandom(4).hex()}{_SUFFIX}"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        _make_folder(folder)
+        if not _is_private(folder.stat()):
+            return
+        draft.touch(0o600, exist_ok=False)
         draft.write_bytes(_checksum(key, payload) + payload)
         draft.replace(folder / f"{key}{_SUFFIX}")
     except OSError:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotape.kernels import runtime
+from autotape.kernels.building import BUILDING
 from autotape.kernels.prepared import ByLayout, Function, Output, launcher
 from autotape.kernels.shortcut import Shortcut
 
@@ -118,7 +119,8 @@ def has_formula(name: str, inputs: Sequence[np.dtype[Any]], result: np.dtype[Any
 
 
 def _formulas() -> Any:
-    from autotape.kernels import formulas  # late, since it loads llvmlite
+    with BUILDING:
+        from autotape.kernels import formulas  # late, since it loads llvmlite
 
     return formulas
 

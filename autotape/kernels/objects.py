@@ -7,9 +7,7 @@ import ctypes
 import functools
 import hashlib
 import importlib.util
-import os
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +16,7 @@ import llvmlite
 from llvmlite import binding as llvm
 
 from autotape.kernels import cache
+from autotape.kernels.building import BUILDING
 from autotape.kernels.host import cpu
 
 # What generated code may call in the interpreter.
@@ -27,14 +26,11 @@ _PYTHON_SYMBOLS = (
     "PyErr_CheckSignals PyObject_CallOneArg Py_DecRef Py_IncRef PyTuple_New PyTuple_SetItem "
     "PyObject_Vectorcall PyBytes_FromStringAndSize PyDict_GetItem"
 )
-_lock = threading.RLock()
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 for _name in _PYTHON_SYMBOLS.split():
     llvm.add_symbol(_name, ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, _name)))
-# A fork must not copy a half-finished compile, with its locks held.
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Library:
@@ -52,7 +48,7 @@ class Library:
 def load(description: str, sources: Callable[[], Sequence[str]], exported: Sequence[str]) -> Library:
     """The code that `description` determines. On a cache miss, `sources` gives its LLVM modules."""
     key = hashlib.sha256(f"{_environment()}\n{description}".encode()).hexdigest()[:40]
-    with _lock:
+    with BUILDING:
         code = cache.load(key)
         if code is None:
             code = _machine().emit_object(optimised(sources(), exported))

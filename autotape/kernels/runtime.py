@@ -9,13 +9,13 @@ import contextlib
 import ctypes
 import functools
 import os
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotape.errors import ArgumentError
+from autotape.kernels.building import BUILDING
 from autotape.kernels.pool_layout import (
     CALLER_LOCK,
     MAX_THREADS,
@@ -37,7 +37,6 @@ _GRAIN, BRIEF = 24_000, 4_000
 
 _threads: int | None = None
 _pool: "_Pool | None" = None
-_starting = threading.RLock()
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -104,11 +103,6 @@ def _held_lock() -> int:
     return int(lock)
 
 
-os.register_at_fork(
-    before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release
-)
-
-
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -128,7 +122,7 @@ def get_num_threads() -> int:
 def set_num_threads(count: int) -> None:
     """Set how many threads the kernels use. Results are the same to the bit for any count."""
     global _threads
-    with _starting:
+    with BUILDING:
         _threads = _checked(count, "the number of threads")
         if _pool:
             _pool.resize()
@@ -145,9 +139,9 @@ def kernel(description: str, sources: Callable[[], Sequence[str]]) -> tuple[int,
 
     That function is `launch(chunks, *arguments)`. Zero chunks means one, without releasing the GIL.
     """
+    pool = start()
     from autotape.kernels import objects
 
-    pool = start()
     pool.kernels.append(library := objects.load(description, sources, ["entry"]))
     address = library.address("entry")
     return address, functools.partial(pool.launch, address)
@@ -168,7 +162,7 @@ class NativeCall(NamedTuple):
 def start() -> _Pool:
     global _pool
     if _pool is None:
-        with _starting:
+        with BUILDING:
             _pool = _pool or _Pool()
     return _pool
 

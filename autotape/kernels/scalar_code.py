@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from autotape.errors import ArgumentTypeError
 from autotape.kernels import objects
+from autotape.kernels.building import BUILDING
 from autotape.kernels.ir import BYTE, Lanes, each_lane, llvm_type
 
 Array = NDArray[Any]
@@ -38,7 +39,11 @@ class ScalarCode:
         key = (len(inputs), len(attributes), len(outputs), several)
         if key not in self._loops:
             self._loops[key] = self._loop(*key)
-        self._loops[key](*flat, *attributes, *[out.reshape(-1) for out in outputs])
+        loop, arguments = self._loops[key], (*flat, *attributes, *[out.reshape(-1) for out in outputs])
+        if (kinds := (key, *[x.dtype for x in flat], *map(type, attributes))) not in self._loops:
+            with BUILDING:
+                self._loops[kinds] = loop.compile(tuple(map(numba.typeof, arguments)))
+        loop(*arguments)
         return tuple(outputs) if several else outputs[0]
 
     def result_dtypes(self, inputs: Sequence[Dtype], attributes: Sequence[Any]) -> tuple[list[Dtype], bool]:
@@ -47,7 +52,8 @@ class ScalarCode:
         try:
             kinds = (*map(from_dtype, inputs), *map(numba.typeof, attributes))
             if kinds not in self._body.overloads:
-                self._body.compile(kinds)
+                with BUILDING:
+                    self._body.compile(kinds)
             returned = self._body.overloads[kinds].signature.return_type
             several = isinstance(returned, numba.types.BaseTuple)
             dtypes = [as_dtype(numba.types.unliteral(kind)) for kind in (returned if several else [returned])]
@@ -59,6 +65,10 @@ class ScalarCode:
         if floating := [np.finfo(dtype).dtype for dtype in inputs if dtype.kind in "fc"]:
             dtypes = [np.result_type(*floating, d.type(0).item()) if d.kind in "fc" else d for d in dtypes]
         return dtypes, several
+
+    def draws(self) -> bool:
+        """Whether it takes numbers from one of numba's generators, in any form compiled so far."""
+        return any("_random_state" in code for code in self._body.inspect_llvm().values())
 
     def formulas(self, inputs: Sequence[Dtype], attributes: Sequence[Any]) -> list[Any] | None:
         """For each output, a function that emits a call to it. None if it can raise, as loops cannot."""

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from autotape.core.collectives import replicated
-from autotape.core.dispatch import inspected
+from autotape.core.dispatch import inspected, is_tracing
 from autotape.core.registry import OVERRIDES, Spec, changes
 from autotape.core.sizes import largest, replicas_of
 from autotape.core.tensor import Tensor
-from autotape.core.tracing import is_tracing, trace_closed
+from autotape.core.tracing import trace_closed
 from autotape.ops.control import NO_BOUND, Callee, call_op, specs_of
 
 # Below this many elements, the ops one by one cost less than compiling ever returns.

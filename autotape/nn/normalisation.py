@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from autotape.core.convert import cast, operand, owned
+from autotape.core.dispatch import is_tracing
 from autotape.core.options import refuse_boolean
 from autotape.core.tensor import Tensor, TensorLike
-from autotape.core.tracing import is_tracing
 from autotape.errors import ArgumentError
 from autotape.nn.building import bounded
 from autotape.nn.fusion import LARGE, compiled_when_large, may_merge_ops

@@ -1,5 +1,7 @@
 """Checks on the values of arguments, which also hold in compiled and batched code."""
 
+from collections.abc import Callable
+
 from autotape.core.registry import Case, Family
 from autotape.core.tensor import Array, Tensor
 from autotape.errors import ArgumentError
@@ -14,7 +16,7 @@ from autotape.ops.elementwise import where_op
     may_raise=True,
     cases=[Case([True, True], message="a check failed", error=ArgumentError)],
 )
-def require(valid: Array, *, message: str, error: type[Exception]) -> Array:
+def require(valid: Array, *, message: str, error: Callable[[str], Exception]) -> Array:
     if not valid.all():
         raise error(message)
     return valid.copy()

@@ -15,6 +15,7 @@ from autotape.core.linearity import TRANSPOSING, transposing
 from autotape.core.prune import prune, used_inputs
 from autotape.core.registry import Family, Spec
 from autotape.core.replay import evaluate, pull_back, varying, varying_in_loop
+from autotape.core.rules import cotangent_dtype
 from autotape.core.sizes import is_parallel, like, local
 from autotape.core.staging import Staged, Trace, trace
 from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, wrap
@@ -190,7 +191,9 @@ class Callee:
         name, is_dummy = f"the gradient of {self.__name__}", TRANSPOSING.get()
         key = (wanted, used, is_dummy, *map(is_parallel, inputs + given))
         width = len(given) // sum(used)
-        results = [spec for spec in chosen(inputs, wanted) for _ in range(width)]
+        results = [
+            Spec(x.shape, cotangent_dtype(x.dtype)) for x in chosen(inputs, wanted) for _ in range(width)
+        ]
         derived = self.derived.get(key) or self.derived.setdefault(
             key, Callee(name, build, results, self._follows_layout)
         )

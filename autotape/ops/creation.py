@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from autotape.core.collectives import replicated
 from autotape.core.convert import cast, check_numeric, holds_tensor, operand, peek, static_shape, to_array
 from autotape.core.replicas import constant
+from autotape.core.sharing import shared_view
 from autotape.core.sizes import replicas_in
 from autotape.core.tensor import Tensor, TensorLike, wrap
 from autotape.errors import ArgumentError
@@ -65,7 +66,7 @@ def asarray(
     device: Any = None,
     copy: bool | None = None,
 ) -> Tensor:
-    """`a` as a tensor. It shares the memory of a NumPy array where it can, so leave that array alone."""
+    """`a` as a tensor. It shares a NumPy array's memory where it can. Tapes and Variables keep copies."""
     _only_cpu("asarray", device)
     if isinstance(a, Tensor):
         result = astype(a, a.dtype if dtype is None else dtype, copy=bool(copy))
@@ -75,7 +76,9 @@ def asarray(
     else:
         values = to_array(a, dtype)
         made_anew = isinstance(a, list | tuple | int | float | complex)
-        result = wrap(np.array(values, order="C") if copy and not made_anew else values)
+        if not made_anew:
+            values = np.array(values, order="C") if copy else shared_view(values)
+        result = wrap(values)
         shared = copy is False and not made_anew and (not values.size or np.may_share_memory(values, a))
     if copy is False and not shared:
         raise ArgumentError("this conversion needs a copy, but copy=False forbids one")

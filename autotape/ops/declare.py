@@ -171,6 +171,11 @@ def with_options(
 ) -> Any:
     """Call an elementwise function as a ufunc's keyword arguments ask. Tensors show no memory order."""
     refuse_options(function.__name__, **unknown)
+    if out is not None and not isinstance(out, Tensor | np.ndarray | tuple):
+        raise ArgumentTypeError(
+            f"{function.__name__} got {out!r} for `out`, which must be a tensor or an array. It has no other "
+            "positional parameter."
+        )
     if where is not True and operand(where).dtype.kind != "b":
         raise ArgumentTypeError(f"`where` must be boolean, not {operand(where).dtype}")
     if dtype is None and casting in ("no", "equiv"):

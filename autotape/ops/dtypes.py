@@ -84,7 +84,7 @@ class SharingError(AutotapeError, BufferError):
 
 @public()
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """Another library's array as a tensor. Like `asarray`, it shares memory, so leave that array alone."""
+    """Another library's array as a tensor. Like `asarray`, it shares memory where it can."""
     if isinstance(x, Tensor):
         return asarray(x, device=device, copy=copy)
     return asarray(np.from_dlpack(x, device=device, copy=copy))

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import broadcast_shapes, cast, check_numeric, operand, owned, promote, snapshot
+from autotape.core.layout import is_in_c_order
+from autotape.core.origins import set_origin
 from autotape.core.registry import FUNCTIONS, OPS, Case, Family
 from autotape.core.tensor import BORROWED, Array, Tensor, TensorLike
 from autotape.core.tree import tree_map
@@ -125,7 +127,7 @@ minimum = binary("minimum", np.minimum, chooses=True)
 copysign = binary("copysign", np.copysign)
 hypot = binary("hypot", np.hypot, square=lambda x, y: x * x + y * y)
 arctan2 = atan2 = binary("arctan2", np.arctan2, "atan2")
-logaddexp = binary("logaddexp", np.logaddexp, kernel_from=64)
+logaddexp = binary("logaddexp", np.logaddexp, kernel_from=64, saturates=True)
 
 negative = unary("negative", np.negative, selects=True)
 positive = unary("positive", np.positive, selects=True)
@@ -134,9 +136,9 @@ square = unary("square", np.square)
 reciprocal = unary("reciprocal", np.reciprocal, domain=POSITIVE)
 sqrt = unary("sqrt", np.sqrt, domain=POSITIVE, square=lambda x: x)
 cbrt = unary("cbrt", np.cbrt, domain=POSITIVE)
-exp = unary("exp", np.exp)
-exp2 = unary("exp2", np.exp2)
-expm1 = unary("expm1", np.expm1)
+exp = unary("exp", np.exp, saturates=True)
+exp2 = unary("exp2", np.exp2, saturates=True)
+expm1 = unary("expm1", np.expm1, saturates=True)
 log = unary("log", np.log, domain=POSITIVE)
 log2 = unary("log2", np.log2, domain=POSITIVE)
 log10 = unary("log10", np.log10, domain=POSITIVE)
@@ -146,10 +148,10 @@ cos = unary("cos", np.cos, kernel_from=512)
 tan = unary("tan", np.tan, domain=(-math.pi / 2, math.pi / 2))
 arcsin = asin = unary("arcsin", np.arcsin, "asin", domain=UNIT)
 arccos = acos = unary("arccos", np.arccos, "acos", domain=UNIT)
-arctan = atan = unary("arctan", np.arctan, "atan")
+arctan = atan = unary("arctan", np.arctan, "atan", saturates=True)
 sinh = unary("sinh", np.sinh)
 cosh = unary("cosh", np.cosh)
-tanh = unary("tanh", np.tanh)
+tanh = unary("tanh", np.tanh, saturates=True)
 arcsinh = asinh = unary("arcsinh", np.arcsinh, "asinh")
 arccosh = acosh = unary("arccosh", np.arccosh, "acosh", domain=(1.0, math.inf))
 arctanh = atanh = unary("arctanh", np.arctanh, "atanh", domain=UNIT)
@@ -221,7 +223,7 @@ def imag_op(x: Array) -> Array:
 @public()
 def stop_gradient(x: Any) -> Any:
     """The same values, through which no gradient flows. `x` may be a tree."""
-    return tree_map(stop_gradient_op, x)
+    return tree_map(lambda leaf: set_origin(stop_gradient_op(leaf), None), x)
 
 
 @public()
@@ -238,9 +240,15 @@ def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: Any = Non
 @public()
 def copy(a: TensorLike, order: str = "K", subok: bool = False) -> Tensor:
     """A tensor with the same values, which can be written without changing `a`."""
-    result = copy_op(a)
-    if order in ("C", "F") and type(result._data) is np.ndarray:
+    source = owned(a)
+    result = copy_op(source)
+    if type(result._data) is not np.ndarray:
+        result._data.in_c_order = order == "C" or (order != "F" and result._data.in_c_order)
+    elif order in ("C", "F"):
         result._data = np.asarray(result._data, order="C" if order == "C" else "F")
+    elif result._data.flags.c_contiguous and not is_in_c_order(source._data):
+        result._data, values = np.empty_like(source._data, result.dtype, order), result._data  # type: ignore[call-overload]
+        result._data[...] = values
     return result
 
 

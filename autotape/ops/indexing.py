@@ -67,6 +67,7 @@ def _gathered_spec(x: Spec, *indices: Spec) -> Spec:
 @primitive(
     "gather",
     Family.GATHER,
+    may_raise=True,
     infer=_gathered_spec,
     cases=[Case((3, 2), [2, 0, -1]), Case((3, 2), [[0], [2]], [1, 1, 0]), Case((3,), 1)],
 )
@@ -78,6 +79,7 @@ def gather(x: Array, *indices: Array) -> Array:
 @primitive(
     "scatter_add",
     Family.GATHER,
+    may_raise=True,
     infer=lambda values, *indices, shape: Spec(shape, values.dtype),
     cases=[Case((3, 2), [2, 0, -1], shape=(3, 2)), Case((2, 3), [[0], [2]], [1, 1, 0], shape=(3, 2))],
 )
@@ -89,6 +91,7 @@ def scatter_add(values: Array, *indices: Array, shape: Shape) -> Array:
 @primitive(
     "scatter",
     Family.GATHER,
+    may_raise=True,
     infer=lambda x, *_: x,
     cases=[Case((3, 2), (3, 2), [2, 0, -1]), Case((3, 2), (2, 3), [[0], [2]], [1, 1, 0])],
 )

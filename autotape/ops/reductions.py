@@ -36,6 +36,8 @@ __all__ = [
 ]
 
 Axes = tuple[int, ...]
+# Along a longer axis, the table of positions that a fused argmax reads would outweigh its input.
+_MOST_POSITIONS = 2**14
 
 
 @primitive("sum", Family.REDUCTION, selects=True)
@@ -83,9 +85,11 @@ def all_op(x: Array, *, axis: Axes, keepdims: bool) -> Any:
     return x.all(axis, keepdims=keepdims)
 
 
-def _expand_position(extreme: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def expand(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+def _expand_position(extreme: Callable[..., Tensor]) -> Callable[..., Tensor | None]:
+    def expand(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor | None:
         size = x.shape[axis[0]]
+        if size > _MOST_POSITIONS:
+            return None
         positions = np.arange(size).reshape((size,) + (1,) * (x.ndim - 1 - axis[0]))
         hits = (x == extreme(x, axis=axis, keepdims=True)) | (x != x)
         return min_op(ew.where(hits, positions, size), axis=axis, keepdims=keepdims)

@@ -76,6 +76,7 @@ def log_softmax_op(x: Array, *, axis: int) -> Array:
     Family.ELEMENTWISE,
     selects=True,
     differentiable=False,
+    may_raise=True,
     infer=lambda labels, classes: labels,
     cases=[Case([0, 2], classes=3)],
 )
@@ -88,6 +89,7 @@ def check_labels(labels: Array, *, classes: int) -> Array:
     "cross_entropy",
     Family.STACKED,
     expand=_expand_cross_entropy,
+    may_raise=True,
     infer=lambda logits, labels: Spec(labels.shape, logits.dtype),
     cases=[Case((3, 4), [0, 3, 3]), Case((2, 1, 3), [[1], [2]]), Case((5,), 4)],
 )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import broadcast_shapes, cast, operand, to_array
-from autotape.core.dispatch import run
+from autotape.core.dispatch import is_tracing, run
 from autotape.core.registry import Attributes, Family, Op, Spec, add_op
 from autotape.core.tensor import Array, Tensor, WeakTensor
 from autotape.core.tree import flatten, tree_map
@@ -103,7 +103,10 @@ def _signature(body: Callable[..., Any]) -> inspect.Signature:
 def _inputs(name: str, args: Sequence[Any]) -> tuple[Tensor, ...]:
     """Python floats take the precision of the other inputs. Python integers stay integers."""
     try:
-        items = [x if type(x) in (float, WeakTensor) else operand(x) for x in args]
+        items = [
+            x if type(x) is float or (type(x) is WeakTensor and x.dtype.kind == "f") else operand(x)
+            for x in args
+        ]
     except ArgumentTypeError as error:
         raise ArgumentTypeError(
             f"an input of the op {name!r} is no array: {error} An option belongs after a `*`."
@@ -145,6 +148,11 @@ def _elementwise_specs(op: Op, /, *inputs: Spec, **attributes: Any) -> Spec | li
     dtypes, several = op.scalar_code.result_dtypes(
         [x.dtype for x in inputs], [attributes[key] for key in op.attributes]
     )
+    if is_tracing() and op.scalar_code.draws():
+        raise TraceError(
+            f"the op {op.name!r} draws random numbers, but compiled code may run such an op once, "
+            "or several times. Draw them from an at.random.Generator, and pass them as an input."
+        )
     specs = [Spec(broadcast_shapes(*[x.shape for x in inputs]), dtype) for dtype in dtypes]
     return specs if several else specs[0]
 

@@ -7,16 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.convert import cast, operand
-from autotape.core.dispatch import untransformed
+from autotape.core.dispatch import unobserved
 from autotape.core.guards import guarded
-from autotape.core.tensor import Placeholder, Tensor
+from autotape.core.locks import merged, to_completion
+from autotape.core.origins import Origin, origin_of
+from autotape.core.replicas import parallel_refusal
+from autotape.core.sizes import is_parallel
+from autotape.core.tensor import Placeholder, Tensor, TensorLike
 from autotape.core.tree import flatten, flatten_like, leaf_names, tree_map
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.contents import dotted
 from autotape.nn.module import Module, by_name
 from autotape.nn.trained import Label, Trainer, labels
-from autotape.ops.elementwise import stop_gradient_op
+from autotape.ops.elementwise import stop_gradient_op, where
+from autotape.optim.module_lists import ModuleLists
 from autotape.optim.schedules import Rate, Schedule
 from autotape.optim.settings import setting
 
@@ -32,6 +37,24 @@ class Slot(NamedTuple):
     state: dict[str, Variable]
 
 
+_Work = tuple[Slot, Tensor, Tensor | None]  # with the gradient, and in a trace whether the loss used it
+_Assignment = tuple[Variable, Tensor]
+
+
+class _UnknownSetting(ArgumentError, AttributeError):
+    pass
+
+
+class _Following:
+    """The schedule whose rate is a Variable's value."""
+
+    def __init__(self, variable: Variable) -> None:
+        self._variable = variable
+
+    def __call__(self, step: TensorLike) -> Tensor:
+        return self._variable
+
+
 class Optimizer(Trainer):
     """Checks Variables and gradients. A subclass makes the state of a slot, and updates it."""
 
@@ -40,6 +63,7 @@ class Optimizer(Trainer):
     def __init__(self, variables: Any, learning_rate: Rate, constants: Sequence[float]) -> None:
         tree = tree_map(lambda x: x.trainable_variables if isinstance(x, Module) else x, variables)
         leaves, self._structure = flatten(tree)
+        self._modules = ModuleLists(variables)
         _check_variables(leaves, leaf_names(self._structure, "variables"))
         self._labels = labels(variables)  # one for each slot
         self._learning_rate = Variable(0.0, trainable=False, name="learning_rate")
@@ -56,19 +80,45 @@ class Optimizer(Trainer):
             self._slots.append(Slot(variable, dtype, np.finfo(dtype).dtype, state))
         dtypes = {slot.real_dtype for slot in self._slots}
         self._constants = {dtype: [np.array(value, dtype) for value in constants] for dtype in dtypes}
+        self._merge_locks()
+
+    def _merge_locks(self) -> None:
+        updated = [each for slot in self._slots for each in (slot.variable, *slot.state.values())]
+        self._lock = merged(each._lock for each in (*updated, self._learning_rate, self._step))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_modules")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _modules=ModuleLists(None))
+        if "_labels" not in state:  # a pickle of an earlier release
+            self._labels = labels(self._structure.unflatten([slot.variable for slot in self._slots]))
+        self._merge_locks()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and not hasattr(type(self), name):
+            remedy = (
+                "Only learning_rate can be changed; make a new optimiser for the others."
+                if name in self._settings or name in ("param_groups", "beta_1", "beta_2", "epsilon")
+                else "Did you mean learning_rate?"
+            )
+            if type(self).__module__.startswith("autotape.") or name in ("lr", *self._settings):
+                raise _UnknownSetting(f"{type(self).__name__} would ignore its attribute {name!r}. {remedy}")
+        super().__setattr__(name, value)
 
     @property
     def learning_rate(self) -> Tensor:
         """The rate of the next step, as a 0-d tensor.
 
-        Assign a number or a tensor to fix it, or a schedule, which starts at its step 0.
+        Assign a number or a tensor to fix it, a Variable to follow that, or a schedule, which starts at its
+        step 0.
         """
         schedule = guarded(self, "_schedule")
         return self._learning_rate.copy() if schedule is None else _rate_at(schedule, self._step)
 
     @learning_rate.setter
     def learning_rate(self, value: Rate) -> None:
-        schedule = value if callable(value) else None
+        schedule = _Following(value) if isinstance(value, Variable) else value if callable(value) else None
         if schedule is None:
             _check_rate(value, "learning_rate")
             self._learning_rate.assign(value)
@@ -83,42 +133,112 @@ class Optimizer(Trainer):
 
         A Module stands for the list of its trainable Variables. No gradient flows through a step.
         """
-        work = self._checked(gradients)
+        self._lock.holding(self._step_with, self._checked(gradients))
+
+    def _step_with(self, work: list[_Work]) -> None:
         schedule = guarded(self, "_schedule")
+        rate, first = self._learning_rate, list[_Assignment]()
         if schedule is not None:
-            self._learning_rate.assign(_rate_at(schedule, self._step))
-            self._step.assign_add(1)
+            rate = _rate_at(schedule, self._step)
+            first = [(self._learning_rate, rate), (self._step, self._step + 1)]
         scalars = {
-            dtype: (cast(self._learning_rate, dtype), *map(operand, constants))
+            dtype: (cast(rate, dtype), *map(operand, constants))
             for dtype, constants in self._constants.items()
         }
-        observed = not untransformed()
-        for slot, gradient in work:
-            value: Tensor = slot.variable
-            if observed:  # an open tape would record the update, and then refuse to have it assigned
-                value, gradient = stop_gradient_op(value), stop_gradient_op(gradient)
-            self._update(slot, value, cast(gradient, slot.dtype), scalars[slot.real_dtype])
+        if (
+            not unobserved()
+        ):  # a link may raise, as detect_nan does, so all is computed before any is assigned
+            for slot, gradient, is_used in work:
+                # An open tape would record the update, and then refuse to have it assigned.
+                value, gradient = stop_gradient_op(slot.variable), stop_gradient_op(gradient)
+                first += self._assignments(slot, value, gradient, is_used, scalars)
+            work = []
+        # One slot at a time needs the least memory. An interrupted step goes on from here.
+        progress = 0, first
+
+        def resume() -> None:
+            nonlocal progress
+            while True:
+                done, assignments = progress
+                for variable, value in assignments:
+                    variable._assign(value)
+                if done == len(work):
+                    return
+                slot, gradient, is_used = work[done]
+                progress = done + 1, self._assignments(slot, slot.variable, gradient, is_used, scalars)
+
+        to_completion(resume)
+
+    def _assignments(
+        self,
+        slot: Slot,
+        value: Tensor,
+        gradient: Tensor,
+        is_used: Tensor | None,
+        scalars: Mapping[Dtype, Sequence[Tensor]],
+    ) -> list[_Assignment]:
+        results = self._updated(slot, value, cast(gradient, slot.dtype), scalars[slot.real_dtype])
+        if is_used is not None:
+            pairs = zip(results, (value, *slot.state.values()), strict=True)
+            results = [where(is_used, new, old) for new, old in pairs]
+        return list(zip((slot.variable, *slot.state.values()), results, strict=True))
 
     def _initial_state(self, zeros: Any) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _update(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]) -> None:
-        """`scalars` are the learning rate and the constants."""
+    def _updated(
+        self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        """The Variable's next value, and then its state's. `scalars` are the rate and the constants."""
         raise NotImplementedError
 
-    def _checked(self, gradients: Any) -> list[tuple[Slot, Tensor]]:
-        leaves = flatten_like(self._structure, gradients, "the gradients")
+    def _checked(self, gradients: Any) -> list[_Work]:
+        try:
+            leaves = flatten_like(self._structure, gradients, "the gradients")
+        except ArgumentError as error:
+            raise ArgumentError(f"{error}.{self._modules.changes()}") from None
         work = []
         for position, (slot, leaf) in enumerate(zip(self._slots, leaves, strict=True)):
             if leaf is None:
                 continue
-            gradient, variable = operand(leaf), slot.variable
+            gradient, variable, is_used = operand(leaf), slot.variable, None
+            origin = origin_of(gradient)
+            if origin and (variable._id, variable.name) not in origin.variables:
+                self._check_origin(position, origin)
             if gradient.shape != variable.shape:
                 raise ArgumentError(self._mismatch(position, f"shape {gradient.shape}"))
             if gradient.dtype != slot.dtype and not np.can_cast(gradient.dtype, slot.dtype, "same_kind"):
                 raise ArgumentTypeError(self._mismatch(position, f"dtype {gradient.dtype}"))
-            work.append((slot, gradient))
+            if is_parallel(gradient):
+                raise parallel_refusal("Updating a Variable with it")
+            if origin and origin.may_be_unused:
+                is_used = (gradient != 0).any()
+                if type(is_used._data) is np.ndarray:
+                    if not is_used:
+                        continue
+                    is_used = None
+            work.append((slot, gradient, is_used))
+        if any(origin_of(gradient) is None for _, gradient, _ in work) and self._modules.are_rearranged():
+            raise ArgumentError(
+                f"cannot tell which Variables these gradients are for.{self._modules.changes()}"
+            )
         return work
+
+    def _check_origin(self, position: int, origin: Origin) -> None:
+        names = dict(origin.variables)
+        if self._slots[position].variable._id in names:  # it has been renamed
+            return
+        known = self._modules.names_now() | {v._id: _name(label, v) for label, v, _ in self._trained()}
+        source = next(iter(names))
+        found = known.get(source) or names[source]
+        own = _name(self._labels[position], self._slots[position].variable)
+        raise ArgumentError(
+            f"{leaf_names(self._structure, 'gradients')[position]} is the gradient of "
+            f"{f'the Variable {found!r}' if found else 'another Variable'}, but stands where that of {own!r} "
+            f"belongs.{self._modules.changes()} Ask the tape for the gradients of the optimiser's "
+            "Variables, in their order. To apply one Variable's gradient to another on purpose, pass it "
+            "through at.stop_gradient."
+        )
 
     def _mismatch(self, position: int, found: str) -> str:
         return (
@@ -130,7 +250,7 @@ class Optimizer(Trainer):
     def _named_variables(self) -> dict[str, Variable]:
         """The optimiser's own state by dotted names, such as `mean.bias`, without what it trains."""
         pairs = [("learning_rate", self._learning_rate)]
-        if self._schedule is not None:
+        if self._schedule is not None and type(self._schedule) is not _Following:
             pairs.append(("step", self._step))
         for label, _, state in self._trained():
             pairs += [(dotted(kind, label.name), variable) for kind, variable in state.items()]
@@ -145,6 +265,10 @@ class Optimizer(Trainer):
         settings = "".join(f", {name}={value}" for name, value in self._settings.items() if value)
         variables = f"{len(self._slots)} Variables ({size:,} numbers)"
         return f"<{type(self).__name__} of {variables}, learning_rate={rate}{settings}>"
+
+
+def _name(label: Label, variable: Variable) -> str:
+    return label.name if label.in_module or label.keys else variable.name or f"variables[{label.name}]"
 
 
 def _check_rate(value: Any, name: str) -> None:

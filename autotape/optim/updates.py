@@ -9,7 +9,6 @@ import numpy as np
 from autotape.core.fusing import Tensors, fused
 from autotape.core.options import flag
 from autotape.core.tensor import Tensor
-from autotape.core.variable import Variable
 from autotape.errors import ArgumentError
 from autotape.ops.elementwise import absolute, maximum, sqrt, square, where
 from autotape.optim.base import Optimizer, Slot
@@ -39,11 +38,10 @@ class SGD(Optimizer):
     def _initial_state(self, zeros: Any) -> dict[str, Any]:
         return {"velocity": zeros} if self._has_momentum else {}
 
-    def _update(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]) -> None:
-        state = slot.state.values()
-        results = _sgd(self._nesterov, self._decays)(value, gradient, *scalars, *state)
-        for variable, result in zip((slot.variable, *state), results, strict=True):
-            variable.assign(result)
+    def _updated(
+        self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        return _sgd(self._nesterov, self._decays)(value, gradient, *scalars, *slot.state.values())
 
 
 @functools.cache
@@ -88,13 +86,15 @@ class Adam(Optimizer):
         # A count for each Variable, so that one that was skipped keeps the right bias correction.
         return {"count": np.int64(0), "mean": zeros, "mean_square": zeros}
 
-    def _update(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]) -> None:
+    def _updated(
+        self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
         count, mean, mean_square = slot.state.values()
         new_count, *corrections = _bias_corrections(count, scalars[0], *self._betas)
         kernel = _adam(self._decays, self._decoupled)
         tensors = value, gradient, mean, mean_square
-        _apply(kernel, tensors, (*corrections, *scalars), (slot.variable, mean, mean_square))
-        count.assign(new_count)
+        new_value, *moments = _by_parts(kernel, tensors, (*corrections, *scalars))
+        return new_value, new_count, *moments
 
 
 class AdamW(Adam):
@@ -174,9 +174,11 @@ class RMSprop(Optimizer):
             ["mean_square", *["mean"] * self._centered, *["velocity"] * self._has_momentum], zeros
         )
 
-    def _update(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]) -> None:
+    def _updated(
+        self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
         kernel, state = _rmsprop(self._decays, self._centered, self._has_momentum), slot.state.values()
-        _apply(kernel, (value, gradient, *state), scalars, (slot.variable, *state))
+        return _by_parts(kernel, (value, gradient, *state), scalars)
 
 
 @functools.cache
@@ -218,14 +220,10 @@ def _running_square(
     return where(whole == np.inf, -shrunk, whole), sqrt(variance) * grow
 
 
-def _apply(
-    kernel: Tensors, tensors: Sequence[Tensor], scalars: Sequence[Tensor], targets: Sequence[Variable]
-) -> None:
-    if tensors[0].dtype.kind == "c":  # a complex number counts as two real ones
-        real = kernel(*[x.real for x in tensors], *scalars)
-        imaginary = kernel(*[x.imag for x in tensors], *scalars)
-        results: Sequence[Tensor] = [x + 1j * y for x, y in zip(real, imaginary, strict=True)]
-    else:
-        results = kernel(*tensors, *scalars)
-    for variable, result in zip(targets, results, strict=True):
-        variable.assign(result)
+def _by_parts(kernel: Tensors, tensors: Sequence[Tensor], scalars: Sequence[Tensor]) -> Sequence[Tensor]:
+    """A complex number counts as two real ones."""
+    if tensors[0].dtype.kind != "c":
+        return kernel(*tensors, *scalars)
+    real = kernel(*[x.real for x in tensors], *scalars)
+    imaginary = kernel(*[x.imag for x in tensors], *scalars)
+    return [x + 1j * y for x, y in zip(real, imaginary, strict=True)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import PYTHON_NUMBERS, is_array_like, operand, owned, snapshot
+from autotape.core.convert import PYTHON_NUMBERS, has_own_rules, is_array_like, operand, owned, snapshot
 from autotape.core.dispatch import LISTENERS, run, unobserved, untransformed
 from autotape.core.registry import OPS
 from autotape.core.sizes import is_parallel
@@ -17,6 +17,11 @@ from autotape.errors import ArgumentTypeError
 
 def is_numeric(leaf: Any) -> bool:
     return type(leaf) in PYTHON_NUMBERS or is_array_like(leaf)
+
+
+def acts_as_array(leaf: object) -> bool:
+    """Whether a tensor can take its place in a user's code."""
+    return is_array_like(leaf) and not has_own_rules(leaf)
 
 
 def tensors_of(tree: Any, what: str) -> tuple[list[Tensor], Structure]:
@@ -40,12 +45,12 @@ def split_tensors(tree: Any) -> tuple[list[Tensor], Callable[[Iterable[Tensor]],
 class Arguments:
     """A tree whose tensors and arrays are taken out, as they are now. Its other leaves pass unchanged."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: Any, is_taken: Callable[[object], bool] = is_array_like) -> None:
         leaves, self.structure = flatten(tree)
-        self.positions = [position for position, leaf in enumerate(leaves) if is_array_like(leaf)]
+        self.positions = [position for position, leaf in enumerate(leaves) if is_taken(leaf)]
         self.tensors = [snapshot(leaves[position]) for position in self.positions]
         self._weak = {position for position in self.positions if type(leaves[position]) is WeakTensor}
-        self._others = [None if is_array_like(leaf) else leaf for leaf in leaves]
+        self._others = [None if is_taken(leaf) else leaf for leaf in leaves]
 
     def aliases(self) -> list[Tensor]:
         return list(map(fresh, self.tensors))
@@ -71,7 +76,7 @@ def fresh(tensor: Tensor) -> Tensor:
 def as_tensors(tree: Any) -> Any:
     """With tensors in place of arrays, which could not be indexed by a traced or batched tensor."""
     return tree_map(
-        lambda leaf: owned(leaf) if is_array_like(leaf) and not isinstance(leaf, Tensor) else leaf, tree
+        lambda leaf: owned(leaf) if acts_as_array(leaf) and not isinstance(leaf, Tensor) else leaf, tree
     )
 
 

@@ -8,17 +8,19 @@ import numpy as np
 
 from autotape.core.collectives import replicated
 from autotape.core.convert import PYTHON_NUMBERS, cast, number_like, operand, snapshot, static_int
-from autotape.core.dispatch import run_one
+from autotape.core.dispatch import is_tracing, run_one
 from autotape.core.registry import OPS
 from autotape.core.sizes import replicas_of
 from autotape.core.staging import Trace, trace
 from autotape.core.tensor import Tensor, TensorLike, WeakTensor, wrap
-from autotape.core.tracing import Tracer, is_tracing
+from autotape.core.tracing import Tracer
 from autotape.core.tree import Structure, describe, flatten, flatten_like, leaf_names
-from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
 from autotape.ops import control
+from autotape.ops.checks import require
+from autotape.ops.creation import zeros
 from autotape.ops.shapes import stack
-from autotape.transforms.boundary import Arguments, fresh, tensors_of, title_of
+from autotape.transforms.boundary import Arguments, acts_as_array, fresh, tensors_of, title_of
 
 _LOOSE = (*PYTHON_NUMBERS, WeakTensor)
 
@@ -167,7 +169,7 @@ def cond(pred: TensorLike, if_true: Callable[..., Any], if_false: Callable[..., 
     """
     if not callable(if_true) or not callable(if_false):
         raise ArgumentTypeError("the branches of cond are functions. To choose between values, use at.where.")
-    pred, arguments = _condition(pred, "the condition of cond"), Arguments(operands)
+    pred, arguments = _condition(pred, "the condition of cond"), Arguments(operands, acts_as_array)
     if type(pred._data) is np.ndarray:
         result = (if_true if pred._data else if_false)(*arguments.filled_with(arguments.aliases()))
         tensors, structure = tensors_of(result, "the result of cond")
@@ -194,7 +196,21 @@ def cond(pred: TensorLike, if_true: Callable[..., Any], if_false: Callable[..., 
 
         return trace(call, (), Tracer(f"the branch {title_of(branch)} of cond")), loose
 
-    (first, first_loose), (second, second_loose) = traced(if_true, {}), traced(if_false, {})
+    outcomes: list[Any] = []
+    for branch in (if_true, if_false):
+        try:
+            outcomes.append(traced(branch, {}))
+        except Exception as error:
+            if any(isinstance(x, TraceError | _Mismatch) for x in (error, error.__cause__)):
+                raise
+            if outcomes and isinstance(outcomes[0], Exception):
+                raise outcomes[0] from None
+            outcomes.append(error)
+    for side, outcome in enumerate(outcomes):
+        if isinstance(outcome, Exception):
+            other, loose = outcomes[1 - side]
+            outcomes[side] = _failing(outcome, pred if side else ~pred, other), loose
+    (first, first_loose), (second, second_loose) = outcomes
     dtypes = {}
     for i, (a, b) in enumerate(zip(first.outputs, second.outputs, strict=True)):
         # A Python number takes the dtype of the other branch, if that can hold it.
@@ -214,6 +230,30 @@ def cond(pred: TensorLike, if_true: Callable[..., Any], if_false: Callable[..., 
         first, second = traced(if_true, dtypes)[0], traced(if_false, dtypes)[0]
     weak = [a and b for a, b in zip(first_loose, second_loose, strict=True)]
     return structures[0].unflatten(map(_weak_if, control.cond(pred, first, second), weak))
+
+
+def _failing(error: Exception, is_untaken: Tensor, model: Trace) -> Trace:
+    """A branch that raised while it was traced does so again only when it is taken."""
+
+    def fail() -> list[Tensor]:
+        require(is_untaken, message=f"{type(error).__qualname__}: {error}", error=_Again(error))
+        return [zeros(value.shape, value.dtype) for value in model.outputs]
+
+    return trace(fail, (), Tracer("a branch of cond"))
+
+
+class _Again:
+    """Makes copies of an error, which do not keep the frames of its traceback alive."""
+
+    def __init__(self, error: Exception) -> None:
+        self.__qualname__, self._kind = type(error).__qualname__, type(error)
+        self._args, self._attributes = error.args, dict(vars(error))
+
+    def __call__(self, message: str) -> Exception:
+        error = self._kind.__new__(self._kind, *self._args)
+        vars(error).update(self._attributes)
+        error.args = self._args
+        return error
 
 
 def _weak_if(tensor: Tensor, was_python_number: bool) -> Tensor:

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import is_array_like, to_array
-from autotape.core.tensor import Array, Tensor
-from autotape.core.tree import tree_map
+from autotape.core.convert import has_own_rules, is_array_like, to_array
+from autotape.core.tensor import Array, Tensor, wrap
+from autotape.core.tree import flatten, tree_map
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
 from autotape.ops.creation import asarray
 from autotape.ops.shapes import broadcast_to
+from autotape.transforms import closures
 from autotape.transforms.boundary import as_tensors, title_of
 from autotape.transforms.forward import hvp
 from autotape.transforms.function import function
@@ -119,6 +120,23 @@ def minimize(
             )
         return value.reshape(())
 
+    def check_meaning(vector: Array) -> None:
+        """Beside a tensor, a table gives a tensor, whose `std`, say, is NumPy's and not the table's."""
+        with np.errstate(all="ignore"):
+            ours = objective(wrap(vector.copy())).item()
+            try:
+                theirs = np.asarray(f(packing.solution(vector), *extra), float).item()
+            except Exception:  # it is written for tensors alone
+                return
+        if not np.isclose(ours, theirs, rtol=1e-4, equal_nan=True):
+            raise ArgumentError(
+                f"{title_of(f)} gives {theirs} for arrays, but {ours} for tensors, since it relies on the "
+                f"rules of a {type(tables[0]).__name__}. Convert that with np.asarray, and write ddof= or "
+                "np.nansum as needed."
+            )
+
+    if tables := list(filter(has_own_rules, [*flatten(extra)[0], *closures.held_by(f, with_globals=True)])):
+        check_meaning(packing.start)
     name = method.lower() if isinstance(method, str) else None
     derivatives: dict[str, Any] = {} if name in _WITHOUT_GRADIENT else {"jac": True}
     if name in _WITH_HESSIAN:
@@ -140,6 +158,8 @@ def minimize(
         options={**(options.pop("options", None) or {}), **options},
         **derivatives,
     )
+    if tables:
+        check_meaning(np.asarray(getattr(result, "x", result), float))
     return _unpacked(result, packing)
 
 

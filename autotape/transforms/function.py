@@ -1,9 +1,9 @@
 """`at.function`: trace once per signature, compile, and run."""
 
 import contextlib
+import copy
 import functools
 import inspect
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -12,21 +12,34 @@ from typing import Any
 import numpy as np
 
 from autotape.core import replicas
-from autotape.core.convert import is_array_like, owned
-from autotape.core.dispatch import EAGER, LISTENERS, Interpreter, active, interpreting, untransformed
+from autotape.core.convert import has_own_rules, is_array_like, owned
+from autotape.core.dispatch import (
+    EAGER,
+    LISTENERS,
+    Interpreter,
+    active,
+    interpreting,
+    is_tracing,
+    untransformed,
+)
 from autotape.core.graph import Graph
 from autotape.core.guards import noting_guards
 from autotape.core.guesses import with_guesses
 from autotape.core.inference import infer
+from autotape.core.layout import is_in_c_order
+from autotape.core.locks import Lock, merged
+from autotape.core.origins import origin_of, set_origin
 from autotape.core.prune import prune
 from autotape.core.registry import OPS, OVERRIDES, Spec, changes
 from autotape.core.replay import replay, varying
 from autotape.core.sizes import is_parallel
 from autotape.core.staging import Staged, trace
 from autotape.core.tensor import HOOKS, Placeholder, Tensor, wrap
-from autotape.core.tracing import Tracer, is_tracing
+from autotape.core.tracing import Tracer
 from autotape.core.tree import Structure, flatten
-from autotape.errors import NeedsValuesError, TraceError, put_user_first, user_line
+from autotape.core.variable import Variable
+from autotape.errors import NeedsValuesError, NotCompilableError, TraceError, put_user_first, user_line
+from autotape.kernels.building import BUILDING
 from autotape.ops.control import NO_BOUND, Callee, call_op, specs_of
 from autotape.ops.elementwise import stop_gradient_op
 from autotape.transforms import closures, repeats, signatures
@@ -45,6 +58,10 @@ class _OwnTracer(Tracer):
         return 0, 1
 
 
+class _OtherOrder(NotCompilableError):
+    """Raised before anything has run."""
+
+
 class _Traced:
     """One trace of a function, and the program made from it."""
 
@@ -60,17 +77,28 @@ class _Traced:
 
         def call(*tensors: Tensor) -> list[Tensor]:
             tracer.arguments = {tensor._id for tensor in tensors}
+            for given, tensor in zip(inputs, tensors, strict=True):
+                set_origin(tensor, origin_of(given))._data.in_c_order = True
             arguments: Any = structure.unflatten(signatures.filled(leaves, tensors))
             results, self._structure = flatten(f(*arguments[0], **arguments[1]))
             self._fixed = [(i, result) for i, result in enumerate(results) if not is_array_like(result)]
-            return list(filter(is_array_like, results))
+            arrays = list(filter(is_array_like, results))
+            origins = [origin_of(x) if isinstance(x, Tensor) else None for x in arrays]
+            self._origins = [(i, origin) for i, origin in enumerate(origins) if origin]
+            return arrays
 
         with noting_guards() as guards:
             self._staged = staged = Staged(trace(call, specs_of(inputs), tracer))
         (self.graph,) = staged.graphs
         graph = self.graph
         self._guards = [*guards.values(), *[(weakref.ref(v), "trainable", v.trainable) for v in staged.read]]
+        self._lock = merged(v._lock for v in staged.written) if staged.written else None
+        # A Variable that is an argument must be free to go, and the trace goes with it.
+        self._passed = {id(leaf): weakref.ref(leaf) for leaf in leaves if isinstance(leaf, Variable)}
+        for variables in (staged.read, staged.written):
+            variables[:] = [weakref.proxy(v) if id(v) in self._passed else v for v in variables]
         self._variables = [*staged.read, *staged.written]
+        self._needs_c_order = bool(tracer.order_matters)
         self._captured = [tensor._data for tensor in staged.captured]
         self._callee = Callee(tracer.title, lambda _: graph, specs_of(graph.outputs))
         self._run: Any = None
@@ -94,10 +122,31 @@ class _Traced:
         """On the inputs' data, with no link in the way that records, batches or traces."""
         if self._run is None:
             self._run = self._on_replicas if self._is_parallel else self._callee.program(0).run
+        lock = self._lock
+        results = self._launch(inputs, top) if lock is None else lock.holding(self._launch, inputs, top)
+        if as_arrays and not self._gives_tensors:
+            return self.finish(results)
+        return self.finish(self._with_origins(list(map(wrap, results))))
+
+    def _with_origins(self, tensors: list[Tensor]) -> list[Tensor]:
+        for position, origin in self._origins:
+            set_origin(tensors[position], origin)
+        return tensors
+
+    def _check_order(self, arrays: Sequence[Any]) -> None:
+        if not all(map(is_in_c_order, arrays)):
+            raise _OtherOrder(
+                "it writes into a tensor that it has reshaped, which it traced for arrays in C order. "
+                "Pass it np.ascontiguousarray of its arguments."
+            )
+
+    def _launch(self, inputs: list[Any], top: Interpreter) -> list[Any]:
         arrays = self._captured.copy()
         for tensor in self._variables:
             arrays.append(tensor._data)
         arrays += inputs
+        if self._needs_c_order:
+            self._check_order(arrays)
         try:
             results = (
                 self._run(arrays)
@@ -112,7 +161,7 @@ class _Traced:
         if written := self._staged.written:
             EAGER.store_all(written, results)
             del results[: len(written)]
-        return self.finish(results if as_arrays and not self._gives_tensors else list(map(wrap, results)))
+        return results
 
     def _on_replicas(self, inputs: list[Any]) -> list[Any]:
         call = OPS["call"], [NO_BOUND._data, *inputs], {"callee": self._callee}
@@ -121,8 +170,22 @@ class _Traced:
 
     def run_as_ops(self, inputs: list[Tensor], as_arrays: bool, compiled: bool = True) -> Any:
         """Through the chain of interpreters: as one op, or op by op."""
-        staged = self._staged
+        tensors = (self._lock or Lock()).holding(self._as_ops, inputs, compiled)
+        if as_arrays and not self._gives_tensors:
+            return self.finish([tensor.numpy() for tensor in tensors])
+        return self.finish(self._with_origins(tensors))
+
+    def _held(self, variables: list[Any]) -> list[Tensor]:
+        """The Variables themselves, where the trace has proxies."""
+        passed = {v._id: v for reference in self._passed.values() if (v := reference()) is not None}
+        return [passed.get(variable._id, variable) for variable in variables]
+
+    def _as_ops(self, inputs: list[Tensor], compiled: bool) -> list[Tensor]:
+        staged = copy.copy(self._staged)
+        staged.read, staged.written = self._held(staged.read), self._held(staged.written)
         operands = [*staged.shared(), *staged.state(), *map(owned, inputs)]
+        if self._needs_c_order:
+            self._check_order([x._data for x in operands])
         used = self._callee.inputs_behind((True,) * len(self.graph.outputs))
         operands = [x if is_used else _unused(x) for x, is_used in zip(operands, used, strict=True)]
         results = (
@@ -130,8 +193,7 @@ class _Traced:
             if compiled
             else map(fresh, replay(self.graph, operands))
         )
-        tensors = staged.finish(operands, list(results), lambda marks: varying(self.graph, marks))
-        return self.finish([t.numpy() for t in tensors] if as_arrays and not self._gives_tensors else tensors)
+        return staged.finish(operands, list(results), lambda marks: varying(self.graph, marks))
 
     def may_miss_a_source(self, f: Callable[..., Any], inputs: list[Tensor]) -> bool:
         """Whether a closure may by now hold a tensor that a tape records, where the trace saw another."""
@@ -161,7 +223,9 @@ class _Traced:
 
     def named_graph(self) -> Graph:
         graph = with_guesses(prune(self.graph, checks=True))
-        graph.variables = dict(zip(graph.inputs[len(self._captured) :], self._variables, strict=False))
+        graph.variables = dict(
+            zip(graph.inputs[len(self._captured) :], self._held(self._variables), strict=False)
+        )
         return graph
 
     def result_specs(self) -> Any:
@@ -186,8 +250,9 @@ class Function:
         self._keepers: dict[tuple[Any, ...], list[Any]] = {}
         # By the native summary of a call's arguments: its trace, and whether it gives arrays.
         self._repeats: dict[tuple[Any, ...], tuple[_Traced, bool]] = {}
-        self._eager: set[tuple[Any, ...]] = set()  # signatures whose trace needed values
-        self._lock = threading.RLock()
+        self._eager: dict[tuple[Any, ...], type[NeedsValuesError]] = {}  # signatures that have no trace
+        self._lock = Lock()
+        self._has_warned = False
         self._calls = 0
         self._traced_at: list[int] | None = []  # None once the warning is out
 
@@ -200,7 +265,10 @@ class Function:
                 summary = repeats.summarise(args, kwargs, changes["registry"])
             if summary and (known := self._repeats.get(summary[0])) and known[0].is_current():
                 self._calls += 1
-                return known[0].run(summary[1], known[1], top)
+                try:
+                    return known[0].run(summary[1], known[1], top)
+                except _OtherOrder as error:
+                    return self._as_written(args, kwargs, str(error))
         else:
             if is_tracing():
                 return self._f(*as_tensors(args), **as_tensors(kwargs))
@@ -210,13 +278,20 @@ class Function:
                 return self._eagerly(args, kwargs)
         try:
             traced, inputs, as_arrays = self._find(args, kwargs, devices, summary)
-        except NeedsValuesError:
-            traced = None
+        except NeedsValuesError as error:
+            traced, cause = None, str(error) if isinstance(error, NotCompilableError) else None
         except Exception as error:
             put_user_first(error)
             raise
         if traced is None:
-            return self._eagerly(args, kwargs)
+            return self._eagerly(args, kwargs) if cause is None else self._as_written(args, kwargs, cause)
+        try:
+            return self._run(traced, inputs, as_arrays, args, kwargs)
+        except _OtherOrder as error:
+            return self._as_written(args, kwargs, str(error))
+
+    def _run(self, traced: _Traced, inputs: list[Tensor], as_arrays: bool, args: Any, kwargs: Any) -> Any:
+        top = active()
         if not LISTENERS and (top is EAGER or untransformed()):
             return traced.run([tensor._data for tensor in inputs], as_arrays, top)
         if traced.may_miss_a_source(self._f, inputs) or traced.may_draw_alike():
@@ -227,13 +302,22 @@ class Function:
         return traced.run_as_ops(inputs, as_arrays and untransformed())
 
     def _eagerly(self, args: Any, kwargs: Any) -> Any:
+        """Uncompiled, on tensors as a trace would see them."""
         leaves, structure = flatten((args, kwargs))
-        given: Any = structure.unflatten(
-            signatures.filled(leaves, list(map(owned, signatures.split(leaves)[1])))
-        )
+        filled = signatures.filled(leaves, list(map(owned, signatures.split(leaves)[1])))
+        given = [old if has_own_rules(old) else new for old, new in zip(leaves, filled, strict=True)]
+        return self._uncompiled(*structure.unflatten(given), wants_arrays(leaves))
+
+    def _as_written(self, args: Any, kwargs: Any, cause: str) -> Any:
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(f"{title_of(self._f)} runs uncompiled: {cause}", RuntimeWarning, stacklevel=3)
+        return self._uncompiled(args, kwargs, wants_arrays(flatten((args, kwargs))[0]))
+
+    def _uncompiled(self, args: Any, kwargs: Any, as_arrays: bool) -> Any:
         with all_or_nothing() as link:
-            result = self._f(*given[0], **given[1])
-        return to_arrays(result) if not link.met_variables and wants_arrays(leaves) else result
+            result = self._f(*args, **kwargs)
+        return to_arrays(result) if as_arrays and not link.met_variables else result
 
     def trace(self, *args: Any, **kwargs: Any) -> Graph:
         """The graph for these arguments, without the ops that no result needs. Nothing is run."""
@@ -255,7 +339,7 @@ class Function:
     ) -> tuple[_Traced, list[Tensor], bool]:
         leaves, structure = signatures.flatten_call(args, kwargs)
         keys, inputs = signatures.split(leaves)
-        key = (structure, *keys, changes["registry"])
+        key = (structure, *keys, changes["registry"], signatures.key_types(structure))
         if overrides := OVERRIDES.get():
             key += tuple((name, op.gradient.rules[0].function) for name, op in overrides.items())
         if devices:
@@ -273,49 +357,50 @@ class Function:
                     if key not in self._keepers:  # another thread forgot it meanwhile
                         self._repeats.clear()
                 return traced, inputs, as_arrays
-        return self._trace(key, structure, leaves, inputs, devices), inputs, as_arrays
+        return self._lock.holding(self._trace, key, structure, leaves, inputs, devices), inputs, as_arrays
 
     def _trace(
         self, key: Any, structure: Structure, leaves: list[Any], inputs: list[Tensor], devices: Sequence[Any]
     ) -> _Traced:
         f = _on_devices(self._f, devices) if devices else self._f
-        with self._lock:
-            for traced in self._traces.get(key, ()):  # another thread may have been first
-                if traced.is_current():
-                    return traced
-            if key in self._eager:
-                raise NeedsValuesError(f"{title_of(self._f)} has a block that needs values, and so no graph")
-            try:
-                with active().preparing(title_of(f), "trace"):
-                    first = kept = _Traced(f, structure, leaves, inputs)
-            except NeedsValuesError:
-                self._eager.add(key)
-                raise
-            if first.new_variables:
-                kept = _Traced(f, structure, leaves, inputs)
-                if kept.new_variables:
-                    raise TraceError(
-                        f"{title_of(self._f)}, called at {user_line()}, creates "
-                        f"{kept.new_variables[0]._title()} on every call. Create Variables, layers and "
-                        "generators outside, or on the first call only."
-                    )
-            self._warn_if_frequent(key)
-            if any(type(array) not in (np.ndarray, replicas.Parallel) for array in kept._captured):
-                return first  # it holds tensors of a transform that is under way
-            if len(self._traces) >= _MOST_TRACES:
-                self._forget(next(iter(self._traces)))
-            self._traces[key] = [kept, *self._traces.get(key, ())][:8]
-            self._keepers[key] = self._keep_alive_or_watch(key, [*leaves, *[link.device for link in devices]])
-            return first
+        for traced in self._traces.get(key, ()):  # another thread may have been first
+            if traced.is_current():
+                return traced
+        if key in self._eager:
+            raise self._eager[key](
+                f"{title_of(self._f)} runs uncompiled for these arguments, and so has no graph"
+            )
+        try:
+            with active().preparing(title_of(f), "trace"):
+                first = kept = _Traced(f, structure, leaves, inputs)
+        except NeedsValuesError as error:
+            self._eager[key] = type(error)
+            raise
+        if first.new_variables:
+            kept = _Traced(f, structure, leaves, inputs)
+            if kept.new_variables:
+                raise TraceError(
+                    f"{title_of(self._f)}, called at {user_line()}, creates "
+                    f"{kept.new_variables[0]._title()} on every call. Create Variables, layers and "
+                    "generators outside, or on the first call only."
+                )
+        self._warn_if_frequent(key)
+        if any(type(array) not in (np.ndarray, replicas.Parallel) for array in kept._captured):
+            return first  # it holds tensors of a transform that is under way
+        if len(self._traces) >= _MOST_TRACES:
+            self._forget(next(iter(self._traces)))
+        self._traces[key] = [kept, *self._traces.get(key, ())][:8]
+        self._keepers[key] = self._keep_alive_or_watch(key, [*leaves, *[link.device for link in devices]])
+        return first
 
     def _keep_alive_or_watch(self, key: Any, leaves: Sequence[Any]) -> list[Any]:
         """A signature holds the id() of objects. It must go when they do, or they must stay."""
-        keepers = []
+        keepers, forget = [], weakref.WeakMethod(self._forget)  # so that a dropped function goes at once
         for leaf in leaves:
             if not signatures.is_input(leaf):
                 if signatures.is_known_by_identity(leaf):
                     with contextlib.suppress(TypeError):
-                        leaf = weakref.ref(leaf, lambda _: self._forget(key))
+                        leaf = weakref.ref(leaf, lambda _: (method := forget()) and method(key))
                 keepers.append(leaf)
         return keepers
 
@@ -338,7 +423,7 @@ class Function:
                     f"{signatures.difference(self._last_key, key, names)}. Pass numbers that change as "
                     "floats or arrays, keep shapes fixed, and reuse objects.",
                     RuntimeWarning,
-                    stacklevel=5,
+                    stacklevel=6,
                 )
         self._last_key: tuple[Any, ...] = key
 
@@ -384,9 +469,10 @@ def eval_shape(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _compile(graph: Graph, strided: Any, exact: Any) -> Any:
-    from autotape.compiler.program import Program  # late, since it loads LLVM
+    with BUILDING:
+        from autotape.compiler.program import Program  # late, since it loads LLVM
 
-    return Program(graph, strided, exact)
+        return Program(graph, strided, exact)
 
 
 HOOKS["compile"] = _compile

@@ -9,13 +9,12 @@ import numpy as np
 
 from autotape.batching.batcher import Batch
 from autotape.core.convert import cast
-from autotape.core.dispatch import run
+from autotape.core.dispatch import is_tracing, run
 from autotape.core.linearity import NotLinear
 from autotape.core.registry import ZERO_SLOPE, Family, Op, Shape
 from autotape.core.sizes import is_parallel
 from autotape.core.tape import GradientTape, Pullback, Workload
 from autotape.core.tensor import HOOKS, Array, Tensor, wrap
-from autotape.core.tracing import is_tracing
 from autotape.core.tree import flatten
 from autotape.errors import ArgumentError, GradientError, ReplicaError, TraceError
 from autotape.ops.creation import zeros, zeros_like

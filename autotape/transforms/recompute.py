@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.dispatch import Inputs, Interpreter, active, interpreting
+from autotape.core.dispatch import Inputs, Interpreter, active, interpreting, is_tracing
 from autotape.core.graph import chosen, spread
 from autotape.core.paths import leading_to
 from autotape.core.poles import Singularity, of_op
 from autotape.core.record import PAUSED, Entry, Record, as_ids
 from autotape.core.registry import OVERRIDES, ZERO_SLOPE, Attributes, Op, overriding
+from autotape.core.reruns import for_rerun, results_agree
 from autotape.core.tape import InnerTape
 from autotape.core.tensor import BORROWED, Tensor, next_id
 from autotape.core.tree import flatten
@@ -21,7 +22,7 @@ from autotape.core.variable import Variable
 from autotape.errors import GradientError
 from autotape.ops.custom import custom_op
 from autotape.ops.elementwise import stop_gradient_op
-from autotape.transforms.boundary import Arguments, split_tensors, title_of
+from autotape.transforms.boundary import Arguments, acts_as_array, split_tensors, title_of
 from autotape.transforms.watching import Observer, Rehearsal
 
 _ESCAPED = (
@@ -39,7 +40,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
-        top, arguments = active(), Arguments((args, kwargs))
+        top, arguments = active(), Arguments((args, kwargs), acts_as_array)
         leaves = flatten((args, kwargs))[0]
         # Variables stay themselves, so that `f` can assign them. They get their gradients as captured ones.
         kept = {i: leaves[at] for i, at in enumerate(arguments.positions) if isinstance(leaves[at], Variable)}
@@ -108,6 +109,7 @@ class _Run(Observer):
         super().__init__(below)
         self.inside: set[int] = set()  # the IDs of the arguments, and of all that ops made
         self._span = range(self.first_id, self.first_id) if first_span is None else first_span
+        self._is_traced_again = first_span is not None and (is_tracing() or below.example_number()[1] > 1)
         self._marks: list[tuple[tuple[int, ...], list[Hashable]]] = []
         self._differentiable: list[Entry] = []
         self._lost: list[tuple[int, str]] = []
@@ -116,7 +118,8 @@ class _Run(Observer):
         self.singularity = Singularity.NONE
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
-        result = super().apply(op, inputs, attributes)
+        # Where there are values, the two runs are compared as a whole.
+        result = super().apply(for_rerun(op) if self._is_traced_again else op, inputs, attributes)
         made = as_ids(self.entries[-1].output_ids)
         outside = [x for x in inputs if x._id not in self.inside and abs(x._id) not in self._span]
         self._marks.append((made, [self._mark(x) for x in outside if type(x._data) is np.ndarray]))
@@ -190,11 +193,7 @@ def _same_results(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     def same(a: Any, b: Any) -> bool:
         if type(a) is not np.ndarray or type(b) is not np.ndarray or a.shape != b.shape:
             return bool(a.shape == b.shape)
-        if np.array_equal(a, b):
-            return True
-        # A fused kernel may have stood in for ops in one of the runs, and round differently.
-        slack = np.finfo(a.dtype).eps ** 0.5 if a.dtype.kind in "fc" else 0
-        return np.allclose(a, b, slack, slack * abs(a[np.isfinite(a)]).max(initial=0), equal_nan=True)
+        return results_agree(a, b)
 
     return len(first) == len(second) and all(
         same(a._data, b._data) for a, b in zip(first, second, strict=True)

@@ -82,6 +82,7 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = 
             result = f(*with_arguments(args, positions, trees), **kwargs)
             value, aux = split_aux(result) if has_aux else (result, None)
             value = _scalar(value)
+        tape._refuse_if_left([value])
         gradients = structure.unflatten(tape.gradient(value, sources, unconnected_gradients="zero"))
         result = (value, aux) if has_aux else value, gradients
         return to_arrays(result) if wants_arrays(flatten((args, kwargs))[0]) else result
@@ -125,6 +126,7 @@ def record_call(
         tape.watch(sources)
         outputs, structure = tensors_of(f(*trees), "the result")
     tape._record.stop_listening()  # it is never entered again
+    tape._refuse_if_left(outputs)
     return tape, sources, outputs, structure
 
 

@@ -1,15 +1,19 @@
 """What makes one call of a compiled function like another."""
 
 import functools
+import numbers
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import is_array_like, operand
-from autotape.core.sizes import replicas_of
+from autotape.core.convert import has_own_rules, is_array_like, operand
+from autotape.core.graph import Value
+from autotape.core.origins import origin_of
+from autotape.core.sizes import ParallelShape
 from autotape.core.tensor import BORROWED, Tensor, WeakTensor, wrap
 from autotape.core.tree import ARRAY_TYPES, Structure, describe, flatten, leaf_names
+from autotape.transforms.tables import Table
 
 _WEAK = "a Python float"
 
@@ -30,6 +34,11 @@ def _positional(count: int) -> Structure:
     return flatten(((0,) * count, {}))[1]
 
 
+def key_types(structure: Structure) -> str:
+    """Structures are equal if their dicts' keys are, as 1, 1.0 and True are. This tells those apart."""
+    return "" if structure.num_nodes == structure.num_leaves + 3 else repr(structure)  # flat, or not
+
+
 def split(leaves: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
     """A hashable summary of each leaf, and the leaves that are inputs of the trace."""
     keys: list[Any] = []
@@ -38,30 +47,33 @@ def split(leaves: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
         kind = type(leaf)
         if kind is not Tensor or leaf._view is not None:
             if kind is float or kind is WeakTensor:
-                keys.append(_WEAK)
+                keys.append(_WEAK if kind is float or leaf.dtype == float else (WeakTensor, leaf.dtype))
                 inputs.append(wrap(np.array(leaf), BORROWED) if kind is float else operand(leaf))
                 continue
             if not is_input(leaf):
                 keys.append(_static_key(leaf))
                 continue
-            leaf = operand(leaf)
+            leaf, kind = operand(leaf), kind if has_own_rules(leaf) else Tensor
         data = leaf._data
-        keys.append((data.shape, data.dtype, type(data) is np.ndarray or replicas_of(data.shape) or True))
+        placement = type(data.shape) is ParallelShape and (data.shape.replicas, data.shape.axis)
+        keys.append((data.shape, data.dtype, placement, kind, origin_of(leaf)))
         inputs.append(leaf)
     return keys, inputs
 
 
 def filled(leaves: Sequence[Any], inputs: Sequence[Tensor]) -> list[Any]:
     """The leaves, with these tensors in place of the inputs."""
-    given = iter(inputs)
-    return [
-        WeakTensor.of(next(given))
-        if type(leaf) in (float, WeakTensor)
-        else next(given)
-        if is_input(leaf)
-        else leaf
-        for leaf in leaves
-    ]
+    given = dict(zip([i for i, leaf in enumerate(leaves) if is_input(leaf)], inputs, strict=True))
+    not_tensors = frozenset(
+        x._data for i, x in given.items() if type(leaves[i]) is not Tensor and type(x._data) is Value
+    )
+
+    def stand_in(leaf: object, tensor: Tensor) -> Tensor:
+        if has_own_rules(leaf):
+            return Table.of(tensor, type(leaf), not_tensors)
+        return WeakTensor.of(tensor) if type(leaf) in (float, WeakTensor) else tensor
+
+    return [stand_in(leaf, given[i]) if i in given else leaf for i, leaf in enumerate(leaves)]
 
 
 def is_input(leaf: Any) -> bool:
@@ -80,7 +92,8 @@ def _static_key(leaf: Any) -> Any:
     if is_known_by_identity(leaf):
         return Identity, id(leaf)
     if isinstance(leaf, Hashable):
-        return type(leaf), leaf
+        # Equal values may differ inside, as frozenset([1]) and frozenset([True]) do.
+        return type(leaf), leaf, isinstance(leaf, frozenset | numbers.Number) and repr(leaf)
     # An object that cannot be hashed may change.
     return type(leaf), repr(leaf), *map(_Held, [leaf, *flatten(getattr(leaf, "__dict__", None))[0]])
 

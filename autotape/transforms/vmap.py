@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from autotape.batching.batcher import Batch
-from autotape.core.convert import is_array_like, snapshot
+from autotape.core.convert import is_array_like, operand, snapshot
+from autotape.core.layout import is_in_c_order
 from autotape.core.sizes import is_parallel, on, replicas_of
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, describe, flatten, leaf_names
@@ -42,6 +43,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         examples = [
             batch.example(wholes[i]) if i in wholes else as_tensors(leaf) for i, leaf in enumerate(leaves)
         ]
+        for i in wholes:
+            examples[i]._data.in_c_order = is_in_c_order(operand(leaves[i])._data)
         results, result_structure = batch.call(
             _leaves_of_call, f, structure.unflatten(examples), as_tensors(kwargs)
         )

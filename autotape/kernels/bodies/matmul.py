@@ -23,6 +23,7 @@ from autotape.kernels.bodies.vectors import (
     times_plus,
     widened,
 )
+from autotape.kernels.bodies.workspace import give_back, take
 from autotape.kernels.host import DEPTH, ROWS, cpu
 from autotape.kernels.ir import Lanes, Pointer
 
@@ -34,14 +35,9 @@ _AHEAD = 8  # rows, for prefetching
 _MAY_SKIP_PACKING = cpu().masks_are_free
 
 
-@lifted
-def panel_space(model: Pointer) -> Pointer:
-    return model.code.scratch(model.dtype, PANELS * (DEPTH + 16) * _PANEL_BYTES // model.dtype.itemsize)
-
-
-@lifted
-def _sliver_space(model: Pointer) -> Pointer:
-    return model.code.scratch(model.dtype, _SLIVERS * _SLIVER)
+@helper
+def panels_size(model: Data) -> int:
+    return PANELS * (DEPTH + 16) * VECTORS * lanes(model)
 
 
 @lifted
@@ -205,7 +201,8 @@ def multiply(chunk: int, chunks: int, plan: Integers, c: Data, a: Data, b: Data)
     m, n, part_rows, part_columns = plan[0], plan[1], plan[6], plan[7]
     across = (n + part_columns - 1) // part_columns
     parts = (m + part_rows - 1) // part_rows * across
-    panels, sliver = panel_space(c), _sliver_space(c)
+    panels = take(c, panels_size(c) + _SLIVERS * _SLIVER)
+    sliver = panels + panels_size(c)
     for task in range(
         share_start(chunk, chunks, plan[8] * parts), share_start(chunk + 1, chunks, plan[8] * parts)
     ):
@@ -216,6 +213,7 @@ def multiply(chunk: int, chunks: int, plan: Integers, c: Data, a: Data, b: Data)
         _multiply_block(
             c + ((product * m + i) * n + j), left, right, rows, columns, listed[2], plan, panels, sliver
         )
+    give_back(panels)
 
 
 def dots(chunk: int, chunks: int, plan: Integers, c: Data, a: Data, b: Data) -> None:

@@ -7,8 +7,9 @@ over the segments and over each one's length.
 from __future__ import annotations
 
 from autotape.kernels import tiles
-from autotape.kernels.bodies.matmul import PANELS, VECTORS, pack_panel, panel_space
+from autotape.kernels.bodies.matmul import PANELS, VECTORS, pack_panel, panels_size
 from autotape.kernels.bodies.vectors import Data, Integers, helper, lanes, lifted, share_start
+from autotape.kernels.bodies.workspace import give_back, take
 from autotape.kernels.host import DEPTH, ROWS, cpu
 from autotape.kernels.ir import Cell, Lanes, Pointer
 
@@ -100,7 +101,8 @@ def multiply(chunk: int, chunks: int, plan: Integers, c: Data, a: Data, b: Data)
 
     A task has the place and count of its rows, the same for its segments, and offsets into a, b and c.
     """
-    panels = panel_space(c)
+    panels = take(c, panels_size(c))
     for number in range(share_start(chunk, chunks, plan[4]), share_start(chunk + 1, chunks, plan[4])):
         task = plan + (5 + 7 * number)
         _task(c + task[6], a + task[4], b + task[5], plan, task, panels)
+    give_back(panels)

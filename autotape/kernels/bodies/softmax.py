@@ -68,10 +68,10 @@ def logsumexp(chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data) ->
 
 def logsumexp_gradient(chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data, g: Data) -> None:
     for row in range(share_start(chunk, chunks, rows), share_start(chunk + 1, chunks, rows)):
-        result = out + row * n
+        result, upstream = out + row * n, filled(g, g[row])
         factor = _weights(result, x + row * n, n)
         for i in range(0, n, lanes(x)):
-            store(result + i, n - i, load(result + i, n - i) * factor * g[row])
+            store(result + i, n - i, zero_rule(load(result + i, n - i) * factor * upstream, upstream))
 
 
 def softmax(chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data) -> None:
@@ -89,12 +89,9 @@ def softmax_gradient(chunk: int, chunks: int, rows: int, n: int, out: Data, g: D
             weight = load(y + i, stop - i)
             total = total + zero_rule(load(g + i, stop - i) * weight, weight)
         for i in range(start, stop, lanes(g)):
-            weight = load(y + i, stop - i)
-            store(
-                out + i,
-                stop - i,
-                zero_rule(load(g + i, stop - i) * weight, weight) - weight * lane_sum(total),
-            )
+            weight, upstream = load(y + i, stop - i), load(g + i, stop - i)
+            slope = zero_rule(upstream * weight, weight) - weight * lane_sum(total)
+            store(out + i, stop - i, zero_rule(slope, upstream))
 
 
 def log_softmax(chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data) -> None:
@@ -111,7 +108,9 @@ def log_softmax_gradient(chunk: int, chunks: int, rows: int, n: int, out: Data, 
         for i in range(start, stop, lanes(g)):
             total = total + load(g + i, stop - i)
         for i in range(start, stop, lanes(g)):
-            store(out + i, stop - i, load(g + i, stop - i) - exp(load(y + i, stop - i)) * lane_sum(total))
+            upstream = load(g + i, stop - i)
+            slope = upstream - exp(load(y + i, stop - i)) * lane_sum(total)
+            store(out + i, stop - i, zero_rule(slope, upstream))
 
 
 def cross_entropy(chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data, labels: Integers) -> None:

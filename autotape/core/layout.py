@@ -1,0 +1,35 @@
+"""What is known of the memory order that a traced or batched tensor would have in NumPy.
+
+That order decides whether a reshape is a view, and so where a later write shows.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from autotape.core.registry import Attributes, Family, Op, Shape
+from autotape.core.tensor import Array, Placeholder, Tensor
+
+_KEEPING_ORDER = (Family.ELEMENTWISE, Family.REDUCTION, Family.ALONG_AXIS, Family.VIEW)
+
+
+def long_axes(shape: Shape) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def is_in_c_order(data: Array | Placeholder) -> bool:
+    """Whether earlier axes are sure to have the longer strides. There may be gaps."""
+    if len(data.shape) < 2:
+        return True
+    if not isinstance(data, np.ndarray):
+        return data.in_c_order or len(long_axes(data.shape)) < 2
+    steps = [abs(step) for size, step in zip(data.shape, data.strides, strict=True) if size > 1 and step]
+    return all(outer >= inner for outer, inner in itertools.pairwise(steps))
+
+
+def gives_c_order(op: Op, inputs: Sequence[Tensor], attributes: Attributes) -> bool:
+    if op.family is Family.CONTRACTION and all(x.ndim <= 2 for x in inputs):
+        return True
+    keeps = op.family in _KEEPING_ORDER or (op.family is Family.GATHER and op.selects)
+    return keeps and "axes" not in attributes and all(is_in_c_order(x._data) for x in inputs)

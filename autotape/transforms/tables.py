@@ -1,0 +1,90 @@
+"""Stands in, inside a trace, for an argument whose methods and operators are not NumPy's.
+
+`series.std()` divides by n - 1, `np.sum(frame)` skips NaN and keeps the columns, and `matrix * array` is a
+product of matrices. What means the same as for an array is traced. All else runs the function uncompiled.
+"""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+import numpy as np
+
+from autotape.core.convert import operand
+from autotape.core.dispatch import active
+from autotape.core.graph import Value
+from autotape.core.tensor import Tensor, WeakTensor
+from autotape.errors import NotCompilableError, user_line
+
+
+class Table(Tensor):
+    __slots__ = ("_kind", "_not_tensors")
+    _kind: type
+    _not_tensors: frozenset[Value]  # the inputs of the trace that the caller gave as arrays or floats
+
+    @classmethod
+    def of(cls, tensor: Tensor, kind: type, not_tensors: frozenset[Value]) -> "Table":
+        table = object.__new__(cls)
+        table._data, table._id, table._view = tensor._data, tensor._id, None
+        table._kind, table._not_tensors = kind, not_tensors
+        return table
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise NotCompilableError(
+            f"the code at {user_line()} uses a {self._kind.__name__} in a way that may differ from an "
+            "array's. Pass np.asarray of it."
+        )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()
+
+    def _elementwise(self, function: Callable[..., Tensor], *operands: object) -> Tensor:
+        """Uncompiled, the result is a tensor if an operand is, and else another table."""
+        if sum(type(x) is Table for x in operands) > 1:  # pandas would align their labels
+            self._refuse()
+        result = function(*[operand(x) if type(x) is Table else x for x in operands])
+        if any(map(self._is_tensor_uncompiled, operands)):
+            return result
+        return Table.of(result, self._kind, self._not_tensors)
+
+    def _is_tensor_uncompiled(self, x: object) -> bool:
+        if not isinstance(x, Tensor) or type(x) in (Table, WeakTensor):
+            return False
+        if type(x._data) is not Value or any(record.is_recording(x) for record in active().records):
+            return True
+        needed = {x._data}
+        for node in reversed(x._data.trace.nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed = needed.difference(node.outputs).union(node.inputs)
+        return any(value.constant is None for value in needed - self._not_tensors)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Tensor:
+        if method != "__call__" or options or ufunc.nout > 1:
+            self._refuse()
+        return self._elementwise(ufunc, *inputs)
+
+    def __array_function__(self, function: object, types: object, args: object, kwargs: object) -> NoReturn:
+        self._refuse()
+
+
+def _operator(name: str) -> Callable[..., Tensor]:
+    def method(self: Table, *others: object) -> Tensor:
+        is_product = "pow" in name or (name in ("mul", "rmul") and np.ndim(others[0]))
+        if self._kind is np.matrix and is_product:
+            self._refuse()
+        return self._elementwise(getattr(Tensor, f"__{name}__"), self, *others)
+
+    return method
+
+
+_TWO_SIDED = ("add", "sub", "mul", "truediv", "pow", "matmul", "and", "or")
+for _name in (*_TWO_SIDED, *[f"r{name}" for name in _TWO_SIDED], "lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(Table, f"__{_name}__", _operator(_name))
+for _name in ("neg", "pos", "abs", "invert"):
+    setattr(Table, f"__{_name}__", _operator(_name))
+for _name in ("floordiv", "rfloordiv", "mod", "rmod", "getitem", "setitem", "iter", "contains", "round"):
+    setattr(Table, f"__{_name}__", Table._refuse)
+setattr(Table, "_update", Table._refuse)  # noqa: B010
+for _name in {name for name in vars(Tensor) if name[0] != "_"} - {"shape", "ndim", "size", "dtype"}:
+    setattr(Table, _name, property(Table._refuse))
