@@ -1,8 +1,12 @@
 """Gradients of the convolution of sequences."""
 
+import numpy as np
+
+from autotape.core.guesses import without_unused
 from autotape.core.registry import Shape, register_gradient
 from autotape.core.tensor import Tensor
 from autotape.ops.contractions import convolve_op
+from autotape.ops.shapes import broadcast_to
 
 
 def _correlated(g: Tensor, other: Tensor, length: int, mode: str) -> Tensor:
@@ -10,11 +14,19 @@ def _correlated(g: Tensor, other: Tensor, length: int, mode: str) -> Tensor:
     return convolve_op(g, other[..., ::-1], mode="full" if spreads else "valid")
 
 
+def _gradient(g: Tensor, other: Tensor, shape: Shape, mode: str) -> Tensor:
+    def is_used() -> Tensor:
+        everywhere = broadcast_to(np.float32(1), shape)
+        return _correlated((g != 0).astype(np.float32), everywhere, other.shape[-1], mode) != 0
+
+    return _correlated(g, without_unused(other, is_used), shape[-1], mode)
+
+
 @register_gradient("convolve", wrt="a")
 def convolve_gradient_a(g: Tensor, v: Tensor, mode: str, shapes: list[Shape]) -> Tensor:
-    return _correlated(g, v, shapes[0][-1], mode)
+    return _gradient(g, v, shapes[0], mode)
 
 
 @register_gradient("convolve", wrt="v")
 def convolve_gradient_v(g: Tensor, a: Tensor, mode: str, shapes: list[Shape]) -> Tensor:
-    return _correlated(g, a, shapes[1][-1], mode)
+    return _gradient(g, a, shapes[1], mode)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.guesses import without_unused
 from autotape.core.linearity import TRANSPOSING
 from autotape.core.record import Wanted
 from autotape.core.registry import register_gradient
@@ -52,10 +53,20 @@ def cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
     return hermitian_part(solve_triangular_op(upper, adjoint(half), lower=False, unit_diagonal=False))
 
 
+def _used_columns(solution: Tensor, g: Tensor) -> Tensor:
+    return without_unused(solution, lambda: (g != 0).any(-2, keepdims=True))
+
+
+def _used_unknowns(solution: Tensor, g: Tensor, lower: bool) -> Tensor:
+    """In a triangular system, an unknown affects only those that are found after it."""
+    backwards = slice(None, None, -1 if lower else 1)
+    return without_unused(solution, lambda: (g != 0)[..., backwards, :].cumsum(-2)[..., backwards, :] != 0)
+
+
 @register_gradient("linalg.solve")
 def solve_gradient(g: Tensor, a: Tensor, out: Tensor, wanted: Wanted) -> tuple[Any, Tensor]:
     back = solve_op(a.mT, g)
-    return -back @ out.mT if wanted[0] else None, back
+    return -back @ _used_columns(out, g).mT if wanted[0] else None, back
 
 
 @register_gradient("linalg.solve_triangular")
@@ -66,7 +77,7 @@ def solve_triangular_gradient(
     if not wanted[0]:
         return None, back
     read = np.tri(a.shape[-1], k=-unit_diagonal, dtype=bool)
-    return ew.where(read if lower else read.T, -back @ out.mT, 0), back
+    return ew.where(read if lower else read.T, -back @ _used_unknowns(out, g, lower).mT, 0), back
 
 
 def _band_rows(n: int, below: int, above: int) -> tuple[Any, Any]:
@@ -85,7 +96,7 @@ def solve_banded_gradient(
     if not wanted[0]:
         return None, back
     rows, inside = _band_rows(ab.shape[-1], below, above)
-    return ew.where(inside, -(back[..., rows, :] * out[..., None, :, :]).sum(-1), 0), back
+    return ew.where(inside, -(back[..., rows, :] * _used_columns(out, g)[..., None, :, :]).sum(-1), 0), back
 
 
 @register_gradient("linalg.solve_sylvester")

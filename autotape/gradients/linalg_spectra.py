@@ -5,15 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.dispatch import is_tracing
+from autotape.core.doubt import IS_AUXILIARY, resolved
+from autotape.core.guesses import if_guessing, verified
+from autotape.core.linearity import TRANSPOSING
+from autotape.core.reach import irregular
 from autotape.core.record import Wanted
 from autotape.core.registry import register_gradient
 from autotape.core.tensor import Tensor
 from autotape.gradients.linalg_solvers import hermitian_part, undefined_where
 from autotape.ops import elementwise as ew
 from autotape.ops.creation import zeros_like
-from autotape.ops.linalg_solvers import adjoint, identity_like, real_dtype, solve_op
-from autotape.ops.linalg_spectra import eigh_op, gaps, resolvent_op, svd_op
-from autotape.ops.shapes import concatenate
+from autotape.ops.linalg_solvers import adjoint, identity_like, real_dtype, slogdet_op, solve_op
+from autotape.ops.linalg_spectra import eigh_op, gaps, resolvent_op, simple_op, svd_op
+from autotape.ops.shapes import broadcast_to, concatenate
 
 Pair = tuple[Tensor, Tensor]
 Triple = tuple[Tensor, Tensor, Tensor]
@@ -26,6 +31,55 @@ def _dots(x: Tensor, y: Tensor) -> Tensor:
 
 def _unused(g: Tensor) -> Tensor:
     return (g == 0).all(-2, keepdims=True)
+
+
+def _never(condition: Tensor) -> bool:
+    return type(condition._data) is np.ndarray and not condition._data.any()
+
+
+def _mixed(x: Tensor, like: Tensor) -> Tensor:
+    """Matrices, each of whose elements depends on all of the same matrix of `x`."""
+    return irregular(broadcast_to(irregular(x, 1).sum((-2, -1), keepdims=True), like.shape), 2)
+
+
+def _in_doubt(gradient: Tensor, g: Tensor, is_repeated: Tensor) -> Tensor:
+    """The gradient, given the upstream `g` of the values as a row.
+
+    The vectors of a repeated value are arbitrary. Where `g` is zero they drop out of the gradient, but out of
+    its derivative only if `g` has no slope either. That of `sum((w - 1) ** 2)` at the identity has one.
+    """
+    if IS_AUXILIARY.get():  # `g` is itself a doubt, which must not depend on the choice of vectors
+        return gradient + _mixed(ew.where(is_repeated, g, 0), gradient)
+    is_doubtful = is_repeated & (g == 0)
+    if _never(is_doubtful):
+        return gradient
+    if is_tracing():  # a program with guesses follows no doubt
+        gradient = verified(gradient) if TRANSPOSING.get() else gradient
+        gradient = undefined_where(if_guessing(is_doubtful.any(-1, keepdims=True)), gradient)
+    return resolved(gradient, _mixed(ew.where(is_doubtful, g, 0), gradient).astype(gradient.dtype))
+
+
+def _through_values(gradient: Tensor, g: Tensor, values: Tensor, counts_zero: bool = False) -> Tensor:
+    is_repeated = simple_op(ew.stop_gradient(values), counts_zero=counts_zero) == 0
+    return (
+        gradient if _never(is_repeated) else _in_doubt(gradient, g[..., None, :], is_repeated[..., None, :])
+    )
+
+
+@register_gradient("linalg.simple_values")
+def simple_gradient(g: Tensor) -> tuple[None]:
+    return (None,)  # unlike a zero slope, a rule keeps the result on the tape, which then sees its poles
+
+
+@register_gradient("linalg.smooth_values")
+def smooth_gradient(g: Tensor) -> tuple[None, None, None]:
+    return None, None, None
+
+
+@register_gradient("linalg.branch_point")
+def branch_point_gradient(g: Tensor, x: Tensor, margin: Tensor, has_slope: bool) -> tuple[Tensor, None]:
+    # `x` is named because the sweep reads the inputs at a pole.
+    return g if has_slope else undefined_where(margin == 0, g), None
 
 
 def _without_phase(g: Tensor, vectors: Tensor, arbitrary: Tensor | bool) -> Tensor:
@@ -108,21 +162,13 @@ def eigh_gradient(g: Pair, a: Tensor, out: Pair, UPLO: str) -> Tensor:
     values, vectors = out
     upstream = _with_phase(g[1], vectors, _row(vectors, 0 if UPLO == "L" else a.shape[-1] - 1))
     turn = resolvent_op(a, values, vectors, upstream, singular=False)
-    return _outer(a, vectors * g[0][..., None, :] + turn, vectors, False)
+    return _through_values(_outer(a, vectors * g[0][..., None, :] + turn, vectors, False), g[0], values)
 
 
 @register_gradient("linalg.eigvalsh")
 def eigvalsh_gradient(g: Tensor, a: Tensor, UPLO: str) -> Tensor:
-    vectors = eigh_op(a, UPLO=UPLO)[1]
-    return _outer(a, vectors * g[..., None, :], vectors, False)
-
-
-def _defective(values: Tensor, vectors: Tensor) -> Tensor:
-    """Which eigenvalues nearly meet another, with a vector that nearly lies in the span of the others."""
-    values, vectors, eps = ew.stop_gradient(values), ew.stop_gradient(vectors), np.finfo(values.dtype).eps
-    close = abs(gaps(values)[0]) <= math.sqrt(eps) * abs(values)[..., None]
-    condition = abs(solve_op(vectors, identity_like(vectors))).max(-1)
-    return (close.sum(-1) > 1) & ~(condition < 1 / math.sqrt(eps))
+    values, vectors = eigh_op(a, UPLO=UPLO)
+    return _through_values(_outer(a, vectors * g[..., None, :], vectors, False), g, values)
 
 
 @register_gradient("linalg.complex_eig")
@@ -136,17 +182,18 @@ def eig_gradient(g: Pair, out: Pair) -> Tensor:
     (gap, repeated), own = gaps(values), np.eye(values.shape[-1], dtype=bool)
     mixing = ew.where(repeated & _unused(g[1]), 0, adjoint(vectors) @ upstream)
     mixing = undefined_where(repeated & ~_unused(g[1]), mixing / ew.where(repeated | own, 1, gap.conj()))
-    of_values = undefined_where(_defective(values, vectors) & (g[0] != 0), g[0])
-    return solve_op(adjoint(vectors), ew.where(own, of_values[..., None, :], mixing) @ adjoint(vectors))
-
-
-def _of_singular_values(g: Tensor, u: Tensor, s: Tensor, vh: Tensor) -> Tensor:
-    return (u * ew.where(s == 0, 0, g)[..., None, :]) @ vh  # zero is a kink, as it is for abs
+    # Vectors that are exactly dependent must not make the rest of the stack raise.
+    singular = (slogdet_op(ew.stop_gradient(vectors))[0] == 0)[..., None, None]
+    basis = adjoint(ew.where(singular, identity_like(vectors), vectors))
+    total = solve_op(basis, ew.where(own, g[0][..., None, :], mixing) @ basis)
+    return _through_values(undefined_where(singular, total), g[0], values)
 
 
 @register_gradient("linalg.svdvals")
 def svdvals_gradient(g: Tensor, a: Tensor) -> Tensor:
-    return _of_singular_values(g, *svd_op(a, full_matrices=False))
+    u, s, vh = svd_op(a, full_matrices=False)
+    slopes = ew.where(s == 0, 0, g)  # zero is a kink, as it is for abs
+    return _through_values((u * slopes[..., None, :]) @ vh, g, s, True)
 
 
 def _over_singular_values(x: Tensor, s: Tensor, unused: Tensor) -> Tensor:
@@ -174,7 +221,9 @@ def svd_gradient(g: Triple, a: Tensor, out: Triple) -> Tensor:
         partners = _mirrored(a, vectors)
         angle = _dots(partners, upstream).imag
         turn = turn + partners * (0.5j * _over_singular_values(angle, s, angle == 0))
-    total = _of_singular_values(g[1], u, s, vh) + _outer(a, turn, vectors, True)
+    # A value of zero keeps the slope that fits the signs of its vectors, as their product needs.
+    total = (u * g[1][..., None, :]) @ vh + _outer(a, turn, vectors, True)
+    total = _through_values(total, g[1], s, m != n or a.dtype.kind == "c")
     if out[0].shape[-1] > k:
         return total + _of_null_space(g[0][..., k:], out[0][..., k:], u, s, vh)
     if out[2].shape[-2] > k:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.convert import operand
+from autotape.core.dispatch import untransformed
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.operands import floating, matrices, square
@@ -14,6 +15,7 @@ from autotape.ops.declare import public
 from autotape.ops.indexing import take_along_axis
 from autotape.ops.linalg_solvers import adjoint
 from autotape.ops.linalg_triangles import one_triangle
+from autotape.ops.shapes import concatenate
 from autotape.ops.sorting import argsort
 
 
@@ -45,10 +47,14 @@ def eigh(a: TensorLike, UPLO: str = "L") -> EighResult:
     """The rising eigenvalues of a Hermitian matrix, and their vectors, from one triangle.
 
     Limit: the gradient through the vector of a repeated eigenvalue is NaN, and so is the second derivative
-    through that eigenvalue. A vector whose upstream is exactly zero counts as unused, at every order.
-    The gradient through a complex vector's phase is NaN where the element that LAPACK keeps real is about 0.
+    through that eigenvalue. So is the gradient through a complex vector's phase, where the element that
+    LAPACK keeps real is about 0.
     """
-    return EighResult(*ops.eigh_op(_hermitian(a, UPLO), UPLO=UPLO.upper()))
+    values, vectors = ops.eigh_op(_hermitian(a, UPLO), UPLO=UPLO.upper())
+    if untransformed():
+        return EighResult(values, vectors)
+    simple = ops.simple_op(values, counts_zero=False)
+    return EighResult(ops.with_poles(values, simple, True), ops.with_poles(vectors, simple[..., None, :]))
 
 
 @public("linalg.eigvalsh")
@@ -67,7 +73,14 @@ def eig(a: TensorLike) -> EigResult:
     Limit: the results are always complex. The gradient through an eigenvalue that lacks a full set of
     vectors is NaN, and so is the second derivative through a repeated one.
     """
-    return EigResult(*ops.eig_op(*floating(square(a))))
+    (a,) = floating(square(a))
+    values, vectors = ops.eig_op(a)
+    if untransformed():
+        return EigResult(values, vectors)
+    smooth = ops.smooth_op(a, values, vectors)
+    simple = ops.simple_op(values, counts_zero=False) * smooth
+    values = ops.with_poles(ops.with_poles(values, simple, True), smooth)
+    return EigResult(values, ops.with_poles(vectors, simple[..., None, :]))
 
 
 @public("linalg.eigvals")
@@ -79,6 +92,27 @@ def eigvals(a: TensorLike) -> Tensor:
     return eig(a).eigenvalues
 
 
+def _svd(a: Tensor, full_matrices: bool) -> SVDResult:
+    u, s, vh = ops.svd_op(a, full_matrices=full_matrices)
+    if untransformed() or not s.size:
+        return SVDResult(u, s, vh)
+    simple = ops.simple_op(s, counts_zero=False)
+    # A value of zero is shared with the null space of the longer side.
+    nonzero = simple if a.shape[-2] == a.shape[-1] else ops.simple_op(s, counts_zero=True)
+    if a.dtype.kind == "c":  # and leaves the phase between its vectors open
+        simple = nonzero = ops.simple_op(s, counts_zero=True)
+
+    def margins(length: int, count: int) -> Tensor:
+        own, extra = nonzero if length > s.shape[-1] else simple, count - s.shape[-1]
+        if not extra:
+            return own
+        return concatenate([own, nonzero[..., -1:] * 0 + np.full(extra, extra == 1, s.dtype)], -1)
+
+    u = ops.with_poles(u, margins(*u.shape[-2:])[..., None, :])
+    vh = ops.with_poles(vh, margins(*vh.shape[:-3:-1])[..., None])
+    return SVDResult(u, ops.with_poles(s, nonzero, True), vh)
+
+
 @public("linalg.svd")
 def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     """The singular value decomposition, or the falling singular values alone.
@@ -87,8 +121,7 @@ def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, herm
     value zero, so the gradient through them is NaN if there are several, or if a complex phase matters.
     """
     if not hermitian:
-        (a,) = floating(matrices(a))
-        return SVDResult(*ops.svd_op(a, full_matrices=bool(full_matrices))) if compute_uv else svdvals(a)
+        return _svd(floating(matrices(a))[0], bool(full_matrices)) if compute_uv else svdvals(a)
     values, vectors = eigh(a) if compute_uv else (eigvalsh(a), None)
     order = argsort(abs(values))[..., ::-1]
     values = take_along_axis(values, order, -1)

@@ -185,6 +185,7 @@ def _convolved_spec(a: Any, v: Any, mode: str) -> Spec:
     "convolve",
     Family.STACKED,
     infer=_convolved_spec,
+    bilinear=True,
     cases=[Case((n,), (m,), mode=mode) for mode in ("full", "valid") for n, m in ((5, 2), (2, 4), (3, 3))],
 )
 def convolve_op(a: Array, v: Array, *, mode: Any) -> Array:
@@ -209,21 +210,13 @@ def _convolved(function: str, a: Tensor, v: Tensor, mode: str, late: bool = Fals
 
 @public()
 def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
-    """The discrete convolution of two sequences.
-
-    Limit: as in a matrix product, a NaN or inf in one sequence reaches the gradient of the other even
-    through results that are not used.
-    """
+    """The discrete convolution of two sequences."""
     a, v = (x if x.ndim else x[None] for x in map(operand, (a, v)))
     return _convolved("convolve", a, v, mode)
 
 
 @public()
 def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> Tensor:
-    """The cross-correlation of two sequences, the second of them conjugated.
-
-    Limit: as in a matrix product, a NaN or inf in one sequence reaches the gradient of the other even
-    through results that are not used.
-    """
+    """The cross-correlation of two sequences, the second of them conjugated."""
     a, v = operand(a), operand(v)
     return _convolved("correlate", a, _conjugate(v[::-1]) if v.ndim else v, mode, late=v.size > a.size)

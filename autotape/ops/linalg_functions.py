@@ -33,6 +33,7 @@ _CUTOFF = np.array(0.65)  # drops the smallest singular value of REGULAR
 @primitive(
     "linalg.pseudo_inverse",
     Family.STACKED,
+    may_raise=True,
     infer=lambda a, rcond, truncates: Spec((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype),
     cases=[
         Case(REGULAR, _CUTOFF, truncates=True),
@@ -70,7 +71,13 @@ def expm_op(a: Array) -> Array:
     return each_matrix(expm, a)
 
 
-@primitive("linalg.sqrtm", Family.STACKED, infer=like_last, cases=[Case(REGULAR), Case(REGULAR.T[None])])
+@primitive(
+    "linalg.sqrtm",
+    Family.STACKED,
+    may_raise=True,
+    infer=like_last,
+    cases=[Case(REGULAR), Case(REGULAR.T[None])],
+)
 def sqrtm_op(a: Array) -> Array:
     from scipy.linalg import sqrtm
 

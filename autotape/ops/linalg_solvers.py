@@ -45,13 +45,25 @@ def each_matrix(function: Callable[..., Array], *stacks: Array) -> Array:
 
 
 @primitive(
-    "linalg.cholesky", Family.STACKED, infer=like_last, cases=ONE_BY_ONE, domain=POSITIVE, holomorphic=False
+    "linalg.cholesky",
+    Family.STACKED,
+    may_raise=True,
+    infer=like_last,
+    cases=ONE_BY_ONE,
+    domain=POSITIVE,
+    holomorphic=False,
 )
 def cholesky_op(a: Array) -> Array:
     return np.linalg.cholesky(a)
 
 
-@primitive("linalg.solve", Family.STACKED, infer=like_last, cases=[Case(*system) for system in _SYSTEMS])
+@primitive(
+    "linalg.solve",
+    Family.STACKED,
+    may_raise=True,
+    infer=like_last,
+    cases=[Case(*system) for system in _SYSTEMS],
+)
 def solve_op(a: Array, b: Array) -> Array:
     return np.linalg.solve(a, b)
 
@@ -59,6 +71,7 @@ def solve_op(a: Array, b: Array) -> Array:
 @primitive(
     "linalg.solve_triangular",
     Family.STACKED,
+    may_raise=True,
     infer=like_last,
     cases=[
         Case(*system, lower=lower, unit_diagonal=unit)
@@ -89,6 +102,7 @@ def solve_triangular_op(a: Array, b: Array, *, lower: bool, unit_diagonal: bool)
 @primitive(
     "linalg.solve_banded",
     Family.STACKED,
+    may_raise=True,
     infer=like_last,
     cases=[Case(REGULAR, (3, 2), below=1, above=1), Case(REGULAR[None, :2], (1, 3, 1), below=1, above=0)],
 )
@@ -99,7 +113,11 @@ def solve_banded_op(ab: Array, b: Array, *, below: int, above: int) -> Array:
 
 
 @primitive(
-    "linalg.solve_sylvester", Family.STACKED, infer=like_last, cases=[Case(REGULAR, REGULAR[1:, 1:], (3, 2))]
+    "linalg.solve_sylvester",
+    Family.STACKED,
+    may_raise=True,
+    infer=like_last,
+    cases=[Case(REGULAR, REGULAR[1:, 1:], (3, 2))],
 )
 def solve_sylvester_op(a: Array, b: Array, q: Array) -> Array:
     from scipy.linalg import solve_sylvester
