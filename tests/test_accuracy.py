@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autotape as at
-from autotape.core.registry import OPS, Family
+from autotape.core.registry import OPS, Family, find_op
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 TOLERANCE = {np.float64: 1e-12, np.float32: 1e-5}
@@ -295,3 +295,12 @@ def test_powers_at_extremes(dtype, mode):
     mixed = mode(at.grad(at.grad(np.power, 1)))
     assert_allclose(mixed(tiny, dtype(2)), tiny * (1 + 2 * np.log(tiny)), TOLERANCE[dtype])
     assert mixed(dtype(0), dtype(1)) == -inf
+
+
+def test_compiled_code_does_not_call_back_for_the_slope_in_an_exponent(monkeypatch):
+    op, calls = find_op("power.exponent_slope"), []
+    compute = op.compute
+    monkeypatch.setattr(op, "compute", lambda x, y: calls.append(x.size) or compute(x, y))
+    slope, x = at.function(at.grad(lambda y, x: (x**y).sum())), np.full(5, 2.0)
+    assert slope(x, x) == pytest.approx(4 * np.log(x))
+    assert x.size not in calls

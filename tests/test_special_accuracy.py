@@ -263,3 +263,63 @@ def test_ends_of_the_domain(f, x, first, second):
     assert at.grad(f)(float(x)) == pytest.approx(first, rel=1e-14, abs=0)
     if second is not None:
         assert at.grad(at.grad(f))(float(x)) == pytest.approx(second, rel=1e-14, abs=0)
+
+
+def assert_two_derivatives(f, reference, x, rel=1e-12):
+    with mp.workdps(90):
+        for order in (1, 2):
+            f, want = at.grad(f), mp.diff(reference, x, order, h=mp.mpf(x) * 1e-20)
+            assert f(float(x)) == pytest.approx(float(want), rel=rel, abs=0)
+
+
+def scaled_bessel(v, x):
+    return mp.besseli(v, x, maxterms=10**6) * mp.exp(-x)
+
+
+@pytest.mark.parametrize("v", [1e-17, -1e-17, 1e-10, 0.49, 0.51, 1 - 2**-53, 1 + 2**-52, -1 + 2**-53, -2.5])
+@pytest.mark.parametrize("x", [1e-10, 1.9, 2.1])
+def test_bessel_orders_near_whole_numbers(v, x):
+    pairs = [(special.jv, mp.besselj), (special.iv, mp.besseli), (special.ive, scaled_bessel)]
+    for f, reference in pairs:
+        assert_two_derivatives(functools.partial(f, v), functools.partial(reference, mp.mpf(v)), x)
+
+
+def test_a_tiny_order_that_is_traced_or_batched():
+    def slopes(v, x):
+        return at.grad(lambda x: special.jv(v, x).sum())(x)
+
+    v, x = np.array([1e-17, 1e-17, 1, 0]), np.array([1e-10, 3, 0, 0])
+    expected = [1e-7 - 5e-11, -scipy_special.j1(3), 0.5, 0]
+    for f in (slopes, at.function(slopes), at.vmap(slopes)):
+        assert f(v, x) == pytest.approx(expected, rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("v", "x"),
+    [(1000, 1e5), (51, 101.9), (51, 102.1), (-40.5, 99), (-40.5, 101), (1e4, 1e7), (60, 599), (60, 601)],
+)
+def test_scaled_bessel_of_a_large_order(v, x):
+    assert_two_derivatives(functools.partial(special.ive, v), functools.partial(scaled_bessel, v), x)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "x"),
+    [
+        (2, 1e-18, 0.9),
+        (2, 1e-18, 0.3),
+        (1e-18, 2, 0.1),
+        (1e-18, 1e-12, 0.3),
+        (0.12, 3, 0.2),
+        (0.13, 3, 0.2),
+        (0.1, 1e-3, 0.52),
+        (1e-5, 1e12, 1e-13),
+        (2, 1e6, 4e-6),
+        (2.5, 1e18, 3e-17),
+        (30, 2, 0.74),
+        (30, 2, 0.76),
+    ],
+)
+def test_incomplete_beta_with_a_tiny_or_huge_shape(a, b, x):
+    reference = functools.partial(mp.betainc, x1=0, x2=x, regularized=True)
+    assert_two_derivatives(lambda t: special.betainc(t, b, x), lambda t: reference(t, b), a)
+    assert_two_derivatives(lambda t: special.betainc(a, t, x), lambda t: reference(a, t), b)

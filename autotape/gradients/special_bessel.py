@@ -59,7 +59,15 @@ def i1e_gradient(g: Tensor, x: Tensor) -> Tensor:
 def _neighbours(function: Callable[..., Tensor], order: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
     """Half the function at the orders below and above. Unlike order / z, these are regular at z = 0."""
     order, z = wide(order), wide(z)
-    return 0.5 * function(order - 1, z), 0.5 * function(order + 1, z)
+    above = 0.5 * function(order + 1, z)
+    # There `order - 1` is rounded, and a tiny order would lose its pole.
+    is_rounded = (order < 0.5) & (order != ew.rint(order))
+    if type(is_rounded._data) is np.ndarray and not is_rounded._data.any():
+        return 0.5 * function(order - 1, z), above
+    recurs = is_rounded & (z != 0)
+    inside = ew.where(recurs, z, 1)
+    by_recurrence = order * function(order, inside) / inside + (above if function in (iv, ive) else -above)
+    return ew.where(recurs, by_recurrence, 0.5 * function(order - 1, ew.where(recurs, 1, z))), above
 
 
 @register_gradient("special.jv", wrt="y")

@@ -13,11 +13,12 @@ from autotape.core.registry import Case, Family
 from autotape.core.tensor import Array, Tensor, TensorLike, WeakTensor
 from autotape.ops.declare import ANY, POSITIVE, Binary, binary, primitive, public, unary
 from autotape.ops.special_gamma import in_double
+from autotape.ops.special_taylor import Taylor
 
 _ORDERS = range(-2, 5)
 _LIMIT = "\n\nLimit: the order cannot be differentiated."
-_NEAR_WHOLE = " At small arguments, derivatives lose digits if the order is very near 0 or 1 but not equal."
 _TERMS = 40  # of the asymptotic series, whose terms shrink that far from x = 20 on
+_REFINEMENTS = 10  # of a solution of Riccati's equation. From x = 100 on, each gains over a digit.
 
 
 def _down_to_zero(ufunc: np.ufunc) -> Callable[[Array, Array], Any]:
@@ -65,7 +66,7 @@ _jv = binary(
     "special.jv",
     _down_to_zero(special.jv),
     domain=(_ORDERS, ANY),
-    doc="The Bessel function of the first kind: `jv(order, z)`." + _LIMIT + _NEAR_WHOLE,
+    doc="The Bessel function of the first kind: `jv(order, z)`." + _LIMIT,
 )
 _yv = binary(
     "special.yv",
@@ -83,17 +84,14 @@ _iv = binary(
     "special.iv",
     _down_to_zero(special.iv),
     domain=(_ORDERS, ANY),
-    doc="The modified Bessel function of the first kind: `iv(order, z)`." + _LIMIT + _NEAR_WHOLE,
+    doc="The modified Bessel function of the first kind: `iv(order, z)`." + _LIMIT,
 )
 _ive = binary(
     "special.ive",
     _scaled,
     domain=(_ORDERS, ANY),
     holomorphic=False,
-    doc="exp(-abs(z.real)) * iv(order, z)."
-    + _LIMIT
-    + _NEAR_WHOLE
-    + " They also lose some at large arguments if the order is above 50, or negative and fractional.",
+    doc="exp(-abs(z.real)) * iv(order, z)." + _LIMIT,
 )
 jv = jn = _with_real_order(_jv, "special.jn")
 yv, iv, ive = map(_with_real_order, (_yv, _iv, _ive))
@@ -112,11 +110,46 @@ def _by_neighbours(v: Array, x: Array, order: int) -> Array:
     return total
 
 
+def _falling(v: Array, shift: int, count: int) -> Array:
+    """What `count` derivatives bring down from the exponent `v + shift`. A tiny `v` is not rounded away."""
+    return math.prod((v + (shift - k) for k in range(count)), start=np.ones_like(v))
+
+
+def _by_power_series(v: Array, x: Array, order: int) -> Array:
+    """Leibniz's rule on exp(-x) times the series of `iv`, for x up to 2."""
+    total = np.zeros_like(x)
+    for m in range(_TERMS // 2 + order):
+        scale = special.rgamma(v + (m + 1)) / (4.0**m * math.factorial(m))
+        for k in range(order + 1):
+            weight = (-1) ** (order - k) * math.comb(order, k)
+            total += weight * scale * _falling(v, 2 * m, k) * x ** (2 * m + order - k)
+    result: Array = total * np.exp(-x) * 2**-v * x**v
+    for _ in range(order):  # one power of x could overflow where the result does not
+        result = result / x
+    return result
+
+
+def _by_riccati(v: Array, x: Array, order: int) -> Array:
+    """From r = x ive' / ive, which solves x r' + r (r + 2 x) + x = v ** 2. The series are in dx / x."""
+    count = order + _REFINEMENTS
+    stretch = Taylor.variable(np.ones_like(x), 0, (count, 0))
+    argument, powers = stretch * x, np.arange(count + 1)[:, None, None]
+    r = stretch * 0 + v * v / (np.hypot(v, x) + x)
+    for _ in range(count + 3):  # Newton's steps, the first few of which fill the series
+        slope = Taylor(np.roll(r.terms * powers, -1, 0)) * stretch
+        r = r - (slope + r * (r + argument * 2) + argument - v * v) / ((r + argument) * 2)
+    terms = [special.ive(v, x)]
+    for k in range(order):
+        terms.append((sum(r.terms[j, 0] * terms[k - j] for j in range(k + 1)) - k * terms[k]) / (k + 1))
+    result: Array = math.factorial(order) * terms[order] / x**order
+    return result
+
+
 def _by_kummer(v: Array, x: Array, order: int) -> Any:
     """Leibniz's rule on ive = (x / 2) ** v / gamma(v + 1) * hyp1f1(v + 1/2, 2 v + 1, -2 x)."""
     total = np.zeros_like(x)
     for k in range(order + 1):
-        power = special.poch(v + 1 - (order - k), order - k) * x ** (k - order)
+        power = _falling(v, 0, order - k) * x ** (k - order)
         scale = (-2) ** k * special.poch(v + 0.5, k) / special.poch(2 * v + 1, k)
         total += math.comb(order, k) * power * scale * special.hyp1f1(v + 0.5 + k, 2 * v + 1 + k, -2 * x)
     return (x / 2) ** v * special.rgamma(v + 1) * total
@@ -136,7 +169,10 @@ def _by_best_method(v: Array, x: Array, *, order: int) -> Array:
     v, size = np.where(v == np.rint(v), abs(v), v), abs(x)
     far = (size > 20) & (v * v < 6 * size)
     between = ~far & (size > 2) & (v >= 0) & (v <= 50)
-    for chosen, method in ((between, _by_kummer), (far, _by_asymptotic_series)):
+    near = (size > 0) & (size <= 2) & (abs(v) < order) & (v != np.rint(v))
+    flat = ~far & ~between & (size > 100) & (size > 2 * abs(v))
+    methods = _by_power_series, _by_kummer, _by_riccati, _by_asymptotic_series
+    for chosen, method in zip((near, between, flat, far), methods, strict=True):
         if chosen.any():
             parity = np.where(x < 0, (-1.0) ** (v + order), 1)
             result[chosen] = parity[chosen] * method(v[chosen], size[chosen], order)

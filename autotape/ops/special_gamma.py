@@ -94,7 +94,7 @@ beta = binary(
     domain=POSITIVE,
     doc="""gamma(x) * gamma(y) / gamma(x + y).
 
-    Limit: the derivatives share the error of SciPy's value, which grows with the arguments.
+    Limit: the derivatives share the rounding of SciPy's value, which is 4e-8 at `beta(3e7, 40)`.
     """,
 )
 

@@ -18,8 +18,11 @@ from autotape.ops.special_taylor import Orders, Taylor
 _STIRLING = 10  # from here on, Stirling's series is exact to rounding
 _DEPTHS = [2**k for k in range(5, 19)]
 _LEVELS_AT_ONCE = 2**18  # over all elements, which bounds the memory
+_SMALL_SHAPE = 0.125  # below it, the beta function's fraction would cancel against its factor
+_SERIES_TERMS = 80  # of the series that serves there, which about halve
+_NEAR_ONE = 0.25  # within this distance of 1, its levels would cancel, and are taken in pairs
 _BETA_DOMAIN = (POSITIVE, POSITIVE, (0.0, 1.0))
-_LIMIT = "\n\nLimit: near `x = a`, derivatives in `a` lose digits above 1e4, and may raise above 1e8."
+_LIMIT = "\n\nLimit: near `x = a`, derivatives in `a` may raise above 1e8."
 
 gammainc = binary(
     "special.gammainc",
@@ -51,8 +54,7 @@ def betaincc_op(a: Array, b: Array, x: Array) -> Any:
 def betainc(a: TensorLike, b: TensorLike, x: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
     """The regularised incomplete beta function.
 
-    Limit: derivatives in `a` and `b` lose a digit for each power of ten by which either is below 0.01
-    or above 1000.
+    Limit: derivatives in `a` and `b` may raise, or be NaN, near the mean if both are above 1e6.
     """
     if out is not None or options:
         return with_options(betainc, (a, b, x), out, **options)
@@ -63,8 +65,7 @@ def betainc(a: TensorLike, b: TensorLike, x: TensorLike, /, out: Any = None, **o
 def betaincc(a: TensorLike, b: TensorLike, x: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
     """1 - betainc(a, b, x), with all its digits in the tail.
 
-    Limit: derivatives in `a` and `b` lose a digit for each power of ten by which either is below 0.01
-    or above 1000.
+    Limit: derivatives in `a` and `b` may raise, or be NaN, near the mean if both are above 1e6.
     """
     if out is not None or options:
         return with_options(betaincc, (a, b, x), out, **options)
@@ -150,6 +151,19 @@ def _beta_levels(orders: Orders, level: Array, a: Array, b: Array, x: Array) -> 
     return first * second * x / ((p * later + np.maximum(level - 1, 1)) * (p + level))
 
 
+def _paired_beta_levels(orders: Orders, level: Array, a: Array, b: Array, x: Array, y: Array) -> Taylor:
+    """The even part of that fraction, in which the distance from the mean is formed without cancelling."""
+    p, q = Taylor.variable(a, 0, orders), Taylor.variable(b, 1, orders)
+
+    def denominator(n: Array) -> Taylor:
+        distance = p * y - q * x + (1 + n * (1 + y))
+        return (q - n) * (n * x) / (p + (2 * n - 1)) + (p + n) / (p + (2 * n + 1)) * distance + n
+
+    middle = p + (2 * level - 1)
+    numerator = (p + (level - 1)) / middle * ((p + q + (level - 1)) / middle) * (q - level) * (level * x * x)
+    return numerator / denominator(level - 1) / denominator(level)
+
+
 def _poisson_series(orders: Orders, a: Array, x: Array, value: Array) -> Taylor:
     def log_derivative(i: int, _: int) -> Any:
         return (np.log(x) if i == 1 else 0) - psi_derivatives(i - 1, a + 1)
@@ -169,19 +183,55 @@ def _upper_gamma(orders: Orders, a: Array, x: Array, factor: Array) -> Taylor:
     return _poisson_series(orders, a, x, factor) * (shape / (shape * -1 + x + 1)) * fraction
 
 
-def _lower_beta(orders: Orders, a: Array, b: Array, x: Array, y: Array, factor: Array) -> Taylor:
-    """`betainc`, for x up to about its mean, and y = 1 - x."""
+def _beta_factor(orders: Orders, a: Array, b: Array, log_x: Array, log_y: Array, value: Array) -> Taylor:
+    """x ** a * y ** b / (a * beta(a, b)), from the `value` of that times (a + b) / b."""
     p, q = Taylor.variable(a, 0, orders), Taylor.variable(b, 1, orders)
 
     def log_derivative(i: int, j: int) -> Any:
         if i and j:
             return psi_derivatives(i + j - 1, a + b + 1)
-        own, other, base, rest = (a, b, x, y) if i else (b, a, y, x)
-        slope = np.where(base < 0.5, np.log(base), np.log1p(-rest)) if i + j == 1 else 0
-        return slope + psi_increments(own + 1, other, i + j - 1)
+        own, other, log = (a, b, log_x) if i else (b, a, log_y)
+        return (log if i + j == 1 else 0) + psi_increments(own + 1, other, i + j - 1)
 
+    # The slopes of a share near 1 would cancel, so they come from the other share.
+    share = Taylor(np.where(b < a, (q / (p + q)).terms, (p / (p + q) * -1 + 1).terms))
+    return Taylor.exponential(value, log_derivative, orders) * share
+
+
+def _log(x: Array, complement: Array) -> Array:
+    return np.where(x < 0.5, np.log(x), np.log1p(-complement))
+
+
+def _beta_by_fraction(orders: Orders, a: Array, b: Array, x: Array, y: Array, factor: Array) -> Taylor:
     fraction = _fraction(_beta_levels, orders, a, b, x)
-    return Taylor.exponential(factor, log_derivative, orders) * (q / (p + q)) * fraction
+    return _beta_factor(orders, a, b, _log(x, y), _log(y, x), factor) * fraction
+
+
+def _beta_by_pairs(orders: Orders, a: Array, b: Array, x: Array, y: Array, factor: Array) -> Taylor:
+    p, q = Taylor.variable(a, 0, orders), Taylor.variable(b, 1, orders)
+    fraction = (p + 1) / (p * y - q * x + 1) * _fraction(_paired_beta_levels, orders, a, b, x, y)
+    return _beta_factor(orders, a, b, _log(x, y), _log(y, x), factor) * fraction
+
+
+def _beta_by_series(orders: Orders, a: Array, b: Array, x: Array, y: Array, factor: Array) -> Taylor:
+    """The power series in x, in which each slope in `b` has the small `a` as a factor."""
+    p, q = Taylor.variable(a, 0, orders), Taylor.variable(b, 1, orders)
+    total = term = p * 0 + 1
+    for n in range(1, _SERIES_TERMS):
+        term = term * ((q - n) * (-x / n))
+        total = total + term * p / (p + n)
+    return _beta_factor(orders, a, b, _log(x, y), np.zeros_like(y), factor * np.exp(-b * _log(y, x))) * total
+
+
+def _lower_beta(
+    orders: Orders, chosen: Array, a: Array, b: Array, x: Array, y: Array, factor: Array
+) -> Array:
+    """A derivative of `betainc` at the chosen elements, where x is up to about its mean, and y = 1 - x."""
+    small, high, inputs = a < _SMALL_SHAPE, y < _NEAR_ONE, (a, b, x, y, factor)
+    total = _derivative(_beta_by_series, orders, chosen & small, *inputs)
+    total += _derivative(_beta_by_pairs, orders, chosen & ~small & high, *inputs)
+    total += _derivative(_beta_by_fraction, orders, chosen & ~small & ~high, *inputs)
+    return total
 
 
 def _derivative(series: Callable[..., Taylor], orders: Orders, chosen: Array, *inputs: Array) -> Array:
@@ -222,6 +272,6 @@ def betainc_derivative(a: Array, b: Array, x: Array, *, orders: Orders) -> Any:
     factor = np.exp(_log_binomial(a, b, x, y))
     valid = (a >= 0) & (b >= 0) & (x >= 0) & (y >= 0) & (factor >= 0)
     live, low = valid & (factor > 0), x < (a + 1) / (a + b + 2)
-    lower = _derivative(_lower_beta, orders, live & low, a, b, x, y, factor)
-    upper = _derivative(_lower_beta, orders[::-1], live & ~low, b, a, y, x, factor)
+    lower = _lower_beta(orders, live & low, a, b, x, y, factor)
+    upper = _lower_beta(orders[::-1], live & ~low, b, a, y, x, factor)
     return np.where(valid, lower - upper, np.nan)
