@@ -159,3 +159,45 @@ def test_settings_private_attributes_and_those_of_subclasses_can_be_assigned():
     dropout.forward = at.function(dropout.forward)
     assert not scaled(X).any()
     assert dropout(X).tolist() == X.tolist()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: nn.Module().train("eval"), "True or False"),
+        (lambda x: at.data.batches(x, True), "not booleans"),
+        (lambda x: at.data.batches(x, 2, 7), "shuffle must be"),
+        (lambda x: at.data.batches(x, 2, True, 0), "drop_last must be"),
+        (lambda x: at.data.prefetch(x, True), "not booleans"),
+        (lambda x: nn.softmax(x, True), "axis"),
+        (lambda x: nn.log_softmax(x, False), "axis"),
+        (lambda x: at.logsumexp(x, True), "axis"),
+        (lambda x: nn.relu(x, True), "inplace"),
+        (lambda x: nn.relu(x, 0.1), "leak"),
+        (lambda x: nn.softplus(x, 2), "beta"),
+    ],
+)
+def test_an_option_in_the_place_of_another_is_refused(call, message):
+    with pytest.raises(TypeError, match=message):
+        call(at.ones((2, 2)))
+
+
+def test_activations_still_take_out():
+    out = at.zeros(2)
+    assert nn.relu(at.array([-1.0, 2]), out) is out
+    assert out.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("name", ["trainable", "requires_grad"])
+def test_a_module_takes_a_freezing_flag_only_if_it_declares_it(name):
+    class Plain(nn.Module):
+        pass
+
+    class Declaring(nn.Module):
+        trainable: bool
+        requires_grad = True
+
+    with pytest.raises(at.errors.UnsupportedError, match="To freeze"):
+        setattr(Plain(), name, False)
+    setattr(Declaring(), name, False)
+    setattr(Plain(), name, nn.Linear(1, 1))

@@ -4,7 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from autotape.core.convert import static_int, to_array
+from autotape.core.convert import to_array
+from autotape.core.options import flag, integer
 from autotape.core.tree import flatten, leaf_names
 from autotape.core.variable import Variable
 from autotape.data.cursors import Cursor, Place
@@ -22,7 +23,8 @@ class batches:
     def __init__(
         self, tree: Any, batch_size: int, shuffle: bool = True, drop_last: bool = False, rng: Seed = None
     ) -> None:
-        self._batch_size = static_int(batch_size, "batch_size")
+        self._batch_size = integer(batch_size, "batch_size")
+        shuffle, drop_last = flag(shuffle, "shuffle"), flag(drop_last, "drop_last")
         if self._batch_size < 1:
             raise ArgumentError(f"batch_size must be at least 1, but is {batch_size}")
         leaves, self._structure = flatten(tree)

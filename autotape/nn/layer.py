@@ -8,7 +8,7 @@ from typing import ClassVar, ParamSpec
 
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentTypeError, UnsupportedError
-from autotape.nn.module import Module
+from autotape.nn.module import FREEZING_FLAGS, Module
 
 P = ParamSpec("P")
 # What PyTorch and Keras call a layer's parts. Whoever assigns one of these expects it to be used.
@@ -20,7 +20,7 @@ _FOREIGN_PARTS = re.compile(
 class Layer(Module):
     """Takes only the settings that it reads, so that `dropout.p = 0` cannot pass unnoticed.
 
-    Further Variables and modules may be attached. A user's subclass may read anything, and takes anything.
+    Further Variables and modules may be attached. A user's subclass may read any setting, and so takes any.
     """
 
     _attributes: ClassVar[tuple[str, ...]] = ()
@@ -30,7 +30,7 @@ class Layer(Module):
         if not (is_known or self._can_attach(name, value)) and type(self).__module__.startswith("autotape."):
             remedy = (
                 "To freeze it, set `v.trainable = False` for each of its variables."
-                if name in ("trainable", "requires_grad")
+                if name in FREEZING_FLAGS
                 else f"Assign one of those that it reads ({', '.join(self._attributes)}), or subclass it."
             )
             raise UnsupportedError(f"{type(self).__name__} would ignore the attribute {name!r}. {remedy}")

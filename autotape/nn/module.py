@@ -1,13 +1,19 @@
 """The Module: an object that finds the Variables among its attributes."""
 
+import inspect
 import textwrap
 from collections.abc import Iterable
 from typing import Any, Self
 
+import numpy as np
+
 from autotape.core.guards import guarded
+from autotape.core.options import flag
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentTypeError, UnsupportedError
 from autotape.nn.contents import Composite, contents, members
+
+FREEZING_FLAGS = ("trainable", "requires_grad")  # those of Keras and PyTorch
 
 
 class Module(Composite):
@@ -24,6 +30,15 @@ class Module(Composite):
         if forward is None:
             raise UnsupportedError(f"{type(self).__name__} cannot be called. Define forward or __call__.")
         return forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in FREEZING_FLAGS and isinstance(value, int | np.bool) and not _declares(type(self), name):
+            raise UnsupportedError(
+                f"{type(self).__name__} would ignore the attribute {name!r}. To freeze it, set "
+                "`v.trainable = False` for each of its variables. If your own code reads it, declare "
+                f"`{name}: bool` in the class."
+            )
+        super().__setattr__(name, value)
 
     @property
     def variables(self) -> list[Variable]:
@@ -48,10 +63,11 @@ class Module(Composite):
 
     def train(self, mode: bool = True) -> Self:
         """Put this module, and all modules within it, in training mode."""
+        mode = flag(mode, "mode")
         for found in contents(self):
             if isinstance(node := found.node, Module):
                 guarded(node, "_training")  # so that a compiled function repeats the change
-                object.__setattr__(node, "_training", bool(mode))  # it may be a frozen dataclass
+                object.__setattr__(node, "_training", mode)  # it may be a frozen dataclass
         return self
 
     def eval(self) -> Self:
@@ -81,6 +97,10 @@ class Module(Composite):
             elif callable(node) and hasattr(node, "__name__"):
                 lines.append(f"  {found.name}: {node.__name__}")
         return "\n".join(lines)
+
+
+def _declares(kind: type, name: str) -> bool:
+    return hasattr(kind, name) or any(name in inspect.get_annotations(base) for base in kind.__mro__)
 
 
 def by_name(pairs: Iterable[tuple[str, Variable]]) -> dict[str, Variable]:

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autotape.core.convert import operand
 from autotape.core.inference import reduced_shape
+from autotape.core.options import refuse_boolean
 from autotape.core.registry import Case, Family, Spec
 from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
@@ -110,6 +111,7 @@ def _has_kernel(x: Tensor) -> bool:
 @public("logsumexp", "special.logsumexp")
 def logsumexp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))), without overflow. It is -inf over no elements, or over nothing but -inf."""
+    refuse_boolean(axis, "axis")
     x = _floating(x)
     axes = axes_of(x, axis)
     if not count_of(x.shape, axes):
@@ -120,6 +122,7 @@ def logsumexp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tenso
 
 
 def _normalised(op: Callable[..., Any], expand: Callable[..., Tensor], x: TensorLike, axis: Axis) -> Tensor:
+    refuse_boolean(axis, "axis")
     x = _floating(x)
     axes = (normalize_axis_index(axis, x.ndim),) if type(axis) is int and x.ndim else axes_of(x, axis)
     if not x.size:
