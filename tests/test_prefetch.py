@@ -123,3 +123,70 @@ def test_an_epoch_that_the_loop_has_not_reached_is_not_saved(tmp_path):
     next(items), next(items)
     at.checkpoint.save(tmp_path / "a", state)
     assert at.checkpoint.Reader(tmp_path / "a").get("batches.position") == 1
+
+
+def noisy(source, draw, made):
+    for batch in source:
+        item = batch + draw()
+        made.release()
+        yield item
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("mode", [lambda f: f, at.function], ids=["eager", "compiled"])
+def test_draws_made_ahead_are_made_again_after_a_restore(tmp_path, mode, nested):
+    def start(seed):
+        state = {"batches": batches(np.arange(8.0), 1, shuffle=False), "rng": at.random.Generator(seed)}
+        made, rng = threading.Semaphore(0), state["rng"]
+        items = noisy(state["batches"], mode(lambda: rng.normal(size=1) + rng.random()), made)
+        return state, prefetch(prefetch(items, 2), 1) if nested else prefetch(items, 3), made
+
+    state, items, made = start(0)
+    next(items), next(items)
+    assert all(made.acquire(timeout=60) for _ in range(5))
+    at.checkpoint.save(tmp_path / "a", state)
+    resumed, again, _ = start(1)
+    at.checkpoint.restore(tmp_path / "a", resumed)
+    rest = [item.item() for item in items]
+    assert len(rest) == 6
+    assert [item.item() for item in again] == rest
+    at.checkpoint.save(tmp_path / "a", state)
+    assert at.checkpoint.restore(tmp_path / "a", resumed)["rng"].random() == state["rng"].random()
+
+
+def test_a_generator_that_the_loop_shares_with_the_thread_warns(tmp_path):
+    rng, made = at.random.Generator(0), threading.Semaphore(0)
+    items = prefetch(noisy(range(9), rng.random, made), 2)
+    next(items)
+    assert all(made.acquire(timeout=60) for _ in range(3))
+    rng.random()
+    with pytest.warns(UserWarning, match="of its own") as caught:
+        at.checkpoint.save(tmp_path / "a", rng)
+    assert caught[0].filename == __file__
+    assert at.checkpoint.restore(tmp_path / "a", at.random.Generator()).random() == rng.random()
+
+
+SHARED = np.random.default_rng(0)
+
+
+def with_global_noise():
+    while True:
+        yield SHARED.random()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda rng: with_global_noise(),
+        lambda rng: (rng.random() for _ in range(9)),
+        lambda rng: map(rng.normal, range(9)),
+        lambda rng: (x for x in prefetch(iter(lambda: rng.random(), None))),
+    ],
+)
+def test_numpys_generator_is_not_saved_while_a_thread_can_draw_from_it(tmp_path, source):
+    items = prefetch(source(SHARED))
+    next(items)
+    with pytest.raises(TypeError, match="'rng' ahead of the loop"):
+        at.checkpoint.save(tmp_path / "a", {"rng": SHARED})
+    at.checkpoint.save(tmp_path / "a", {"rng": np.random.default_rng(1)})
+    items.close()

@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from autotape.core.dispatch import is_tracing
 from autotape.core.tensor import Array, Tensor
 from autotape.core.tree import flatten
 from autotape.core.variable import Variable
+from autotape.data import assignments
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
 from autotape.nn.contents import Found, contents_and_references, dotted
 from autotape.nn.trained import Label, Trainer
@@ -210,7 +212,34 @@ def to_save(inventory: Inventory) -> tuple[dict[str, Array], dict[str, header.No
             add(items, name, Item(state))
             aliases[name] = alias if owner is not None else ""
     notes = {name: header.Note(attribute_kind(item), aliases.get(name, "")) for name, item in items.items()}
-    return {name: array_of(name, item) for name, item in items.items()}, notes
+    arrays = {name: array_of(name, item) for name, item in items.items()}
+    return arrays | _as_the_loop_sees_them(items), notes
+
+
+def _as_the_loop_sees_them(items: dict[str, Item]) -> dict[str, Array]:
+    """The Variables, without what a prefetch's thread has done for items that are yet to be taken."""
+    if not (threads := assignments.running()):
+        return {}
+    if names := {
+        id(item.value): name for name, item in items.items() if isinstance(item.value, streams.Stream)
+    }:
+        for key in names.keys() & streams.within_reach([thread.source for thread in threads]):
+            raise ArgumentTypeError(
+                f"a prefetch's thread may have drawn from {names[key]!r} ahead of the loop, so a resumed run "
+                "would get other numbers. Use an at.random.Generator, whose draws ahead are left out, or "
+                "keep this generator out of reach of the prefetch's iterable."
+            )
+    arrays = {}
+    for name, item in items.items():
+        if isinstance(item.value, Variable):
+            arrays[name], is_exact = assignments.before_reading_ahead(item.value)
+            if not is_exact:
+                warnings.warn(
+                    f"a prefetch's thread and another both change {name!r}, so a resumed run will differ. "
+                    "Give the thread a generator of its own, from spawn.",
+                    stacklevel=5,
+                )
+    return arrays
 
 
 def to_restore(inventory: Inventory, entries: Mapping[str, header.Entry]) -> list[tuple[str, Item]]:

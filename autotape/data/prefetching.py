@@ -6,8 +6,10 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from autotape.core.convert import static_int
+from autotape.core.dispatch import push
+from autotape.core.options import integer
 from autotape.core.variable import Variable
+from autotape.data.assignments import Assignments
 from autotape.data.batching import batches
 from autotape.data.cursors import Moves, ReadAhead
 from autotape.errors import ArgumentError
@@ -21,6 +23,7 @@ class _Producer:
     def __init__(self, source: Iterator[Any], size: int) -> None:
         self._messages: queue.SimpleQueue[tuple[int, Any, Moves]] = queue.SimpleQueue()
         self.ahead = ReadAhead()
+        self.assignments = Assignments(source)
         self._room, self._stopping = threading.Semaphore(size), False
         self._thread = threading.Thread(
             target=self._run, args=(source,), name="autotape prefetch", daemon=True
@@ -29,9 +32,12 @@ class _Producer:
 
     def _run(self, source: Iterator[Any]) -> None:
         self.ahead.enter()
+        if type(source) is not batches:  # they assign nothing, and a link would slow their ops
+            push(self.assignments)
         try:
             while self._room.acquire() and not self._stopping:
                 item = next(source)
+                self.assignments.end_item()
                 self._messages.put((_ITEM, item, self.ahead.moves()))
         except StopIteration:
             pass
@@ -41,12 +47,15 @@ class _Producer:
 
     def take(self) -> tuple[int, Any, Moves]:
         message = self._messages.get()
+        if message[0] == _ITEM:
+            self.assignments.take_item()
         self._room.release()
         return message
 
     def stop(self) -> None:
         """A source that is slow to give its item is not waited for. The thread ends when it has."""
         self._stopping = True
+        self.assignments.close()
         self._room.release()
         if self._thread is not threading.current_thread():
             self._thread.join(1.0)
@@ -60,7 +69,7 @@ class prefetch:
     """
 
     def __init__(self, iterable: Iterable[Any], size: int = 2) -> None:
-        self._size, self._source = static_int(size, "size"), iter(iterable)
+        self._size, self._source = integer(size, "size"), iter(iterable)
         if self._size < 1:
             raise ArgumentError(f"size must be at least 1, but is {size}")
         self._batches = self._source if type(self._source) is batches else None
