@@ -95,8 +95,8 @@ def test_a_zero_upstream_still_has_its_own_derivative(slope_at):
     assert slope_at(slope(lambda x: np.sin(x) ** 2), [0]).tolist() == [2]
 
 
-def test_the_price_of_the_zero_rule(slope_at):
-    assert slope_at(lambda x: np.sqrt(x) ** 2, [0, 4]).tolist() == [0, 1]
+def test_the_square_of_a_root_has_its_true_slope(slope_at):
+    assert slope_at(lambda x: np.sqrt(x) ** 2, [0, 4]).tolist() == [1, 1]
 
 
 def test_a_nonzero_upstream_hides_nothing(slope_at):
@@ -122,9 +122,9 @@ def test_an_unused_row_of_a_reduction_contributes_zero(reduce, order, bad):
     assert_allclose(found[:1], derivative(x[:1]), rtol=1e-15)
 
 
-def test_matrix_products_do_not_mask_nan_rows():
+def test_matrix_products_mask_nan_rows():
     data = np.array([[1.0, 2.0], [np.nan, 3.0]])
-    assert_array_equal(at.grad(lambda w: (data @ w)[0])(np.ones(2)), [np.nan, 2])
+    assert_array_equal(at.grad(lambda w: (data @ w)[0])(np.ones(2)), [1, 2])
 
 
 @pytest.mark.parametrize(

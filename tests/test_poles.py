@@ -116,6 +116,7 @@ TRUE = {
     "smooth numerator": (lambda x: np.sum(x / (1 + np.sqrt(x))), [0.0, 1.0], [1, 0.375]),
     "no pole for this exponent": (lambda x: np.sum((x ** np.array([1.0, 2.0])) ** 2), [0.0, 0.0], [0, 0]),
     "overflow": (lambda x: np.sum(1 / (1 + np.exp(-x))), [-900.0, 0.0], [0, 0.25]),
+    "saturated": (lambda x: np.sum(np.tanh(np.sqrt(x) + 1000)), [0.0, 1.0], [0, 0]),
     "underflow": (lambda x: np.sum(np.logaddexp(np.log(np.exp(x)), 0)), [-900.0, 0.0], [0, 0.5]),
     "distances": (lambda x: matern(np.sqrt((x[:, None] - x) ** 2)), [0.0, 1.0], [2 / np.e, -2 / np.e]),
     "expanded distances": (lambda x: matern(expanded_distances(x)), [0.5, 1.5], [2 / np.e, -2 / np.e]),

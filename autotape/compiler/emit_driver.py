@@ -124,7 +124,7 @@ class Driver:
             self.leave_if(self._arena.view(INT64)[0] != 0, FAILED)
 
     def call(self, step: Native, arguments: Sequence[Pointer | int]) -> None:
-        entry = self.address(step.address, step.address)
+        entry = self.address(step.address, step.address, step.owner)
         block = self.block([self._arena, *arguments] if step.may_fail else arguments)
         if step.chunks > 1:
             call_parallel(entry, block, step.chunks)

@@ -176,12 +176,21 @@ class _Lowering:
         (value,), inputs = node.outputs, [self.place(x, contiguous=True) for x in node.inputs]
         (n, columns), out = value.shape[-2:], self.allocate(value)
         options = tuple(bool(node.attributes[name]) for name in node.op.attributes)
-        address = small_linalg.specialised(
+        kernel = small_linalg.specialised(
             node.op.name, value.dtype, value.size // (n * columns), n, columns, options
         )
         arguments: list[int | Layout] = [self.layouts[value], inputs[0], inputs[-1]]
         self.items.append(
-            Native([x.buffer for x in inputs], [out], address, 1, arguments, 4 * n * value.size, True)
+            Native(
+                [x.buffer for x in inputs],
+                [out],
+                kernel.address,
+                1,
+                arguments,
+                4 * n * value.size,
+                True,
+                kernel,
+            )
         )
 
     def lower_native(self, node: Node) -> None:

@@ -21,8 +21,9 @@ def product_steps(
     if small_matmul.suits(k, n, dtype):
         y = y if y.strides[-1] == 1 else place(right, contiguous=True)
         a, b, _ = as_matrices(x.shape, x.strides, y.shape, y.strides)
-        address, chunks = small_matmul.specialised(a, b, dtype)
-        return [Native([x.buffer, y.buffer], [out], address, chunks, [Layout.whole(out, ()), x, y], cycles)]
+        kernel, chunks = small_matmul.specialised(a, b, dtype)
+        operands: list[int | Layout] = [Layout.whole(out, ()), x, y]
+        return [Native([x.buffer, y.buffer], [out], kernel.address, chunks, operands, cycles, owner=kernel)]
 
     x_strides, y_strides = (tuple([step * dtype.itemsize for step in each.strides]) for each in (x, y))
     product = plan_product(x.shape, x_strides, y.shape, y_strides, dtype, get_num_threads())

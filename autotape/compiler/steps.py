@@ -93,6 +93,7 @@ class Native(Step):
     arguments: list[int | Layout]
     cycles: float
     may_fail: bool = False  # it then takes the error record first
+    owner: object = None  # of code that is freed with the last program that uses it
 
 
 @dataclass(eq=False)

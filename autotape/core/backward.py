@@ -60,7 +60,7 @@ def backward(
 
     An inner pass is a step of another one. It gives `Cotangent`s if it gets them.
     """
-    by_id = [(y._id, _as_seed(g, y, record)) for y, g in seeds]
+    by_id: list[tuple[int, Any]] = [(y._id, _as_seed(g, y, record)) for y, g in seeds]
     suspects = list(entries.possibly_singular())
     if not (suspects or is_inner or record.has_branches or record.is_parallel) and active() is EAGER:
         return ArraySweep(sources, relevant).run(

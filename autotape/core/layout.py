@@ -4,6 +4,7 @@ That order decides whether a reshape is a view, and so where a later write shows
 """
 
 import itertools
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,3 +34,18 @@ def gives_c_order(op: Op, inputs: Sequence[Tensor], attributes: Attributes) -> b
         return True
     keeps = op.family in _KEEPING_ORDER or (op.family is Family.GATHER and op.selects)
     return keeps and "axes" not in attributes and all(is_in_c_order(x._data) for x in inputs)
+
+
+class Witness:
+    """Lives as long as a view, or any view cut from it."""
+
+
+def note_reshape(data: Placeholder, other_end: Tensor | Witness, is_sure: bool) -> None:
+    """A reshape took the order to be C's. That matters if `data` is written while the other end is alive."""
+    alive = [pair for pair in data.reshapes if pair[0]() is not None]
+    data.reshapes = (*alive, (weakref.ref(other_end), is_sure))
+
+
+def assumed_orders(data: Array | Placeholder) -> list[bool]:
+    """For each reshape that a write into `data` depends on, whether the order was sure."""
+    return [is_sure for other_end, is_sure in getattr(data, "reshapes", ()) if other_end() is not None]

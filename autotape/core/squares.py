@@ -70,8 +70,8 @@ class _Roots:
             return None
         op = first.op
         assert op is not None
-        if op.square and (a == b or _are_twins(first, second)):
-            return lambda: op.square(*_inputs(first), **first.attributes)  # type: ignore[misc]
+        if (square := op.square) and (a == b or _are_twins(first, second)):
+            return lambda: square(*_inputs(first), **first.attributes)
         if a == b and op.family is Family.VIEW:
             inner = self._product(first.input_ids[0], first.input_ids[0], depth - 1, scales)
             return inner and (lambda: run(op, (inner(),), first.attributes))

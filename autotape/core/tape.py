@@ -29,7 +29,7 @@ from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError, GradientError
 
 Unconnected = Literal["auto", "zero", "none", "error"]
-Pullback = Callable[[Sequence[Upstream | None]], list[Tensor | None]]
+Pullback = Callable[[Sequence[Tensor | None]], list[Tensor | None]]
 
 _ONES = {np.dtype(kind): kind(1) for kind in (np.float32, np.float64)}
 
@@ -246,7 +246,7 @@ class GradientTape:
         mode: str,
         once: bool,
         target: Any,
-    ) -> Pullback:
+    ) -> Callable[[Sequence[Upstream | None]], list[Tensor | None]]:
         """Raises before anything is used up. A pullback that is called only `once` frees as it goes."""
         if mode not in ("auto", "zero", "none", "error"):
             raise ArgumentError(f"unconnected_gradients is {mode!r}, not 'auto', 'zero', 'none' or 'error'")

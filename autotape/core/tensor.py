@@ -502,9 +502,9 @@ class Placeholder:
 
     shape: Shape
     dtype: np.dtype[Any]
-    # See layout.py. The second is None until a reshape has taken the order to be C's: then, if that was sure.
+    # See layout.py.
     in_c_order = False
-    reshaped_surely: bool | None = None
+    reshapes: tuple[tuple[weakref.ref[Any], bool], ...] = ()
 
     def refusal(self, action: str) -> Exception:
         """The error for an action that needs the values."""

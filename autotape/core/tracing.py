@@ -13,7 +13,7 @@ from autotape.core.convert import operand
 from autotape.core.dispatch import EAGER, IN_BACKWARD, Inputs, Interpreter, Reader, active, interpreting
 from autotape.core.graph import Graph, Node, Value
 from autotape.core.inference import infer
-from autotape.core.layout import gives_c_order
+from autotape.core.layout import assumed_orders, gives_c_order
 from autotape.core.origins import pass_origin_on
 from autotape.core.registry import OPS, Attributes, Family, Op, Spec
 from autotape.core.replicas import Parallel, parallel_refusal
@@ -177,7 +177,7 @@ class Tracer(Interpreter):
         self.reads = {key: (weakref.proxy(variable), value) for key, (variable, value) in self.reads.items()}
 
     def check_write(self, tensor: Tensor) -> None:
-        if getattr(tensor._data, "reshaped_surely", None):
+        if assumed_orders(tensor._data):
             self.order_matters[:] = [True]
         if tensor._id < self.first_id or tensor._id in self.arguments:
             raise TraceError(

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from autotape.core.dispatch import active, run
-from autotape.core.layout import is_in_c_order
+from autotape.core.layout import Witness, assumed_orders, is_in_c_order, note_reshape
 from autotape.core.registry import FUNCTIONS, OPS, Attributes, Op, Shape
 from autotape.core.sizes import local
-from autotape.core.tensor import BORROWED, HOOKS, Array, Placeholder, Tensor, wrap
+from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, wrap
 from autotape.errors import ArgumentError, ArgumentTypeError, NotCompilableError, user_line
 
 
@@ -27,6 +27,7 @@ class View(NamedTuple):
     parent: "View | None"
     op: Op
     attributes: Attributes
+    witness: Witness | None
 
     def steps(self) -> "list[View]":
         chain = [self]
@@ -39,12 +40,17 @@ def note_view(result: Tensor, original: Tensor, source: Tensor, op: Op, attribut
     """Mark `result` as cut from the user's `original`, which entered the op as `source`."""
     parent = source._view
     fields = (original, source._data) if parent is None else parent[:2]
+    witness = None
     if op.name == "reshape":
-        if type(fields[1]) is not np.ndarray and _merges_axes(source.shape, result.shape):
-            _note_reshape(fields[1], result._data)
-        if reshape_copies(source, attributes["shape"]):
+        copies, (root, root_data) = reshape_copies(source, attributes["shape"]), fields
+        if type(root_data) is not np.ndarray and _merges_axes(source.shape, result.shape):
+            witness, is_sure = Witness(), is_in_c_order(root_data)
+            note_reshape(root_data, result if copies else witness, is_sure)
+            if copies:
+                note_reshape(result._data, root, is_sure)
+        if copies:
             return
-    result._view = tuple.__new__(View, (*fields, parent, op, attributes))
+    result._view = tuple.__new__(View, (*fields, parent, op, attributes, witness))
 
 
 def _merges_axes(old: Shape, new: Shape) -> bool:
@@ -52,12 +58,6 @@ def _merges_axes(old: Shape, new: Shape) -> bool:
         set(itertools.accumulate(local(shape, 0), operator.mul, initial=1)) for shape in (old, new)
     )
     return not before <= after
-
-
-def _note_reshape(root: Placeholder, result: Placeholder) -> None:
-    """Whether this was a view matters only if one of the two is written later."""
-    is_sure = is_in_c_order(root)
-    root.reshaped_surely = result.reshaped_surely = is_sure
 
 
 def is_contiguous(tensor: Tensor) -> bool:
@@ -119,7 +119,7 @@ def overwrite(target: Tensor, value: Tensor) -> None:
     if view is None or not _is_variable(view.root):
         active().check_write(target)
     if view is None:
-        if getattr(target._data, "reshaped_surely", None) is False:
+        if not all(assumed_orders(target._data)):
             raise NotCompilableError(
                 f"the write at {user_line()} goes into a tensor that was reshaped, and whether that gave a "
                 "view depends on a memory order that traced and batched tensors do not have. Call .copy() "
@@ -133,7 +133,7 @@ def overwrite(target: Tensor, value: Tensor) -> None:
 def _in_layout_of(old: Any, new: Any) -> Any:
     """The layout decides which later reshapes are views, so a write keeps it. The result is never `old`."""
     if type(new) is not np.ndarray:
-        new.in_c_order, new.reshaped_surely = is_in_c_order(old), getattr(old, "reshaped_surely", None)
+        new.in_c_order, new.reshapes = is_in_c_order(old), getattr(old, "reshapes", ())
     if type(old) is not np.ndarray or type(new) is not np.ndarray:
         return new
     if old.strides == new.strides or 0 in old.strides:

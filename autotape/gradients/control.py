@@ -71,8 +71,11 @@ def scan_gradient(
     structures = []
 
     def step(*tensors: Tensor) -> Tensors:
-        totals, g_carry = carry_structure.unflatten(tensors[: len(start)])
-        row, g_row = row_structure.unflatten(tensors[len(start) :])
+        trees: Any = (
+            carry_structure.unflatten(tensors[: len(start)]),
+            row_structure.unflatten(tensors[len(start) :]),
+        )
+        (totals, g_carry), (row, g_row) = trees
         upstreams = spread(g_carry, carried) + spread(g_row, used)
         found = pull_back(body, [*inputs[:shared], *row], marks, upstreams)
         leaves, structure = flatten(
@@ -82,7 +85,8 @@ def scan_gradient(
         return leaves
 
     ends, stacked = scan_with(step, start, given, length, not reverse)
-    return spread(structures[-1].unflatten([*ends, *stacked]), marks)
+    gradients: Any = structures[-1].unflatten([*ends, *stacked])
+    return spread(gradients, marks)
 
 
 @register_gradient("cond")

@@ -7,8 +7,7 @@ import numpy as np
 
 from autotape.core.dispatch import is_tracing
 from autotape.core.doubt import IS_AUXILIARY, resolved
-from autotape.core.guesses import if_guessing, verified
-from autotape.core.linearity import TRANSPOSING
+from autotape.core.guesses import if_guessing, with_verified_gradient
 from autotape.core.reach import irregular
 from autotape.core.record import Wanted
 from autotape.core.registry import register_gradient
@@ -54,7 +53,7 @@ def _in_doubt(gradient: Tensor, g: Tensor, is_repeated: Tensor) -> Tensor:
     if _never(is_doubtful):
         return gradient
     if is_tracing():  # a program with guesses follows no doubt
-        gradient = verified(gradient) if TRANSPOSING.get() else gradient
+        gradient = with_verified_gradient(gradient)
         gradient = undefined_where(if_guessing(is_doubtful.any(-1, keepdims=True)), gradient)
     return resolved(gradient, _mixed(ew.where(is_doubtful, g, 0), gradient).astype(gradient.dtype))
 

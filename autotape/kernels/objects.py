@@ -14,6 +14,7 @@ from typing import Any
 
 import llvmlite
 from llvmlite import binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from autotape.kernels import cache
 from autotape.kernels.building import BUILDING
@@ -37,7 +38,8 @@ class Library:
     """Loaded code, which stays in memory for as long as this object lives."""
 
     def __init__(self, code: bytes) -> None:
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        self._engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), _machine())
+        self._engine.remove_module(empty)  # compiling even this would set up, and keep, a code generator
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
@@ -74,7 +76,11 @@ def optimised(sources: Sequence[str], exported: Sequence[str]) -> Any:
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    manager = passes.getModulePassManager()
+    manager.run(module, passes)
+    # llvmlite's own close() does not free a pass manager, which takes 80 kB.
+    NewPassManager._dispose(manager)
+    manager.detach()
     return module
 
 

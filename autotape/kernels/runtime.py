@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -62,7 +63,7 @@ class _Pool:
         objects.export(PARALLEL, self.library.address(PARALLEL))
         self.state = (ctypes.c_int64 * SIZE).from_address(self.library.address("state"))
         self.started = 0
-        self.kernels: list[objects.Library] = []
+        self.kernels: list[Loaded] = []
         self._definitions = {
             name: _MethodDefinition(b"kernel", self.library.address(name), _METH_FASTCALL, None)
             for name in ("launch", "prepared", "by_layout", "probe", "shortcut", "summarise")
@@ -134,17 +135,33 @@ def _checked(count: Any, what: str) -> int:
     return int(count)
 
 
+class Loaded:
+    """The function `entry` of some LLVM modules, which stays in memory for as long as this object does."""
+
+    def __init__(self, description: str, sources: Callable[[], Sequence[str]]) -> None:
+        start()
+        from autotape.kernels import objects
+
+        self._library = objects.load(description, sources, ["entry"])
+        self.address = self._library.address("entry")
+
+
+_loaded = weakref.WeakValueDictionary[str, Loaded]()
+
+
+def load(description: str, sources: Callable[[], Sequence[str]]) -> Loaded:
+    """Those who need the same code at one time share it."""
+    return _loaded.get(description) or _loaded.setdefault(description, Loaded(description, sources))
+
+
 def kernel(description: str, sources: Callable[[], Sequence[str]]) -> tuple[int, Launch]:
     """Load for good the function `entry` of some LLVM modules: its address, and a function that runs it.
 
     That function is `launch(chunks, *arguments)`. Zero chunks means one, without releasing the GIL.
     """
     pool = start()
-    from autotape.kernels import objects
-
-    pool.kernels.append(library := objects.load(description, sources, ["entry"]))
-    address = library.address("entry")
-    return address, functools.partial(pool.launch, address)
+    pool.kernels.append(loaded := load(description, sources))
+    return loaded.address, functools.partial(pool.launch, loaded.address)
 
 
 class NativeCall(NamedTuple):

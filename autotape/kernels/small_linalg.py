@@ -3,7 +3,6 @@
 A kernel takes the error record, the result and the operands. All are contiguous stacks of one length.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,11 +19,10 @@ MESSAGES = {NOT_POSITIVE_DEFINITE: "Matrix is not positive definite", SINGULAR: 
 Fail = Callable[[Lanes, int], None]
 
 
-@functools.cache
 def specialised(
     name: str, dtype: np.dtype[Any], count: int, n: int, columns: int, options: tuple[bool, ...]
-) -> int:
-    """The address of the kernel for `count` matrices of n by n, whose results have `columns`."""
+) -> runtime.Loaded:
+    """The kernel for `count` matrices of n by n, whose results have `columns`."""
 
     def source() -> list[str]:
         code, block, _ = Code.entry(module := new_module(), "entry")
@@ -41,7 +39,7 @@ def specialised(
         code.finish()
         return [str(module)]
 
-    return runtime.kernel(f"{name} {dtype} {count} {n} {columns} {options}", source)[0]
+    return runtime.load(f"{name} {dtype} {count} {n} {columns} {options}", source)
 
 
 def _row(target: Pointer, size: int, value: Callable[..., Lanes], *sources: Pointer) -> None:

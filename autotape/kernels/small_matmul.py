@@ -18,9 +18,8 @@ def suits(k: int, n: int, dtype: np.dtype[Any]) -> bool:
     return k * n * dtype.itemsize <= _CACHED_BYTES and k <= _DEEPEST
 
 
-@functools.cache
-def specialised(a: Matrices, b: Matrices, dtype: np.dtype[Any]) -> tuple[int, int]:
-    """The address of a kernel that takes the result and the operands, and its number of chunks.
+def specialised(a: Matrices, b: Matrices, dtype: np.dtype[Any]) -> tuple[runtime.Loaded, int]:
+    """A kernel that takes the result and the operands, and its number of chunks.
 
     The rows of `b` are contiguous.
     """
@@ -37,7 +36,7 @@ def specialised(a: Matrices, b: Matrices, dtype: np.dtype[Any]) -> tuple[int, in
         1, min(tasks, _MOST_CHUNKS, int(math.prod(batch) * a.rows * a.columns * needed / 16_000) // 2 * 2)
     )
     source = functools.partial(_source, a, b, dtype, rows, vectors, chunks)
-    return runtime.kernel(f"small product {source.args}", source)[0], chunks
+    return runtime.load(f"small product {source.args}", source), chunks
 
 
 def _source(

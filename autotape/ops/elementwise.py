@@ -345,5 +345,5 @@ def divmod(x: TensorLike, y: TensorLike, /, out: Any = (None, None), **options: 
 
 
 # The commonest operators skip the late lookup, now that their functions exist.
-for _operator, _function in {"add": add, "sub": subtract, "mul": multiply, "truediv": divide}.items():
+for _operator, _function in {"add": add, "sub": subtract, "truediv": divide}.items():
     setattr(Tensor, f"__{_operator}__", _function)

@@ -137,7 +137,8 @@ class Optimizer(Trainer):
 
     def _step_with(self, work: list[_Work]) -> None:
         schedule = guarded(self, "_schedule")
-        rate, first = self._learning_rate, list[_Assignment]()
+        rate: Tensor = self._learning_rate
+        first: list[_Assignment] = []
         if schedule is not None:
             rate = _rate_at(schedule, self._step)
             first = [(self._learning_rate, rate), (self._step, self._step + 1)]

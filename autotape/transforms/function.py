@@ -306,7 +306,8 @@ class Function:
         leaves, structure = flatten((args, kwargs))
         filled = signatures.filled(leaves, list(map(owned, signatures.split(leaves)[1])))
         given = [old if has_own_rules(old) else new for old, new in zip(leaves, filled, strict=True)]
-        return self._uncompiled(*structure.unflatten(given), wants_arrays(leaves))
+        call: Any = structure.unflatten(given)
+        return self._uncompiled(call[0], call[1], wants_arrays(leaves))
 
     def _as_written(self, args: Any, kwargs: Any, cause: str) -> Any:
         if not self._has_warned:

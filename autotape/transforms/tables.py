@@ -70,7 +70,9 @@ class Table(Tensor):
 
 def _operator(name: str) -> Callable[..., Tensor]:
     def method(self: Table, *others: object) -> Tensor:
-        is_product = "pow" in name or (name in ("mul", "rmul") and np.ndim(others[0]))
+        is_product = "pow" in name or (
+            name in ("mul", "rmul") and not np.isscalar(others[0]) and type(others[0]) is not WeakTensor
+        )
         if self._kind is np.matrix and is_product:
             self._refuse()
         return self._elementwise(getattr(Tensor, f"__{name}__"), self, *others)

@@ -125,3 +125,38 @@ def test_importing_autotape_loads_nothing_heavy():
     loaded = run_python("import sys, autotape; print(*sys.modules)").split()
     assert "autotape.kernels.matmul" in loaded
     assert not {"numba", "llvmlite", "scipy", "hypothesis"} & set(loaded)
+
+
+def test_the_cache_is_private_whatever_the_umask(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOTAPE_CACHE_DIR", str(tmp_path / "new" / "cache"))
+    earlier = os.umask(0)
+    try:
+        cache.store("key", b"code")
+    finally:
+        os.umask(earlier)
+    assert [path.stat().st_mode & 0o777 for path in sorted(tmp_path.rglob("*"))] == [0o700, 0o700, 0o600]
+    assert cache.load("key") == b"code"
+
+
+@pytest.mark.parametrize("mode", [0o020, 0o002])
+def test_code_that_others_can_write_is_not_loaded(folder, mode):
+    cache.store("key", b"code")
+    (file,) = folder.iterdir()
+    file.chmod(0o600 | mode)
+    assert cache.load("key") is None
+    file.chmod(0o600)
+    folder.chmod(0o700 | mode)
+    assert cache.load("key") is None
+    cache.store("key", b"own")  # into a private folder inside
+    assert cache.load("key") == b"own"
+    cache.directory().chmod(0o700 | mode)
+    assert cache.load("key") is None
+
+
+def test_code_that_another_user_owns_is_not_loaded(folder, monkeypatch):
+    cache.store("key", b"code")
+    if os.geteuid():
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    else:
+        os.chown(folder, 12345, -1)
+    assert cache.load("key") is None
