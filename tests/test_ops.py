@@ -98,6 +98,13 @@ def test_composite(name, depth):
     check_op(*COMPOSITES[name], **depth(15))
 
 
+@pytest.mark.parametrize("name", ["var", "std", "clip"])
+def test_composite_with_free_shapes(name, depth):
+    """Without a strategy, the check also grows the inputs."""
+    f = (lambda x, high: np.clip(x, -1, high)) if name == "clip" else getattr(np, name)
+    check_op(f, **depth(4))
+
+
 INDEXED = shapes().flatmap(lambda shape: st.tuples(tensors(shape), indices(shape)))
 
 

@@ -3,7 +3,9 @@
 import itertools
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,16 +15,22 @@ from scipy import optimize
 
 import autotape as at
 from autotape.core.registry import OPS
+from autotape.core.tracing import is_tracing
 from autotape.testing import (
     axes,
     broadcastable_shapes,
     check_gradients,
     check_op,
+    growth,
     indices,
     matrices,
     shapes,
     tensors,
 )
+from autotape.testing.cases import Cases
+from autotape.testing.large import LARGE_PROPERTIES
+from autotape.testing.subject import subject_of
+from autotape.testing.trial import Trial
 
 
 @pytest.fixture
@@ -195,6 +203,113 @@ def test_functions_and_names_need_no_strategy():
     check_op(at.std)
     check_op("var")
     check_op(at.sin, tensors(3), order=3)
+
+
+def detached_when_large(g, x):
+    return g * np.cos(x) * (x.size <= 2**18)
+
+
+def wrong_at_the_end_when_large(g, x):
+    return g * np.cos(x) * (np.arange(x.size) != 2**18).reshape(x.shape)
+
+
+def raises_when_large(g, x):
+    return g * np.cos(x) + 0 // (x.size <= 2**16)
+
+
+def wrong_when_compiled_and_large(g, x):
+    return g * np.cos(x) * (1 + (is_tracing() and x.size > 2**18))
+
+
+@pytest.fixture
+def unhurried(monkeypatch):
+    """How far the inputs grow must not depend on how busy the machine is."""
+    monkeypatch.setattr(growth, "_MOST_SECONDS", 1e9)
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (detached_when_large, r"(?s)along a random line.*input shapes +\(2, 131073\)"),
+        (lambda g, x: g * np.cos(x) * (1.0005 if x.size > 2**18 else 1), "along a random line"),
+        (wrong_at_the_end_when_large, "along a random line"),
+        (raises_when_large, "ZeroDivisionError"),
+        (wrong_when_compiled_and_large, "gradient of x differs between the op and the compiled op"),
+    ],
+)
+def test_a_fault_that_needs_large_inputs_is_caught(define, unhurried, rule, message):
+    with pytest.raises(AssertionError, match=message):
+        check_op(define(sine, rule), order=1, max_examples=1)
+
+
+LARGE_AND_SOUND = {
+    "jumps": lambda x: np.floor(1000 * x) + x * x,
+    "a sum over kinks": lambda x: abs(np.sin(50 * x)).sum(),
+    "poles": lambda x: np.tan(x) / x,
+    "overflow": lambda x: np.prod(2 * x),
+    "underflow": lambda x: np.cumprod(x / 4),
+    "a long sum that cancels": lambda x: np.cumsum(x - x.mean()),
+    "ties nearby": lambda x: np.sort(x, axis=None),
+    "rounding inside": lambda x: through_float32(x),
+    "results in float32": lambda x: np.sin(x).astype(np.float32).sum(),
+    "not finite in places": lambda x, y: np.log(x) * y,
+}
+
+
+@pytest.mark.parametrize("name", LARGE_AND_SOUND)
+@pytest.mark.slow
+def test_large_inputs_raise_no_false_alarm(unhurried, name):
+    cases = Cases(subject_of(LARGE_AND_SOUND[name]), {})
+    with np.errstate(all="ignore"):
+        (example,) = growth.grown_examples(cases, 1)
+        assert example.inputs[0].size > growth.LAST_THRESHOLD
+        for check in LARGE_PROPERTIES:
+            check(Trial(cases.subject, example, 1, True, example.inputs[0].size))
+
+
+@pytest.mark.parametrize(
+    ("seconds", "least", "most"),
+    [(lambda n: 1e-4 * n, 500, 2500), (lambda n: 1e-7 * n**3, 30, 140), (lambda n: 1e-6 * 1.2**n, 40, 72)],
+)
+def test_inputs_stop_growing_before_an_op_is_slow(define, monkeypatch, seconds, least, most):
+    sizes = []
+
+    def body(x):
+        sizes.append(x.size)
+        return np.sin(x)
+
+    clock = SimpleNamespace(perf_counter=lambda: sum(map(seconds, sizes)))
+    monkeypatch.setattr(growth, "time", clock)
+    check_op(define(body, lambda g, x: g * np.cos(x)), order=1, max_examples=1)
+    assert least <= max(sizes) <= most
+
+
+def test_inputs_stop_growing_before_an_op_takes_much_memory(define, unhurried):
+    sizes = []
+
+    def body(x):
+        sizes.append(x.size)
+        assert x.size < 20_000
+        return np.sin(x) + np.zeros((x.size, x.size), x.dtype)[:1, :1].sum()
+
+    check_op(define(body, lambda g, x: g * np.cos(x)), order=1, max_examples=1)
+    assert 2**24 < 8 * max(sizes) ** 2 <= 2**28 and not tracemalloc.is_tracing()
+
+
+def test_an_op_may_refuse_large_inputs(define, unhurried):
+    def body(x):
+        if x.size > 1000:
+            raise ValueError("too many")
+        return np.sin(x)
+
+    check_op(define(body, lambda g, x: g * np.cos(x)), order=1, max_examples=1)
+    with pytest.raises(AssertionError, match="along a random line"):
+        check_op(define(body, lambda g, x: g * np.cos(x) * (x.size < 400)), order=1, max_examples=1)
+
+
+@pytest.mark.slow
+def test_a_loop_over_the_elements_is_not_compiled_at_length():
+    check_op(lambda x: sum(np.sin(v) for v in x.ravel()) + x.sum(), order=1, max_examples=1)
 
 
 def test_it_asks_for_a_strategy_or_a_domain(define):

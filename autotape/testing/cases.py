@@ -47,15 +47,15 @@ class Cases:
             return sorted(self.subject.op.cases, key=_size)
         if self.family in _SETTLED:
             return sorted(_SETTLED[self.family](self.subject), key=_size)
-        runs = sorted(filter(self._runs, _guesses(self.subject)), key=_size)
+        runs = sorted(filter(self.runs, _guesses(self.subject)), key=_size)
         return runs if runs and not _size(runs[0])[0] else []  # empty inputs alone would prove nothing
 
     def sweep(self) -> Iterator[tuple[Case, Example]]:
         """Each case twice, smallest first, so that no rank and no sign is left to chance."""
         rng = np.random.default_rng(0)
         for case, seed in zip(self.listed, rng.integers(2**32, size=len(self.listed)), strict=True):
-            yield case, self._filled(case, seed, NEAR)
-            yield case, self._filled(case, seed, FAR)
+            yield case, self.filled(case, seed, NEAR)
+            yield case, self.filled(case, seed, FAR)
 
     def large(self) -> Iterator[Example]:
         op = self.subject.op
@@ -68,7 +68,7 @@ class Cases:
             }
             inputs = [_LARGE, *[_LARGE[axis:]] * (len(op.inputs) - 1)]
             if not axis or len(inputs) > 1 or op.family in attributes:
-                yield self._filled(Case(*inputs, **attributes.get(op.family, {})), axis, NEAR)
+                yield self.filled(Case(*inputs, **attributes.get(op.family, {})), axis, NEAR)
 
     def examples(self, case: Case | None = None) -> st.SearchStrategy[Example]:
         """Examples of one case, or of all."""
@@ -114,7 +114,7 @@ class Cases:
         varied = {name: v * factor if type(v) is float else v for name, v in defaults.items()}
         return {**varied, **case.attributes, **self.attributes}
 
-    def _filled(self, case: Case, seed: int, reach: float) -> Example:
+    def filled(self, case: Case, seed: int = 0, reach: float = NEAR) -> Example:
         rng = np.random.default_rng(seed)
         inputs: list[Any] = []
         for item, domain in zip(case.inputs, self._domains(case), strict=True):
@@ -125,15 +125,17 @@ class Cases:
                 inputs.append(np.array(item))
         return Example(tuple(inputs), self._attributes(case, 1.0 if reach == NEAR else 0.75))
 
-    def _runs(self, case: Case) -> bool:
+    def call(self, example: Example) -> object:
         # numba does not check indices, so its Python original goes first.
         original = getattr(self.subject.op and self.subject.op.body, "py_func", None)
+        if original and self.family is not Family.ELEMENTWISE:
+            original(*map(np.array, example.inputs), **example.attributes)
+        return self.subject.call(*example.inputs, **example.attributes)
+
+    def runs(self, case: Case) -> bool:
         for seed in range(3):  # it may be the values that the body refuses
-            inputs, attributes = self._filled(case, seed, NEAR)
             try:
-                if original:
-                    original(*map(np.array, inputs), **attributes)
-                self.subject.call(*inputs, **attributes)
+                self.call(self.filled(case, seed))
             except Exception as error:
                 self.last_error = error
             else:

@@ -9,10 +9,13 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
+from autotape.core.registry import Family
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.testing.cases import Cases, Example
 from autotape.testing.derivatives import compare_derivatives
-from autotape.testing.point import Point
+from autotape.testing.growth import grown_examples
+from autotape.testing.large import LARGE_PROPERTIES
+from autotape.testing.point import Point, arrays_of
 from autotape.testing.properties import PROPERTIES, require_repeatable
 from autotape.testing.report import Failure, errors_as_failures, name_of, source
 from autotape.testing.subject import Subject, input_names, subject_of
@@ -111,7 +114,11 @@ class _Search:
                 return self.through(cases.examples(case))
         self.through(cases.examples())
         for example in cases.large():
-            if self.found or self._fails(example, large=True):
+            # An elementwise op is compiled at a greater size next.
+            if self.found or self._fails(example, compiles=cases.family is not Family.ELEMENTWISE):
+                return
+        for example in () if self.found else grown_examples(cases, self.order):
+            if self._fails_when_grown(example):
                 return
 
     def through(self, examples: st.SearchStrategy[Example]) -> None:
@@ -133,9 +140,9 @@ class _Search:
         with suppress(Failure, hypothesis.errors.FlakyFailure):
             holds()
 
-    def _fails(self, example: Example, large: bool = False) -> bool:
+    def _fails(self, example: Example, compiles: bool = False) -> bool:
         # Compiling takes longer than all else, so few examples get it, but all do once one has failed.
-        compiles = large or bool(self.found) or (self.tried % _COMPILED_ONE_IN == 0 and self.tried < 60)
+        compiles |= bool(self.found) or (self.tried % _COMPILED_ONE_IN == 0 and self.tried < 60)
         trial, self.tried = Trial(self.subject, example, self.order, compiles), self.tried + 1
         try:
             with errors_as_failures("calling it"):
@@ -151,6 +158,22 @@ class _Search:
             x.size for x in trial.point.arrays
         )
         self.compared_derivatives |= trial.compared_derivatives
+        return False
+
+    def _fails_when_grown(self, example: Example) -> bool:
+        arrays = arrays_of(example.inputs)
+        trial = Trial(self.subject, example, self.order, True, max(x.size for x in arrays))
+        try:
+            with errors_as_failures("calling it"):
+                if self._is_refused(trial):
+                    return False
+            for check in LARGE_PROPERTIES:
+                with errors_as_failures(f"checking that {check.__name__.replace('_', ' ')}"):
+                    check(trial)
+        except Failure as failure:
+            failure.details = {**failure.details, "input shapes": ", ".join(str(x.shape) for x in arrays)}
+            self.found = failure, example
+            return True
         return False
 
     def _is_refused(self, trial: Trial) -> bool:

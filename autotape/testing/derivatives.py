@@ -29,7 +29,7 @@ def compare_derivatives(point: Point, order: int) -> bool:
     eps, magnitude, all_smooth = float(np.finfo(float).eps), 0.0, True
     for level in range(1, order + 1):
         outputs = point.floating_values()
-        values = np.abs(_packed(outputs))
+        values = np.abs(packed(outputs))
         if not values.size or not any(array.size for array in point.arrays):
             return level > 1
         # The backward pass inherits the rounding of the forward pass.
@@ -39,7 +39,7 @@ def compare_derivatives(point: Point, order: int) -> bool:
         if not smooth.any():
             return level > 1
         all_smooth &= bool(smooth.all())
-        masks = [mask == 0 for mask in _unpacked(1.0 * ~smooth, outputs)]
+        masks = [mask == 0 for mask in unpacked(1.0 * ~smooth, outputs)]
         point = point.backward(random_like(rng, outputs), masks)
     return True
 
@@ -89,8 +89,8 @@ class _Comparison:
     ) -> None:
         self.point, self.outputs, self.order, self.rng = point, outputs, order, rng
         self.eps, self.magnitude, self.smooth_so_far = eps, magnitude, smooth_so_far
-        self.x = _packed(point.arrays)
-        self.finite = np.isfinite(_packed(outputs))
+        self.x = packed(point.arrays)
+        self.finite = np.isfinite(packed(outputs))
 
     def run(self) -> Array:
         """Test the outputs that are smooth here, and say which those are."""
@@ -138,9 +138,9 @@ class _Comparison:
         nowhere = np.full(self.finite.size, np.nan)
 
         def sample(step: float) -> Array:
-            moved = self.point.moved_to(_unpacked(self.x + step * direction, self.point.arrays))
+            moved = self.point.moved_to(unpacked(self.x + step * direction, self.point.arrays))
             try:
-                values = _packed(moved.floating_values())
+                values = packed(moved.floating_values())
             except Exception:  # the step left the function's domain
                 return nowhere
             return values if values.size == nowhere.size else nowhere
@@ -162,10 +162,10 @@ class _Comparison:
         # Outputs with large errors get small upstreams, or they would drown the others.
         errors = np.where(smooth, slopes.error.max(0), np.inf)
         weights = np.where(smooth, np.minimum(1, 1e3 * errors.min() / errors), 0)
-        drawn = _unpacked(weights * random_like(self.point.random(), [weights])[0], self.outputs)
+        drawn = unpacked(weights * random_like(self.point.random(), [weights])[0], self.outputs)
         upstreams = [g.astype(output.dtype) for g, output in zip(drawn, self.outputs, strict=True)]
-        gradient = _packed(self.point.gradients(upstreams))
-        return _Claim(_packed(upstreams), gradient, max(_RULE_ERROR, 16 * self.eps))
+        gradient = packed(self.point.gradients(upstreams))
+        return _Claim(packed(upstreams), gradient, max(_RULE_ERROR, 16 * self.eps))
 
     def _find_fault(self, direction: Array, slopes: Slopes, smooth: Array) -> Failure | None:
         if not smooth.any():
@@ -200,8 +200,8 @@ class _Comparison:
                 return self._failure(suspects[0], verdict, claim)
 
     def _failure(self, position: int, verdict: _Verdict, claim: _Claim) -> Failure:
-        upstreams = _unpacked(claim.upstream, self.outputs)
-        marks = _unpacked(1.0 * (np.arange(self.x.size) == position), self.point.arrays)
+        upstreams = unpacked(claim.upstream, self.outputs)
+        marks = unpacked(1.0 * (np.arange(self.x.size) == position), self.point.arrays)
         name, mark = next(pair for pair in zip(self.point.names, marks, strict=True) if pair[1].any())
         where = element(name, mark.shape, int(np.abs(mark).argmax()))
         if mark.dtype.kind == "c":
@@ -218,13 +218,13 @@ class _Comparison:
         )
 
 
-def _packed(arrays: Sequence[Array]) -> Array:
+def packed(arrays: Sequence[Array]) -> Array:
     """One real vector. With complex numbers as pairs, a gradient that points uphill is the real one."""
     parts = [np.ravel(a).astype(complex if a.dtype.kind == "c" else float).view(float) for a in arrays]
     return np.concatenate(parts) if parts else np.zeros(0)
 
 
-def _unpacked(vector: Array, models: Sequence[Array]) -> list[Array]:
+def unpacked(vector: Array, models: Sequence[Array]) -> list[Array]:
     arrays, start = [], 0
     for model in models:
         is_complex = model.dtype.kind == "c"

@@ -19,7 +19,7 @@ from autotape.transforms.vmap import vmap
 Property = Callable[[Trial], None]
 
 
-def _where_it_applies(check: Property) -> Property:
+def where_it_applies(check: Property) -> Property:
     """Code that needs values may refuse these modes, with a clear error. A built-in op may not."""
 
     @functools.wraps(check)
@@ -39,14 +39,14 @@ def _results_and_gradients(trial: Trial, *tensors: Tensor) -> Any:
     return results, trial.point.pull(tensors, trial.upstreams) if trial.upstreams else ()
 
 
-@_where_it_applies
+@where_it_applies
 def compiling_changes_nothing(trial: Trial) -> None:
     if trial.may_compile:
         found = function(functools.partial(_results_and_gradients, trial))(*map(wrap, trial.point.arrays))
         trial.require_outcome(trial.point, arrays_of(found), "the compiled op")
 
 
-@_where_it_applies
+@where_it_applies
 def batching_changes_nothing(trial: Trial) -> None:
     """The second example of the batch has each input's elements in reverse order, or shares the input."""
     point = trial.point
@@ -66,7 +66,7 @@ def batching_changes_nothing(trial: Trial) -> None:
         trial.require_outcome(example, [x[position, ...] for x in arrays_of(found)], "the op under vmap")
 
 
-@_where_it_applies
+@where_it_applies
 def forward_mode_is_the_transpose(trial: Trial) -> None:
     if not trial.upstreams:
         return

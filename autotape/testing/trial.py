@@ -15,8 +15,11 @@ from autotape.testing.subject import Subject, input_names
 
 
 class Trial:
-    def __init__(self, subject: Subject, example: Example, order: int, may_compile: bool) -> None:
+    def __init__(
+        self, subject: Subject, example: Example, order: int, may_compile: bool, terms: int = 0
+    ) -> None:
         self.may_compile = may_compile
+        self.terms = terms  # in a large example: how many numbers a result may be the sum of
         self.subject, self.example, self.order = subject, example, order
         op = subject.op
         self.names = input_names((op.body or op.compute) if op else subject.call, len(example.inputs))
@@ -89,9 +92,13 @@ class Trial:
         size = max([1.0, *map(largest, point.arrays)])
         for name, a in ours.items():
             b = theirs[name]
+            if np.array_equal(a, b):
+                continue
             tolerance: Any = 0
             if a.dtype.kind in "fc":
                 tolerance = 200 * eps * (np.abs(a) + size)
+                if self.terms:  # the rounding of a long sum depends on its order
+                    tolerance = tolerance + 4 * eps * self.terms**0.5 * (largest(a) + size)
             if _mismatches(a, b, tolerance).any():
                 tolerance = tolerance + 8 * self._sensitivity(point, name, a, eps)
                 require_within(name, a, b, tolerance, labels)
@@ -137,5 +144,5 @@ def require_within(name: str, a: Array, b: Array, tolerance: Any, labels: tuple[
 def _mismatches(a: Array, b: Array, tolerance: Any) -> Array:
     differ = (a != b) & ~(np.isnan(a) & np.isnan(b))
     # Integers beyond 2 ** 53 may differ at a distance of zero.
-    close = np.isfinite(a) & (np.abs(a.astype(complex) - b) < tolerance)
+    close = np.isfinite(a) & (np.abs(a.astype(complex if a.dtype.kind == "c" else float) - b) < tolerance)
     return np.asarray(differ & ~close & ~(np.isposinf(tolerance) & np.isfinite(a)))
