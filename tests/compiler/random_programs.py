@@ -8,6 +8,8 @@ import autotape as at
 
 SIZES = [1, 2, 3, 3, 4, 5, 7, 8, 17, 33]
 LARGE_SIZES = [3, 16, 67, 130, 257]
+# Numbers of elements at which kernels, the tracer or the compiler change their ways.
+THRESHOLDS = [2**12, 2**14, 2**15, 2**16, 2**17, 2**18]
 SMOOTH = [
     "np.tanh({})",
     "np.sin({})",
@@ -28,8 +30,8 @@ CHOOSING = ["np.maximum({}, {})", "np.minimum({}, {})", "np.where({0} > {1}, {0}
 class Writer:
     """Writes a function line by line, and runs each line eagerly to learn the shapes."""
 
-    def __init__(self, random, scope, indent="    "):
-        self.random, self.scope, self.indent = random, scope, indent
+    def __init__(self, random, scope, indent="    ", most=150_000):
+        self.random, self.scope, self.indent, self.most = random, scope, indent, most
         self.lines = []
         self.names = []
         self.exact = set()
@@ -57,7 +59,7 @@ class Writer:
                     exec(text, self.scope)
             except (ValueError, IndexError, TypeError):  # the shapes do not fit
                 continue
-            if self.scope[name].size <= 150_000:
+            if self.scope[name].size <= self.most:
                 self.lines += text.splitlines()
                 self.names.append(name)
                 if (
@@ -81,7 +83,29 @@ class Writer:
         exact = {x, y} <= self.exact and form not in BINARY[2:]
         if self.random.random() < 0.3 and self.shape(x):
             x = f"{x}[..., None]" if self.random.random() < 0.5 else f"{x}[:, None]"
+        self.require_room(eval(x, self.scope).shape, self.shape(y))
         return f"{out} = {form.format(x, y)}", exact
+
+    def require_room(self, *shapes):
+        """A line runs before its size is known, and an outer product of long axes would fill the memory."""
+        if math.prod(np.broadcast_shapes(*shapes)) > 4 * self.most:
+            raise ValueError
+
+    def make_constant(self, out):
+        """A broadcast constant, which the tracer folds only while it is small."""
+        x = self.pick()
+        shape, dtype = self.shape(x), f"{x}.dtype"
+        row = f"(np.arange({math.prod(shape[-1:])}) % 5).reshape({shape[-1:]}).astype({dtype})"
+        constant = self.random.choice(
+            [
+                f"at.broadcast_to(np.array(1.5, {dtype}), {shape})",
+                f"at.broadcast_to({row}, {shape})",
+                f"at.asarray(np.broadcast_to({row}, {shape}))",
+                f"at.ones_like({x})",
+            ]
+        )
+        form = self.random.choice(["{}", "(-{} / 4)", "{}.mean()", "{}.max(-1, keepdims=True)", "{}.T.T"])
+        return f"{out} = {x} {self.random.choice('+*')} {form.format(constant)}", False
 
     def make_cast(self, out):
         x, dtype = self.pick(), self.random.choice(["np.float32", "np.float64"])
@@ -151,13 +175,19 @@ class Writer:
     def make_product(self, out):
         x, y = self.pick(rank=1), self.pick(rank=1)
         size, columns = self.shape(x)[-1], self.random.choice(SIZES)
+        shape, other = self.shape(x), self.shape(y)
         forms = [
-            f"{x} @ {y}",
-            f"{x} @ {x}.mT",
-            f"{x}.mT @ {x}",
-            f"{x} @ np.cos(np.arange({size * columns})).reshape({size}, {columns})",
+            (f"{x} @ {y}", [(*shape[:-1], 1), (*other[:-2], 1, *other[1:][-1:])]),
+            (f"{x} @ {x}.mT", [(*shape[:-1], *shape[-2:-1])]),
+            (f"{x}.mT @ {x}", [(*shape[:-2], size, size)]),
+            (
+                f"{x} @ np.cos(np.arange({size * columns})).reshape({size}, {columns})",
+                [(*shape[:-1], columns)],
+            ),
         ]
-        return f"{out} = ({self.random.choice(forms)}) / {max(size, 1)}", False
+        form, result = self.random.choice(forms)
+        self.require_room(*result)
+        return f"{out} = ({form}) / {max(size, 1)}", False
 
     def make_join(self, out):
         x, y = self.pick(rank=1), self.pick(rank=1)
@@ -191,7 +221,7 @@ class Writer:
 
     def body(self, name, arguments):
         """A nested function that ends in values like its arguments, which are `name: example`."""
-        inner = Writer(self.random, {**self.scope, **arguments}, self.indent + "    ")
+        inner = Writer(self.random, {**self.scope, **arguments}, self.indent + "    ", self.most)
         inner.names, inner.exact = [*self.names, *arguments], set(self.exact)
         inner.grow(self.random.randint(1, 4))
         last, (carry, example) = inner.names[-1], next(iter(arguments.items()))
@@ -229,30 +259,49 @@ class Writer:
         return f"{head}\n    return {result}\n{out} = at.while_loop({loop})[1]", False
 
 
-def draw_inputs(random):
+def sizes_past(random, threshold):
+    """Three sides, whose product is just above the threshold."""
+    sizes = random.choice([[1, 1], [1, 3], [2, 5], [1, 257], [17, 33]])
+    return random.sample([*sizes, threshold // math.prod(sizes) + 1], 3)
+
+
+def draw_inputs(random, threshold=None):
     sizes = random.choices(
         LARGE_SIZES if random.random() < 0.15 else SIZES + [0] * (random.random() < 0.15), k=3
     )
+    sizes = sizes_past(random, threshold) if threshold else sizes
     numbers, special = np.random.default_rng(random.getrandbits(32)), random.random() < 0.2
     dtypes = random.choice([["f8"], ["f8"], ["f4"], ["f4", "f8"]])
     arrays = []
-    for _ in range(3):
+    for position in range(3):
         shape = [size if random.random() < 0.85 else 1 for size in sizes[random.randrange(3) :]]
-        shape = shape[1:] if math.prod(shape) > 100_000 else shape
-        array = (numbers.integers(-12, 12, shape) / 4 + 0.125).astype(random.choice(dtypes))
+        if not threshold:
+            shape = shape[1:] if math.prod(shape) > 100_000 else shape
+        elif position == 2:  # the one that the first lines are most likely to use
+            shape = sizes
+        elif random.random() < 0.3:
+            shape = []
+        array = np.array(numbers.integers(-12, 12, shape) / 4 + 0.125, random.choice(dtypes))
         if special and array.size:
             array.flat[random.randrange(array.size)] = random.choice([np.nan, np.inf, -np.inf, 0])
         arrays.append(np.asfortranarray(array) if random.random() < 0.1 else array)
     return arrays
 
 
-def draw_program(random):
-    """The source of `program(a, b, c, one, state)`, which returns a list of tensors, and three arrays."""
-    arrays = draw_inputs(random)
+def draw_program(random, threshold=None):
+    """The source of `program(a, b, c, one, state)`, which returns a list of tensors, and three arrays.
+
+    With a threshold, `c` has more elements than that, and the program ends in a mean of that many.
+    """
+    arrays = draw_inputs(random, threshold)
     scope = {"np": np, "at": at, "one": at.tensor(1), "state": at.Variable(np.float32(1))}
     writer = Writer(random, scope | dict(zip("abc", map(at.tensor, arrays), strict=True)))
+    writer.most = max(writer.most, 3 * (threshold or 0))
     writer.names, writer.exact = list("abc"), set("abc")
     writer.grow(random.randint(2, 12))
     results = [writer.names[-1], *random.sample(writer.names, 2)]
+    if threshold:  # the gradient of a mean starts from a broadcast constant
+        large = [name for name in writer.names if writer.scope[name].size > threshold]
+        results.append(f"np.mean({random.choice(large)} + {random.choice('ab')}.sum())")
     lines = ["def program(a, b, c, one, state):", *writer.lines, f"return [{', '.join(results)}]"]
     return "\n    ".join(lines), arrays

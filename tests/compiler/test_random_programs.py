@@ -4,9 +4,10 @@ import os
 import random
 
 import numpy as np
+import pytest
 from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
-from random_programs import draw_program
+from random_programs import THRESHOLDS, draw_program
 
 import autotape as at
 
@@ -55,4 +56,14 @@ def check_program(source, arrays):
 def test_compiled_programs_agree_with_eager_ones(seed):
     source, arrays = draw_program(random.Random(seed))
     note(f"{source}\n{[(array.shape, array.dtype) for array in arrays]}")
+    check_program(source, arrays)
+
+
+@pytest.mark.parametrize("threshold", THRESHOLDS)
+@settings(max_examples=max(PROGRAMS // 10, 1), phases=[Phase.generate])
+@given(st.integers(0, 2**32))
+def test_so_do_programs_past_a_threshold(threshold, seed):
+    source, arrays = draw_program(random.Random(f"{seed} {threshold}"), threshold)
+    note(f"{source}\n{[(array.shape, array.dtype) for array in arrays]}")
+    assert arrays[2].size > threshold
     check_program(source, arrays)
