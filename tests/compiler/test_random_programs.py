@@ -43,7 +43,7 @@ def check_program(source, arrays):
     finite = all(np.isfinite(x).all() for x in (*arrays, *expected))
     scale = max(np.abs(x[np.isfinite(x)]).max(initial=1) for x in expected)
     for position, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-        if not finite and position > 3:
+        if not finite and position >= len(expected) - 4:
             # Whether infinite terms of a gradient meet a zero before or after they are summed is not fixed.
             ours, theirs = (np.where(np.isfinite(theirs), x, 0) for x in (ours, theirs))
         np.testing.assert_allclose(
