@@ -366,7 +366,8 @@ def _refuse_length_of_shard(shape: Shape) -> None:
     while caller.f_globals is globals() and caller.f_back:
         caller = caller.f_back
     lengths = {x.shape[0] for x in MEASURED.values()}
-    if not is_internal(caller) and lengths & {*shape[:1], *[size for size in shape if size != 1]}:
+    is_multiple = any(length > 1 and size % length == 0 for length in lengths for size in shape[:1])
+    if not is_internal(caller) and (is_multiple or lengths & {*shape[:1], *[n for n in shape if n != 1]}):
         raise ReplicaError(
             f"the size {shape} of the draw at {user_line()} may come from len() of a parallel tensor. That "
             "is a plain number, so all replicas would get the same noise. Write x.shape[0] for len(x)."

@@ -38,6 +38,9 @@ KNOWN_ORDER = [
 ]
 UNKNOWN_ORDER = [
     writing(lambda x: x.T * 2),
+    writing(lambda x: np.pad(x.T, 1)),
+    writing(lambda x: np.roll(x.T, 1, 0)),
+    writing(lambda x: np.zeros_like(x.T)),
     writing(lambda x: np.copy(x.T), np.ravel),
     writing(lambda x: np.exp(x.T / 9), lambda y: y.T.reshape(-1)),
 ]
@@ -94,6 +97,9 @@ def counted(s):
         lambda s: 0.1 ** ((s > 0) + (s > 1)),
         lambda s: (s > 0) * s,
         counted,
+        lambda s: 2 ** (100 * (s > 0)) / 1e30,
+        lambda s: (1 + (s > 0)) ** -1,
+        lambda s: round(s, 1) + divmod(s, 2)[0] + s.real,
     ],
 )
 def test_python_numbers_stay_python_numbers(f):
@@ -146,6 +152,11 @@ def test_a_table_keeps_its_own_rules(f, table):
         assert_allclose(at.function(f)(w, table), f(w, table))
 
 
+def test_a_number_times_a_table_is_a_table():
+    with pytest.warns(RuntimeWarning, match="Series"):
+        assert at.function(lambda w, s: np.sum(w * s))(2.0, SERIES) == 14
+
+
 def test_a_table_that_is_only_data_is_compiled():
     w = at.Variable([1.0, 2.0])
     loss = at.function(lambda x, y: np.mean((at.matmul(x / 2, w) - y) ** 2))
@@ -169,6 +180,8 @@ def test_minimize_finds_scipys_optimum_or_raises():
     )
     with pytest.raises(ValueError, match="rules of a Series"):
         at.minimize(lambda p, s: ((s * p[0]).std() - 1) ** 2, [3.0], args=(SERIES.dropna(),))
+    with pytest.raises(ValueError, match="rules of a Series"):
+        at.curve_fit(lambda x, a: a * x.std() + 0 * x, SERIES.dropna(), np.ones(3), [1.0])
 
 
 @pytest.mark.parametrize(
@@ -298,7 +311,7 @@ def test_dropout_on_replicas_is_that_of_one_process(move, axis, uneven, wrap):
 @pytest.mark.parametrize("wrap", [lambda f: f, at.function])
 def test_a_draw_of_the_length_of_a_shard(wrap):
     device, rng = at.ParallelDevice(2), at.random.Generator(0)
-    noise = wrap(lambda x: x + rng.normal(size=(x.shape[0], 1)))(device.shard(np.zeros((10, 1))))
+    noise = wrap(lambda x: x + rng.normal(size=(np.shape(x)[0], 1)))(device.shard(np.zeros((10, 1))))
     assert_allclose(np.concatenate(device.unpack(noise)), at.random.Generator(0).normal(size=(10, 1)))
     with pytest.raises(at.AutotapeError, match=r"x.shape\[0\] for len"):
         wrap(lambda x: x + rng.normal(size=(len(x), 1)))(device.shard(np.zeros((10, 1))))

@@ -14,6 +14,7 @@ CHANGES = {
     "by value": lambda gs: [at.clip(g, -0.1, 0.1) for g in gs],
     "scaled and cast": lambda gs: [(g / 4).astype(np.float32) for g in gs],
     "accumulated": lambda gs: [np.zeros(g.shape) + g + g for g in gs],
+    "averaged": lambda gs: [np.mean(np.stack([g, g]), 0) for g in gs],
     "compiled apart": at.function(lambda gs: [g * 2 for g in gs]),
 }
 EACH_CHANGE = pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
@@ -50,6 +51,23 @@ def test_a_gradient_never_updates_another_variable(mode, change):
         with pytest.raises(ValueError, match="of the Variable 'b', but stands where that of 'a'"):
             step()
     assert (a.item(), b.item()) == (1, 2)
+
+
+@MODES
+def test_accumulated_and_per_example_gradients_keep_their_variables(mode):
+    a, b = variables = [at.Variable([1.0]), at.Variable([1.0])]
+    totals, optimizer = [at.Variable([0.0], trainable=False) for _ in variables], optim.AdamW(variables)
+
+    def accumulate(xs):
+        each = at.vmap(lambda x: gradients_of(lambda: a * x, variables))(xs)
+        for total, gradient in zip(totals, each, strict=True):
+            total.assign_add(gradient.mean(0))
+
+    mode(accumulate)(at.ones(3))
+    with pytest.raises(ValueError, match="stands where"):
+        mode(optimizer.step)(totals[::-1])
+    mode(optimizer.step)(totals)
+    assert a.item() < b.item() == 1
 
 
 def test_a_compiled_step_checks_each_call():

@@ -75,8 +75,14 @@ def overwritten(x):
 user_root = at.define_op("test_poles.root", elementwise=True)(lambda x: x**0.5)
 at.register_gradient("test_poles.root")(lambda g, out: g / (2 * out))
 
+shifted_root = at.define_op("test_poles.shifted_root", elementwise=True, domain=(3, 5))(
+    lambda x: (x - 2) ** 0.5
+)
+at.register_gradient("test_poles.shifted_root")(lambda g, out: g / (2 * out))
+
 # The function, the point and the true gradient.
 UNKNOWN = {
+    "an undeclared pole": (lambda x: np.sum(np.cos(shifted_root(x))), [2.0, 2 + np.pi**2], [-0.5, 0]),
     "logaddexp of log": (lambda x: np.sum(np.logaddexp(np.log(x), 0.0)), [0.0, 1.0], [1, 0.5]),
     "logsumexp of log": (lambda x: at.logsumexp(np.log(x)), [0.0, 1.0], [1, 1]),
     "softmax of log": (lambda x: at.nn.softmax(np.log(x))[0], [0.0, 1.0], [1, 0]),
@@ -85,6 +91,7 @@ UNKNOWN = {
     "cos of a user's root": (lambda x: np.sum(np.cos(user_root(x))), [0.0, np.pi**2], [-0.5, 0]),
     "cancelling terms": (lambda x: matern(np.sqrt(x)), [0.0, 0.0], [-0.5, -0.5]),
     "square of a sum": (lambda x: np.sum(np.sqrt(x)) ** 2, [0.0, 0.0], [1, 1]),
+    "cumprod": (lambda x: np.cumprod(np.sqrt(x) * np.ones(2))[1], [0.0], [1]),
     "dot product": (lambda x: np.sqrt(x) @ np.sqrt(x), [0.0, 1.0], [1, 1]),
     "through a product": (lambda x: np.sum((A @ np.sqrt(x)) ** 2), [0.0, 0.0], [1, 13]),
     "two roots": (lambda x: np.sum(np.sqrt(x) * np.sqrt(4 * x)), [0.0, 1.0], [2, 2]),
@@ -116,6 +123,13 @@ TRUE = {
     "smooth numerator": (lambda x: np.sum(x / (1 + np.sqrt(x))), [0.0, 1.0], [1, 0.375]),
     "no pole for this exponent": (lambda x: np.sum((x ** np.array([1.0, 2.0])) ** 2), [0.0, 0.0], [0, 0]),
     "overflow": (lambda x: np.sum(1 / (1 + np.exp(-x))), [-900.0, 0.0], [0, 0.25]),
+    "a user's root masked": (lambda x: np.sum(np.where(x > 2, shifted_root(x), 0)), [2.0, 3.0], [0, 0.5]),
+    "zero time": (
+        lambda x: np.sum(np.exp(-x[0] / (x[1] * np.arange(2.0)))),
+        [1.0, 1.0],
+        [-1 / np.e, 1 / np.e],
+    ),
+    "hill": (lambda x: np.sum(1 / (1 + np.arange(2.0) ** -x)), [1.0, 1.0], [0, 0]),
     "saturated": (lambda x: np.sum(np.tanh(np.sqrt(x) + 1000)), [0.0, 1.0], [0, 0]),
     "underflow": (lambda x: np.sum(np.logaddexp(np.log(np.exp(x)), 0)), [-900.0, 0.0], [0, 0.5]),
     "distances": (lambda x: matern(np.sqrt((x[:, None] - x) ** 2)), [0.0, 1.0], [2 / np.e, -2 / np.e]),
@@ -195,6 +209,7 @@ TRUE_HESSIANS = {
 }
 UNKNOWN_HESSIANS = {
     "cos of abs": (lambda x: np.sum(np.cos(abs(x))), [0.0, np.pi], np.diag([-1, 1])),
+    "matern": (lambda x: (1 + np.linalg.norm(x)) * np.exp(-np.linalg.norm(x)), [0.0, 0.0], -np.eye(2)),
     "cos of norm": (lambda x: np.cos(np.linalg.norm(x)), [0.0, 0.0], -np.eye(2)),
     "cos of root": (lambda x: np.cos(np.sqrt(x @ x)), [0.0, 0.0], -np.eye(2)),
     "cos of std": (lambda x: np.cos(np.std(x)), [1.0, 1.0], [[-0.25, 0.25], [0.25, -0.25]]),
@@ -239,3 +254,22 @@ def test_detect_nan_names_an_unknown_gradient_and_accepts_a_harmless_one():
         at.grad(TRUE["distances"][0])(np.array([0.0, 1.0]))
         with pytest.raises(FloatingPointError, match="a slope of zero met an infinite one"):
             at.grad(lambda x: np.cos(np.sqrt(x)))(0.0)
+
+
+def test_a_nan_elsewhere_leaves_an_infinite_input_its_gradient():
+    gradient = at.function(at.grad(lambda x: np.sqrt(abs(x[0])) + np.exp(-abs(x[1]))))
+    np.testing.assert_array_equal(gradient(np.array([np.inf, np.nan])), [0, np.nan])
+
+
+def test_an_invalid_parameter_of_a_distribution_has_no_finite_gradient():
+    assert np.isnan(at.grad(lambda scale: at.stats.norm.logpdf(0.0, 0.0, scale))(-1.0))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function])
+def test_angles_between_normalised_rows(wrap):
+    def angles(p, mask):
+        q = p / np.linalg.norm(p, axis=1, keepdims=True)
+        return np.sum(mask * np.arccos(np.clip(q @ q.T, -1, 1)) ** 2)
+
+    p, gradient = np.array([[1.0, 0.0], [3.0, 4.0]]), wrap(at.grad(angles))
+    np.testing.assert_allclose(gradient(p, np.ones((2, 2))), gradient(p, 1 - np.eye(2)))

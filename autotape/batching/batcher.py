@@ -8,6 +8,7 @@ from typing import Any
 from autotape.core.collectives import replicated
 from autotape.core.dispatch import Inputs, Interpreter, active, interpreting
 from autotape.core.layout import gives_c_order
+from autotape.core.origins import pass_origin_on
 from autotape.core.registry import Attributes, Family, Op
 from autotape.core.replicas import numbered
 from autotape.core.sizes import like
@@ -103,6 +104,7 @@ class _Batcher(Interpreter):
             result = rule(batch, op, inputs, attributes)
         if type(result) is Tensor and batch.holds(result):
             result._data.in_c_order = gives_c_order(op, inputs, attributes)
+            pass_origin_on(inputs, result)
         return result
 
     def assign(self, variable: Tensor, value: Tensor) -> None:

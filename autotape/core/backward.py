@@ -9,15 +9,24 @@ from autotape.core.array_sweep import ArraySweep
 from autotape.core.branches import guarded_rules
 from autotape.core.collectives import replicated, summed
 from autotape.core.convert import cast
-from autotape.core.dispatch import EAGER, IN_BACKWARD, Interpreter, active, interpreting, is_tracing
+from autotape.core.dispatch import (
+    EAGER,
+    IN_BACKWARD,
+    Interpreter,
+    active,
+    inspected,
+    interpreting,
+    is_tracing,
+)
 from autotape.core.doubt import Cotangent, Doubts, everywhere, holds_ops
 from autotape.core.graph import chosen
 from autotape.core.guesses import may_not_be_finite, verified
+from autotape.core.linearity import TRANSPOSING
 from autotape.core.partials import with_partials
 from autotape.core.poles import Singularity, may_be_singular
-from autotape.core.record import Entries, Entry, Record, as_ids
+from autotape.core.record import Entries, Entry, Record, as_ids, has_unknown_poles
 from autotape.core.replicas import Replicas
-from autotape.core.rules import HALF, Rules, apply_rules, cotangent_dtype
+from autotape.core.rules import HALF, SHOWS_POLES, Rules, apply_rules, cotangent_dtype
 from autotape.core.sizes import is_parallel, replicas_of
 from autotape.core.squares import with_smooth_squares
 from autotape.core.sweep import Sweep
@@ -84,9 +93,16 @@ def _with_care(plain: Pass, suspects: list[Entry], is_inner: bool) -> dict[int, 
     gives_cotangents = any(type(g) is Cotangent for _, g in plain.seeds)
     if not singular and not gives_cotangents:
         return _run(plain)
-    if not (may_go_on or is_inner or _spans_processes(singular)) and all(map(holds_ops, singular)):
-        # Whether compiled code is at a pole shows only when its gradient runs, which then gives a NaN.
-        found = _run(plain._replace(entries=Entries(plain.entries)))
+    is_hidden = all(holds_ops(entry) or (entry.op and has_unknown_poles(entry.op)) for entry in singular)
+    if is_hidden and not (
+        may_go_on or is_inner or _spans_processes(singular) or TRANSPOSING.get() or inspected()
+    ):
+        # Whether compiled code or a user's op is at a pole shows only when its gradient gives a NaN.
+        token = SHOWS_POLES.set(True)
+        try:
+            found = _run(plain._replace(entries=Entries(plain.entries)))
+        finally:
+            SHOWS_POLES.reset(token)
         if not any(map(may_not_be_finite, found.values())):
             return found
     results = {i for entry in singular for i in as_ids(entry.output_ids)}

@@ -29,7 +29,7 @@ from autotape.core.reach import (
     unbounded_values,
     unless_saturated,
 )
-from autotape.core.record import Entries, Entry, Plan, as_entry, as_ids, plan_for
+from autotape.core.record import Entries, Entry, Plan, as_entry, as_ids, plan_for, pole_values
 from autotape.core.registry import FUNCTIONS, Family, internal_op
 from autotape.core.rules import Parts, Rules, apply_rules, bare_rules, with_zero_rule
 from autotape.core.sweep import Sweep
@@ -49,6 +49,16 @@ class Cotangent(NamedTuple):
 
 def everywhere(like: Tensor, value: int) -> Tensor:
     return FUNCTIONS["broadcast_to"](wrap(np.array(value, like.dtype)), like.shape)
+
+
+class _DoubtSums(Sweep):
+    def add(self, tensor_id: int, part: Tensor) -> None:
+        """Terms that cancel but for rounding, as along the radius of a normalised vector, leave no doubt."""
+        if (earlier := self.totals.pop(tensor_id, None)) is not None:
+            total = earlier + part
+            noise = FUNCTIONS["where"](abs(total) < 16 * np.finfo(total.dtype).eps * abs(part), total, 0)
+            part = total if TRANSPOSING.get() else total - FUNCTIONS["stop_gradient"](noise)
+        self.totals[tensor_id] = part
 
 
 class Doubts:
@@ -86,7 +96,7 @@ class Doubts:
         """`gradients` has rules that end in `self.rules`. `placed` adapts rules to replicas."""
         sources, relevant = gradients.sources, gradients.relevant
         reaches = Sweep(sources, relevant, placed(lambda *_: self._reach_parts))
-        doubts = Sweep(sources, relevant, placed(self._doubt_rules))
+        doubts = _DoubtSums(sources, relevant, placed(self._doubt_rules))
         for target, seed in seeds:
             for channel, part in zip((gradients, reaches, doubts), self._seeded(seed), strict=False):
                 channel.add(target, part)
@@ -145,8 +155,8 @@ class Doubts:
             narrow = plan_for(op, entry.gradient, tuple(wanted))
             given = [(i, part) for i, part in parts if wanted[i]]
             self._reach_parts = reach_rules(entry, narrow, self._reach, given, self._steep)
-            if op.saturates and self._unbounded is not None and not TRANSPOSING.get():
-                self._reach_parts = unless_saturated(entry, g, given, self._reach_parts, self._unbounded)
+            if op.saturates and self._unbounded is not None and plan.is_built_in:
+                self._reach_parts = unless_saturated(entry, narrow, g, self._reach_parts, self._unbounded)
         if op.resolves_doubt:  # the derivative of a gradient is in doubt wherever its doubt has a slope
             self._doubt_parts = [(1, g)] * plan.wanted[1]
             return parts
@@ -161,8 +171,11 @@ class Doubts:
         """Starts the doubt about one input, and gives its gradient."""
         op, where, reach = entry.op, FUNCTIONS["where"], self._reach
         assert op is not None
-        is_doubtful = at_singularity(entry) & (reach != 0)
-        if not (entry.plan.poles and TRANSPOSING.get()):  # a dummy upstream says nothing of the real one
+        if entry.plan.poles and not op.body and not pole_values(op, position):
+            return part  # x / 0 is infinite for all x nearby, and so flat in x
+        is_doubtful = reach != 0 if op.body else at_singularity(entry) & (reach != 0)  # see poles.py
+        is_pole = bool(entry.plan.poles or op.body)
+        if not (is_pole and TRANSPOSING.get()):  # a dummy upstream says nothing of the real one
             is_doubtful = is_doubtful & (g == 0)
         if not op.square and bare.shape == g.shape:
             is_doubtful = is_doubtful & ~FUNCTIONS["isfinite"](bare)
@@ -170,15 +183,16 @@ class Doubts:
             return part
         self._count += 1
         doubt, saved = irregular(indicator(reach), self._count), saved_tensors(entry)
-        if entry.plan.poles:  # the unknown depends on the upstream and on the input, and so must its doubt
-            near = saved[position] if position in saved else wrap(entry.out, entry.output_ids)
+        if is_pole:  # the unknown depends on the upstream and on the input, and so must its doubt
+            near = saved.get(position, g if type(entry.output_ids) is tuple or entry.out is None else None)
+            near = wrap(entry.out, entry.output_ids) if near is None else near
             doubt = doubt * (math.pi + where(FUNCTIONS["isfinite"](near), near, 0)) + g
         doubt = where(is_doubtful, doubt, 0)
         if op.family is Family.REDUCTION:
             kept = reduced_shape(entry.specs[0][0], entry.attributes["axis"], True)
             doubt, is_doubtful = doubt.reshape(kept), is_doubtful.reshape(kept)
-        if not entry.plan.poles:
-            doubt = doubt * saved[position]
+        if not is_pole:
+            doubt = doubt * where(is_doubtful, saved[position], 0)
         self._doubt_parts.append((position, doubt))
         return _alarmed(part, is_doubtful)
 

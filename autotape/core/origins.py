@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from autotape.core.registry import Shape
 from autotape.core.tensor import Tensor
 
 
 class Origin(NamedTuple):
     variables: frozenset[tuple[int, str | None]]  # the ID and name of each one whose gradient went into it
+    shape: Shape  # the Variable's
     may_be_unused: bool  # whether zeros throughout mean that the target did not depend on the Variable
 
 
@@ -32,15 +34,27 @@ def set_origin(tensor: Tensor, origin: Origin | None) -> Tensor:
 
 
 def pass_origin_on(inputs: Sequence[Tensor], result: Tensor) -> None:
-    """From the inputs that have the result's shape. A norm of gradients is no longer any one Variable's."""
+    """To a result whose last axes are the Variable's: a stack of gradients, say, but not a norm."""
     found, data = None, result._data
     for x in inputs:
-        if type(x._id) is _GradientId and x._data.shape == data.shape:
-            origin = x._id.origin
-            if found is not None and found is not origin:
-                origin = Origin(
-                    found.variables | origin.variables, found.may_be_unused and origin.may_be_unused
-                )
+        if type(x._id) is not _GradientId:
+            continue
+        origin = x._id.origin
+        if data.shape[len(data.shape) - len(origin.shape) :] != origin.shape:
+            continue
+        if found is None or len(found.shape) < len(origin.shape):
             found = origin
+        elif found is not origin and found.shape == origin.shape:
+            unused = found.may_be_unused and origin.may_be_unused
+            found = Origin(found.variables | origin.variables, origin.shape, unused)
     if found is not None and data.dtype.kind in "fc":
         set_origin(result, found)
+
+
+def keep_origin(variable: Tensor, value: object) -> None:
+    """A Variable that is assigned a gradient accumulates it. Any other value starts that anew."""
+    origin = origin_of(value) if isinstance(value, Tensor) else None
+    if origin is None and (earlier := origin_of(variable)):
+        set_origin(variable, earlier._replace(may_be_unused=True))
+    elif origin and origin.shape == variable.shape:
+        set_origin(variable, origin)

@@ -12,7 +12,7 @@ import numpy as np
 
 from autotape.core.graph import Graph
 from autotape.core.history import arrays_in
-from autotape.core.record import Entry, pole_values
+from autotape.core.record import Entry, has_unknown_poles, pole_values
 from autotape.core.registry import ZERO_SLOPE, Attributes, Op
 from autotape.core.tensor import Tensor, wrap
 from autotape.kernels.probes import contains
@@ -49,6 +49,8 @@ def may_be_singular(entry: Entry, least: Singularity) -> bool:
     """Whether the entry may be at one that is at least so bad, as far as its values are known."""
     op, plan = entry.op, entry.plan
     assert op is not None
+    if has_unknown_poles(op):
+        return True
     if plan.poles:
         return not _is_whole_power(entry) and any(_may_hold(*place) for place in _places(entry))
     if op.square:
@@ -99,7 +101,9 @@ def of_op(op: Op, attributes: Attributes, varies: list[bool]) -> Singularity:
     """The worst that an op may be at, if only the marked inputs vary."""
     if op.gradient is ZERO_SLOPE or not any(varies):
         return Singularity.NONE
-    if any(is_varying and pole_values(op, position) for position, is_varying in enumerate(varies)):
+    if has_unknown_poles(op) or any(
+        is_varying and pole_values(op, position) for position, is_varying in enumerate(varies)
+    ):
         return Singularity.POLE
     return Singularity.KINK if op.square else _inside(op, attributes)
 

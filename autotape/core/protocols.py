@@ -47,6 +47,8 @@ def _array_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     name = _name_of(function)
     if name in FUNCTIONS:
         return FUNCTIONS[name](*args, **kwargs)
+    if name in ("shape", "size") and len(args) == 1 and not kwargs:  # sizes may know their replicas
+        return args[0].shape if name == "shape" else args[0].size
     if name in _DESCRIBING:
         args, kwargs = _replace_tensors(
             lambda t: np.broadcast_to(np.zeros((), t.dtype), t.shape), args, kwargs

@@ -16,7 +16,7 @@ from autotape.core.guesses import guess
 from autotape.core.inference import reduced_shape
 from autotape.core.linearity import TRANSPOSING
 from autotape.core.poles import at_singularity, is_bounded, saved_tensors
-from autotape.core.record import Entry, Plan, as_ids
+from autotape.core.record import Entry, Plan, as_ids, has_unknown_poles
 from autotape.core.registry import FUNCTIONS, Family, Shape
 from autotape.core.replicas import constant
 from autotape.core.rules import Parts, Piece, bare_rules
@@ -36,7 +36,7 @@ def steep_values(entries: Iterable[Entry], singular: set[int]) -> dict[int, Tens
         marks = [steep[i] for i in entry.input_ids if i in steep]
         if op.family is not Family.ELEMENTWISE:
             marks = [mark.any() for mark in marks]
-        if outputs[0] in singular:
+        if outputs[0] in singular and (entry.plan.poles or not has_unknown_poles(op)):
             marks.append(at_singularity(entry) if entry.plan.poles or op.square else wrap(np.array(True)))
         if marks:
             steep.update(dict.fromkeys(outputs, functools.reduce(operator.or_, marks)))
@@ -52,13 +52,14 @@ def unbounded_values(entries: Sequence[Entry], singular: set[int]) -> dict[int, 
 
 
 def unless_saturated(
-    entry: Entry, g: Tensor, gradients: Parts, reaches: Parts, unbounded: dict[int, Tensor]
+    entry: Entry, plan: Plan, g: Tensor, reaches: Parts, unbounded: dict[int, Tensor]
 ) -> Parts:
     """Where a slope has underflowed, the computed function is flat nearby, and nothing is reached."""
     marks = [unbounded[i] for i in entry.input_ids if i in unbounded]
+    slopes = bare_rules(entry, plan, FUNCTIONS["ones"](g.shape, g.dtype))
     return [
-        (i, reach * cast(guess(True, functools.reduce(operator.or_, marks, (part != 0) | (g == 0))), g.dtype))
-        for (i, part), (_, reach) in zip(gradients, reaches, strict=True)
+        (i, reach * cast(guess(True, functools.reduce(operator.or_, marks, slope != 0)), g.dtype))
+        for (i, slope), (_, reach) in zip(slopes, reaches, strict=True)
     ]
 
 
@@ -120,6 +121,11 @@ def reach_rules(
         parts = _of_unknown_rule(entry, plan, reach, gradients)
     elif op.bilinear:
         parts = bare_rules(_with_indicators(entry, steep), plan, reach)
+    elif op.name == "cumprod":  # a factor of zero may have a pole of its own
+        ones = FUNCTIONS["ones"](*entry.specs[0])._data
+        parts = bare_rules(
+            entry._replace(input_ids=[BORROWED], output_ids=BORROWED, saved=[ones], out=ones), plan, reach
+        )
     elif op.chooses or op.family is Family.GATHER or (op.selects and (plan.saved or not is_simple)):
         parts = bare_rules(entry, plan, reach)
     elif is_linear and not is_simple and isinstance(reach, Tensor):

@@ -85,6 +85,7 @@ class Plan:
         self.poles = tuple(self._poles(op))
         stands_for_others = op.runs_graphs or "backward" in op.attributes
         self.may_be_singular = bool(self.poles or op.square or op.resolves_doubt or stands_for_others)
+        self.may_be_singular |= has_unknown_poles(op)
 
     def _poles(self, op: Op) -> Iterator[tuple[int | None, float]]:
         """The place of a saved input, or None for the saved result, and a value that it has at a pole."""
@@ -98,6 +99,11 @@ class Plan:
                     with np.errstate(all="ignore"):
                         result = float(op.compute(np.array(value)))
                     yield from [(None, result), (None, -result)][: 1 + math.isinf(result)]
+
+
+def has_unknown_poles(op: Op) -> bool:
+    """A user's rule may divide by anything, so its op counts as at a pole wherever the rule is not finite."""
+    return op.body is not None and op.family is Family.ELEMENTWISE
 
 
 def pole_values(op: Op, position: int) -> tuple[float, ...]:

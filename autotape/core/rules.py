@@ -3,12 +3,13 @@
 import functools
 import operator
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotape.core.convert import cast, operand, owned
-from autotape.core.dispatch import active, interpreting, run, unobserved
+from autotape.core.dispatch import active, interpreting, is_tracing, run, unobserved
 from autotape.core.guesses import guess_kept, may_not_be_finite, verified
 from autotape.core.inference import reduced_shape
 from autotape.core.leaks import LeakWatch, first_order_only
@@ -30,6 +31,8 @@ class Piece(NamedTuple):
 Parts = list[tuple[int, Any]]
 Rules = Callable[[Entry, Plan, Any], Parts]
 HALF = np.dtype(np.float16)
+# Whether users' ops go without the zero rule, in a pass that is repeated with more care if it gives a NaN.
+SHOWS_POLES: ContextVar[bool] = ContextVar("autotape_shows_poles", default=False)
 
 
 def cotangent_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -91,6 +94,8 @@ def with_zero_rule(entry: Entry, plan: Plan, g: Any, parts: Parts) -> Parts:
     assert op is not None
     # A pass that will be transposed leaves the zero rule to the pass that does it.
     if (op.selects and plan.is_built_in) or TRANSPOSING.get():
+        return parts
+    if op.body and SHOWS_POLES.get() and not is_tracing():
         return parts
     if op.family is Family.STACKED and (plan.saved or plan.saves_out):
         return _by_matrix(entry, g, parts)

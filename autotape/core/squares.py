@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from autotape.core.convert import broadcast_shapes
 from autotape.core.dispatch import active, interpreting, run
 from autotape.core.poles import saved_tensors
 from autotape.core.record import Entries, Entry, Plan, Record, plan_for
@@ -29,6 +30,8 @@ def with_smooth_squares(
         if entry.op is None or type(entry.plan) is not Plan or type(entry.output_ids) is tuple:
             rewritten.append(entry)
             continue
+        if entry.op.square and entry.output_ids in singular and (twin := roots.twin_of(entry)):
+            entry = _as_copy(entry, twin)
         found = roots.square_in(entry) if entry.plan.is_built_in else None
         rewritten += _choosing(entry, *found, relevant) if found else [entry]
         if entry.plan.is_built_in and entry.output_ids not in sources:
@@ -41,11 +44,18 @@ class _Roots:
 
     def __init__(self) -> None:
         self._entries: dict[int, Entry] = {}
+        self._first: dict[tuple[object, ...], Entry] = {}
 
     def note(self, entry: Entry, is_singular: bool) -> None:
         assert entry.op is not None
         if (entry.op.square and is_singular) or not self._entries.keys().isdisjoint(entry.input_ids):
             self._entries[entry.output_ids] = entry
+
+    def twin_of(self, entry: Entry) -> Entry | None:
+        """The same root, computed earlier. Only their sum shows whether the upstreams of the two cancel."""
+        first = self._first.setdefault((entry.op, *entry.input_ids), entry)
+        is_twin = first is not entry and first.output_ids in self._entries and _are_twins(first, entry)
+        return first if is_twin and min(entry.input_ids) > 0 else None  # a Variable may have been assigned
 
     def square_in(self, entry: Entry) -> tuple[Recipe, list[Tensor]] | None:
         """If the entry squares a root: how to make its smooth form, and the factors."""
@@ -106,6 +116,14 @@ def _are_twins(first: Entry, second: Entry) -> bool:
     assert first.op is not None and second.op is not None
     same_inputs = tuple(first.input_ids) == tuple(second.input_ids) and BORROWED not in first.input_ids
     return first.op.compute is second.op.compute and same_inputs and first.attributes == second.attributes
+
+
+def _as_copy(entry: Entry, twin: Entry) -> Entry:
+    result, op = twin.out if twin.plan.saves_out else None, OPS["copy"]
+    shape = broadcast_shapes(*[shape for shape, _ in twin.specs]) if result is None else result.shape
+    dtype = np.finfo(np.result_type(*[dtype for _, dtype in twin.specs])).dtype
+    plan = plan_for(op, op.gradient, (True,))
+    return Entry(op, (twin.output_ids,), entry.output_ids, plan, op.gradient, specs=((shape, dtype),))
 
 
 def _inputs(root: Entry) -> list[Tensor]:

@@ -20,7 +20,7 @@ from autotape.core.origins import Origin, set_origin
 from autotape.core.paths import find_gap, leading_to, reached_from
 from autotape.core.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Entries, Record
 from autotape.core.recorder import Recorder
-from autotape.core.registry import FUNCTIONS, OPS, Family
+from autotape.core.registry import FUNCTIONS, OPS, Family, Shape
 from autotape.core.rules import HALF
 from autotape.core.sizes import largest
 from autotape.core.tensor import HOOKS, Tensor, next_id, wrap
@@ -187,7 +187,7 @@ class GradientTape:
                     gradients[position] = g = wrap(g._data) if untransformed() else run(OPS["copy"], (g,), {})
                 if type(source) is not Tensor and isinstance(source, Variable):
                     may_be_unused |= surely_used is not None and source._id not in surely_used
-                    set_origin(g, _origin(source._id, source.name, may_be_unused))
+                    set_origin(g, _origin(source._id, source.name, source._data.shape, may_be_unused))
         finally:
             self._finish(token)
         if self._persistent:
@@ -423,8 +423,8 @@ class InnerTape(HiddenTape):
 
 
 @functools.lru_cache(maxsize=4096)
-def _origin(variable_id: int, name: str | None, may_be_unused: bool) -> Origin:
-    return Origin(frozenset([(variable_id, name)]), may_be_unused)
+def _origin(variable_id: int, name: str | None, shape: Shape, may_be_unused: bool) -> Origin:
+    return Origin(frozenset([(variable_id, name)]), shape, may_be_unused)
 
 
 def _require_tensors(leaves: list[Any], structure: Structure, method: str, what: str) -> None:

@@ -462,7 +462,14 @@ class WeakTensor(Tensor):
         return weak
 
     def _update(self, function: Callable[..., Tensor], other: TensorLike) -> Tensor:
-        return _as_python_does(function, counts=function.__name__[:7] != "bitwise")(self, other)
+        return _as_python_does(function, None if function.__name__[:7] == "bitwise" else int)(self, other)
+
+    @property
+    def real(self) -> Tensor:
+        return WeakTensor.of(super().real)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return super().__round__() if ndigits is None else WeakTensor.of(self.round(ndigits))
 
     def __invert__(self) -> Tensor:
         if self.dtype.kind == "b":
@@ -472,26 +479,32 @@ class WeakTensor(Tensor):
         return WeakTensor.of(super().__invert__())
 
 
-def _as_python_does(method: Callable[..., Tensor], counts: bool) -> Callable[..., Tensor]:
-    """Among Python numbers the result is one too. If the method `counts`, it takes booleans for integers."""
+def _as_python_does(method: Callable[..., Tensor], counts: type | None) -> Callable[..., Any]:
+    """Among Python numbers the result is one too. Booleans and integers first become `counts`."""
 
-    def operator(*operands: Any) -> Tensor:
+    def operator(*operands: Any) -> Any:
         if not all(type(x) in (WeakTensor, float, int, bool, complex) for x in operands):
-            return method(*operands)
-        if counts:
+            defers = (
+                isinstance(other := operands[-1], Tensor)
+                and other.__array_priority__ > Tensor.__array_priority__
+            )
+            return NotImplemented if defers else method(*operands)
+        if counts is not None:
             operands = tuple(
-                WeakTensor.of(x.astype(int)) if type(x) is WeakTensor and x.dtype.kind == "b" else x
+                WeakTensor.of(x.astype(counts)) if type(x) is WeakTensor and x.dtype.kind in "bi" else x
                 for x in operands
             )
-        return WeakTensor.of(method(*operands))
+        result = method(*operands)
+        return tuple(map(WeakTensor.of, result)) if type(result) is tuple else WeakTensor.of(result)
 
     return operator
 
 
-_ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift"
+_ARITHMETIC = "add sub mul truediv floordiv mod divmod lshift rshift"
 for _names, _counts in (
-    ([f"{side}{name}" for name in _ARITHMETIC.split() for side in ("", "r")] + ["neg", "pos", "abs"], True),
-    (["and", "rand", "or", "ror", "xor", "rxor", "lt", "le", "gt", "ge", "eq", "ne"], False),
+    ([f"{side}{name}" for name in _ARITHMETIC.split() for side in ("", "r")] + ["neg", "pos", "abs"], int),
+    (["pow", "rpow"], float),  # a power of integers may be a fraction, or too large for them
+    (["and", "rand", "or", "ror", "xor", "rxor", "lt", "le", "gt", "ge", "eq", "ne"], None),
 ):
     for _name in _names:
         setattr(WeakTensor, f"__{_name}__", _as_python_does(getattr(Tensor, f"__{_name}__"), _counts))

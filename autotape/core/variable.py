@@ -10,6 +10,8 @@ from autotape.core import job
 from autotape.core.convert import PYTHON_NUMBERS, cast, operand, owned, peek, to_array
 from autotape.core.dispatch import active, release, run
 from autotape.core.locks import Lock
+from autotape.core.options import flag
+from autotape.core.origins import keep_origin
 from autotape.core.registry import FUNCTIONS, OPS
 from autotape.core.tensor import HOOKS, Tensor, TensorLike, next_id
 from autotape.core.views import conformed
@@ -33,6 +35,7 @@ class Variable(Tensor):
         trainable: bool = True,
         name: str | None = None,
     ) -> None:
+        trainable = flag(trainable, "trainable")
         initial = FUNCTIONS["array"](value, dtype)
         self._data = to_array(peek(initial, "Making a Variable from it"))
         release(initial, "Making a Variable from it", False)
@@ -62,6 +65,8 @@ class Variable(Tensor):
                 raise ArgumentTypeError(f"cannot assign {tensor.dtype} to {self._title()}. Cast it first.")
             tensor = cast(tensor, data.dtype)
         active().assign(self, tensor)
+        if not self.trainable:
+            keep_origin(self, tensor)
 
     def assign_add(self, delta: TensorLike) -> "Variable":
         """Add `delta` to the value."""

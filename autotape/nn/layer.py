@@ -9,6 +9,7 @@ from typing import ClassVar, ParamSpec
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentTypeError, UnsupportedError
 from autotape.nn.module import FREEZING_FLAGS, Module
+from autotape.transforms.function import Function
 
 P = ParamSpec("P")
 # What PyTorch and Keras call a layer's parts. Whoever assigns one of these expects it to be used.
@@ -27,6 +28,7 @@ class Layer(Module):
 
     def __setattr__(self, name: str, value: object) -> None:
         is_known = name in self._attributes or name.startswith("_") or hasattr(type(self), name)
+        is_known |= isinstance(value, Function)  # as in `layer.step = at.function(...)`
         if not (is_known or self._can_attach(name, value)) and type(self).__module__.startswith("autotape."):
             remedy = (
                 "To freeze it, set `v.trainable = False` for each of its variables."

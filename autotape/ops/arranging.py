@@ -12,7 +12,7 @@ from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.creation import asarray
 from autotape.ops.declare import public
-from autotape.ops.elementwise import where
+from autotape.ops.elementwise import in_order_of, where
 from autotape.ops.shapes import (
     along,
     as_tensor,
@@ -260,7 +260,7 @@ def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
 @public()
 def roll(a: TensorLike, shift: TensorLike, axis: Axis = None) -> Tensor:
     """Elements shifted along axes, or else in flat order. Those that leave at one end enter at the other."""
-    x = operand(a)
+    x = source = operand(a)
     if axis is None:
         return reshape(roll(ravel(x), shift, 0), x.shape).copy()
     shifts, axes = operand(shift), normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
@@ -274,7 +274,7 @@ def roll(a: TensorLike, shift: TensorLike, axis: Axis = None) -> Tensor:
                 x = concatenate((along(x, rolled, slice(cut, None)), along(x, rolled, slice(cut))), rolled)
         else:  # a traced or batched shift
             x = along(x, rolled, (np.arange(size) - cast(ravel(shifts)[i], np.dtype(np.intp))) % size)
-    return x.copy()
+    return in_order_of(source, x.copy())
 
 
 @public()

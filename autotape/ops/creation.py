@@ -7,13 +7,14 @@ from numpy.typing import DTypeLike
 
 from autotape.core.collectives import replicated
 from autotape.core.convert import cast, check_numeric, holds_tensor, operand, peek, static_shape, to_array
+from autotape.core.dispatch import IN_BACKWARD
 from autotape.core.replicas import constant
 from autotape.core.sharing import shared_view
 from autotape.core.sizes import replicas_in
 from autotape.core.tensor import Tensor, TensorLike, wrap
 from autotape.errors import ArgumentError
 from autotape.ops.declare import public, refuse_options
-from autotape.ops.elementwise import astype, copy_op
+from autotape.ops.elementwise import astype, copy_op, in_order_of
 from autotape.ops.shapes import broadcast_to, moveaxis, stack
 
 __all__ = [
@@ -132,6 +133,11 @@ def _like(a: TensorLike, dtype: DTypeLike | None, shape: Any) -> tuple[Any, Any]
     return model.shape if shape is None else shape, model.dtype if dtype is None else dtype
 
 
+def _ordered(a: TensorLike, order: str, shape: object, result: Tensor) -> Tensor:
+    is_like = order in ("K", "A") and shape is None and result.ndim > 1 and type(a) in (Tensor, np.ndarray)
+    return in_order_of(operand(a), result) if is_like and not IN_BACKWARD.get() else result
+
+
 @public()
 def zeros_like(
     a: TensorLike,
@@ -143,7 +149,7 @@ def zeros_like(
     device: Any = None,
 ) -> Tensor:
     """Zeros of the shape and dtype of `a`."""
-    return zeros(*_like(a, dtype, shape), device=device)
+    return _ordered(a, order, shape, zeros(*_like(a, dtype, shape), device=device))
 
 
 @public()
@@ -157,7 +163,7 @@ def ones_like(
     device: Any = None,
 ) -> Tensor:
     """Ones of the shape and dtype of `a`."""
-    return ones(*_like(a, dtype, shape), device=device)
+    return _ordered(a, order, shape, ones(*_like(a, dtype, shape), device=device))
 
 
 @public()
@@ -171,7 +177,7 @@ def empty_like(
     device: Any = None,
 ) -> Tensor:
     """A tensor to be filled, of the shape and dtype of `a`. It starts as zeros."""
-    return zeros(*_like(a, dtype, shape), device=device)
+    return _ordered(a, order, shape, zeros(*_like(a, dtype, shape), device=device))
 
 
 @public()
@@ -186,8 +192,8 @@ def full_like(
     device: Any = None,
 ) -> Tensor:
     """`fill_value`, in the shape and dtype of `a`."""
-    shape, dtype = _like(a, dtype, shape)
-    return full(shape, fill_value, dtype, device=device)
+    sizes, dtype = _like(a, dtype, shape)
+    return _ordered(a, order, shape, full(sizes, fill_value, dtype, device=device))
 
 
 @public()

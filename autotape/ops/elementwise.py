@@ -246,9 +246,22 @@ def copy(a: TensorLike, order: str = "K", subok: bool = False) -> Tensor:
         result._data.in_c_order = order == "C" or (order != "F" and result._data.in_c_order)
     elif order in ("C", "F"):
         result._data = np.asarray(result._data, order="C" if order == "C" else "F")
-    elif result._data.flags.c_contiguous and not is_in_c_order(source._data):
-        result._data, values = np.empty_like(source._data, result.dtype, order), result._data  # type: ignore[call-overload]
+    elif result._data is not source._data:
+        return in_order_of(source, result)
+    return result
+
+
+def in_order_of(model: Tensor, result: Tensor) -> Tensor:
+    """The new `result` with its axes ordered in memory as those of `model` are, as NumPy often has it."""
+    if is_in_c_order(model._data):
+        return result
+    if type(model._data) is np.ndarray and type(result._data) is np.ndarray:
+        result._data, values = np.empty_like(model._data, result.dtype, shape=result.shape), result._data
         result._data[...] = values
+        return result
+    if type(result._data) is np.ndarray:  # only a placeholder can say that its order is unknown
+        result = where_op(np.array(False), astype(stop_gradient_op(model), result.dtype), result)
+    result._data.in_c_order = False
     return result
 
 

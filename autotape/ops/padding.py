@@ -12,7 +12,7 @@ from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.arranging import flip
 from autotape.ops.creation import zeros
 from autotape.ops.declare import public, refuse_options
-from autotape.ops.elementwise import floor, rint, where
+from autotape.ops.elementwise import floor, in_order_of, rint, where
 from autotape.ops.shapes import along, broadcast_to, concatenate, with_size
 
 __all__ = ["pad"]
@@ -126,7 +126,7 @@ def pad(array: TensorLike, pad_width: Any, mode: str = "constant", **kwargs: Any
     option, default = _OPTIONS[mode]
     if unknown := sorted(set(kwargs) - {option}):
         raise ArgumentError(f"the mode {mode!r} does not take {', '.join(unknown)}")
-    x = operand(array)
+    x = source = operand(array)
     widths, settings = _widths(pad_width, x.ndim), _settings(mode, x, next(iter(kwargs.values()), default))
     if not x.size and mode not in ("constant", "empty"):
         if any(any(pair) and not size for size, pair in zip(x.shape, widths, strict=True)):
@@ -136,4 +136,5 @@ def pad(array: TensorLike, pad_width: Any, mode: str = "constant", **kwargs: Any
         if left or right:
             side = functools.partial(_side, x, axis, mode)
             x = concatenate([*side(left, first, True), x, *side(right, last, False)], axis)
-    return x.copy()
+    is_array = type(source._data) is np.ndarray
+    return x.copy() if is_array and not source._data.flags.fnc else in_order_of(source, x.copy())

@@ -13,7 +13,7 @@ from autotape.core.locks import merged, to_completion
 from autotape.core.origins import Origin, origin_of
 from autotape.core.replicas import parallel_refusal
 from autotape.core.sizes import is_parallel
-from autotape.core.tensor import Placeholder, Tensor, TensorLike
+from autotape.core.tensor import Placeholder, Tensor, TensorLike, wrap
 from autotape.core.tree import flatten, flatten_like, leaf_names, tree_map
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
@@ -178,7 +178,8 @@ class Optimizer(Trainer):
         is_used: Tensor | None,
         scalars: Mapping[Dtype, Sequence[Tensor]],
     ) -> list[_Assignment]:
-        results = self._updated(slot, value, cast(gradient, slot.dtype), scalars[slot.real_dtype])
+        gradient = cast(wrap(gradient._data, int(gradient._id)), slot.dtype)  # the state gets no origin
+        results = self._updated(slot, value, gradient, scalars[slot.real_dtype])
         if is_used is not None:
             pairs = zip(results, (value, *slot.state.values()), strict=True)
             results = [where(is_used, new, old) for new, old in pairs]
@@ -204,6 +205,7 @@ class Optimizer(Trainer):
                 continue
             gradient, variable, is_used = operand(leaf), slot.variable, None
             origin = origin_of(gradient)
+            origin = origin if origin and origin.shape == gradient.shape else None
             if origin and (variable._id, variable.name) not in origin.variables:
                 self._check_origin(position, origin)
             if gradient.shape != variable.shape:
@@ -231,11 +233,14 @@ class Optimizer(Trainer):
             return
         known = self._modules.names_now() | {v._id: _name(label, v) for label, v, _ in self._trained()}
         source = next(iter(names))
-        found = known.get(source) or names[source]
+        found = known.get(source)
+        other = "another Variable" + (
+            f", named {names[source]!r}, that it does not train" * bool(names[source])
+        )
         own = _name(self._labels[position], self._slots[position].variable)
         raise ArgumentError(
             f"{leaf_names(self._structure, 'gradients')[position]} is the gradient of "
-            f"{f'the Variable {found!r}' if found else 'another Variable'}, but stands where that of {own!r} "
+            f"{f'the Variable {found!r}' if found else other}, but stands where that of {own!r} "
             f"belongs.{self._modules.changes()} Ask the tape for the gradients of the optimiser's "
             "Variables, in their order. To apply one Variable's gradient to another on purpose, pass it "
             "through at.stop_gradient."

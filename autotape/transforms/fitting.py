@@ -83,6 +83,24 @@ def _real(result: Any, title: str) -> Tensor:
     return tensor if tensor.dtype.kind == "f" else tensor.astype(float)
 
 
+def _check_meaning(
+    f: object, tables: list[object], ours: Callable[[], Tensor], scipys: Callable[[], Any]
+) -> None:
+    """Beside a tensor, a table gives a tensor, whose `std`, say, is NumPy's and not the table's."""
+    with np.errstate(all="ignore"):
+        found = ours().numpy()
+        try:
+            expected = np.asarray(scipys(), float)
+            agree = np.allclose(found.squeeze(), expected.squeeze(), rtol=1e-4, equal_nan=True)
+        except Exception:  # it is written for tensors alone
+            return
+    if not agree:
+        raise ArgumentError(
+            f"{title_of(f)} gives other values for tensors than for arrays, since it relies on the rules of "
+            f"a {type(tables[0]).__name__}. Convert that with np.asarray, and write ddof= or np.nansum."
+        )
+
+
 def minimize(
     f: Callable[..., Any],
     x0: Any,
@@ -121,19 +139,8 @@ def minimize(
         return value.reshape(())
 
     def check_meaning(vector: Array) -> None:
-        """Beside a tensor, a table gives a tensor, whose `std`, say, is NumPy's and not the table's."""
-        with np.errstate(all="ignore"):
-            ours = objective(wrap(vector.copy())).item()
-            try:
-                theirs = np.asarray(f(packing.solution(vector), *extra), float).item()
-            except Exception:  # it is written for tensors alone
-                return
-        if not np.isclose(ours, theirs, rtol=1e-4, equal_nan=True):
-            raise ArgumentError(
-                f"{title_of(f)} gives {theirs} for arrays, but {ours} for tensors, since it relies on the "
-                f"rules of a {type(tables[0]).__name__}. Convert that with np.asarray, and write ddof= or "
-                "np.nansum as needed."
-            )
+        point = packing.solution(vector)
+        _check_meaning(f, tables, lambda: objective(wrap(vector.copy())), lambda: f(point, *extra))
 
     if tables := list(filter(has_own_rules, [*flatten(extra)[0], *closures.held_by(f, with_globals=True)])):
         check_meaning(packing.start)
@@ -228,7 +235,7 @@ def curve_fit(f: Callable[..., Any], x: Any, y: Any, p0: Any, **options: Any) ->
     spread, run = _spreading(f, packing.solution(packing.start)), _Runner(title_of(f))
     if (bounds := options.pop("bounds", None)) is not None:
         options["bounds"] = bounds if isinstance(bounds, optimize.Bounds) else _sides(bounds, packing)
-    x, observed, kept = _observations(x, y, options)
+    given, (x, observed, kept) = x, _observations(x, y, options)
     options["sigma"] = _sigma(options.get("sigma"), kept)
     data = _data(x)
 
@@ -255,6 +262,10 @@ def curve_fit(f: Callable[..., Any], x: Any, y: Any, p0: Any, **options: Any) ->
         jac=lambda _, *p: slopes(np.array(p))[rows],
         **options,
     )
+    if tables := list(filter(has_own_rules, [*flatten(given)[0], *closures.held_by(f, with_globals=True)])):
+        args, kwargs = spread(packing.solution(best))
+        if kept.all():
+            _check_meaning(f, tables, lambda: model(wrap(best)), lambda: np.ravel(f(given, *args, **kwargs)))
     return packing.solution(best), *rest
 
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autotape.core.options import refuse_boolean
 from autotape.core.tape import GradientTape, HiddenTape
 from autotape.core.tensor import Tensor, wrap
 from autotape.core.tree import Structure, flatten, leaf_names
@@ -45,6 +46,7 @@ class _NotScalar(GradientError, TypeError, ValueError):
 
 
 def positions_of(argnums: Argnums, count: int) -> list[int]:
+    refuse_boolean(argnums, "argnums")
     given = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     if not all(-count <= position < count for position in given):
         raise ArgumentError(f"argnums={argnums} does not fit a call with {count} positional argument(s)")

@@ -18,6 +18,7 @@ from autotape.errors import NotCompilableError, user_line
 
 class Table(Tensor):
     __slots__ = ("_kind", "_not_tensors")
+    __array_priority__ = 2000
     _kind: type
     _not_tensors: frozenset[Value]  # the inputs of the trace that the caller gave as arrays or floats
 

@@ -7,6 +7,7 @@ from typing import Any
 from autotape.batching.batcher import Batch
 from autotape.core.convert import is_array_like, operand, snapshot
 from autotape.core.layout import is_in_c_order
+from autotape.core.origins import origin_of, set_origin
 from autotape.core.sizes import is_parallel, on, replicas_of
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, describe, flatten, leaf_names
@@ -60,6 +61,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                     )
                 result = batch.whole(result)
                 result = snapshot(moveaxis(result, 0, axis) if axis else result)
+                set_origin(result, None if axis else origin_of(results[position]))
             stacked.append(result)
         tree = result_structure.unflatten(stacked)
         return to_arrays(tree) if wants_arrays(leaves + flatten(kwargs)[0]) else tree

@@ -1,5 +1,6 @@
 """Launches that are remembered by the layout of their arrays."""
 
+import gc
 import sys
 import weakref
 
@@ -79,6 +80,7 @@ def test_a_planner_may_raise():
 def test_launches_leak_no_references():
     x, y = whole_numbers((70, 80), "f"), whole_numbers((80, 90), "f")
     matmul(x, y), at.tanh(x.T)
+    gc.collect()  # other tests' garbage refers to the dtype too
     before = list(map(sys.getrefcount, (x, y, x.dtype)))
     results = [weakref.ref(r) for _ in range(50) for r in (matmul(x, y), at.tanh(x.T)._data)]
     assert list(map(sys.getrefcount, (x, y, x.dtype))) == before
