@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from transform_support import MODES, cases, normal, tangent
+from transform_support import cases, normal, tangent
 
 import autotape as at
 from autotape import linalg as la
@@ -19,12 +19,13 @@ GRADIENTS = cases(
     "gradient",
     {
         "eager": at.grad,
-        "compiled": lambda f: at.function(at.grad(f)),
-        "of compiled": lambda f: at.grad(at.function(f)),
+        "compiled": pytest.param(lambda f: at.function(at.grad(f)), marks=pytest.mark.slow),
+        "of compiled": pytest.param(lambda f: at.grad(at.function(f)), marks=pytest.mark.slow),
         "vmap": lambda f: lambda x: at.vmap(at.grad(f))(at.stack([x, x]))[0],
         "forward": forward_gradient,
     },
 )
+MODES = cases("mode", {"eager": lambda f: f, "compiled": pytest.param(at.function, marks=pytest.mark.slow)})
 BAD = pytest.mark.parametrize("bad", [np.nan, np.inf])
 MATRIX = normal(3, 3) + 4 * np.eye(3)
 WEIGHTS = normal(3, 3, seed=1)

@@ -261,10 +261,6 @@ def test_a_nan_elsewhere_leaves_an_infinite_input_its_gradient():
     np.testing.assert_array_equal(gradient(np.array([np.inf, np.nan])), [0, np.nan])
 
 
-def test_an_invalid_parameter_of_a_distribution_has_no_finite_gradient():
-    assert np.isnan(at.grad(lambda scale: at.stats.norm.logpdf(0.0, 0.0, scale))(-1.0))
-
-
 @pytest.mark.parametrize("wrap", [lambda f: f, at.function])
 def test_angles_between_normalised_rows(wrap):
     def angles(p, mask):

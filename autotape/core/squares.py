@@ -32,6 +32,7 @@ def with_smooth_squares(
             continue
         if entry.op.square and entry.output_ids in singular and (twin := roots.twin_of(entry)):
             entry = _as_copy(entry, twin)
+            singular.discard(entry.output_ids)
         found = roots.square_in(entry) if entry.plan.is_built_in else None
         rewritten += _choosing(entry, *found, relevant) if found else [entry]
         if entry.plan.is_built_in and entry.output_ids not in sources:
@@ -80,7 +81,8 @@ class _Roots:
             return None
         op = first.op
         assert op is not None
-        if (square := op.square) and (a == b or _are_twins(first, second)):
+        if op.square and (a == b or _are_twins(first, second)):
+            square: Callable[..., Tensor] = op.square
             return lambda: square(*_inputs(first), **first.attributes)
         if a == b and op.family is Family.VIEW:
             inner = self._product(first.input_ids[0], first.input_ids[0], depth - 1, scales)

@@ -494,7 +494,7 @@ def _as_python_does(method: Callable[..., Tensor], counts: type | None) -> Calla
                 WeakTensor.of(x.astype(counts)) if type(x) is WeakTensor and x.dtype.kind in "bi" else x
                 for x in operands
             )
-        result = method(*operands)
+        result: Any = method(*operands)
         return tuple(map(WeakTensor.of, result)) if type(result) is tuple else WeakTensor.of(result)
 
     return operator

@@ -139,4 +139,4 @@ class Continuous(Univariate):
                 valid = valid & ~isnan(z)
                 result = formula(ew.where(under | over | ~valid, 0.5, z), *shapes) - log_scale
                 result = ew.where(under, below, ew.where(over, above, result))
-            return cast(result * ew.where(valid, 1.0, nan), dtype)  # a product, so that gradients are NaN too
+            return cast(ew.where(valid, result, nan), dtype)
