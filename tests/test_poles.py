@@ -130,7 +130,6 @@ TRUE = {
         [-1 / np.e, 1 / np.e],
     ),
     "hill": (lambda x: np.sum(1 / (1 + np.arange(2.0) ** -x)), [1.0, 1.0], [0, 0]),
-    "saturated": (lambda x: np.sum(np.tanh(np.sqrt(x) + 1000)), [0.0, 1.0], [0, 0]),
     "underflow": (lambda x: np.sum(np.logaddexp(np.log(np.exp(x)), 0)), [-900.0, 0.0], [0, 0.5]),
     "distances": (lambda x: matern(np.sqrt((x[:, None] - x) ** 2)), [0.0, 1.0], [2 / np.e, -2 / np.e]),
     "expanded distances": (lambda x: matern(expanded_distances(x)), [0.5, 1.5], [2 / np.e, -2 / np.e]),
@@ -269,3 +268,8 @@ def test_angles_between_normalised_rows(wrap):
 
     p, gradient = np.array([[1.0, 0.0], [3.0, 4.0]]), wrap(at.grad(angles))
     np.testing.assert_allclose(gradient(p, np.ones((2, 2))), gradient(p, 1 - np.eye(2)))
+
+
+@pytest.mark.parametrize("mode", QUICK)
+def test_a_slope_that_underflows_hides_a_pole(mode):
+    check(FIRST_ORDER[mode](lambda x: np.sum(np.tanh(np.sqrt(x) + 1000))), [0.0, 1.0], [0, 0], False)

@@ -171,7 +171,7 @@ class Doubts:
         """Starts the doubt about one input, and gives its gradient."""
         op, where, reach = entry.op, FUNCTIONS["where"], self._reach
         assert op is not None
-        if entry.plan.poles and not op.body and not pole_values(op, position):
+        if op.name in ("divide", "power") and not op.body and not pole_values(op, position):
             return part  # x / 0 is infinite for all x nearby, and so flat in x
         is_doubtful = reach != 0 if op.body else at_singularity(entry) & (reach != 0)  # see poles.py
         is_pole = bool(entry.plan.poles or op.body)

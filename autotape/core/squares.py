@@ -4,6 +4,7 @@ There, the gradient of `norm(x) ** 2` goes through `sum(x * x)`, and that of `(s
 `x / s / s`. The values stay as they were computed.
 """
 
+import functools
 from collections.abc import Callable, Collection
 
 import numpy as np
@@ -82,8 +83,7 @@ class _Roots:
         op = first.op
         assert op is not None
         if op.square and (a == b or _are_twins(first, second)):
-            square: Callable[..., Tensor] = op.square
-            return lambda: square(*_inputs(first), **first.attributes)
+            return functools.partial(_square_of, first)
         if a == b and op.family is Family.VIEW:
             inner = self._product(first.input_ids[0], first.input_ids[0], depth - 1, scales)
             return inner and (lambda: run(op, (inner(),), first.attributes))
@@ -118,6 +118,11 @@ def _are_twins(first: Entry, second: Entry) -> bool:
     assert first.op is not None and second.op is not None
     same_inputs = tuple(first.input_ids) == tuple(second.input_ids) and BORROWED not in first.input_ids
     return first.op.compute is second.op.compute and same_inputs and first.attributes == second.attributes
+
+
+def _square_of(root: Entry) -> Tensor:
+    assert root.op is not None and root.op.square is not None
+    return root.op.square(*_inputs(root), **root.attributes)
 
 
 def _as_copy(entry: Entry, twin: Entry) -> Entry:
