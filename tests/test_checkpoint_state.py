@@ -98,10 +98,47 @@ def test_variables_that_look_alike(path):
     optimizer = at.optim.SGD(variables, 0.0, momentum=0.5)
     save(path, optimizer)  # their states are alike too
     optimizer.step([1.0, 2.0, [3.0]])
-    with pytest.raises(ValueError, match="nothing tells apart"):
-        save(path, optimizer)
     restore(path, optimizer)
     assert not any(state["velocity"].any() for *_, state in optimizer._trained())
+
+
+def twins(order=(0, 1, 2), gradients=None):
+    variables = [at.Variable(0.0), at.Variable(0.0), at.Variable(5.0)]
+    optimizer = at.optim.SGD([variables[n] for n in order], 0.0, momentum=0.5)
+    if gradients:
+        optimizer.step(gradients)
+    return {"variables": variables, "optimizer": optimizer}
+
+
+def velocities(tree):
+    return [state["velocity"].item() for *_, state in tree["optimizer"]._trained()]
+
+
+@pytest.mark.parametrize("gradients", [[1.0, 2.0, 3.0], [1.0, 1.0, 3.0]])
+def test_equal_variables_go_by_their_order(path, gradients):
+    old = twins(gradients=gradients)
+    save(path, old["optimizer"])
+    restore(path, (new := twins())["optimizer"])
+    assert velocities(new) == velocities(old)
+    for saved, restored in ((old, ["optimizer"]), ({"optimizer": old["optimizer"]}, old)):
+        save(path, saved)
+        new = twins()
+        with pytest.warns(UserWarning, match="skipped"):
+            restore(path, {key: new[key] for key in restored}, partial=True)
+        assert velocities(new) == velocities(old)
+
+
+@pytest.mark.parametrize("order", [(1, 0, 2), (2, 0, 1)])
+def test_equal_variables_in_another_order(path, order):
+    save(path, twins(gradients=[1.0, 2.0, 3.0])["optimizer"])
+    new = twins(order)
+    for partial in (False, True):
+        with pytest.raises(CheckpointError, match="keep the order"):
+            restore(path, new["optimizer"], partial=partial)
+    assert velocities(new) == [0, 0, 0]
+    save(path, (old := twins(gradients=[1.0, 1.0, 3.0]))["optimizer"])  # nothing to swap
+    restore(path, new["optimizer"])
+    assert velocities(new) == [velocities(old)[n] for n in order]
 
 
 def stateful(n):
@@ -118,7 +155,7 @@ def stateful(n):
     )
 
 
-def test_all_state_is_restored_and_settings_stay(path):
+def test_all_state_is_restored_and_python_settings_stay(path):
     save(path, old := stateful(1.0))
     new = restore(path, stateful(2.0))
     pair, array = new.nested[0]["k"]
@@ -126,14 +163,14 @@ def test_all_state_is_restored_and_settings_stay(path):
     assert (type(new.tensor), type(new.array), type(pair)) == (at.Tensor, np.ndarray, Pair)
     assert new.helper.inner.layer.weight == old.helper.inner.layer.weight
     assert new.prior.cdf(1.0) == 0.5
-    assert (new.rate, new.scale, new.labels[0]) == (2, 2, "2.0")
+    assert (new.rate, new.scale, new.labels[0]) == (2, 1, "2.0")
 
 
 def test_a_mismatch_changes_no_attribute(path):
     save(path, stateful(1.0))
     new = stateful(2.0)
-    new.array = np.zeros(3)
-    with pytest.raises(CheckpointError, match=r"(?s)untracked.*'array' is float64 of shape \(2,\)"):
+    new.other = np.zeros(3)
+    with pytest.raises(CheckpointError, match=r"(?s)untracked.*'other' is in the tree"):
         restore(path, new)
     assert (new.tensor, new.helper.w) == (2, 2)
     save(path, module(w=at.Variable(1.0), fixed={"a": np.ones(1)}))
@@ -228,11 +265,84 @@ def test_what_cannot_be_saved_is_refused_until_it_is_untracked(path, make):
     assert list(Reader(path).shapes) == ["w"]
 
 
-def test_a_tensor_that_escaped_a_trace_is_named(path):
-    model = module(w=at.Variable(1.0))
-    at.function(lambda x: setattr(model, "last", x * model.w))(1.0)
-    with pytest.raises(at.AutotapeError, match=r"(?s)'last'.*escaped.*untracked"):
-        save(path, model)
+class Caching(nn.Module):
+    def __init__(self, seed):
+        self.layer = nn.Linear(2, 2, seed)
+
+    def forward(self, x):
+        self.last = self.layer(x)
+        return self.last
+
+
+@pytest.mark.parametrize("make", [np.array, at.tensor])
+@pytest.mark.parametrize("values", [[[0.0, 0.0]], [0.0], [0.0] * 4, [0, 0]])
+def test_an_attribute_takes_the_stored_shape_and_dtype(path, make, values):
+    def build(values):
+        whole = make(values)
+        return module(whole=whole, part=whole[1:])
+
+    save(path, old := build(values))
+    new = restore(path, build([0.0, 0.0]))
+    for name, value in vars(old).items():
+        got = getattr(new, name)
+        assert (type(got), got.shape, got.dtype) == (type(value), value.shape, value.dtype)
+
+
+def test_a_variable_keeps_its_shape(path):
+    for saved, here in ((np.array, at.Variable), (at.Variable, np.array)):
+        save(path, module(w=saved([1.0])))
+        with pytest.raises(CheckpointError, match="of shape"):
+            restore(path, module(w=here([1.0, 2.0])))
+
+
+CALLS = {
+    "eager": lambda model, x: model(x),
+    "compiled": lambda model, x: at.function(model)(x),
+    "vmap": lambda model, x: at.vmap(model)(x),
+    "none": lambda model, x: None,
+}
+
+
+@pytest.mark.parametrize("before_restore", CALLS)
+@pytest.mark.parametrize("before_save", ["eager", "compiled", "vmap"])
+def test_a_cache_that_may_have_escaped(path, before_save, before_restore):
+    old, new = Caching(0), Caching(1)
+    CALLS[before_save](old, np.ones((3, 2)))
+    CALLS[before_restore](new, np.ones((1, 2)))
+    cache = vars(new).get("last")
+    save(path, old)
+    assert ("last" in Reader(path).shapes) == (before_save == "eager")
+    restore(path, new)
+    assert new.layer.weight.tolist() == old.layer.weight.tolist()
+    if before_save == "eager":
+        assert new.last.tolist() == old.last.tolist()
+    else:
+        assert vars(new).get("last") is cache
+
+
+def test_an_escaped_tensor_is_no_excuse_elsewhere(path):
+    at.function(model := Caching(0))(np.ones((3, 2)))
+    with pytest.raises(at.AutotapeError, match="escaped"):
+        save(path, {"last": model.last})
+    save(path, model)
+    model.last = at.Variable(1.0)
+    with pytest.raises(CheckpointError, match="'last' is in the tree"):
+        restore(path, model)
+
+
+@pytest.mark.parametrize("kind", [np.float64, np.float32, np.int8, np.bool_, np.complex64])
+def test_numpy_scalars_keep_their_type(path, kind):
+    save(path, module(best=kind(1), pair=Pair(kind(1), 2), log=[kind(1)]))
+    for start in ({"best": kind(0)}, {"best": np.inf}, {"best": None}, {}):
+        new = restore(path, module(pair=Pair(kind(0), 2), log=[], **start))
+        assert [(type(x), x) for x in (new.best, new.pair.left, *new.log)] == [(kind, 1)] * 3
+
+
+def test_a_numpy_scalar_without_a_counterpart_warns(path):
+    save(path, module(w=at.Variable(1.0), best=np.inf, by_epoch={3: np.float64(1)}))
+    with pytest.warns(UserWarning, match=r"(?s)'by_epoch.3' is in the file.*'best' is in the tree"):
+        new = restore(path, module(w=at.Variable(0.0), best=np.float64(2), by_epoch={}))
+    assert (new.w, new.best) == (1, 2)
 
 
 def test_an_untracked_attribute_is_not_restored(path):

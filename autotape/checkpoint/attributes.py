@@ -17,17 +17,18 @@ from autotape.nn.contents import Composite, Found
 
 Change = Callable[[], object]
 Value = Tensor | Array
+Attribute = Value | np.generic
 
 
 def vacancies(
     inventory: Inventory, entries: Mapping[str, Entry], taken: Iterable[str]
 ) -> list[tuple[str, Item]]:
-    """Places for attributes that were arrays when they were saved, and are unset, None or a number."""
+    """Places for attributes that are in the file, and are unset, None or a Python number."""
     holders, result = dict(inventory.places), []
     lengths: dict[str, int] = {}
     for name in sorted(entries.keys() - set(taken), key=lambda name: (len(name), name)):
         prefix, _, key = name.rpartition(".")
-        if entries[name].note.attribute not in ("tensor", "array") or prefix not in holders:
+        if not entries[name].note.attribute or prefix not in holders:
             continue
         holder = holders[prefix].node
         present: object = holder
@@ -46,15 +47,14 @@ def vacancies(
             present = (
                 holder if hasattr(getattr(type(holder), key, None), "__get__") else vars(holder).get(key)
             )
-        if present is None or type(present) in PYTHON_NUMBERS or isinstance(present, np.generic):
+        if present is None or type(present) in PYTHON_NUMBERS:
             result.append((name, Item(None, Found(None, index, holders[prefix]))))
     return result
 
 
-def is_wanted(name: str, entry: Entry, holders: Mapping[str, Found]) -> bool:
-    """Whether a tree needs a place for the entry, which it does not for a setting or what is untracked."""
+def is_tracked(name: str, holders: Mapping[str, Found]) -> bool:
     keys = name.split(".")
-    return entry.note.attribute != "number" and not any(
+    return not any(
         _is_untracked(holders[prefix].node, key)
         for count, key in enumerate(keys)
         if (prefix := ".".join(keys[:count])) in holders
@@ -63,6 +63,16 @@ def is_wanted(name: str, entry: Entry, holders: Mapping[str, Found]) -> bool:
 
 def _is_untracked(holder: object, key: str) -> bool:
     return isinstance(holder, Composite) and key in holder._untracked_names()
+
+
+def as_stored(old: object, array: Array, kind: str) -> Attribute:
+    """What takes the place of a vacancy or a NumPy scalar. `kind` is the entry's note."""
+    if kind in ("tensor", "array") or array.ndim:
+        return wrap(array) if kind == "tensor" else array
+    number = cast(np.generic, array[()])
+    if isinstance(old, np.generic) and old.dtype == array.dtype:
+        return old if old.tobytes() == array.tobytes() else type(old)(number)
+    return number
 
 
 def replacements(stored: list[tuple[Found, Array]]) -> list[tuple[Found, Value]]:
@@ -76,8 +86,8 @@ def replacements(stored: list[tuple[Found, Array]]) -> list[tuple[Found, Value]]
     for found, array in sorted(stored, key=lambda pair: _base(pair[0].node) is not None):
         old = cast(Value, found.node)
         base = new.get(id(_base(old)))
-        view = None if base is None else _view_like(old, base)
-        kind = np.matrix if isinstance(old, np.matrix) else np.ndarray
+        view = _view_like(old, base) if base is not None and _is_like(base, cast(Value, _base(old))) else None
+        kind = np.matrix if isinstance(old, np.matrix) and array.ndim == 2 else np.ndarray
         fitting = (x for x in (new.get(id(old)), view, old) if x is not None and _holds(x, array))
         value = next(
             fitting,
@@ -94,7 +104,11 @@ def replacements(stored: list[tuple[Found, Array]]) -> list[tuple[Found, Value]]
 
 
 def _holds(value: Value, array: Array) -> bool:
-    return peek(value, "Restoring it").tobytes() == array.tobytes()
+    return _is_like(value, array) and peek(value, "Restoring it").tobytes() == array.tobytes()
+
+
+def _is_like(one: Value, other: Value) -> bool:
+    return one.shape == other.shape and one.dtype == other.dtype
 
 
 def _base(value: object) -> object:
@@ -120,7 +134,7 @@ def _view_like(old: Value, base: Value) -> Value | None:
     )
 
 
-def changes(inventory: Inventory, values: Iterable[tuple[Found, Value]]) -> list[Change]:
+def changes(inventory: Inventory, values: Iterable[tuple[Found, Attribute]]) -> list[Change]:
     """The assignments that put each value in its place. A tuple is built again, and put in its own place."""
     pending: dict[Found | None, dict[object, object]] = defaultdict(dict)
     for found, value in values:

@@ -5,7 +5,7 @@ import errno
 import glob
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -91,7 +91,9 @@ class _Checksum:
         return self._value
 
 
-def write(path: Path, arrays: Mapping[str, Array], notes: Mapping[str, header.Note]) -> None:
+def write(
+    path: Path, arrays: Mapping[str, Array], notes: Mapping[str, header.Note], escaped: Sequence[str]
+) -> None:
     """Replaces the file as a whole, or raises and leaves it as it was."""
     fs, target = locate(path)
     title, local = os.fspath(path), isinstance(fs, LocalFileSystem)
@@ -106,7 +108,7 @@ def write(path: Path, arrays: Mapping[str, Array], notes: Mapping[str, header.No
             if local:
                 with contextlib.suppress(OSError):  # a new file, or a file system without modes
                     shutil.copymode(target, draft)
-            _write(file, arrays, header.lay_out(arrays, notes), local)
+            _write(file, arrays, header.lay_out(arrays, notes), escaped, local)
             if local:
                 file.flush()
                 os.fsync(file.fileno())
@@ -163,7 +165,13 @@ def _sync_folder(folder: str) -> None:
             raise
 
 
-def _write(file: Any, arrays: Mapping[str, Array], entries: dict[str, header.Entry], can_seek: bool) -> None:
+def _write(
+    file: Any,
+    arrays: Mapping[str, Array],
+    entries: dict[str, header.Entry],
+    escaped: Sequence[str],
+    can_seek: bool,
+) -> None:
     def pass_over(writing: bool, summing: bool) -> None:
         with ThreadPoolExecutor(1) as pool:
             for name, entry in entries.items():
@@ -177,7 +185,7 @@ def _write(file: Any, arrays: Mapping[str, Array], entries: dict[str, header.Ent
 
     if not can_seek:
         pass_over(writing=False, summing=True)
-    if file.write(header.encode(entries)) > header.LONGEST:
+    if file.write(header.encode(entries, escaped)) > header.LONGEST:
         raise CheckpointError(
             f"the names of {len(entries):,} tensors need a header of over {header.LONGEST:,} bytes, which "
             "safetensors forbids. Split the tree over several files."
@@ -185,4 +193,4 @@ def _write(file: Any, arrays: Mapping[str, Array], entries: dict[str, header.Ent
     pass_over(writing=True, summing=can_seek)
     if can_seek:
         file.seek(0)
-        file.write(header.encode(entries))
+        file.write(header.encode(entries, escaped))

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ VERSION = 2
 METADATA = "__metadata__"
 LONGEST = 100_000_000  # the format's own limit
 _FORMAT, _TENSORS, _CHECKSUM = "autotape.format", "autotape.tensors", "autotape.crc32"
+_ESCAPED = "autotape.escaped"
 _STORED = {
     "BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4", "U64": "<u8",
     "I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8",
@@ -78,7 +79,7 @@ def lay_out(arrays: Mapping[str, Array], notes: Mapping[str, Note]) -> dict[str,
     return entries
 
 
-def encode(entries: Mapping[str, Entry]) -> bytes:
+def encode(entries: Mapping[str, Entry], escaped: Sequence[str]) -> bytes:
     """With its length in front. That does not depend on the checksums, so it can be rewritten in place."""
     notes = {
         name: {"crc32": f"{entry.checksum or 0:08x}"}
@@ -86,6 +87,8 @@ def encode(entries: Mapping[str, Entry]) -> bytes:
         for name, entry in entries.items()
     }
     metadata = {_FORMAT: str(VERSION), _TENSORS: json.dumps(notes, separators=(",", ":"), ensure_ascii=False)}
+    if escaped:
+        metadata[_ESCAPED] = json.dumps(escaped)
     header: dict[str, object] = {METADATA: metadata | {_CHECKSUM: _checksum_of(metadata)}}
     for name, entry in entries.items():
         header[name] = {"dtype": entry.code, "shape": entry.shape, "data_offsets": [entry.start, entry.stop]}
@@ -114,8 +117,8 @@ def _version(metadata: Mapping[str, str]) -> int:
     return int(text)
 
 
-def decode(text: bytes, data_size: int) -> tuple[int, dict[str, Entry]]:
-    """The format version, which is 0 for another library's file, and the tensors.
+def decode(text: bytes, data_size: int) -> tuple[int, dict[str, Entry], set[str]]:
+    """The format version, which is 0 for another library's file, the tensors, and the escaped attributes.
 
     Raises ValueError, with the cause, unless they exactly fill the next `data_size` bytes.
     """
@@ -127,6 +130,7 @@ def decode(text: bytes, data_size: int) -> tuple[int, dict[str, Entry]]:
         if version and None in notes.values():
             raise ValueError("a tensor has no checksum")
         entries = {name: _entry(name, fields, notes.pop(name)) for name, fields in header.items()}
+        escaped = set(json.loads(metadata.get(_ESCAPED, "[]")))
         if notes:
             raise ValueError(f"it lacks the tensor {next(iter(notes))!r}")
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -142,7 +146,7 @@ def decode(text: bytes, data_size: int) -> tuple[int, dict[str, Entry]]:
     if end != data_size:
         fault = "it is truncated" if end > data_size else "it is longer than it should be"
         raise ValueError(f"{fault}: its tensors take {end:,} bytes, and {data_size:,} follow the header")
-    return version, entries
+    return version, entries, escaped
 
 
 def _entry(name: str, fields: Any, note: Any) -> Entry:

@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
+from autotape.batching.batcher import Batched
 from autotape.checkpoint import header, streams
 from autotape.core.convert import PYTHON_NUMBERS, is_array_like, peek
 from autotape.core.dispatch import is_tracing
+from autotape.core.graph import Value
 from autotape.core.tensor import Array, Tensor
 from autotape.core.tree import flatten
 from autotape.core.variable import Variable
@@ -124,11 +126,42 @@ class Inventory:
             for slot, text in zip(self.slots, texts, strict=True)
         ]
 
+    def twins(self, own_names: list[str]) -> list[dict[int, str]]:
+        """Each group of slots with one own name, as their indices and the names that tell them apart.
+
+        Those hold a checksum of all that is known of the list's order, so that another order finds no state.
+        """
+        groups: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        lists: dict[str, list[str]] = defaultdict(list)
+        for index, (slot, name) in enumerate(zip(self.slots, own_names, strict=True)):
+            groups[slot.optimizer][name].append(index)
+            lists[slot.optimizer].append(name)
+        result = []
+        for optimizer, by_name in groups.items():
+            order = crc32("".join(f"{name}\n" for name in lists[optimizer]).encode())
+            for name, group in by_name.items():
+                if len(group) > 1:
+                    # The IDs of Variables count down.
+                    by_age = sorted(range(len(group)), key=lambda n: -self.slots[group[n]].variable._id)
+                    mark = crc32(",".join(map(str, by_age)).encode(), order)
+                    result.append({index: f"{name}#{mark:08x}#{n}" for n, index in enumerate(group)})
+        return result
+
 
 def _description(slot: Slot) -> str:
     variable = slot.variable
     kind = f"{variable.dtype}[{','.join(map(str, variable.shape))}]"
     return dotted(slot.label.keys, "" if slot.label.in_module else str(variable.name or ""), kind)
+
+
+def has_escaped(item: Item) -> bool:
+    """Whether it is an attribute that a finished trace or vmap left behind, whose values cannot be read."""
+    if item.found is None or not isinstance(item.value, Tensor) or isinstance(item.value, Variable):
+        return False
+    data = item.value._data
+    if isinstance(data, Batched):
+        return not data.batch.depth
+    return isinstance(data, Value) and (data.trace is None or not data.trace.is_open)
 
 
 def _is_numeric(node: object) -> bool:
@@ -195,25 +228,39 @@ def array_of(name: str, item: Item) -> Array:
     return array
 
 
-def to_save(inventory: Inventory) -> tuple[dict[str, Array], dict[str, header.Note]]:
+def to_save(inventory: Inventory) -> tuple[dict[str, Array], dict[str, header.Note], list[str]]:
+    """The arrays, their notes, and the names of the attributes that have escaped."""
     inventory.require_nothing_left_out()
     items, aliases = dict(inventory.items), dict[str, str]()
-    for slot, own_name in zip(inventory.slots, inventory.own_names(), strict=True):
+    own_names = inventory.own_names()
+    for group in inventory.twins(own_names):
+        first, *others = (inventory.slots[index] for index in group)
+        if not all(_has_same_state(first, other) for other in others):
+            for index, name in group.items():
+                own_names[index] = name
+    taken: set[str] = set()  # twins with the same state share a name, and need only one alias
+    for slot, own_name in zip(inventory.slots, own_names, strict=True):
         owner = inventory.name_of(slot.variable)
         names = slot.named(own_name if owner is None else owner)
         for (name, state), alias in zip(names.items(), slot.named(own_name), strict=True):
-            if owner is None and name in aliases:
-                if np.array_equal(array_of(name, items[name]), peek(state, "Saving it"), equal_nan=True):
-                    continue
-                raise ArgumentError(
-                    f"the optimiser keeps {name!r} for two Variables that nothing tells apart. Save them in "
-                    "the same tree as the optimiser, or give it a module or a dict in place of a list."
-                )
+            if owner is None and alias in taken and name in aliases:
+                continue
             add(items, name, Item(state))
-            aliases[name] = alias if owner is not None else ""
+            aliases[name] = alias if owner is not None and alias not in taken else ""
+            taken.add(alias)
+    escaped = [name for name, item in items.items() if has_escaped(item)]
+    for name in escaped:
+        del items[name]
     notes = {name: header.Note(attribute_kind(item), aliases.get(name, "")) for name, item in items.items()}
     arrays = {name: array_of(name, item) for name, item in items.items()}
-    return arrays | _as_the_loop_sees_them(items), notes
+    return arrays | _as_the_loop_sees_them(items), notes, escaped
+
+
+def _has_same_state(one: Slot, other: Slot) -> bool:
+    return all(
+        peek(state, "Saving it").tobytes() == peek(other.state[kind], "Saving it").tobytes()
+        for kind, state in one.state.items()
+    )
 
 
 def _as_the_loop_sees_them(items: dict[str, Item]) -> dict[str, Array]:
@@ -247,14 +294,19 @@ def to_restore(inventory: Inventory, entries: Mapping[str, header.Entry]) -> lis
     pairs = [
         (name, item)
         for name, item in inventory.items.items()
-        if attribute_kind(item) != "number"  # a setting
+        if name in entries or not (attribute_kind(item) == "number" or has_escaped(item))
     ]
     counts = Counter(entry.note.alias for entry in entries.values())
     aliases = {
         e.note.alias: name for name, e in entries.items() if e.note.alias and counts[e.note.alias] == 1
     }
     unowned = {name.partition("]#")[0] for name, entry in entries.items() if not entry.note.alias}
-    for slot, own_name in zip(inventory.slots, inventory.own_names(), strict=True):
+    own_names = inventory.own_names()
+    for group in inventory.twins(own_names):
+        for index, twin in group.items():
+            if any(name in entries or name in aliases for name in inventory.slots[index].named(twin)):
+                own_names[index] = twin
+    for slot, own_name in zip(inventory.slots, own_names, strict=True):
         if (owner := inventory.name_of(slot.variable, entries)) is not None:
             names = slot.named(owner)
         elif (owner := inventory.name_of(slot.variable)) is None:

@@ -53,12 +53,12 @@ class _File:
         self.positional = isinstance(fs, LocalFileSystem) and hasattr(os, "preadv")
         try:
             with _reading:
-                self.version, self.entries = self._read_header()
+                self.version, self.entries, self.escaped = self._read_header()
         except BaseException:
             self.close()
             raise
 
-    def _read_header(self) -> tuple[int, dict[str, Entry]]:
+    def _read_header(self) -> tuple[int, dict[str, Entry], set[str]]:
         size = self._file.seek(0, os.SEEK_END)
         self._file.seek(0)
         opening = self._file.read(16)
@@ -146,6 +146,7 @@ class Reader:
             raise
         self._version = min((file.version for file in self._files.values()), default=0)
         self._entries = {name: file.entries[name] for name, file in self._homes.items()}
+        self._escaped = {name for file in self._files.values() for name in file.escaped}
         self.shapes: dict[str, Shape] = {
             name: e.shape[: len(e.shape) - e.is_pairs] for name, e in self._entries.items()
         }

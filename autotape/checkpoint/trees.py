@@ -22,6 +22,8 @@ from autotape.core.variable import Variable
 from autotape.nn.contents import Found
 
 Pairs = list[tuple[str, Item]]
+_ONLY_IN_FILE = "is in the file, but not in the tree"
+_ONLY_IN_TREE = "is in the tree, but not in the file"
 
 
 def save(path: Path, tree: Any) -> None:
@@ -39,8 +41,9 @@ def writer(path: Path, tree: object) -> Callable[[], None]:
 def restore(path: Path, tree: Any, *, partial: bool = False) -> Any:
     """Restore the Variables and modules in `tree`, and return the tree with its tensors and numbers replaced.
 
-    Nothing changes unless all names, shapes, dtypes and checksums are right. With `partial`, what does not
-    match is left as it is, and a warning lists it.
+    Nothing changes unless all names, shapes, dtypes and checksums are right, though a module's plain tensors
+    and arrays take the file's shape and dtype. With `partial`, what does not match is left as it is, and a
+    warning lists it.
     """
     restoration = prepare(path, tree, partial)
     restoration.apply()
@@ -70,12 +73,16 @@ def prepare(path: Path, tree: object, partial: bool = False) -> Restoration:
     with Reader(path) as reader:
         pairs, left_out = _expected(inventory, reader, title)
         expected, holders = dict(pairs), dict(inventory.places)
-        faults = {
-            name: "is in the file, but not in the tree"
-            for name, entry in reader._entries.items()
-            if name not in expected
-            and name not in inventory.items
-            and attributes.is_wanted(name, entry, holders)
+        extra = [
+            name for name in reader.shapes if name not in expected and attributes.is_tracked(name, holders)
+        ]
+        # A NumPy scalar may be a mere setting, so one that only the file or the tree has is no fault.
+        numbers = {name: _ONLY_IN_FILE for name in extra if reader._entries[name].note.attribute == "number"}
+        faults = {name: _ONLY_IN_FILE for name in extra if name not in numbers}
+        numbers |= {
+            name: _ONLY_IN_TREE
+            for name, item in inventory.items.items()
+            if reader._version >= 2 and name not in expected and naming.attribute_kind(item) == "number"
         }
         faults |= {name: fault for name, item in pairs if (fault := _mismatch(name, item, reader))}
         # Damage comes first: a damaged name would otherwise look like a mistake in the tree.
@@ -108,6 +115,9 @@ def prepare(path: Path, tree: object, partial: bool = False) -> Restoration:
     restoration = _restoration(inventory, pairs, arrays, reader)
     if faults:
         warnings.warn(f"restoring {title} skipped {len(faults)} name(s):{listed}", stacklevel=3)
+    if numbers:
+        listed = "".join(f"\n  {name!r} {fault}" for name, fault in numbers.items())
+        warnings.warn(f"restoring {title} skipped {len(numbers)} NumPy scalar(s):{listed}", stacklevel=3)
     if left_out:
         warnings.warn(
             f"{title} is older than format version 2, and lacks the Variables in plain objects. These keep "
@@ -120,15 +130,21 @@ def prepare(path: Path, tree: object, partial: bool = False) -> Restoration:
 def _expected(inventory: Inventory, reader: Reader, title: str) -> tuple[Pairs, list[str]]:
     if reader._version < header.VERSION:
         return migration.to_restore(inventory, reader._entries, reader._version, title)
-    pairs = naming.to_restore(inventory, reader._entries)
+    pairs = [
+        (name, item)
+        for name, item in naming.to_restore(inventory, reader._entries)
+        if name in reader.shapes or not (name in reader._escaped and naming.attribute_kind(item))
+    ]
     return pairs + attributes.vacancies(inventory, reader._entries, dict(pairs)), []
 
 
 def _mismatch(name: str, item: Item, reader: Reader) -> str:
     if name not in reader.shapes:
-        return "is in the tree, but not in the file"
+        return _ONLY_IN_TREE
     if item.value is None or isinstance(item.value, streams.Stream):
         return ""
+    if naming.attribute_kind(item) and reader._entries[name].note.attribute:
+        return ""  # it is replaced, so any shape and dtype will do
     here, shape, dtype = naming.array_of(name, item), reader.shapes[name], reader.dtypes[name]
     shown = dtype if isinstance(dtype, np.dtype) else repr(dtype)
     # A Python number, such as a best loss that starts as 0 or inf, has no dtype of its own.
@@ -145,8 +161,8 @@ def _require_slots_to_be_known(pairs: Pairs, reader: Reader, title: str) -> None
         if "]#" in name and name not in reader.shapes and name.partition("]#")[0] in stored:
             raise CheckpointError(
                 f"cannot tell which state in {title} is {name!r}, and nothing was changed. The optimiser was "
-                "given a list, so Variables of one shape are known only by their values. Restore them "
-                "first, or in the same tree."
+                "given a list, so Variables of one shape are known only by their values, and equal ones by "
+                "their order. Restore them first, or in the same tree, and keep the order that was saved."
             )
 
 
@@ -165,7 +181,7 @@ def _require_ties_to_agree(pairs: Pairs, arrays: dict[str, Array], title: str) -
 
 def _restoration(inventory: Inventory, pairs: Pairs, arrays: dict[str, Array], reader: Reader) -> Restoration:
     result, leaves = Restoration(), list(inventory.leaves)
-    placed: list[tuple[Found, attributes.Value]] = []
+    placed: list[tuple[Found, attributes.Attribute]] = []
     stored = []
     for name, item in pairs:
         old, array = item.value, arrays[name]
@@ -175,10 +191,9 @@ def _restoration(inventory: Inventory, pairs: Pairs, arrays: dict[str, Array], r
             result.changes.append(functools.partial(streams.assign, old, array))
         elif item.found is None:
             leaves[item.leaf] = _like(old, array)
-        elif old is None:
-            placed.append(
-                (item.found, wrap(array) if reader._entries[name].note.attribute == "tensor" else array)
-            )
+        elif old is None or isinstance(old, np.generic) or naming.has_escaped(item):
+            if (new := attributes.as_stored(old, array, reader._entries[name].note.attribute)) is not old:
+                placed.append((item.found, new))
         else:
             stored.append((item.found, array))
     placed += attributes.replacements(stored)
