@@ -71,8 +71,22 @@ def _refuse_nan(x: Array) -> Array:
     return np.array(True)
 
 
+def _guess_gradient(g: Tensor, wanted: tuple[bool, ...]) -> tuple[Tensor | None, Tensor]:
+    """Each program differentiates the input that it uses."""
+    if not (wanted[0] and is_tracing()):
+        return None, g
+    zeros = FUNCTIONS["broadcast_to"](np.zeros((), g.dtype), g.shape)
+    return run(_GUESS, (g, zeros), {}), run(_GUESS, (zeros, g), {})
+
+
 _GUESS = internal_op(
-    "guess", lambda _, exact: exact, Family.STACKED, lambda g: (None, g), infer=lambda _, x: x, is_guess=True
+    "guess",
+    lambda _, exact: exact,
+    Family.STACKED,
+    _guess_gradient,
+    ("wanted",),
+    infer=lambda _, x: x,
+    is_guess=True,
 )
 _KEPT = internal_op(
     "guess_kept",

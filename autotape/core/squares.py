@@ -86,7 +86,7 @@ class _Roots:
             return functools.partial(_square_of, first)
         if a == b and op.family is Family.VIEW:
             inner = self._product(first.input_ids[0], first.input_ids[0], depth - 1, scales)
-            return inner and (lambda: run(op, (inner(),), first.attributes))
+            return inner and functools.partial(lambda recipe: run(op, (recipe(),), first.attributes), inner)
         for step, other in ((first, b), (second, a))[: 1 + (a != b)]:
             for origin, scale in _as_multiple(step, scales):
                 # A square takes both its factors back at once, so that a view among the steps still matches.

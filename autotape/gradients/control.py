@@ -10,6 +10,7 @@ from autotape.core.dispatch import is_tracing
 from autotape.core.doubt import Cotangent
 from autotape.core.graph import Graph, chosen, spread
 from autotape.core.guesses import guess
+from autotape.core.linearity import TRANSPOSING
 from autotape.core.prune import prune, pruned_body, used_inputs
 from autotape.core.registry import register_gradient
 from autotape.core.replay import no_gradient, pull_back, replay, varying_in_loop
@@ -119,7 +120,8 @@ def call_gradient(g: Upstreams, inputs: Tensors, callee: Callee, wanted: Marks) 
 
     given = chosen(g, used)
     found: Any = pulled_back(given) if any(marks) else ()
-    if found and type(given[0]) is Cotangent and is_tracing():  # a program with guesses needs a third of that
+    # A program with guesses needs a third of that. In forward mode it could not tell that a guess was wrong.
+    if found and type(given[0]) is Cotangent and is_tracing() and not TRANSPOSING.get():
         usual: Any = pulled_back([part.gradient for part in given])
         found = [
             whole._replace(gradient=guess(x, whole.gradient)) for x, whole in zip(usual, found, strict=True)

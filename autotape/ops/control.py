@@ -148,7 +148,7 @@ class Callee:
 
         if self._may_guess and has_guesses(graph := prune(graph, checks=True)):
             usual = with_guesses(graph)
-            if replica is None or placement.fails_together(usual):
+            if not _follows_doubts(usual) and (replica is None or placement.fails_together(usual)):
                 return compiled(usual, functools.cache(lambda: compiled(without_guesses(graph))))
         return compiled(without_guesses(graph))
 
@@ -206,6 +206,12 @@ class Callee:
         made = Callee(name, build, results)
         made._may_guess = self._may_guess
         return made
+
+
+def _follows_doubts(graph: Graph) -> bool:
+    """Whether it calls a program that has no guesses, and so raises no alarm either."""
+    inner = [item for node in graph.nodes for item in node.inner()]
+    return any(_follows_doubts(item) if isinstance(item, Graph) else not item._may_guess for item in inner)
 
 
 def _rounded_up(bound: int) -> int:
