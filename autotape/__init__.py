@@ -28,26 +28,24 @@ from numpy import (
 
 from autotape import data, nn, optim, random
 from autotape import gradients as _gradients  # noqa: F401 (registers the rules)
-from autotape.core import protocols as _protocols  # noqa: F401 (answers NumPy's dispatch)
-from autotape.core.registry import LAZY_MODULES as _LAZY_MODULES
-from autotape.core.registry import not_differentiable, override_gradient, register_gradient, registered_ops
-from autotape.core.tape import GradientTape
-from autotape.core.tensor import API_VERSIONS as _API_VERSIONS
+from autotape.api.gradient_tape import GradientTape
+from autotape.api.lazy import LAZY_MODULES as _LAZY_MODULES
+from autotape.api.methods import API_VERSIONS as _API_VERSIONS
+from autotape.api.registry import not_differentiable, override_gradient, register_gradient, registered_ops
 from autotape.core.tensor import Tensor
 from autotape.core.tree import tree_map
 from autotape.core.variable import Variable
 from autotape.devices.device import Device
 from autotape.devices.parallel import ParallelDevice
-from autotape.diagnosis import pictures as _pictures  # noqa: F401 (lets tapes and graphs draw)
 from autotape.diagnosis.nans import detect_nan
 from autotape.diagnosis.profiler import profile
 from autotape.errors import AutotapeError, GradientError
-from autotape.kernels import allocator as _allocator
-from autotape.kernels.runtime import get_num_threads, set_num_threads
+from autotape.kernels.runtime import allocator as _allocator
+from autotape.kernels.runtime.pool import get_num_threads, set_num_threads
 from autotape.ops import namespace as _namespace
-from autotape.ops.dtypes import NamespaceInfo as _NamespaceInfo
 from autotape.ops.namespace import *
-from autotape.transforms.control import cond, scan, while_loop
+from autotape.ops.numpy.dtypes import NamespaceInfo as _NamespaceInfo
+from autotape.transforms.control_flow import cond, scan, while_loop
 from autotape.transforms.custom import custom_gradient
 from autotape.transforms.fitting import curve_fit, minimize
 from autotape.transforms.forward import hvp, jvp

@@ -9,9 +9,9 @@ from importlib import metadata
 
 import autotape
 from autotape.errors import AutotapeError
-from autotape.kernels import cache
-from autotape.kernels.host import cpu
-from autotape.kernels.runtime import get_num_threads
+from autotape.kernels.codegen.host import cpu
+from autotape.kernels.runtime import cache
+from autotape.kernels.runtime.pool import get_num_threads
 
 _DEPENDENCIES = ("numpy", "numba", "llvmlite", "scipy", "optree", "fsspec")
 

@@ -7,14 +7,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from autotape.core.convert import operand, static_int, static_shape
+from autotape.core.convert import operand
+from autotape.core.sizes import static_int, static_shape
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.gradients import fft as _rules  # noqa: F401 (registers them)
-from autotape.ops.creation import asarray
+from autotape.gradients import fft as _gradients  # noqa: F401 (registers the rules)
 from autotape.ops.declare import deliver, public
 from autotape.ops.fft import OPPOSITE, fft_op, ifft_op, irfft_op, resized, rfft_op
-from autotape.ops.shapes import along, concatenate
+from autotape.ops.numpy.creation import asarray
+from autotape.ops.numpy.shapes import along, concatenate
 
 __all__ = [
     "fft",

@@ -9,24 +9,31 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
+from autotape.control.composite import composite
 from autotape.core import job
-from autotape.core.convert import PYTHON_NUMBERS, broadcast_shapes, cast, operand, static_int, static_shape
-from autotape.core.dispatch import active
-from autotape.core.fusing import fused
+from autotape.core.convert import PYTHON_NUMBERS, cast, operand
+from autotape.core.dispatch import active, example_number
+from autotape.core.interpreter import VariableLink
 from autotape.core.options import holds_boolean
-from autotape.core.registry import Shape
-from autotape.core.replicas import numbered
-from autotape.core.sizes import axis_in, largest, on, replicas_in, replicas_of
-from autotape.core.tensor import MEASURED, Tensor, TensorLike, WeakTensor, wrap
-from autotape.core.variable import Variable
+from autotape.core.placement import (
+    MEASURED,
+    axis_in,
+    element_numbers,
+    placed_shape,
+    placement_in,
+    placement_of,
+)
+from autotape.core.sizes import broadcast_shapes, static_int, static_shape, upper_bound
+from autotape.core.tensor import Shape, Tensor, TensorLike, WeakTensor, wrap
+from autotape.core.variable import Stateful, Variable
 from autotape.errors import ArgumentError, ArgumentTypeError, ReplicaError, is_internal, user_line
-from autotape.ops.checks import require
 from autotape.ops.declare import deliver
-from autotape.ops.elementwise import cos, exp, log, minimum, sign, sqrt, stop_gradient_op, where
-from autotape.ops.indexing import gather, take
-from autotape.ops.randomness import random_bits
-from autotape.ops.shapes import concatenate
-from autotape.ops.sorting import argsort
+from autotape.ops.numpy.checks import require
+from autotape.ops.numpy.elementwise import cos, exp, log, minimum, sign, sqrt, stop_gradient_op, where
+from autotape.ops.numpy.indexing import gather, take
+from autotape.ops.numpy.shapes import concatenate
+from autotape.ops.numpy.sorting import argsort
+from autotape.ops.random_bits import random_bits
 
 __all__ = ["Generator"]
 
@@ -36,7 +43,7 @@ Dtype = np.dtype[Any]
 _FLOAT32, _FLOAT64, _WORD = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint64)
 
 
-class Generator:
+class Generator(Stateful):
     """A stream of random tensors, with the methods of `np.random.Generator` but other numbers.
 
     Gradients flow to the parameters of the continuous distributions. Their `dtype` is float32 or float64,
@@ -60,11 +67,11 @@ class Generator:
 
     def _bits(self, shape: Shape) -> Tensor:
         """The next words of the stream. Nothing else reads or advances the state."""
-        offsets, count = numbered(shape, replicas_in(shape))
-        example, examples = active().example_number()
+        offsets, count = element_numbers(shape, placement_in(shape))
+        example, examples = example_number()
 
         def advance() -> Tensor:
-            start = active().read_for_update(self._position)
+            start = active().nearest(VariableLink).read_for_update(self._position)
             self._position.assign(start + examples * count)
             return start
 
@@ -226,7 +233,7 @@ def as_generator(rng: Seed) -> Generator:
 # From words to numbers
 
 
-@fused
+@composite(elementwise=True)
 def _hashed(seed: Tensor, start: Tensor, offsets: Tensor) -> tuple[Tensor]:
     return (random_bits(seed, start + offsets),)
 
@@ -241,12 +248,12 @@ def _inside_unit(bits: Tensor) -> Tensor:
     return (_top(bits, 52, _FLOAT64) + 0.5) * 2.0**-52
 
 
-@fused
+@composite(elementwise=True)
 def _unit32(bits: Tensor) -> tuple[Tensor]:
     return (_top(bits, 24, _FLOAT32) * 2.0**-24,)
 
 
-@fused
+@composite(elementwise=True)
 def _unit64(bits: Tensor) -> tuple[Tensor]:
     return (_top(bits, 53, _FLOAT64) * 2.0**-53,)
 
@@ -255,24 +262,24 @@ def _box_muller(height: Tensor, turn: Tensor) -> Tensor:
     return sqrt(-2 * log(height)) * cos(math.tau * turn)
 
 
-@fused
+@composite(elementwise=True)
 def _normal32(bits: Tensor) -> tuple[Tensor]:
     # One word is enough: 40 bits for the radius reach 7.5 standard deviations.
     height = (_top(bits, 40, _FLOAT32) + 0.5) * 2.0**-40
     return (_box_muller(height, _top(bits << 40, 24, _FLOAT32) * 2.0**-24),)
 
 
-@fused
+@composite(elementwise=True)
 def _normal64(bits: Tensor, more: Tensor) -> tuple[Tensor]:
     return (_box_muller(_inside_unit(bits), _inside_unit(more)),)
 
 
-@fused
+@composite(elementwise=True)
 def _exponential(bits: Tensor) -> tuple[Tensor]:
     return (-log(_inside_unit(bits)),)
 
 
-@fused
+@composite(elementwise=True)
 def _laplace(bits: Tensor) -> tuple[Tensor]:
     u = _inside_unit(bits)
     return (sign(0.5 - u) * log(2 * minimum(u, 1 - u)),)
@@ -286,7 +293,7 @@ def _high_word(x: Tensor, y: Tensor) -> Tensor:
     return x_high * y_high + (middle >> 32) + ((x_low * y_high + (middle & half)) >> 32)
 
 
-@fused
+@composite(elementwise=True)
 def _within(bits: Tensor, more: Tensor, low: Tensor, span: Tensor) -> tuple[Tensor]:
     """`low` plus a 128-bit fraction of `span`. The bias is under 2**-64, with no loop of rejections."""
     spill = _high_word(more, span)
@@ -346,15 +353,15 @@ def _require(condition: Callable[..., Any], message: str, *parameters: Tensor | 
 def _shape(size: Size, *parameters: Tensor) -> Shape:
     common = broadcast_shapes(*[x.shape for x in parameters])
     given = size if isinstance(size, tuple | list) else ()
-    replicas = replicas_of(size, *given, *[x.shape for x in parameters])
+    placement = placement_of(size, *given, *[x.shape for x in parameters])
     axes = [axis_in(given), *[axis_in(x.shape, len(common if size is None else given)) for x in parameters]]
     axis = next((each for each in axes if each is not None), 0)
     if size is None:
-        return on(replicas, common, axis)
-    shape = on(replicas, static_shape(size), axis)
-    if MEASURED and replicas is None:
+        return placed_shape(placement, common, axis)
+    shape = placed_shape(placement, static_shape(size), axis)
+    if MEASURED and placement is None:
         _refuse_length_of_shard(shape)
-    if any(largest(each) < 0 for each in shape):
+    if any(upper_bound(each) < 0 for each in shape):
         raise ArgumentError(f"size must not be negative, but is {size}")
     if broadcast_shapes(common, shape) != shape:
         raise ArgumentError(f"parameters of shape {common} do not broadcast to size {shape}")

@@ -1,9 +1,9 @@
 """SciPy's special functions, on tensors. Its ufuncs, such as `scipy.special.erf(t)`, come here too."""
 
-from autotape.ops.activations import ndtr
-from autotape.ops.activations import sigmoid as expit
-from autotape.ops.special_bessel import i0, i0e, i1, i1e, iv, ive, j0, j1, jn, jv, y0, y1, yn, yv
-from autotape.ops.special_gamma import (
+from autotape.ops.nn.activations import ndtr
+from autotape.ops.nn.activations import sigmoid as expit
+from autotape.ops.special.bessel import i0, i0e, i1, i1e, iv, ive, j0, j1, jn, jv, y0, y1, yn, yv
+from autotape.ops.special.gamma import (
     beta,
     betaln,
     digamma,
@@ -15,8 +15,8 @@ from autotape.ops.special_gamma import (
     psi,
     rgamma,
 )
-from autotape.ops.special_incomplete import betainc, betaincc, gammainc, gammaincc
-from autotape.ops.special_logs import (
+from autotape.ops.special.incomplete import betainc, betaincc, gammainc, gammaincc
+from autotape.ops.special.logs import (
     entr,
     log_expit,
     log_softmax,
@@ -27,15 +27,10 @@ from autotape.ops.special_logs import (
     xlog1py,
     xlogy,
 )
-from autotape.ops.special_normal import erf, erfc, erfcinv, erfcx, erfinv, log_ndtr, ndtri
+from autotape.ops.special.normal import erf, erfc, erfcinv, erfcx, erfinv, log_ndtr, ndtri
 
 # isort: split
-# Rules are registered once their ops exist.
-from autotape.gradients import special_bessel as _bessel_rules  # noqa: F401
-from autotape.gradients import special_gamma as _gamma_rules  # noqa: F401
-from autotape.gradients import special_incomplete as _incomplete_rules  # noqa: F401
-from autotape.gradients import special_logs as _logs_rules  # noqa: F401
-from autotape.gradients import special_normal as _normal_rules  # noqa: F401
+from autotape.gradients import special as _gradients  # noqa: F401 (registers rules, once their ops exist)
 
 __all__ = [
     "beta",

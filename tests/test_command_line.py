@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import autotape as at
-from autotape.kernels import cache
-from autotape.kernels.host import cpu
+from autotape.kernels.codegen.host import cpu
+from autotape.kernels.runtime import cache
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import autotape as at
-from autotape.core.registry import Spec
-from autotape.core.tracing import Tracer
+from autotape.core.tensor import Spec
+from autotape.graph.tracer import Tracer
 from autotape.random import Generator, _search, _within
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -13,11 +13,18 @@ import pytest
 from scipy import special
 
 import autotape as at
-from autotape.compiler import chunks, emit_kernel, group, loops, merging, rewrites, storing
-from autotape.core import array_rules, array_sweep, replicas, tracing
-from autotape.kernels import arguments, gathers, matmul, prepared, probes, reductions, small_linalg, strided
-from autotape.nn import attend, fusion
+from autotape.compiler.cpu import chunks, kernel, loops
+from autotape.compiler.lowering import fusion, storing
+from autotape.compiler.passes import merging, rewrites
+from autotape.control import composite
+from autotape.devices import replicas
+from autotape.graph import tracer
+from autotape.kernels.library import gathers, matmul, reductions, small_linalg, strided
+from autotape.kernels.runtime import launchers, probes
+from autotape.kernels.runtime.native.tables import SummaryTable
+from autotape.nn.attention import _BLOCK, _FEW_SCORES
 from autotape.ops.declare import LARGE
+from autotape.tape import array_rules, cotangents, deferred
 from autotape.testing.growth import LAST_THRESHOLD
 from autotape.transforms import jacobian
 
@@ -132,17 +139,17 @@ def stencil(x):
 
 ROWS = {
     # Tracing
-    "a mean with a scalar": Row(tracing._VAST + 1, with_scalar, lambda s, x: np.mean(x + s)),
+    "a mean with a scalar": Row(tracer._VAST + 1, with_scalar, lambda s, x: np.mean(x + s)),
     "a variance": Row(
-        tracing._VAST + 1,
+        tracer._VAST + 1,
         with_scalar,
         lambda s, x: np.var(x * s),
         lambda s, x: s * s * np.mean((x - x.mean()) ** 2),
     ),
     "a broadcast constant": Row(
-        tracing._VAST + 1, with_scalar, lambda s, x: x * s + np.broadcast_to(0.5, x.shape) * s
+        tracer._VAST + 1, with_scalar, lambda s, x: x * s + np.broadcast_to(0.5, x.shape) * s
     ),
-    "a mean of rows": Row(tracing._VAST // 4 + 1, lambda n: [(4,), (n, 4)], lambda b, x: (x - b).mean(0)),
+    "a mean of rows": Row(tracer._VAST // 4 + 1, lambda n: [(4,), (n, 4)], lambda b, x: (x - b).mean(0)),
     # Eager kernels
     "elementwise kernels": Row(LARGE, with_scalar, lambda s, x: np.exp(x) / (2 + s) - np.sin(x)),
     "an outer product": Row(16 * LARGE // 256, lambda n: [(n, 1), (256,)], operator.mul),
@@ -187,10 +194,10 @@ ROWS = {
         slow=True,
     ),
     # The backward sweep
-    "sums in place": Row(array_sweep._SMALL + 1, vector, lambda x: x * x + np.sin(x) + 3 * x),
-    "slices that are held back": Row(array_sweep._SMALL + 1, vector, lambda x: x[:5] * x[3:8] + x[-5:]),
+    "sums in place": Row(cotangents._SMALL + 1, vector, lambda x: x * x + np.sin(x) + 3 * x),
+    "slices that are held back": Row(cotangents._SMALL + 1, vector, lambda x: x[:5] * x[3:8] + x[-5:]),
     "products that are put off": Row(
-        array_sweep._MOST_ROWS // 64, lambda n: [(3, 3), (n, 64, 3)], recurrence, slow=True
+        deferred._MOST_ROWS // 64, lambda n: [(3, 3), (n, 64, 3)], recurrence, slow=True
     ),
     "many inputs of one op": Row(9, counted, lambda x: np.stack([row * row for row in x])),
     # The compiler
@@ -204,18 +211,18 @@ ROWS = {
         storing.SHORT + 1, lambda n: [(37, n)], lambda x: x / np.exp(x).sum(1, keepdims=True)
     ),
     "a short stride": Row(storing.SHORT + 1, lambda n: [(37 * n,)], lambda x: x[:: len(x) // 37] ** 2),
-    "a small domain": Row(group._SMALL + 1, vector, lambda x: np.sin(x) * x.sum() + np.cos(x).mean()),
+    "a small domain": Row(fusion._SMALL + 1, vector, lambda x: np.sin(x) * x.sum() + np.cos(x).mean()),
     "a long compiled sum": Row(chunks._LONG_SUM + 1, counted, lambda x: (x + 1).mean(0), dtype="f4"),
     "an operand beyond the cache": Row(
         loops._CACHED_BYTES // 512 + 1, lambda n: [(n, 64)], lambda x: x.T * 2 + 1
     ),
-    "a stream that is prefetched": Row(emit_kernel._STREAM_BYTES // 8, with_scalar, lambda s, x: x * s + 1),
+    "a stream that is prefetched": Row(kernel._STREAM_BYTES // 8, with_scalar, lambda s, x: x * s + 1),
     "a value too large to store": Row(2**19 + 1, vector, lambda x: (y := x * x + 1) * y.mean(), slow=True),
     "a deep expression": Row(storing._DEEPEST // 2 + 1, counted, chain),
-    "a kernel of many nodes": Row(group._MOST_NODES // 2 + 1, counted, chain, slow=True),
+    "a kernel of many nodes": Row(fusion._MOST_NODES // 2 + 1, counted, chain, slow=True),
     "a chain of views": Row(storing._DEEPEST + 1, counted, views),
     "many streams": Row(storing._MOST_STREAMS + 1, counted, lambda x: sum(row * row for row in x)),
-    "many streams in a kernel": Row(group._MOST_STREAMS + 1, counted, lambda x: sum(np.sin(x)), slow=True),
+    "many streams in a kernel": Row(fusion._MOST_STREAMS + 1, counted, lambda x: sum(np.sin(x)), slow=True),
     "a wide stencil": Row(133, vector, stencil, slow=True),
     "a loop of products": Row(
         rewrites._TINY_PRODUCT // 9 + 1, lambda n: [(3, 3), (4, n, 3)], scanned, recurrence, slow=True
@@ -229,12 +236,12 @@ ROWS = {
     ),
     "many runs of positions": Row(9, vector, lambda x: np.delete(x, np.arange(1, len(x) - 1, 2))),
     # Layers
-    "a compiled activation": Row(fusion.LARGE, vector, lambda x: at.nn.gelu(x, approximate=True), gelu),
-    "a compiled norm": Row(fusion.LARGE // 32, lambda n: [(n, 32)], at.nn.layer_norm, layer_norm),
-    "a long softmax": Row(fusion.LARGE, vector, at.nn.softmax, softmax),
-    "compiled attention": attention(fusion.LARGE // 1024, lambda n: (n, 32, 4)),
-    "attention in blocks": attention(int(attend._FEW_SCORES**0.5) + 1, lambda n: (n, 4)),
-    "attention of few blocks": attention(2 * attend._BLOCK + 1, lambda n: (17, n, 4)),
+    "a compiled activation": Row(composite.LARGE, vector, lambda x: at.nn.gelu(x, approximate=True), gelu),
+    "a compiled norm": Row(composite.LARGE // 32, lambda n: [(n, 32)], at.nn.layer_norm, layer_norm),
+    "a long softmax": Row(composite.LARGE, vector, at.nn.softmax, softmax),
+    "compiled attention": attention(composite.LARGE // 1024, lambda n: (n, 32, 4)),
+    "attention in blocks": attention(int(_FEW_SCORES**0.5) + 1, lambda n: (n, 4)),
+    "attention of few blocks": attention(2 * _BLOCK + 1, lambda n: (17, n, 4)),
     "a convolution of many taps": Row(
         50, lambda n: [(1, 60, 2), (n, 1, 2)], lambda x, w: at.nn.conv1d(x, w, groups=2), depthwise, slow=True
     ),
@@ -285,8 +292,14 @@ def test_both_sides_of_a_threshold(name, side):
 
 
 def test_check_op_grows_past_the_thresholds_of_ops():
-    in_elements = [tracing._VAST, fusion.LARGE, 16 * LARGE, matmul._LARGE_PRODUCT, attend._FEW_SCORES]
-    assert max(*in_elements, emit_kernel._STREAM_BYTES // 8, loops._CACHED_BYTES // 8) <= LAST_THRESHOLD
+    in_elements = [
+        tracer._VAST,
+        composite.LARGE,
+        16 * LARGE,
+        matmul._LARGE_PRODUCT,
+        _FEW_SCORES,
+    ]
+    assert max(*in_elements, kernel._STREAM_BYTES // 8, loops._CACHED_BYTES // 8) <= LAST_THRESHOLD
 
 
 @pytest.mark.parametrize("n", [65_536, 65_537])
@@ -331,7 +344,7 @@ def test_replicas_with_and_without_threads(mode, rows):
 def test_more_shapes_than_are_remembered():
     """Rules are specialised for shapes that come back, and kernels prepared for each layout."""
     gradient, (values,) = at.grad(lambda x: np.sum(x.sum(0) ** 2)), drawn([(2000, 4)])
-    for extra in range(prepared._MOST_LAYOUTS + 2):
+    for extra in range(launchers._MOST_LAYOUTS + 2):
         x = values[: reductions._LARGE // 4 + extra]
         for _ in range(array_rules._PATIENCE + 2 if extra < array_rules._MOST_VARIANTS + 2 else 1):
             np.testing.assert_allclose(gradient(x), np.broadcast_to(2 * x.sum(0), x.shape), 0, 1e-11)
@@ -346,7 +359,7 @@ def test_more_traces_than_are_kept():
         np.testing.assert_array_equal(gradient(x), 2 * x)
 
 
-@pytest.mark.parametrize("count", [255, 257, arguments.MOST_WORDS // 8, arguments.MOST_WORDS])
+@pytest.mark.parametrize("count", [255, 257, SummaryTable.MOST_WORDS // 8, SummaryTable.MOST_WORDS])
 def test_many_arguments_of_a_compiled_function(count):
     f = at.function(at.grad(lambda s, xs: np.sum(xs[0] * xs[-1] * s)))
     for seed in range(3):  # repeated calls take a shortcut, if it can describe the arguments

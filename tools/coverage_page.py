@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 import autotape as at
+from autotape.compiler.lowering.storing import kind_of
 from autotape.compiler.program import optimise
-from autotape.compiler.storing import kind_of
 from autotape.core.tree import flatten
 from autotape.errors import TraceError
 from autotape.ops import namespace

@@ -9,11 +9,11 @@ from typing import cast
 import numpy as np
 
 from autotape.checkpoint.files import CheckpointError
-from autotape.checkpoint.header import Entry
+from autotape.checkpoint.header import TensorEntry
 from autotape.checkpoint.naming import UNTRACK, Inventory, Item
 from autotape.core.convert import PYTHON_NUMBERS, peek
 from autotape.core.tensor import Array, Tensor, wrap
-from autotape.nn.contents import Composite, Found
+from autotape.nn.contents import Container, Found
 
 Change = Callable[[], object]
 Value = Tensor | Array
@@ -21,7 +21,7 @@ Attribute = Value | np.generic
 
 
 def vacancies(
-    inventory: Inventory, entries: Mapping[str, Entry], taken: Iterable[str]
+    inventory: Inventory, entries: Mapping[str, TensorEntry], taken: Iterable[str]
 ) -> list[tuple[str, Item]]:
     """Places for attributes that are in the file, and are unset, None or a Python number."""
     holders, result = dict(inventory.places), []
@@ -62,7 +62,7 @@ def is_tracked(name: str, holders: Mapping[str, Found]) -> bool:
 
 
 def _is_untracked(holder: object, key: str) -> bool:
-    return isinstance(holder, Composite) and key in holder._untracked_names()
+    return isinstance(holder, Container) and key in holder._untracked_names()
 
 
 def as_stored(old: object, array: Array, kind: str) -> Attribute:

@@ -168,7 +168,7 @@ def _sync_folder(folder: str) -> None:
 def _write(
     file: Any,
     arrays: Mapping[str, Array],
-    entries: dict[str, header.Entry],
+    entries: dict[str, header.TensorEntry],
     escaped: Sequence[str],
     can_seek: bool,
 ) -> None:

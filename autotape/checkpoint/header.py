@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.registry import Shape
-from autotape.core.tensor import Array
+from autotape.core.tensor import Array, Shape
 
 VERSION = 2
 METADATA = "__metadata__"
@@ -37,7 +36,7 @@ class Note(NamedTuple):
     alias: str = ""  # for an optimiser's state: its name in a tree without the Variable that it is for
 
 
-class Entry(NamedTuple):
+class TensorEntry(NamedTuple):
     """One tensor as it lies in the file."""
 
     code: str
@@ -68,18 +67,18 @@ def can_store(dtype: np.dtype[Any]) -> bool:
     return dtype in _CODES or dtype in (np.complex64, np.complex128)
 
 
-def lay_out(arrays: Mapping[str, Array], notes: Mapping[str, Note]) -> dict[str, Entry]:
+def lay_out(arrays: Mapping[str, Array], notes: Mapping[str, Note]) -> dict[str, TensorEntry]:
     """Wider elements go first, which keeps every tensor aligned."""
     entries, start = {}, 0
     for name, array in sorted(arrays.items(), key=lambda item: -item[1].real.itemsize):
         pairs = array.dtype.kind == "c"
         code, shape = _CODES[array.real.dtype], array.shape + (2,) * pairs
-        entries[name] = Entry(code, shape, start, start + array.nbytes, pairs, note=notes[name])
+        entries[name] = TensorEntry(code, shape, start, start + array.nbytes, pairs, note=notes[name])
         start += array.nbytes
     return entries
 
 
-def encode(entries: Mapping[str, Entry], escaped: Sequence[str]) -> bytes:
+def encode(entries: Mapping[str, TensorEntry], escaped: Sequence[str]) -> bytes:
     """With its length in front. That does not depend on the checksums, so it can be rewritten in place."""
     notes = {
         name: {"crc32": f"{entry.checksum or 0:08x}"}
@@ -117,7 +116,7 @@ def _version(metadata: Mapping[str, str]) -> int:
     return int(text)
 
 
-def decode(text: bytes, data_size: int) -> tuple[int, dict[str, Entry], set[str]]:
+def decode(text: bytes, data_size: int) -> tuple[int, dict[str, TensorEntry], set[str]]:
     """The format version, which is 0 for another library's file, the tensors, and the escaped attributes.
 
     Raises ValueError, with the cause, unless they exactly fill the next `data_size` bytes.
@@ -149,10 +148,10 @@ def decode(text: bytes, data_size: int) -> tuple[int, dict[str, Entry], set[str]
     return version, entries, escaped
 
 
-def _entry(name: str, fields: Any, note: Any) -> Entry:
+def _entry(name: str, fields: Any, note: Any) -> TensorEntry:
     name.encode()  # JSON can spell half of a surrogate pair, which is not text
     (start, stop), shape = fields["data_offsets"], tuple(fields["shape"])
-    entry = Entry(str(fields["dtype"]), shape, start, stop)
+    entry = TensorEntry(str(fields["dtype"]), shape, start, stop)
     if note is not None:
         if not re.fullmatch("[0-9a-f]{8}", note["crc32"]):
             raise ValueError(f"the checksum of {name!r} is {note['crc32']!r}")

@@ -15,7 +15,7 @@ from typing import Any
 from autotape.checkpoint import locks, trees
 from autotape.checkpoint.files import DRAFT_SUFFIX, CheckpointError, DamagedError, Path, locate
 from autotape.core import job
-from autotape.core.convert import static_int
+from autotape.core.sizes import static_int
 from autotape.core.tree import flatten
 from autotape.errors import ArgumentError
 

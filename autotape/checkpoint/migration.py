@@ -8,13 +8,13 @@ from collections.abc import Mapping
 
 from autotape.checkpoint import naming
 from autotape.checkpoint.files import CheckpointError
-from autotape.checkpoint.header import Entry
-from autotape.checkpoint.naming import Inventory, Item, Slot
+from autotape.checkpoint.header import TensorEntry
+from autotape.checkpoint.naming import Inventory, Item, OptimiserState
 from autotape.core.variable import Variable
 
 
 def to_restore(
-    inventory: Inventory, entries: Mapping[str, Entry], version: int, title: str
+    inventory: Inventory, entries: Mapping[str, TensorEntry], version: int, title: str
 ) -> tuple[list[tuple[str, Item]], list[str]]:
     """As `naming.to_restore`; and the names of the Variables that such a file leaves out."""
     pairs = naming.to_restore(inventory, entries)
@@ -41,14 +41,14 @@ def _joined(path: tuple[object, ...]) -> str:
 
 
 def _positions(
-    inventory: Inventory, entries: Mapping[str, Entry], version: int, title: str
-) -> list[tuple[Slot, tuple[object, ...]]]:
+    inventory: Inventory, entries: Mapping[str, TensorEntry], version: int, title: str
+) -> list[tuple[OptimiserState, tuple[object, ...]]]:
     unseen = {id(item.value) for item in inventory.items.values() if _was_left_out(item)}
     hidden = {name for name, found in inventory.places if found.in_plain_object}
-    lists: dict[tuple[object, ...], list[Slot]] = defaultdict(list)
+    lists: dict[tuple[object, ...], list[OptimiserState]] = defaultdict(list)
     for slot in inventory.slots:
         lists[slot.optimizer, *slot.label.path[:-1]].append(slot)
-    result: list[tuple[Slot, tuple[object, ...]]] = []
+    result: list[tuple[OptimiserState, tuple[object, ...]]] = []
     for slots in lists.values():
         paths = [slot.label.path for slot in slots]
         if not all(name in entries for slot in slots for name in slot.named(_joined(slot.label.path))):
@@ -67,8 +67,8 @@ def _positions(
 
 
 def _in_order_of_file(
-    slots: list[Slot], inventory: Inventory, entries: Mapping[str, Entry], title: str
-) -> list[Slot]:
+    slots: list[OptimiserState], inventory: Inventory, entries: Mapping[str, TensorEntry], title: str
+) -> list[OptimiserState]:
     """Undoes a reordering of attributes. The header lists elements of one width in their module's order."""
     then, now = ({name: n for n, name in enumerate(names)} for names in (entries, inventory.items))
     groups: dict[tuple[int, int], dict[int, str]] = defaultdict(dict)

@@ -10,18 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from autotape.batching.batcher import Batched
 from autotape.checkpoint import header, streams
 from autotape.core.convert import PYTHON_NUMBERS, is_array_like, peek
 from autotape.core.dispatch import is_tracing
-from autotape.core.graph import Value
 from autotape.core.tensor import Array, Tensor
 from autotape.core.tree import flatten
-from autotape.core.variable import Variable
+from autotape.core.variable import Stateful, Variable
 from autotape.data import assignments
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
+from autotape.graph.ir import Value
 from autotape.nn.contents import Found, contents_and_references, dotted
 from autotape.nn.trained import Label, Trainer
+from autotape.transforms.batching import Batched
 
 UNTRACK = "name the attribute in its module's `untracked`"
 
@@ -34,7 +34,7 @@ class Item(NamedTuple):
     leaf: int = 0  # the tree's leaf that it is, or is in
 
 
-class Slot(NamedTuple):
+class OptimiserState(NamedTuple):
     """The state that an optimiser keeps for one Variable."""
 
     optimizer: str
@@ -56,14 +56,14 @@ class Inventory:
             )
         self.leaves, self.structure = flatten(tree)
         self.items: dict[str, Item] = {}
-        self.slots: list[Slot] = []
+        self.slots: list[OptimiserState] = []
         self.places: list[tuple[str, Found]] = []  # all that modules hold, parents first
         self._references: list[tuple[str, Found]] = []
         self._unsaved: list[tuple[str, object]] = []
         for number, (path, leaf) in enumerate(zip(self.structure.paths(), self.leaves, strict=True)):
             keys = list(map(str, path))
             name = ".".join(keys) if keys else "value"
-            if hasattr(type(leaf), "_named_variables"):
+            if isinstance(leaf, Stateful):
                 self._add_contents(keys, leaf, number)
             elif type(leaf) in PYTHON_NUMBERS or is_array_like(leaf) or isinstance(leaf, streams.Stream):
                 add(self.items, name, Item(leaf, None, number))
@@ -84,7 +84,7 @@ class Inventory:
             node, name = found.node, ".".join([*keys, found.name] if found.parent else keys)
             self.places.append((name, found))
             if isinstance(node, Trainer):
-                slots = [Slot(name, *trained) for trained in node._trained()]
+                slots = [OptimiserState(name, *trained) for trained in node._trained()]
                 self.slots += [slot for slot in slots if slot.state]
                 in_slots.update(id(state) for slot in slots for state in slot.state.values())
             elif isinstance(node, Tensor | streams.Stream) or _is_numeric(node):
@@ -148,7 +148,7 @@ class Inventory:
         return result
 
 
-def _description(slot: Slot) -> str:
+def _description(slot: OptimiserState) -> str:
     variable = slot.variable
     kind = f"{variable.dtype}[{','.join(map(str, variable.shape))}]"
     return dotted(slot.label.keys, "" if slot.label.in_module else str(variable.name or ""), kind)
@@ -169,8 +169,8 @@ def _is_numeric(node: object) -> bool:
 
 
 def _cannot_be_saved(node: object) -> bool:
-    if hasattr(type(node), "_named_variables"):
-        return isinstance(node, Iterator) and not node._named_variables()  # type: ignore[attr-defined]
+    if isinstance(node, Stateful):
+        return isinstance(node, Iterator) and not node._named_variables()
     if isinstance(node, np.generic) or (isinstance(node, np.ndarray) and node.dtype.kind in "SUT"):
         return False  # settings, as strings are
     return hasattr(type(node), "__array__") or (
@@ -256,7 +256,7 @@ def to_save(inventory: Inventory) -> tuple[dict[str, Array], dict[str, header.No
     return arrays | _as_the_loop_sees_them(items), notes, escaped
 
 
-def _has_same_state(one: Slot, other: Slot) -> bool:
+def _has_same_state(one: OptimiserState, other: OptimiserState) -> bool:
     return all(
         peek(state, "Saving it").tobytes() == peek(other.state[kind], "Saving it").tobytes()
         for kind, state in one.state.items()
@@ -289,7 +289,7 @@ def _as_the_loop_sees_them(items: dict[str, Item]) -> dict[str, Array]:
     return arrays
 
 
-def to_restore(inventory: Inventory, entries: Mapping[str, header.Entry]) -> list[tuple[str, Item]]:
+def to_restore(inventory: Inventory, entries: Mapping[str, header.TensorEntry]) -> list[tuple[str, Item]]:
     """Each item, and the name that it should have in a file with these entries."""
     pairs = [
         (name, item)

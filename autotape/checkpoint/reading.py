@@ -26,9 +26,8 @@ from autotape.checkpoint.files import (
     blocks,
     locate,
 )
-from autotape.checkpoint.header import Entry
-from autotape.core.registry import Shape
-from autotape.core.tensor import Array, Tensor, wrap
+from autotape.checkpoint.header import TensorEntry
+from autotape.core.tensor import Array, Shape, Tensor, wrap
 
 _READERS = 4
 # A file in memory is one object, with one position, for all who open it.
@@ -58,7 +57,7 @@ class _File:
             self.close()
             raise
 
-    def _read_header(self) -> tuple[int, dict[str, Entry], set[str]]:
+    def _read_header(self) -> tuple[int, dict[str, TensorEntry], set[str]]:
         size = self._file.seek(0, os.SEEK_END)
         self._file.seek(0)
         opening = self._file.read(16)
@@ -197,7 +196,7 @@ class Reader:
             )
         return {name: _opened(array, self._entries[name]) for name, array in arrays.items()}
 
-    def _entry(self, name: str) -> Entry:
+    def _entry(self, name: str) -> TensorEntry:
         if name not in self._entries:
             raise MissingTensorError(f"{self._title} has no tensor {name!r}. Its names are in Reader.shapes.")
         entry = self._entries[name]
@@ -225,7 +224,7 @@ class Reader:
         return f"<Reader of {self._title}: {len(self.shapes)} tensor(s)>"
 
 
-def _opened(array: Array, entry: Entry) -> Array:
+def _opened(array: Array, entry: TensorEntry) -> Array:
     if entry.code == "BF16":  # the upper half of a float32
         wide = array.astype(np.uint32)
         wide <<= 16

@@ -7,22 +7,22 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from autotape.compiler.emit_driver import HEADER_BYTES, Driver, plan_cycles
-from autotape.compiler.expressions import Expressions
-from autotape.compiler.failures import error_for
-from autotape.compiler.group import group
-from autotape.compiler.loops import schedule
-from autotape.compiler.lower import lower
-from autotape.compiler.memory import ALIGNMENT, plan_memory
-from autotape.compiler.simplify import simplify
-from autotape.compiler.steps import Control, Kernel, Plan
-from autotape.core.graph import Graph
-from autotape.core.guesses import WrongGuess
-from autotape.core.prune import prune
+from autotape.compiler.cpu.driver import HEADER_BYTES, Driver, plan_cycles
+from autotape.compiler.cpu.loops import schedule
+from autotape.compiler.lowering.expressions import Expressions
+from autotape.compiler.lowering.failures import error_for
+from autotape.compiler.lowering.fusion import group
+from autotape.compiler.lowering.lower import lower
+from autotape.compiler.lowering.memory import ALIGNMENT, plan_memory
+from autotape.compiler.lowering.steps import Control, Kernel, Plan
+from autotape.compiler.passes.simplify import simplify
 from autotape.core.tensor import Array
-from autotape.kernels import objects, runtime
-from autotape.kernels.prepared import Function, Output, launcher
-from autotape.kernels.strided import Strided, contiguous
+from autotape.graph.guesses import WrongGuess
+from autotape.graph.ir import Graph
+from autotape.graph.prune import prune
+from autotape.kernels.library.strided import Strided, contiguous
+from autotape.kernels.runtime import loader, pool
+from autotape.kernels.runtime.launchers import Function, Output, launcher
 
 __all__ = ["Program", "optimise", "plan_for"]
 
@@ -75,8 +75,8 @@ class Program:
         start, plan = time.perf_counter(), plan_for(optimise(graph), strided)
         plan_memory(plan)
         driver = Driver(plan)
-        runtime.start()  # the code refers to the pool
-        self._library = objects.load(driver.source, lambda: [driver.source], ["entry"])
+        pool.start()  # the code refers to the pool
+        self._library = loader.load(driver.source, lambda: [driver.source], ["entry"])
         self._strided = dict(strided)
         self._kept, self._table = driver.kept, driver.table
         self._chunks = int(plan_cycles(plan) > _BRIEF_CYCLES)

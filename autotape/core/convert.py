@@ -1,22 +1,23 @@
 """Ways in and out: from whatever users bring to plain tensors, and from tensors to arrays."""
 
-import dis
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from autotape.core.dispatch import active, release, run
-from autotape.core.registry import FUNCTIONS, OPS
+from autotape.core.interpreter import VariableLink
+from autotape.core.placement import sized_constant
+from autotape.core.primitives import ASTYPE
 from autotape.core.sharing import SHARED, private
-from autotape.core.sizes import Rows, Uneven, local
-from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, TensorLike, WeakTensor, wrap
+from autotape.core.sizes import SIZE_TYPES, SymbolicSize
+from autotape.core.tensor import BORROWED, Array, Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.views import refreshed
-from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.errors import ArgumentTypeError
 
 PYTHON_NUMBERS = (float, int, bool, complex)
-_WEAK = frozenset([*PYTHON_NUMBERS, WeakTensor, Rows, Uneven])
+_WEAK = frozenset([*PYTHON_NUMBERS, WeakTensor])
 _USUAL_DTYPES = frozenset(map(np.dtype, ("float64", "float32", "int64", "int32", "bool")))
 
 
@@ -25,10 +26,10 @@ def operand(value: TensorLike) -> Tensor:
     if type(value) is Tensor:
         return value if value._view is None else refreshed(value)
     if isinstance(value, Tensor):
-        return active().read(value) if value._id < 0 else wrap(value._data, value._id)
+        return active().nearest(VariableLink).read(value) if value._id < 0 else wrap(value._data, value._id)
     if isinstance(value, list | tuple) and holds_tensor(value):
-        return FUNCTIONS["stack"](value)
-    if type(value) is Uneven:
+        return Tensor(value)
+    if isinstance(value, SymbolicSize):
         return cast(value, np.result_type(number_like(value)))
     array = to_array(value)
     return wrap(array if array.ndim else array.copy(), BORROWED)
@@ -46,7 +47,7 @@ def snapshot(value: TensorLike) -> Tensor:
     return wrap(private(tensor._data) if SHARED else tensor._data, tensor._id)
 
 
-def holds_tensor(nested: Sequence[Any]) -> bool:
+def holds_tensor(nested: Sequence[object]) -> bool:
     return _holds(lambda kind: issubclass(kind, Tensor), nested)
 
 
@@ -54,7 +55,7 @@ def _is_masked(kind: type) -> bool:
     return hasattr(kind, "filled") and hasattr(kind, "mask")  # importing np.ma is slow
 
 
-def _holds(wanted: Callable[[type], bool], nested: Sequence[Any]) -> bool:
+def _holds(wanted: Callable[[type], bool], nested: Sequence[object]) -> bool:
     kinds = set(map(type, nested))
     if any(map(wanted, kinds)):
         return True
@@ -63,7 +64,7 @@ def _holds(wanted: Callable[[type], bool], nested: Sequence[Any]) -> bool:
     return any(_holds(wanted, item) for item in nested if isinstance(item, list | tuple))
 
 
-def is_array_like(value: Any) -> bool:
+def is_array_like(value: object) -> bool:
     """Whether a leaf of a tree is an array of some kind, as opposed to a Python number or object."""
     return hasattr(value, "__array__") and not isinstance(value, type | str | bytes)
 
@@ -75,7 +76,7 @@ def has_own_rules(value: object) -> bool:
     )
 
 
-def to_array(value: Any, dtype: Any = None) -> Array:
+def to_array(value: TensorLike, dtype: DTypeLike | None = None) -> Array:
     """A numeric, aligned ndarray in native byte order, which shares memory with `value` if it can."""
     if type(value) is np.ndarray and dtype is None and value.dtype in _USUAL_DTYPES and value.flags.aligned:
         return value
@@ -122,30 +123,34 @@ def _from_mixed_columns(table: Any, objects: Array) -> Array:
 
 def promote(values: Sequence[TensorLike]) -> tuple[Tensor, ...]:
     """The operands of an elementwise op, with each Python number in the dtype of its partners."""
-    if _WEAK.isdisjoint(map(type, values)):
-        return tuple(map(operand, values))
-    items = [value if type(value) in _WEAK else operand(value) for value in values]
+    items = [
+        value if type(value) in _WEAK or type(value) in SIZE_TYPES else operand(value) for value in values
+    ]
+    if all(type(item) is Tensor for item in items):
+        return tuple(items)
     dtype = np.result_type(*[x.dtype if type(x) is Tensor else number_like(x) for x in items])
     return tuple([x if type(x) is Tensor else cast(x, dtype) for x in items])
 
 
-def number_like(weak: Any) -> Any:
+def number_like(weak: TensorLike) -> complex:
     """A Python number that promotes as this one, or this WeakTensor, does."""
     if type(weak) in PYTHON_NUMBERS:
         return weak
-    return weak.dtype.type(0).item() if type(weak) is WeakTensor else local(weak, 0)
+    if type(weak) is WeakTensor:
+        return weak.dtype.type(0).item()
+    return weak.example if isinstance(weak, SymbolicSize) else int(weak)
 
 
 def cast(value: TensorLike, dtype: np.dtype[Any]) -> Tensor:
     """`value` as an operand of `dtype`, which may be `value` itself."""
     if type(value) in PYTHON_NUMBERS:
         return wrap(np.array(value, dtype), BORROWED)
-    if type(value) is Uneven:
-        return value.replicas.tensor(lambda number: np.array(number, dtype), value.values)
+    if isinstance(value, SymbolicSize):
+        return sized_constant(lambda number: np.array(number, dtype), value)
     tensor = operand(value)
     if tensor._data.dtype == dtype:
         return tensor
-    return run(OPS["astype"], (tensor,), {"dtype": dtype})
+    return run(ASTYPE, (tensor,), {"dtype": dtype})
 
 
 def peek(value: TensorLike, action: str) -> Array:
@@ -162,52 +167,3 @@ def values(value: TensorLike, action: str, on_purpose: bool) -> Array:
     array = peek(tensor, action)
     release(tensor, action, on_purpose)
     return array
-
-
-def _number(tensor: Tensor) -> Any:
-    if tensor.size != 1:
-        raise ArgumentTypeError(f"a tensor of shape {tensor.shape} is not one number")
-    # `"%f" % tensor` also asks for a float, and formatting must always work.
-    formatting = bool(active().records) and _is_percent_operation(sys._getframe(2))
-    return values(tensor, "Converting it to a Python number", formatting).item()
-
-
-def _is_percent_operation(frame: Any) -> bool:
-    operation, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-    return dis.opname[operation] == "BINARY_OP" and bytes([operation, argument]) in _PERCENT_CODE
-
-
-_PERCENT_CODE = compile("a % b; a %= b", "<formatting>", "exec").co_code
-
-
-def _shown(tensor: Tensor) -> Any:
-    return (tensor if tensor._id < 0 else operand(tensor))._data
-
-
-def static_int(value: Any, what: str) -> int:
-    """A size or an axis, which may come as any kind of integer."""
-    try:
-        return value.__index__()
-    except AttributeError:
-        raise ArgumentTypeError(f"{what} must be an integer, but is {value!r}") from None
-
-
-def static_shape(shape: Any) -> tuple[int, ...]:
-    sizes = shape if isinstance(shape, tuple | list) or getattr(shape, "ndim", None) else (shape,)
-    return tuple([size if type(size) in (int, Uneven) else static_int(size, "a size") for size in sizes])
-
-
-def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
-    """NumPy's, several times faster."""
-    result = [1] * max(map(len, shapes), default=0)
-    for shape in shapes:
-        for axis, size in enumerate(shape, len(result) - len(shape)):
-            if result[axis] == 1:
-                result[axis] = size
-            elif size != 1 and size != result[axis]:
-                listed = " ".join(map(str, shapes))
-                raise ArgumentError(f"operands could not be broadcast together with shapes {listed}")
-    return tuple(result)
-
-
-HOOKS.update(values=values, peek=peek, number=_number, shown=_shown)

@@ -1,14 +1,17 @@
 """What the processes of one job do together. Alone, as here, that is nothing; MPI replaces `current`."""
 
 from collections.abc import Callable
-from typing import Any
+
+import numpy as np
+
+from autotape.core.tensor import Tensor
 
 
 class Job:
-    def adopt(self, variable: Any) -> None:
+    def adopt(self, variable: Tensor) -> None:
         """Give a new Variable the same value in all processes."""
 
-    def entropy(self) -> Any:
+    def entropy(self) -> np.random.SeedSequence | None:
         """The seed for a generator that was given none."""
         return None
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autotape.core.registry import Attributes, Family, Op, Shape
-from autotape.core.tensor import Array, Placeholder, Tensor
+from autotape.core.op import Family, Op
+from autotape.core.tensor import Array, Placeholder, Shape, Tensor
 
 _KEEPING_ORDER = (Family.ELEMENTWISE, Family.REDUCTION, Family.ALONG_AXIS, Family.VIEW)
 
@@ -29,11 +29,11 @@ def is_in_c_order(data: Array | Placeholder) -> bool:
     return all(outer >= inner for outer, inner in itertools.pairwise(steps))
 
 
-def gives_c_order(op: Op, inputs: Sequence[Tensor], attributes: Attributes) -> bool:
+def gives_c_order(op: Op, inputs: Sequence[Tensor]) -> bool:
     if op.family is Family.CONTRACTION and all(x.ndim <= 2 for x in inputs):
         return True
     keeps = op.family in _KEEPING_ORDER or (op.family is Family.GATHER and op.selects)
-    return keeps and "axes" not in attributes and all(is_in_c_order(x._data) for x in inputs)
+    return keeps and not op.permutes and all(is_in_c_order(x._data) for x in inputs)
 
 
 class Witness:
@@ -48,4 +48,5 @@ def note_reshape(data: Placeholder, other_end: Tensor | Witness, is_sure: bool) 
 
 def assumed_orders(data: Array | Placeholder) -> list[bool]:
     """For each reshape that a write into `data` depends on, whether the order was sure."""
-    return [is_sure for other_end, is_sure in getattr(data, "reshapes", ()) if other_end() is not None]
+    reshapes = data.reshapes if isinstance(data, Placeholder) else ()
+    return [is_sure for other_end, is_sure in reshapes if other_end() is not None]

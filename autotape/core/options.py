@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autotape.core.convert import static_int, static_shape
+from autotape.core.sizes import static_int, static_shape
 from autotape.errors import ArgumentTypeError
 
 _REMEDY = "If it was meant for another parameter, pass it by keyword."

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from autotape.core.registry import Shape
-from autotape.core.tensor import Tensor
+from autotape.core.tensor import Shape, Tensor
 
 
 class Origin(NamedTuple):

@@ -1,96 +1,178 @@
-"""Graphs on replicas: which of their results are parallel, and the graph that one replica runs."""
+"""Where a tensor lives, if it is spread over several parts. Its shape says so."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from __future__ import annotations
 
-from autotape.core.collectives import PACK, REPLICATE
-from autotape.core.graph import Graph, Node, Value, meets, through_carries
-from autotape.core.guesses import REFUSE_NAN
-from autotape.core.prune import prune
-from autotape.core.sizes import is_parallel, local
-from autotape.core.tensor import HOOKS
-from autotape.errors import ReplicaError, user_line
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-Marks = Sequence[bool]  # true for what is parallel
+import numpy as np
 
+from autotape.core.op import Attributes, Op, Result
+from autotape.core.sizes import SIZE_TYPES, SymbolicSize, symbolic_in
+from autotape.core.tensor import Array, Placeholder, Shape, Shaped, Spec, Tensor, wrap
+from autotape.errors import ArgumentError
 
-def parallel_outputs(graph: Graph, inputs: Marks) -> list[bool]:
-    marked = {value for value, mark in zip(graph.inputs, inputs, strict=True) if mark}
-
-    def is_marked(value: Value) -> bool:
-        return value in marked if value.constant is None else is_parallel(value)
-
-    for node in graph.nodes:
-        if any(marks := list(map(is_marked, node.inputs))):
-            found = node.op.placement(marks, **node.attributes) if node.op.placement else None
-            marked.update(value for i, value in enumerate(node.outputs) if found is None or found[i])
-    return list(map(is_marked, graph.outputs))
+T = TypeVar("T")
 
 
-def of_scan(marks: Marks, *, body: Graph, shared: int, carries: int, **_: Any) -> list[bool]:
-    return through_carries(lambda marks: parallel_outputs(body, marks), marks, shared, carries)[1]
+class Placement:
+    """What ops, tapes and graphs need to know of the parts. A device supplies the rest."""
+
+    anchor: Tensor  # a small placed tensor. An op reaches the parts through a placed input.
+    spans_processes: bool
+
+    def broadcast(self, x: Tensor) -> Tensor:
+        """`x` on every part."""
+        raise NotImplementedError
+
+    def total(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Each one's sum over the parts, as an ordinary tensor."""
+        raise NotImplementedError
+
+    def total_size(self, size: int) -> int:
+        raise NotImplementedError
+
+    def constant(self, make: Callable[..., Array], sizes: Sequence[object]) -> Tensor:
+        """`make(*sizes)` on each part, with that part's sizes."""
+        raise NotImplementedError
+
+    def element_numbers(self, shape: Shape) -> tuple[Tensor, int]:
+        """Each element's position in the whole that the parts are cut from, and the size of that whole."""
+        raise NotImplementedError
+
+    def example(self, item: T) -> T:
+        """A shape or an op's attributes, as one of the parts has them."""
+        raise NotImplementedError
+
+    def result_specs(self, op: Op, inputs: Sequence[Shaped], attributes: Attributes) -> Spec | list[Spec]:
+        raise NotImplementedError
+
+    def compute(
+        self,
+        op: Op,
+        inputs: Sequence[Array | Placeholder],
+        attributes: Attributes,
+        specs: Spec | list[Spec] | None = None,
+    ) -> Result:
+        """`op.compute` on each part. A caller may know the results' `specs` already."""
+        raise NotImplementedError
+
+    def refusal(self, action: str) -> Exception:
+        """The error for an action that needs one value."""
+        raise NotImplementedError
 
 
-def of_cond(marks: Marks, *, if_true: Graph, if_false: Graph) -> list[bool]:
-    if marks[0]:
-        return _diverging(len(if_true.outputs), if_true, if_false)
-    return list(map(any, zip(*[parallel_outputs(g, marks[1:]) for g in (if_true, if_false)], strict=True)))
+class Placed:
+    """A size or a shape that knows its placement."""
+
+    placement: Placement
 
 
-def of_while(marks: Marks, *, test: Graph, body: Graph) -> list[bool]:
-    shared = len(marks) - len(body.outputs)
-    carries = of_scan(marks, body=body, shared=shared, carries=len(body.outputs))
-    if parallel_outputs(test, [*marks[:shared], *carries])[0]:
-        return _diverging(len(carries) + 1, test, body)
-    return [*carries, False]
+def _keeping_placement(function: Callable[[Any, Any], Any]) -> Any:
+    def method(self: PlacedSize, other: Any) -> Any:
+        result = function(self, other)
+        if type(other) is int:
+            result = PlacedSize(result)
+            result.placement, result.is_sharded = self.placement, self.is_sharded
+        return result
+
+    return method
 
 
-def _diverging(count: int, *graphs: Graph) -> list[bool]:
-    if any(meets(node.op, node.attributes) for graph in graphs for node in graph.nodes):
-        raise ReplicaError(
-            f"the condition of the cond or while_loop at {user_line()} differs between replicas, so they "
-            "cannot meet inside it, as sums, means and gradients of shared tensors need. Combine the "
-            "condition first, as in device.sum(pred) > 0, or move those out."
-        )
-    return [True] * count
+class PlacedSize(int, Placed):
+    """An even first or sharded size of a placed tensor. A draw of this size differs between the parts."""
+
+    is_sharded: bool
+    __add__ = __radd__ = _keeping_placement(int.__add__)
+    __mul__ = __rmul__ = _keeping_placement(int.__mul__)
+    __sub__, __floordiv__ = _keeping_placement(int.__sub__), _keeping_placement(int.__floordiv__)
+
+    def __reduce__(self) -> Any:
+        return int, (int(self),)
 
 
-def fails_together(graph: Graph) -> bool:
-    """Whether a wrong guess cannot stop one replica while the others wait for it."""
-    return not (any(meets(node.op, node.attributes) for node in graph.nodes) and _checks_apart(graph))
+class PlacedShape(tuple[Any, ...], Placed):
+    """The shape of a placed tensor. Tapes and traces keep shapes, and so know such tensors at no cost."""
+
+    axis: int | None  # along which the parts would be joined, if that is known
+
+    def __reduce__(self) -> Any:
+        return tuple, (tuple(self),)
 
 
-def _checks_apart(graph: Graph) -> bool:
-    inner = [item for node in graph.nodes for item in node.inner() if isinstance(item, Graph)]
-    own = [node.inputs[0] for node in graph.nodes if node.op.compute is REFUSE_NAN.compute]
-    return any(map(is_parallel, own)) or any(map(_checks_apart, inner))
+def placed_shape(
+    placement: Placement | None, sizes: Sequence[Any], axis: int | None = None
+) -> tuple[Any, ...]:
+    """`sizes` as the shape of a tensor with this placement, or of an ordinary one if that is None."""
+    sizes = [int(size) if type(size) is PlacedSize else size for size in sizes]
+    if placement is None:
+        return tuple(sizes)
+    for position in {0, axis or 0} if sizes else ():
+        if type(sizes[position]) is int:
+            sizes[position] = placed = PlacedSize(sizes[position])
+            placed.placement, placed.is_sharded = placement, position == axis
+    shape = PlacedShape(sizes)
+    shape.placement, shape.axis = placement, axis if sizes else None
+    return shape
 
 
-def specialised(graph: Graph, replica: int) -> Graph:
-    """The graph on one replica's components. Each replica computes what they share for itself."""
-    values: dict[Value, Value] = {}
-
-    def own(value: Value) -> Value:
-        if value not in values:
-            constant = local(value.constant, replica)
-            values[value] = Value(local(value.shape, replica), value.dtype, value.trace, constant)
-        return values[value]
-
-    nodes = []
-    graph = prune(graph, checks=True)
-    any_meets = any(meets(node.op, node.attributes) for node in graph.nodes)
-    for node in graph.nodes:
-        if node.op.compute in (PACK.compute, REPLICATE.compute):
-            values[node.outputs[0]] = own(node.inputs[1 + replica * (node.op.compute is PACK.compute)])
-            continue
-        # The compiler may find that this replica needs no result of a meeting, while the others wait.
-        # And all must find a wrong guess between the same two meetings.
-        is_fixed = meets(node.op, node.attributes) or (any_meets and node.op.compute is REFUSE_NAN.compute)
-        op = replace(node.op, must_run=True) if is_fixed else node.op
-        inputs, outputs = (tuple(map(own, some)) for some in (node.inputs, node.outputs))
-        nodes.append(Node(op, inputs, local(node.attributes, replica), outputs, node.returns_tuple))
-    return Graph(list(map(own, graph.inputs)), nodes, list(map(own, graph.outputs)))
+def trailing_shape(model: tuple[Any, ...], sizes: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The last `sizes` of the shape `model`, with its placement."""
+    return placed_shape(model.placement, sizes, axis_in(sizes)) if type(model) is PlacedShape else sizes
 
 
-HOOKS["specialise"] = specialised
+def axis_in(shape: Sequence[Any], rank: int | None = None) -> int | None:
+    """The axis that has a sharded size, once the shape is broadcast to `rank` axes."""
+    for axis, size in enumerate(shape, 0 if rank is None else max(rank - len(shape), 0)):
+        if isinstance(size, SymbolicSize) or (type(size) is PlacedSize and size.is_sharded):
+            return axis
+    return None
+
+
+SIZE_TYPES.add(PlacedSize)
+# The placed tensors that users have called len() on, whose result has lost track of the placement.
+MEASURED: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+
+
+def is_placed(item: Shaped) -> bool:
+    return type(item.shape) is PlacedShape
+
+
+def placement_of(*items: object) -> Placement | None:
+    """The one that these shapes or sizes have."""
+    found = None
+    for item in items:
+        if isinstance(item, Placed):
+            if found is not None and found is not item.placement:
+                raise ArgumentError(
+                    "these parallel tensors belong to different devices. Move one over, as in "
+                    "second.pack(first.unpack(t))."
+                )
+            found = item.placement
+    return found
+
+
+def placement_in(shape: object) -> Placement | None:
+    """That of a shape as users give it, which may be put together from placed tensors' sizes."""
+    return placement_of(shape, *shape) if isinstance(shape, tuple | list) else placement_of(shape)
+
+
+def broadcast_over(x: Tensor, placement: Placement | None) -> Tensor:
+    """`x` as a placed tensor, unless it is one, or `placement` is None."""
+    if placement is None or (is_placed(x) and placement_of(x.shape, placement.anchor.shape)):
+        return x
+    return placement.broadcast(x)
+
+
+def sized_constant(make: Callable[..., Array], *sizes: object) -> Tensor:
+    """`make(*sizes)` as a tensor, which is placed if the sizes differ between parts."""
+    placement = placement_of(symbolic_in(sizes))
+    return wrap(make(*sizes)) if placement is None else placement.constant(make, sizes)
+
+
+def element_numbers(shape: Shape, placement: Placement | None) -> tuple[Tensor, int]:
+    if placement is not None:
+        return placement.element_numbers(shape)
+    return wrap(np.arange(math.prod(shape), dtype=np.uint64).reshape(shape)), math.prod(shape)

@@ -1,53 +1,60 @@
-"""The shapes of parallel tensors, which say whose replicas they lie on, and may differ between them."""
+"""Sizes that are not one known number, and the shapes that are made of sizes."""
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
 
-from autotape.errors import ArgumentError, ReplicaError, user_line
+from autotape.core.tensor import Shape
+from autotape.errors import ArgumentError, ArgumentTypeError, ReplicaError
+
+# The classes of such sizes, and of other stand-ins for a Python integer.
+SIZE_TYPES: set[type] = set()
+T = TypeVar("T")
 
 
-class UnevenError(ReplicaError):
-    """Code needs one number where the replicas have several."""
+class NotOneSizeError(ReplicaError):
+    """Code needs one number where a size stands for several."""
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
-    def method(self: Uneven, other: Any) -> Any:
-        if not isinstance(other, int | float | Uneven):
+    def method(self: SymbolicSize, other: Any) -> Any:
+        if not isinstance(other, int | float | SymbolicSize):
             return NotImplemented
-        return each(function, other, self) if reflected else each(function, self, other)
+        return map_sizes(function, other, self) if reflected else map_sizes(function, self, other)
 
     return method
 
 
 def _comparison(function: Callable[[Any, Any], bool]) -> Any:
-    def method(self: Uneven, other: Any) -> Any:
+    def method(self: SymbolicSize, other: Any) -> Any:
         verdict = _arithmetic(function)(self, other)
-        return self.refuse() if type(verdict) is Uneven else verdict
+        return self.refuse() if isinstance(verdict, SymbolicSize) else verdict
 
     return method
 
 
-class Uneven:
-    """A size that differs between replicas. It is no int, so that nothing can take one replica's for all."""
+class SymbolicSize:
+    """It is no int, so that nothing can take one of its values for all of them."""
 
-    __slots__ = ("replicas", "values")
     __array_priority__ = 500
+    upper_bound: int
+    example: int  # one value that it takes
 
-    def __init__(self, values: Sequence[Any], replicas: Any) -> None:
-        self.values, self.replicas = tuple(values), replicas
+    def __init_subclass__(cls) -> None:
+        SIZE_TYPES.add(cls)
 
-    def on_replica(self, replica: int) -> Any:
-        return self.values[replica]
+    def apply(self, function: Callable[..., object], arguments: tuple[object, ...]) -> Any:
+        """`function(*arguments)`, where sizes of this kind lie among the arguments, at any depth."""
+        raise NotImplementedError
 
-    def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UnevenError(
-            f"the code at {user_line()} needs one size, but the replicas have {self}. Compute with "
-            "x.shape[0] in place of len(x), apply the function to each part of device.unpack(x), or shard a "
-            "batch that divides evenly."
-        )
+    def refusal(self) -> NotOneSizeError:
+        raise NotImplementedError
+
+    def refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise self.refusal()
 
     __index__ = __float__ = __array__ = refuse
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
@@ -63,151 +70,66 @@ class Uneven:
     def __neg__(self) -> Any:
         return 0 - self
 
-    def __bool__(self) -> bool:
-        return True  # it is not zero everywhere, or it would be even
 
-    def __eq__(self, other: object) -> bool:
-        if type(other) is not Uneven:
-            return NotImplemented
-        return self.values == other.values and self.replicas is other.replicas
-
-    def __hash__(self) -> int:
-        return hash(self.values)
-
-    def __repr__(self) -> str:
-        return "|".join(map(str, self.values))
-
-
-def _scaled_rows(function: Callable[[Any, Any], Any]) -> Any:
-    def method(self: Rows, other: Any) -> Any:
-        result = function(self, other)
-        if type(other) is int:
-            result = Rows(result)
-            result.replicas, result.is_sharded = self.replicas, self.is_sharded
-        return result
-
-    return method
-
-
-class Rows(int):
-    """An even first or sharded size of a parallel tensor. A draw of this size differs per replica."""
-
-    replicas: Any
-    is_sharded: bool
-    __add__ = __radd__ = _scaled_rows(int.__add__)
-    __mul__ = __rmul__ = _scaled_rows(int.__mul__)
-    __sub__, __floordiv__ = _scaled_rows(int.__sub__), _scaled_rows(int.__floordiv__)
-
-    def on_replica(self, replica: int) -> int:
-        return int(self)
-
-    def __reduce__(self) -> Any:
-        return int, (int(self),)
-
-
-class ParallelShape(tuple[Any, ...]):
-    """The shape of a parallel tensor. Tapes and traces keep shapes, and so know such tensors at no cost."""
-
-    replicas: Any
-    axis: int | None  # along which the components would be joined, if that is known
-
-    def __reduce__(self) -> Any:
-        return tuple, (tuple(self),)
-
-
-def on(replicas: Any, sizes: Sequence[Any], axis: int | None = None) -> tuple[Any, ...]:
-    """`sizes` as the shape of a tensor on these replicas, or of an ordinary one if they are None."""
-    sizes = [int(size) if type(size) is Rows else size for size in sizes]
-    if replicas is None:
-        return tuple(sizes)
-    for position in {0, axis or 0} if sizes else ():
-        if type(sizes[position]) is int:
-            sizes[position] = rows = Rows(sizes[position])
-            rows.replicas, rows.is_sharded = replicas, position == axis
-    shape = ParallelShape(sizes)
-    shape.replicas, shape.axis = replicas, axis if sizes else None
-    return shape
-
-
-def like(model: tuple[Any, ...], sizes: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The last `sizes` of the shape `model`, on its replicas."""
-    return on(model.replicas, sizes, axis_in(sizes)) if type(model) is ParallelShape else sizes
-
-
-def axis_in(shape: Sequence[Any], rank: int | None = None) -> int | None:
-    """The axis that has a sharded size, once the shape is broadcast to `rank` axes."""
-    for axis, size in enumerate(shape, 0 if rank is None else max(rank - len(shape), 0)):
-        if type(size) is Uneven or (type(size) is Rows and size.is_sharded):
-            return axis
-    return None
-
-
-def is_parallel(item: Any) -> bool:
-    """Of a tensor, or of anything else with a shape."""
-    return type(item.shape) is ParallelShape
-
-
-def replicas_of(*items: Any) -> Any:
-    """The replicas that these shapes or sizes are on, or None."""
-    found = None
-    for item in items:
-        if (replicas := getattr(item, "replicas", None)) is not None:
-            if found is not None and found is not replicas:
-                raise ArgumentError(
-                    "these parallel tensors belong to different devices. Move one over, as in "
-                    "second.pack(first.unpack(t))."
-                )
-            found = replicas
-    return found
-
-
-def replicas_in(shape: Any) -> Any:
-    """The replicas of a shape as users give it, which may be put together from parallel tensors' sizes."""
-    return replicas_of(shape, *shape) if isinstance(shape, tuple | list) else replicas_of(shape)
-
-
-def local(item: Any, replica: int) -> Any:
-    """A shape, an index or the attributes of an op, as one replica has them."""
-    kind = type(item)
-    if kind in (tuple, list, ParallelShape) or hasattr(kind, "_fields"):
-        parts = [part if type(part) is int else local(part, replica) for part in item]
-        return kind(*parts) if hasattr(kind, "_fields") else parts if kind is list else tuple(parts)
-    if kind is dict:
-        return {key: local(part, replica) for key, part in item.items()}
-    if kind is slice:
-        return slice(*local((item.start, item.stop, item.step), replica))
-    return item.on_replica(replica) if hasattr(kind, "on_replica") else item
-
-
-def joined(items: Sequence[Any], replicas: Any) -> Any:
-    """The inverse of `local`, from each replica's item."""
-    first = items[0]
-    if all(item == first for item in items):
-        return first
-    if type(first) is slice:
-        return slice(*joined([(item.start, item.stop, item.step) for item in items], replicas))
-    if not isinstance(first, tuple):
-        return Uneven(items, replicas)
-    if len(set(map(len, items))) > 1:
-        raise ArgumentError(f"the components of a parallel tensor need one number of axes, but have {items}")
-    return tuple([joined(parts, replicas) for parts in zip(*items, strict=True)])
-
-
-def uneven_in(item: Any) -> Uneven | None:
+def symbolic_in(item: object) -> SymbolicSize | None:
     if type(item) is slice:
         item = item.start, item.stop, item.step
     if isinstance(item, tuple | list):
-        return next(filter(None, [uneven_in(part) for part in item if type(part) is not int]), None)
-    return item if type(item) is Uneven else None
+        return next(filter(None, [symbolic_in(part) for part in item if type(part) is not int]), None)
+    return item if isinstance(item, SymbolicSize) else None
 
 
-def each(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A function of sizes, for sizes that may be uneven."""
-    if (uneven := uneven_in(arguments)) is None:
-        return function(*arguments)
-    count = len(uneven.values)
-    return joined([function(*local(arguments, replica)) for replica in range(count)], uneven.replicas)
+def map_sizes(function: Callable[..., T], *arguments: object) -> T:
+    """A function of sizes, for sizes that may be symbolic."""
+    size = symbolic_in(arguments)
+    return function(*arguments) if size is None else size.apply(function, arguments)
 
 
-def largest(size: Any) -> int:
-    return max(size.values) if type(size) is Uneven else size
+def upper_bound(size: int | SymbolicSize) -> int:
+    return size.upper_bound if isinstance(size, SymbolicSize) else size
+
+
+def static_int(value: Any, what: str) -> int:
+    """A size or an axis, which may come as any kind of integer."""
+    try:
+        return value.__index__()
+    except AttributeError:
+        raise ArgumentTypeError(f"{what} must be an integer, but is {value!r}") from None
+
+
+def static_shape(shape: Any) -> tuple[Any, ...]:
+    sizes = shape if isinstance(shape, tuple | list) or getattr(shape, "ndim", None) else (shape,)
+    return tuple(
+        [
+            size if type(size) is int or isinstance(size, SymbolicSize) else static_int(size, "a size")
+            for size in sizes
+        ]
+    )
+
+
+def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """NumPy's, several times faster."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and size != result[axis]:
+                listed = " ".join(map(str, shapes))
+                raise ArgumentError(f"operands could not be broadcast together with shapes {listed}")
+    return tuple(result)
+
+
+def reduced_shape(shape: Shape, axis: tuple[int, ...], keepdims: bool) -> Shape:
+    if keepdims:
+        return tuple([1 if i in axis else size for i, size in enumerate(shape)])
+    return tuple([size for i, size in enumerate(shape) if i not in axis])
+
+
+@functools.lru_cache(maxsize=1024)
+def stretched_axes(wide: Shape, narrow: Shape) -> Shape:
+    extra = len(wide) - len(narrow)
+    return (
+        *range(extra),
+        *[extra + i for i, size in enumerate(narrow) if size == 1 and wide[extra + i] != 1],
+    )

@@ -10,6 +10,7 @@ import numpy as np
 import optree
 
 from autotape.core.tensor import Tensor
+from autotape.core.variable import Stateful
 from autotape.errors import ArgumentError
 
 Structure = optree.PyTreeSpec
@@ -39,7 +40,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
         return leaves, structure
     with _registering:
         for kind in set(map(type, leaves)) - _dataclasses:
-            if dataclasses.is_dataclass(kind) and not hasattr(kind, "_named_variables"):  # a Module is a leaf
+            if dataclasses.is_dataclass(kind) and not issubclass(kind, Stateful):
                 _register_dataclass(kind)
             else:
                 _leaf_types.add(kind)

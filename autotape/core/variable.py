@@ -1,19 +1,20 @@
 """The Variable: a tensor that keeps its ID while its value is assigned."""
 
+import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from autotape.core import job
-from autotape.core.convert import PYTHON_NUMBERS, cast, operand, owned, peek, to_array
+from autotape.core.convert import PYTHON_NUMBERS, cast, owned, peek, to_array
 from autotape.core.dispatch import active, release, run
+from autotape.core.interpreter import VariableLink
 from autotape.core.locks import Lock
 from autotape.core.options import flag
 from autotape.core.origins import keep_origin
-from autotape.core.registry import FUNCTIONS, OPS
-from autotape.core.tensor import HOOKS, Tensor, TensorLike, next_id
+from autotape.core.primitives import STOP_GRADIENT
+from autotape.core.tensor import Tensor, TensorLike, next_id
 from autotape.core.views import conformed
 from autotape.errors import ArgumentError, ArgumentTypeError
 
@@ -36,7 +37,7 @@ class Variable(Tensor):
         name: str | None = None,
     ) -> None:
         trainable = flag(trainable, "trainable")
-        initial = FUNCTIONS["array"](value, dtype)
+        initial = Tensor(value, dtype)
         self._data = to_array(peek(initial, "Making a Variable from it"))
         release(initial, "Making a Variable from it", False)
         self._id, self._view = -next_id(), None
@@ -56,35 +57,40 @@ class Variable(Tensor):
             value = cast(value, data.dtype)
         tensor = owned(value)
         release(tensor, ASSIGNING, False)
-        if tensor._data.shape != data.shape:
-            if tensor._data.shape:
-                raise ArgumentError(f"cannot assign shape {tensor.shape} to {self._title()}")
-            tensor = operand(FUNCTIONS["broadcast_to"](tensor, data.shape))
+        if tensor._data.shape != data.shape and tensor._data.shape:
+            raise ArgumentError(f"cannot assign shape {tensor.shape} to {self._title()}")
         if tensor._data.dtype != data.dtype:
             if not np.can_cast(tensor.dtype, data.dtype, "same_kind"):
                 raise ArgumentTypeError(f"cannot assign {tensor.dtype} to {self._title()}. Cast it first.")
             tensor = cast(tensor, data.dtype)
-        active().assign(self, tensor)
+        if tensor._data.shape != data.shape:
+            tensor = self._with_item(..., tensor)
+        active().nearest(VariableLink).assign(self, tensor)
         if not self.trainable:
             keep_origin(self, tensor)
 
     def assign_add(self, delta: TensorLike) -> "Variable":
         """Add `delta` to the value."""
-        return self._update(FUNCTIONS["add"], delta)
+        return self._update(operator.add, delta)
 
     def assign_sub(self, delta: TensorLike) -> "Variable":
         """Subtract `delta` from the value."""
-        return self._update(FUNCTIONS["subtract"], delta)
+        return self._update(operator.sub, delta)
 
-    def __setitem__(self, index: Any, value: TensorLike) -> None:
-        self._lock.holding(lambda: self._assign(HOOKS["with_item"](self._detached(), index, value)))
+    def __setitem__(self, index: object, value: TensorLike) -> None:
+        self._lock.holding(lambda: self._assign(self._with_item(index, value)))
+
+    def _with_item(self, index: object, value: TensorLike) -> Tensor:
+        changed = self._detached()
+        changed[index] = value
+        return changed
 
     def _update(self, function: Callable[..., Tensor], other: TensorLike) -> "Variable":
         self._lock.holding(lambda: self._assign(conformed(self, function(self._detached(), other))))
         return self
 
     def _detached(self) -> Tensor:
-        return run(OPS["stop_gradient"], (active().read_for_update(self),), {})
+        return run(STOP_GRADIENT, (active().nearest(VariableLink).read_for_update(self),), {})
 
     def _title(self) -> str:
         name = "a Variable" if self.name is None else f"the Variable {self.name!r}"
@@ -94,11 +100,20 @@ class Variable(Tensor):
         name = "" if self.name is None else f", name={self.name!r}"
         return self._describe("Variable(", name + ("" if self.trainable else ", trainable=False"))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self._data, None, self.trainable, self.name)
 
     def __copy__(self) -> "Variable":
         return type(self)(self._data, None, self.trainable, self.name)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Variable":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Variable":
         return self.__copy__()
+
+
+class Stateful:
+    """An object whose state lies in Variables, such as a module. In a tree it is a leaf."""
+
+    __slots__ = ()
+
+    def _named_variables(self) -> dict[str, Variable]:
+        raise NotImplementedError

@@ -8,17 +8,20 @@ written, the new values are put into the root.
 import itertools
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from autotape.core.dispatch import active, run
+from autotape.core.interpreter import GuardLink, VariableLink
 from autotape.core.layout import Witness, assumed_orders, is_in_c_order, note_reshape
-from autotape.core.registry import FUNCTIONS, OPS, Attributes, Op, Shape
-from autotape.core.sizes import local
-from autotape.core.tensor import BORROWED, HOOKS, Array, Tensor, wrap
+from autotape.core.op import Attributes, Op
+from autotape.core.placement import placement_of
+from autotape.core.tensor import BORROWED, Array, Shape, Tensor, wrap
 from autotape.errors import ArgumentError, ArgumentTypeError, NotCompilableError, user_line
+
+T = TypeVar("T")
 
 
 class View(NamedTuple):
@@ -41,8 +44,8 @@ def note_view(result: Tensor, original: Tensor, source: Tensor, op: Op, attribut
     parent = source._view
     fields = (original, source._data) if parent is None else parent[:2]
     witness = None
-    if op.name == "reshape":
-        copies, (root, root_data) = reshape_copies(source, attributes["shape"]), fields
+    if op.may_copy:
+        copies, (root, root_data) = reshape_copies(source, result.shape), fields
         if type(root_data) is not np.ndarray and _merges_axes(source.shape, result.shape):
             witness, is_sure = Witness(), is_in_c_order(root_data)
             note_reshape(root_data, result if copies else witness, is_sure)
@@ -55,7 +58,7 @@ def note_view(result: Tensor, original: Tensor, source: Tensor, op: Op, attribut
 
 def _merges_axes(old: Shape, new: Shape) -> bool:
     before, after = (
-        set(itertools.accumulate(local(shape, 0), operator.mul, initial=1)) for shape in (old, new)
+        set(itertools.accumulate(_example(shape), operator.mul, initial=1)) for shape in (old, new)
     )
     return not before <= after
 
@@ -70,7 +73,7 @@ def reshape_copies(tensor: Tensor, shape: Shape) -> bool:
     if model.flags.c_contiguous:
         return False
     try:
-        model.reshape(local(shape, 0), copy=False)
+        model.reshape(_example(shape, tensor.shape), copy=False)
     except ValueError:
         return True
     return False
@@ -81,15 +84,21 @@ def _laid_out_like(tensor: Tensor) -> Array:
     if type(tensor._data) is np.ndarray:
         return tensor._data
     view: View | None = tensor._view
-    shape = local(tensor.shape if view is None else view.root.shape, 0)
+    shape = _example(tensor.shape if view is None else view.root.shape)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     model = as_strided(np.empty(1, bool), shape, strides)  # no view of it reads its memory
     return model if view is None else _cut(view, model)
 
 
+def _example(item: T, shape: Shape | None = None) -> T:
+    """With one part's sizes, if the shape is placed."""
+    placement = placement_of(item if shape is None else shape)
+    return item if placement is None else placement.example(item)
+
+
 def _cut(view: View, array: Array) -> Array:
     for step in view.steps():
-        array = np.asarray(step.op.compute(array, **local(step.attributes, 0)))
+        array = np.asarray(step.op.compute(array, **_example(step.attributes, view.root.shape)))
     return array
 
 
@@ -117,7 +126,7 @@ def overwrite(target: Tensor, value: Tensor) -> None:
         return
     view: View | None = target._view
     if view is None or not _is_variable(view.root):
-        active().check_write(target)
+        active().nearest(GuardLink).check_write(target)
     if view is None:
         if not all(assumed_orders(target._data)):
             raise NotCompilableError(
@@ -133,7 +142,7 @@ def overwrite(target: Tensor, value: Tensor) -> None:
 def _in_layout_of(old: Any, new: Any) -> Any:
     """The layout decides which later reshapes are views, so a write keeps it. The result is never `old`."""
     if type(new) is not np.ndarray:
-        new.in_c_order, new.reshapes = is_in_c_order(old), getattr(old, "reshapes", ())
+        new.in_c_order, new.reshapes = is_in_c_order(old), () if type(old) is np.ndarray else old.reshapes
     if type(old) is not np.ndarray or type(new) is not np.ndarray:
         return new
     if old.strides == new.strides or 0 in old.strides:
@@ -159,28 +168,29 @@ def conformed(target: Tensor, value: Tensor) -> Tensor:
 
 def _write_into_root(view: View, value: Tensor) -> View:
     root = view.root
-    current = active().read(root) if _is_variable(root) else root
+    current = active().nearest(VariableLink).read(root) if _is_variable(root) else root
     if _is_variable(root) and current._data is not view.root_data:
         raise ArgumentError(
             "this tensor was cut from a Variable that has been assigned since. "
             "Write into the Variable itself, or into a copy of the tensor."
         )
-    if any(step.op.name in ("broadcast_to", "real", "imag") for step in view.steps()):
+    if any(step.op.is_read_only for step in view.steps()):
         raise ArgumentError(
             "a broadcast view, and the real or imaginary part of a tensor, is read-only. Write into a copy."
         )
-    if view.parent is None and view.op.name == "getitem":
-        updated = run(OPS["setitem"], (current, value), view.attributes)
+    if view.parent is None and view.op.put_back:
+        updated = run(view.op.put_back, (current, value), view.attributes)
     else:
-        positions = wrap(_cut(view, np.arange(root.size).reshape(root.shape)), BORROWED)
-        flat = HOOKS["with_item"](FUNCTIONS["ravel"](current), positions, value)
-        updated = run(OPS["reshape"], (flat,), {"shape": root.shape})
+        flat = current.flatten()
+        flat[wrap(_cut(view, np.arange(root.size).reshape(root.shape)), BORROWED)] = value
+        updated = flat.reshape(root.shape)
     overwrite(root, updated)
-    return view._replace(root_data=active().read(root)._data) if _is_variable(root) else view
+    return (
+        view._replace(root_data=active().nearest(VariableLink).read(root)._data)
+        if _is_variable(root)
+        else view
+    )
 
 
 def _is_variable(tensor: Tensor) -> bool:
     return tensor._id < 0 and type(tensor) is not Tensor
-
-
-HOOKS["overwrite"] = overwrite

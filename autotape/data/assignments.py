@@ -10,7 +10,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from autotape.core.dispatch import EAGER, Interpreter, active
+from autotape.core.dispatch import EAGER, active
+from autotape.core.interpreter import VariableLink
 from autotape.core.tensor import Array, Tensor
 
 _RUNNING: dict[int, weakref.ref["Assignments"]] = {}
@@ -22,7 +23,7 @@ class _Change(NamedTuple):
     after: Array
 
 
-class Assignments(Interpreter):
+class Assignments(VariableLink):
     """The link at the start of the thread's chain."""
 
     def __init__(self, source: Iterator[object]) -> None:
@@ -35,7 +36,7 @@ class Assignments(Interpreter):
     def assign(self, variable: Tensor, value: Tensor) -> None:
         with self.lock:
             before = variable._data
-            self.below.assign(variable, value)
+            self.below.nearest(VariableLink).assign(variable, value)
             self._items[-1].append(_Change(variable._id, before, variable._data))
 
     def end_item(self) -> None:

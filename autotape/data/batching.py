@@ -7,13 +7,13 @@ import numpy as np
 from autotape.core.convert import to_array
 from autotape.core.options import flag, integer
 from autotape.core.tree import flatten, leaf_names
-from autotape.core.variable import Variable
+from autotape.core.variable import Stateful, Variable
 from autotape.data.cursors import Cursor, Place
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.random import Seed, as_generator
 
 
-class batches:
+class batches(Stateful):
     """An iterator over one epoch. Each batch is `tree` with a copy of the same rows of every leaf.
 
     Tensors give tensors. Arrays give arrays, and so do pandas objects, whose rows are taken by position.

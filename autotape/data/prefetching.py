@@ -8,7 +8,7 @@ from typing import Any
 
 from autotape.core.dispatch import push
 from autotape.core.options import integer
-from autotape.core.variable import Variable
+from autotape.core.variable import Stateful, Variable
 from autotape.data.assignments import Assignments
 from autotape.data.batching import batches
 from autotape.data.cursors import Moves, ReadAhead
@@ -61,7 +61,7 @@ class _Producer:
             self._thread.join(1.0)
 
 
-class prefetch:
+class prefetch(Stateful):
     """The items of `iterable`, of which a background thread makes up to `size` ahead of time.
 
     An exception in the iterable is raised where its item would have come. Leaving the loop, `close()`, or

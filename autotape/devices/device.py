@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, Self
 
+from autotape.api.registry import find_op
+from autotape.control.callee import Callee
+from autotape.control.staging import trace
 from autotape.core.convert import operand, owned
-from autotape.core.dispatch import Inputs, Interpreter, active, interpreting, leave, push, run
-from autotape.core.graph import Graph
-from autotape.core.registry import OPS, Attributes, Op, find_op
-from autotape.core.replay import replay
-from autotape.core.staging import trace
+from autotape.core.dispatch import active, beneath, interpreting, leave, push, run
+from autotape.core.interpreter import DeviceLink, Interpreter
+from autotape.core.op import Attributes, Inputs, Op
 from autotape.core.tensor import Tensor, next_id
-from autotape.core.tracing import Tracer
 from autotape.errors import ArgumentTypeError
-from autotape.ops.control import Callee
+from autotape.graph.evaluate import replay
+from autotape.graph.ir import Graph
+from autotape.graph.tracer import Tracer
+from autotape.ops.numpy.elementwise import copy_op
 
 # The op that `execute` was called for. It may be private, or carry an overridden rule.
 _EXECUTING: ContextVar[Op | None] = ContextVar("autotape_executing", default=None)
@@ -40,17 +43,17 @@ class Device:
         leave(lambda link: type(link) is _Link and link.device is self)
 
 
-class _Link(Interpreter):
+class _Link(DeviceLink):
     __slots__ = ("device",)
-    is_passive = inspects = True
+    device: Device
 
     def __init__(self, below: Interpreter, device: Device) -> None:
         super().__init__(below)
         self.device = device
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
-        with interpreting(self.beneath()):
-            if op.runs_graphs:
+        with interpreting(beneath(self)):
+            if op.holds_graphs:
                 return active().apply(op, inputs, {key: self._within(x) for key, x in attributes.items()})
             first_id, token = next_id(), _EXECUTING.set(op)
             try:
@@ -69,7 +72,7 @@ class _Link(Interpreter):
             )
         tensor = owned(result)
         # Tapes need a new ID, even if the device hands back an input or a tensor that it keeps.
-        return tensor if tensor._id > first_id and tensor._view is None else run(OPS["copy"], (tensor,), {})
+        return tensor if tensor._id > first_id and tensor._view is None else run(copy_op.op, (tensor,), {})
 
     def _within(self, item: Any) -> Any:
         """The body of a loop or a branch, after its ops have passed through the device."""
@@ -92,5 +95,5 @@ class _Link(Interpreter):
             )
         return Graph(traced.inputs, tracer.nodes, traced.outputs)
 
-    def over(self, below: Interpreter) -> Interpreter:
+    def over(self, below: Interpreter) -> DeviceLink:
         return _Link(below, self.device)

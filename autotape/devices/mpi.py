@@ -20,7 +20,7 @@ from autotape.core.dispatch import EAGER
 from autotape.core.variable import Variable
 from autotape.devices.ranks import Ranks, described
 from autotape.errors import ReplicaError
-from autotape.kernels.runtime import get_num_threads, set_num_threads
+from autotape.kernels.runtime.pool import get_num_threads, set_num_threads
 from autotape.random import Generator
 
 
@@ -31,7 +31,7 @@ def join() -> Ranks:
     if ranks.count > 1:
         _end_together(ranks)
         _share_cores(ranks.comm)
-        job.current = _Job(ranks)
+        job.current = _MpiJob(ranks)
     return ranks
 
 
@@ -76,7 +76,7 @@ def _share_cores(comm: Any) -> None:
         set_num_threads(min(get_num_threads(), max(len(mine) // rivals, 1)))
 
 
-class _Job(job.Job):
+class _MpiJob(job.Job):
     def __init__(self, ranks: Ranks) -> None:
         self._ranks, self._numbers = ranks, itertools.count()
         self._variables: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
@@ -92,13 +92,13 @@ class _Job(job.Job):
         for variable in sorted(variables, key=lambda each: -each._id):
             self._copy_from_first(variable)
 
-    def adopt(self, variable: Variable) -> None:
+    def adopt(self, variable: Any) -> None:
         if variable.dtype.kind in "fc":
             self._copy_from_first(variable)
 
     def _copy_from_first(self, variable: Variable) -> None:
         self._ranks.meet(f"make a Variable of {described([variable])}")
-        EAGER.store(variable, self._ranks.broadcast(variable._data))
+        EAGER.store(variable, self._ranks.copy_of_first(variable._data))
         if variable.trainable:
             self._variables[next(self._numbers)] = variable
 

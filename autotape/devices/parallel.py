@@ -6,17 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from autotape.core.collectives import packed, replicated, summed, unpacked
-from autotape.core.convert import cast, owned, static_int, values
-from autotape.core.replicas import Replicas
-from autotape.core.sizes import Rows, Uneven, is_parallel, joined
+from autotape.core.convert import cast, owned, values
+from autotape.core.placement import PlacedSize, broadcast_over, is_placed
+from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tree import flatten, leaf_names
+from autotape.devices.collectives import packed, unpacked
 from autotape.devices.device import Device
+from autotape.devices.replicas import Replicas
+from autotape.devices.sizes import Uneven, joined
 from autotape.devices.threads import Threads
 from autotape.errors import ArgumentError, ArgumentTypeError, MissingExtraError
-from autotape.ops.checks import checked
-from autotape.ops.elementwise import where
+from autotape.ops.numpy.checks import checked
+from autotape.ops.numpy.elementwise import where
 from autotape.transforms.boundary import is_numeric, tensors_of
 
 _MOST_THREADS = 1024
@@ -124,7 +126,7 @@ class ParallelDevice(Device):
         """The sum over the replicas, as an ordinary tensor. The leaves of a tree travel together."""
         tensors, structure = tensors_of(tensor, "the argument of sum")
         counted = [cast(x, np.result_type(x.dtype, 0)) if x.dtype.kind == "b" else x for x in tensors]
-        return structure.unflatten(summed(counted, self._replicas) if counted else ())
+        return structure.unflatten(self._replicas.total(counted) if counted else ())
 
     def mean(self, tensor: Any, weights: Any = None) -> Any:
         """The mean over the replicas, as an ordinary tensor, or a tree of them.
@@ -149,13 +151,13 @@ class ParallelDevice(Device):
     def _weight(self, weights: Any) -> Tensor | None:
         if weights is None:
             return None
-        if type(weights) in (Rows, Uneven) or (is_numeric(weights) and not np.ndim(weights)):
+        if type(weights) in (PlacedSize, Uneven) or (is_numeric(weights) and not np.ndim(weights)):
             weight = owned(weights)
         elif len(flatten(weights)[0]) and len(weights) == self.size and not np.ndim(weights[0]):
             weight = self.pack(list(weights))
         else:
             raise ArgumentError(f"weights needs one number for each of the {self.size} replicas")
-        return replicated(cast(weight, np.dtype(float)), self._replicas)
+        return broadcast_over(cast(weight, np.dtype(float)), self._replicas)
 
     def __repr__(self) -> str:
         where = "on threads" if isinstance(self._replicas, Threads) else f"on MPI, rank {self.rank}"
@@ -163,6 +165,6 @@ class ParallelDevice(Device):
 
 
 def _ordinary(x: Tensor, function: str, name: str) -> Tensor:
-    if is_parallel(x):
+    if is_placed(x):
         raise ArgumentError(f"{function} takes ordinary tensors, but {name} is parallel already")
     return x

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from autotape.core.replicas import Replicas, name_replica
 from autotape.core.tensor import Array
+from autotape.devices.replicas import Replicas, name_replica
 from autotape.errors import ReplicaError
 
 
@@ -89,7 +89,7 @@ class Ranks(Replicas):
         wait(self.comm.Iallgatherv(array.flatten().view(np.uint8), (flat, counts)))
         return _cut(flat.view(array.dtype), shapes)
 
-    def broadcast(self, array: Array) -> Array:
+    def copy_of_first(self, array: Array) -> Array:
         """That of rank 0. The ranks have met."""
         flat = array.flatten()
         wait(self.comm.Ibcast(flat.view(np.uint8)))

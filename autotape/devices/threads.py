@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.replicas import Replicas, name_replica
 from autotape.core.tensor import Array
+from autotape.devices.replicas import Replicas, name_replica
 
 # The threads that no op is using. Each op needs all of its own at once, since they may wait for each other.
 _idle: list[ThreadPoolExecutor] = []

@@ -8,27 +8,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.backward import Pass
-from autotape.core.dispatch import Inputs, Interpreter, active, is_tracing, leave, push
-from autotape.core.doubt import IS_AUXILIARY
-from autotape.core.history import arrays_in
-from autotape.core.linearity import TRANSPOSING
-from autotape.core.record import Entry, Plan, Record, as_ids
-from autotape.core.registry import Attributes, Family, Op
-from autotape.core.rules import Parts, Piece
-from autotape.core.tensor import Tensor, next_id
+from autotape.core.dispatch import active, is_tracing, leave, push
+from autotape.core.interpreter import Interpreter
+from autotape.core.op import Attributes, Inputs, Op
+from autotape.core.tensor import Tensor, arrays_in, next_id
 from autotape.errors import Line, NaNError, NeedsValuesError, user_line
+from autotape.ops.numpy.ufuncs import where_op
+from autotape.tape.backward import Pass, SweepLink
+from autotape.tape.record import Entry, Record, RulePlan, as_ids
+from autotape.tape.rules import Parts, Piece
+from autotape.tape.transposition import TRANSPOSING
+from autotape.tape.zeros.doubt import IS_AUXILIARY
 
 _MOST_ORIGINS = 1000
-# They hand values on unchanged, so that missing data can be sliced and masked.
-_MOVING = {"copy", "astype", "where", "maximum", "minimum", "sort", "stop_gradient", "custom_gradient"}
 _SAFE_INPUT = (
     "Keep the op's input inside its domain, and away from where its slope is infinite, with a small "
     "epsilon, at.maximum, or at.where on the input and not only on the result."
 )
 
 
-class _Place(NamedTuple):
+class _ForwardOp(NamedTuple):
     """An op of the forward pass."""
 
     name: str
@@ -43,16 +42,18 @@ class _Place(NamedTuple):
         return f"{self.name!r} {where}"
 
 
-class _Backward:
+class _PassState:
     """The state of one backward pass."""
 
     def __init__(self) -> None:
-        self.place = _Place("the target", None)  # whose rule runs, or ran last
+        self.place = _ForwardOp("the target", None)  # whose rule runs, or ran last
         self.in_rule, self.called_at = False, user_line()
-        self.senders: dict[int, _Place] = {}  # by ID, the op whose rule first put an infinity in its gradient
+        self.senders: dict[
+            int, _ForwardOp
+        ] = {}  # by ID, the op whose rule first put an infinity in its gradient
 
 
-_BACKWARD: ContextVar[_Backward | None] = ContextVar("autotape_checked_backward", default=None)
+_BACKWARD: ContextVar[_PassState | None] = ContextVar("autotape_checked_backward", default=None)
 
 
 @contextmanager
@@ -76,13 +77,13 @@ def detect_nan(infinities: bool = False) -> Iterator[None]:
         leave(lambda other: other is link)
 
 
-class _NaNWatch(Interpreter):
+class _NaNWatch(SweepLink):
     is_passive = inspects = True
 
     def __init__(self, below: Interpreter, infinities: bool) -> None:
         super().__init__(below)
         self._infinities = infinities
-        self._origins: dict[int, _Place] = {}  # by ID, the op that made the infinity in a recent tensor
+        self._origins: dict[int, _ForwardOp] = {}  # by ID, the op that made the infinity in a recent tensor
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         backward = _BACKWARD.get()
@@ -97,7 +98,7 @@ class _NaNWatch(Interpreter):
         if (backward and backward.in_rule) or TRANSPOSING.get() or IS_AUXILIARY.get() or _are_finite(results):
             return result
         if not backward:
-            self._check_forward(op, inputs, results, _Place(op.name, line))
+            self._check_forward(op, inputs, results, _ForwardOp(op.name, line))
         elif op.resolves_doubt and self._alarming(results):
             raise NaNError(
                 "the gradient is unknown: a slope of zero met an infinite one, as in cos(sqrt(x)) at 0.\n"
@@ -115,7 +116,7 @@ class _NaNWatch(Interpreter):
             return "a NaN"
         return "an infinity" if self._infinities and _holds(np.isinf, tensors) else None
 
-    def _check_forward(self, op: Op, inputs: Inputs, results: Sequence[Tensor], place: _Place) -> None:
+    def _check_forward(self, op: Op, inputs: Inputs, results: Sequence[Tensor], place: _ForwardOp) -> None:
         origin = next(filter(None, [self._origins.get(x._id) for x in inputs]), None)
         found, given = self._alarming(results), self._alarming(inputs)
         if not found:
@@ -125,7 +126,7 @@ class _NaNWatch(Interpreter):
                 del self._origins[next(iter(self._origins))]
             return
         summaries = _summaries(_named(op, inputs), results)
-        if op.name == "where" and found == "a NaN" and not _holds(np.isnan, [x for x in inputs if x.ndim]):
+        if op.is_(where_op) and found == "a NaN" and not _holds(np.isnan, [x for x in inputs if x.ndim]):
             raise NaNError(
                 f"{place} made a NaN, as functions do for arguments outside their domain, such as a negative "
                 f"scale.\n{summaries}\nKeep such a parameter valid, as with at.exp or at.nn.softplus."
@@ -133,23 +134,23 @@ class _NaNWatch(Interpreter):
         if found != given:
             cause = f"The infinity came from {origin}. " if origin else ""
             raise NaNError(f"{place} made {found}.\n{summaries}\n{cause}{_SAFE_INPUT}")
-        if op.family not in (Family.VIEW, Family.GATHER) and op.name not in _MOVING:
+        if not op.moves_values:
             raise NaNError(
                 f"{place} was given {found}, which no op made inside detect_nan.\n{summaries}\nCheck the "
                 "data and the Variables. Replace missing values first, with at.where or at.nan_to_num."
             )
 
     def sweep(self, backward: Pass) -> dict[int, Tensor]:
-        state, outer = _Backward(), _BACKWARD.get()
+        state, outer, unchecked = _PassState(), _BACKWARD.get(), backward.sweep.rules
 
-        def rules(entry: Entry, plan: Plan, g: Any) -> Parts:
+        def rules(entry: Entry, plan: RulePlan, g: Any) -> Parts:
             assert entry.op is not None
-            state.place = _Place(
+            state.place = _ForwardOp(
                 entry.op.name, _line_of(entry, backward.record) or (outer.place.line if outer else None)
             )
             state.in_rule = True  # what counts is the result, after the zero rule
             try:
-                parts = backward.rules(entry, plan, g)
+                parts = unchecked(entry, plan, g)
             except Exception as error:
                 if state.place.line and not isinstance(error, NaNError):
                     error.add_note(f"The forward op is {state.place}.")
@@ -159,13 +160,13 @@ class _NaNWatch(Interpreter):
                 self._check_backward(state, entry, g, parts)
             return parts
 
-        token = _BACKWARD.set(state)
+        backward.sweep.rules, token = rules, _BACKWARD.set(state)
         try:
-            return self.below.sweep(backward._replace(rules=rules))
+            return super().sweep(backward)
         finally:
             _BACKWARD.reset(token)
 
-    def _check_backward(self, state: _Backward, entry: Entry, g: Any, parts: Parts) -> None:
+    def _check_backward(self, state: _PassState, entry: Entry, g: Any, parts: Parts) -> None:
         sender = next(filter(None, map(state.senders.get, as_ids(entry.output_ids))), None)
         for position, part in parts:
             values = [part.values if type(part) is Piece else part]

@@ -2,15 +2,15 @@
 
 import importlib.util
 import shutil
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from autotape.core.graph import Graph, Node, Value
-from autotape.core.history import History
-from autotape.core.record import FLAT, as_ids
-from autotape.core.sizes import is_parallel
-from autotape.core.tensor import HOOKS
+from autotape.core.placement import is_placed
 from autotape.diagnosis.drawing import Box, drawn
+from autotape.diagnosis.history import History
+from autotape.graph.ir import Graph, Node, Value
+from autotape.tape.record import FLAT, as_ids
 
 _CUTS = {"paused": "stop_recording", "integer": "not floating point", FLAT: "zero slope"}
 
@@ -39,11 +39,27 @@ def draw_tape(history: History, most_ops: int) -> Any:
     return drawn(ops, leaves, most_ops)
 
 
-def draw_graph(graph: Graph, fused: bool, most_ops: int) -> Any:
-    variables = [graph.variables.get(value) for value in graph.inputs]
+@dataclass(eq=False, repr=False)
+class DrawableGraph(Graph):
+    """What a trace recorded. Printing it lists the ops in order."""
+
+    variables: dict[Value, Any] = field(default_factory=dict)  # the inputs that are Variables
+
+    def draw(self, fused: bool = True, most_ops: int = 80) -> Any:
+        """A `graphviz.Digraph` of what is compiled, with a box around each fused group, or of the trace.
+
+        The middle of a graph of more than `most_ops` ops is left out.
+        """
+        return _draw_graph(self, list(map(self.variables.get, self.inputs)), fused, most_ops)
+
+    def _repr_svg_(self) -> str | None:
+        return svg(self.draw)
+
+
+def _draw_graph(graph: Graph, variables: list[Any], fused: bool, most_ops: int) -> Any:
     groups: dict[Node, str] = {}
     order = graph.nodes
-    if fused and not any(map(is_parallel, graph.inputs)):
+    if fused and not any(map(is_placed, graph.inputs)):
         graph, groups = _compiled(graph)
         order = [*groups, *[node for node in graph.nodes if node not in groups]]
     leaves, numbers = dict[Hashable, Box](), iter(range(len(variables)))
@@ -72,7 +88,7 @@ def draw_graph(graph: Graph, fused: bool, most_ops: int) -> Any:
 
 def _compiled(graph: Graph) -> tuple[Graph, dict[Node, Any]]:
     """The graph as it is compiled, and for its ops in the order in which they run, the title of their box."""
-    from autotape.compiler.origins import groups_of  # late, since the compiler loads LLVM
+    from autotape.compiler.lowering.attribution import groups_of  # late, since the compiler loads LLVM
     from autotape.compiler.program import optimise, plan_for
 
     plan, titles = plan_for(optimise(graph)), dict[Node, str | None]()
@@ -90,11 +106,8 @@ def _shape(shape: Sequence[Any]) -> str:
     return f"[{','.join(map(str, shape))}]"
 
 
-def _svg(item: Any) -> str | None:
+def svg(draw: Callable[[], Any]) -> str | None:
     """None lets Jupyter show the text."""
     if not (importlib.util.find_spec("graphviz") and shutil.which("dot")):
         return None
-    return item.draw().pipe("svg", encoding="utf-8")
-
-
-HOOKS.update(draw_tape=draw_tape, draw_graph=draw_graph, svg=_svg)
+    return draw().pipe("svg", encoding="utf-8")

@@ -9,27 +9,19 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
-from autotape.core.backward import Pass
-from autotape.core.dispatch import (
-    ACTIVE,
-    EAGER,
-    Inputs,
-    Interpreter,
-    active,
-    interpreting,
-    is_tracing,
-    leave,
-    push,
-)
-from autotape.core.graph import Node
-from autotape.core.history import arrays_in, kept_bytes
-from autotape.core.paths import leading_to
-from autotape.core.record import Entries, Entry, Record, as_entry, as_ids
-from autotape.core.registry import Attributes, Family, Op
-from autotape.core.sizes import largest
-from autotape.core.tensor import Array, Tensor
+from autotape.control.timing import TimingLink
+from autotape.core.dispatch import ACTIVE, EAGER, active, interpreting, is_tracing, leave, push
+from autotape.core.interpreter import Interpreter
+from autotape.core.op import Attributes, ControlFlow, Family, Inputs, Op
+from autotape.core.sizes import upper_bound
+from autotape.core.tensor import Array, Tensor, arrays_in
+from autotape.diagnosis.history import kept_bytes
 from autotape.diagnosis.report import Event, Profile, counted, duration
 from autotape.errors import TraceError, user_line
+from autotape.graph.ir import Node
+from autotape.tape.backward import Pass, SweepLink
+from autotape.tape.paths import leading_to
+from autotape.tape.record import Entries, Entry, Record, as_entry, as_ids
 
 
 @contextmanager
@@ -50,7 +42,7 @@ def profile() -> Iterator[Profile]:
 
 
 def _title(op: Op, attributes: Attributes) -> str:
-    return f"call of {attributes['callee'].__name__}" if op.runs_graphs and op.name == "call" else op.name
+    return f"call of {attributes['callee'].__name__}" if op.control_flow is ControlFlow.CALL else op.name
 
 
 def _main_ops(nodes: Sequence[Node]) -> str:
@@ -74,7 +66,7 @@ class _Stack(threading.local):
         self.open: list[_Span] = []
 
 
-class _Profiler(Interpreter):
+class _Profiler(TimingLink, SweepLink):
     is_passive = True
 
     def __init__(self, below: Interpreter) -> None:
@@ -119,13 +111,15 @@ class _Profiler(Interpreter):
         finally:
             self.end(nbytes)
 
-    def shortcut(self, name: str, kernel: Callable[..., Any], arrays: Sequence[Array]) -> Any:
-        if self._stack.open or self.below is not EAGER:
-            return self.below.shortcut(name, kernel, arrays)
+    def run_kernel(self, name: str, kernel: Callable[[], Sequence[Array] | None]) -> Sequence[Array] | None:
+        if self.below is not EAGER:
+            return self.below.run_kernel(name, kernel) if isinstance(self.below, TimingLink) else None
+        if self._stack.open:
+            return kernel()
         self.begin(name, "forward")
         results = None
         try:
-            results = kernel(*arrays)
+            results = kernel()
             return results
         finally:
             self.end(sum([array.nbytes for array in results or ()]))
@@ -138,9 +132,8 @@ class _Profiler(Interpreter):
         finally:
             self.end()
 
-    def launch(self, callee: Any, bound: int, arrays: Sequence[Array]) -> list[Array]:
-        program = callee.program(bound, arrays)
-        self.begin(callee.__name__, "compiled")
+    def launch(self, name: str, program: Any, arrays: Sequence[Array]) -> list[Array]:
+        self.begin(name, "compiled")
         try:
             results, counters = program.run_timed(arrays)
             self._stack.open[-1].groups = program, counters
@@ -183,7 +176,7 @@ class _Profiler(Interpreter):
 
     def sweep(self, backward: Pass) -> dict[int, Tensor]:
         if self._stack.open:
-            return self.below.sweep(backward)
+            return super().sweep(backward)
         self.begin("reading the tape", "profile")
         self._records.pop(id(backward.record), None)
         self._weigh(backward.record)
@@ -194,7 +187,7 @@ class _Profiler(Interpreter):
         self.end()
         try:
             with interpreting(EAGER if hides else active()):
-                return self.below.sweep(backward._replace(entries=entries))
+                return super().sweep(backward._replace(entries=entries))
         finally:
             entries.end_last()
 
@@ -212,7 +205,8 @@ class _TimedEntries(Entries):
         self._profiler, self._hides = profiler, hides
         self._nbytes: int | None = None
         self._needed = leading_to(self, [target for target, _ in backward.seeds])
-        self._needed &= self._needed if backward.relevant is None else backward.relevant
+        if backward.sweep.relevant is not None:
+            self._needed &= backward.sweep.relevant
 
     def drain(self) -> Iterator[list[Any]]:
         for fields in super().drain():
@@ -224,9 +218,9 @@ class _TimedEntries(Entries):
         if entry.op and type(entry.plan) is not str and not self._needed.isdisjoint(as_ids(entry.output_ids)):
             self._profiler.begin(_title(entry.op, entry.attributes), "backward")
             specs = [entry.specs[i] for i in entry.plan.positions]
-            self._nbytes = sum([largest(math.prod(shape)) * dtype.itemsize for shape, dtype in specs])
+            self._nbytes = sum([upper_bound(math.prod(shape)) * dtype.itemsize for shape, dtype in specs])
             if self._hides:
-                ACTIVE.set(self._profiler if entry.op.runs_graphs else EAGER)
+                ACTIVE.set(self._profiler if entry.op.holds_graphs else EAGER)
 
     def end_last(self) -> None:
         if self._nbytes is not None:

@@ -1,44 +1,8 @@
-"""The backward rules of the ops in the files of the same names. Importing this package registers them.
+"""The backward rules of the ops in the files of the same names. Importing a file registers its rules.
 
-Those of the modules that load lazily are imported by those modules.
+Those of `at.linalg`, `at.special` and `at.fft` load with these modules.
 """
 
-from autotape.gradients import (
-    activations,
-    contractions,
-    control,
-    cumulative,
-    custom,
-    elementary,
-    elementwise,
-    forward,
-    indexing,
-    matrices,
-    normalise,
-    products,
-    reductions,
-    shapes,
-    softmax,
-    sorting,
-    sparse,
-)
+from autotape.gradients import custom, nn, numpy
 
-__all__ = [
-    "activations",
-    "contractions",
-    "control",
-    "cumulative",
-    "custom",
-    "elementary",
-    "elementwise",
-    "forward",
-    "indexing",
-    "matrices",
-    "normalise",
-    "products",
-    "reductions",
-    "shapes",
-    "softmax",
-    "sorting",
-    "sparse",
-]
+__all__ = ["custom", "nn", "numpy"]

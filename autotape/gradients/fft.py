@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from autotape.core.registry import Shape, register_gradient
-from autotape.core.tensor import Array, Tensor
+from autotape.core.tensor import Array, Shape, Tensor
+from autotape.gradients.declare import gradient_of
 from autotape.ops.fft import OPPOSITE, fft_op, ifft_op, irfft_op, resized, rfft_op
 
 
-@register_gradient("fft.fft")
+@gradient_of("fft.fft")
 def fft_gradient(g: Tensor, n: int, axis: int, norm: str, shapes: list[Shape]) -> Tensor:
     return resized(ifft_op(g, n=n, axis=axis, norm=OPPOSITE[norm]), shapes[0][axis], axis)
 
 
-@register_gradient("fft.ifft")
+@gradient_of("fft.ifft")
 def ifft_gradient(g: Tensor, n: int, axis: int, norm: str, shapes: list[Shape]) -> Tensor:
     return resized(fft_op(g, n=n, axis=axis, norm=OPPOSITE[norm]), shapes[0][axis], axis)
 
@@ -24,13 +24,13 @@ def _multiplicity(n: int, axis: int, like: Tensor) -> Array:
     return counts.reshape((-1,) + (1,) * (-1 - axis))
 
 
-@register_gradient("fft.rfft")
+@gradient_of("fft.rfft")
 def rfft_gradient(g: Tensor, n: int, axis: int, norm: str, shapes: list[Shape]) -> Tensor:
     shares = g * (1 / _multiplicity(n, axis, g))
     return resized(irfft_op(shares, n=n, axis=axis, norm=OPPOSITE[norm]), shapes[0][axis], axis)
 
 
-@register_gradient("fft.irfft")
+@gradient_of("fft.irfft")
 def irfft_gradient(g: Tensor, n: int, axis: int, norm: str, shapes: list[Shape]) -> Tensor:
     spectrum = rfft_op(g, n=n, axis=axis, norm=OPPOSITE[norm]) * _multiplicity(n, axis, g)
     return resized(spectrum, shapes[0][axis], axis)

@@ -2,11 +2,7 @@
 
 from numpy.linalg import LinAlgError
 
-from autotape.gradients import linalg_functions as _functions_rules  # noqa: F401
-from autotape.gradients import linalg_norms as _norms_rules  # noqa: F401
-from autotape.gradients import linalg_solvers as _solvers_rules  # noqa: F401
-from autotape.gradients import linalg_spectra as _spectra_rules  # noqa: F401
-from autotape.gradients import linalg_triangles as _triangles_rules  # noqa: F401
+from autotape.gradients import linalg as _gradients  # noqa: F401 (registers the rules)
 from autotape.linalg.functions import expm, lstsq, matrix_power, pinv, qr, sqrtm
 from autotape.linalg.norms import matrix_norm, norm, vector_norm
 from autotape.linalg.products import (

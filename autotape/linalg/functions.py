@@ -5,18 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from autotape.core.convert import broadcast_shapes, cast, operand, static_int
+from autotape.core.convert import cast, operand
+from autotape.core.sizes import broadcast_shapes, static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.operands import floating, matrices, square
 from autotape.linalg.solvers import inv
-from autotape.ops import linalg_functions as ops
-from autotape.ops.creation import zeros
 from autotape.ops.declare import public, refuse_options
-from autotape.ops.linalg_solvers import identity_like, real_dtype
-from autotape.ops.linalg_spectra import hermitian_op, svdvals_op
-from autotape.ops.linalg_triangles import one_triangle
-from autotape.ops.shapes import broadcast_to
+from autotape.ops.linalg import functions as ops
+from autotape.ops.linalg.solvers import identity_like, real_dtype
+from autotape.ops.linalg.spectra import hermitian_op, svdvals_op
+from autotape.ops.linalg.triangles import one_triangle
+from autotape.ops.numpy.creation import zeros
+from autotape.ops.numpy.shapes import broadcast_to
 
 _NOT_GIVEN: Any = object()
 

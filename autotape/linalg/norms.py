@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autotape.core.convert import cast, operand, static_shape
-from autotape.core.inference import reduced_shape
+from autotape.core.convert import cast, operand
+from autotape.core.sizes import reduced_shape, static_shape
 from autotape.core.tensor import Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.spectra import svdvals
-from autotape.ops import elementwise as ew
-from autotape.ops.accumulation import narrowed, widened
 from autotape.ops.declare import public
-from autotape.ops.linalg_norms import euclidean_op
-from autotape.ops.reductions import Axes
-from autotape.ops.shapes import moveaxis
+from autotape.ops.linalg.norms import euclidean_op
+from autotape.ops.numpy import elementwise as ew
+from autotape.ops.numpy.accumulation import narrowed, widened
+from autotape.ops.numpy.reductions import Axes
+from autotape.ops.numpy.shapes import moveaxis
 
 Order = float | str | None
 

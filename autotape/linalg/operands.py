@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from autotape.core.convert import broadcast_shapes, cast, operand
+from autotape.core.convert import cast, operand
+from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.checks import checked
-from autotape.ops.logic import isfinite
-from autotape.ops.shapes import broadcast_to, moveaxis
+from autotape.ops.numpy.checks import checked
+from autotape.ops.numpy.logic import isfinite
+from autotape.ops.numpy.shapes import broadcast_to, moveaxis
 
 
 def floating(*arrays: TensorLike) -> list[Tensor]:

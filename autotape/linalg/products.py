@@ -9,9 +9,9 @@ from numpy.linalg import LinAlgError
 from autotape.core.convert import operand
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.ops import contractions, matrices, products
 from autotape.ops.declare import deliver, public
-from autotape.ops.shapes import swapaxes
+from autotape.ops.numpy import contractions, matrices, products
+from autotape.ops.numpy.shapes import swapaxes
 
 
 @public("linalg.matmul")

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from numpy.linalg import LinAlgError
 
-from autotape.core.convert import operand, static_int
+from autotape.core.convert import operand
+from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.operands import floating, matrices, require_finite, solution, square, stacked
-from autotape.ops import linalg_solvers as ops
 from autotape.ops.declare import public
-from autotape.ops.linalg_triangles import one_triangle
-from autotape.ops.shapes import moveaxis
+from autotape.ops.linalg import solvers as ops
+from autotape.ops.linalg.triangles import one_triangle
+from autotape.ops.numpy.shapes import moveaxis
 
 
 class SlogdetResult(NamedTuple):

@@ -9,14 +9,14 @@ from autotape.core.dispatch import untransformed
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.operands import floating, matrices, square
-from autotape.ops import elementwise as ew
-from autotape.ops import linalg_spectra as ops
 from autotape.ops.declare import public
-from autotape.ops.indexing import take_along_axis
-from autotape.ops.linalg_solvers import adjoint
-from autotape.ops.linalg_triangles import one_triangle
-from autotape.ops.shapes import concatenate
-from autotape.ops.sorting import argsort
+from autotape.ops.linalg import spectra as ops
+from autotape.ops.linalg.solvers import adjoint
+from autotape.ops.linalg.triangles import one_triangle
+from autotape.ops.numpy import elementwise as ew
+from autotape.ops.numpy.indexing import take_along_axis
+from autotape.ops.numpy.shapes import concatenate
+from autotape.ops.numpy.sorting import argsort
 
 
 class EighResult(NamedTuple):

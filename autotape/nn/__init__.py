@@ -1,12 +1,12 @@
 """Layers, activations and losses."""
 
 from autotape.nn.activations import gelu, silu
-from autotape.nn.attend import attention
+from autotape.nn.attention import attention
 from autotape.nn.batch_normalisation import batch_norm
 from autotape.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
-from autotape.nn.dropping import Dropout, dropout
+from autotape.nn.dropout import Dropout, dropout
+from autotape.nn.embedding import Embedding, embedding
 from autotape.nn.layers import Flatten, Linear, Sequential
-from autotape.nn.lookup import Embedding, embedding
 from autotape.nn.losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, mse_loss
 from autotape.nn.module import Module
 from autotape.nn.multi_head import MultiHeadAttention
@@ -23,8 +23,8 @@ from autotape.nn.window_layers import (
     MaxPool1d,
     MaxPool2d,
 )
-from autotape.ops.activations import relu, sigmoid, softplus
-from autotape.ops.softmax import log_softmax, softmax
+from autotape.ops.nn.activations import relu, sigmoid, softplus
+from autotape.ops.nn.softmax import log_softmax, softmax
 
 __all__ = [
     "GRU",

@@ -2,14 +2,15 @@
 
 from typing import Literal
 
+from autotape.control.composite import composite
 from autotape.core.convert import cast, operand, owned
+from autotape.core.dispatch import may_fuse
 from autotape.core.options import flag
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.kernels.gelu import gelu_logit
-from autotape.nn.fusion import compiled_when_large, may_merge_ops
+from autotape.kernels.codegen.gelu import gelu_logit
 from autotape.nn.precision import widened
-from autotape.ops.activations import approximate_gelu, ndtr, sigmoid
+from autotape.ops.nn.activations import approximate_gelu, ndtr, sigmoid
 
 
 def silu(x: TensorLike) -> Tensor:
@@ -32,10 +33,14 @@ def gelu(x: TensorLike, approximate: bool | Literal["none", "tanh"] = False) -> 
 def _activated(x: TensorLike, gate: str) -> Tensor:
     x = operand(x)
     wide = widened(x)
-    result = approximate_gelu(wide) if gate == "tanh" and may_merge_ops() else _gated(owned(wide), gate=gate)
+    result = (
+        approximate_gelu(wide)
+        if gate == "tanh" and may_fuse(has_own_rule=True)
+        else _gated(owned(wide), gate=gate)
+    )
     return result if wide is x else cast(result, x.dtype)
 
 
-@compiled_when_large
+@composite()
 def _gated(x: Tensor, *, gate: str) -> Tensor:
     return x * (ndtr(x) if gate == "normal" else sigmoid(gelu_logit(x) if gate == "tanh" else x))

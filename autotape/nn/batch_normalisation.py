@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from autotape.batching.batcher import Batched
-from autotape.core.collectives import summed
+from autotape.control.composite import composite
 from autotape.core.convert import cast, operand
 from autotape.core.options import flag, refuse_boolean
-from autotape.core.sizes import local, replicas_of
+from autotape.core.placement import Placement, placement_of
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError, ReplicaError
 from autotape.nn.building import bounded
-from autotape.nn.fusion import compiled_when_large
-from autotape.ops.elementwise import absolute, sqrt, square, stop_gradient_op, where
-from autotape.ops.normalise import mean_and_spread, rescaling
-from autotape.ops.shapes import stack
+from autotape.ops.nn.normalisation import mean_and_spread, rescaling
+from autotape.ops.numpy.elementwise import absolute, sqrt, square, stop_gradient_op, where
+from autotape.ops.numpy.shapes import stack
+from autotape.transforms.batching import Batched
 
 
 def batch_norm(
@@ -59,14 +58,15 @@ def batch_norm(
     x, small = cast(x, working), bounded(eps, "eps", working, math.inf)
     if training:
         _refuse_split_examples(x._data)
-        replicas, share = replicas_of(x.shape), bounded(momentum, "momentum", working)
-        count = sum(local(math.prod(x.shape[:-1]), r) for r in range(replicas.count if replicas else 1))
+        placement, share = placement_of(x.shape), bounded(momentum, "momentum", working)
+        count = math.prod(x.shape[:-1])
+        count = placement.total_size(count) if placement else count
         if count < 2:
             raise ArgumentError(
                 f"batch_norm needs two or more values per channel in training, but got shape {x.shape}. Drop "
                 "a last batch of one with drop_last=True, or call .eval() to predict."
             )
-        moments = _moments(x, small) if replicas is None else _shared_moments(x, small, replicas, count)
+        moments = _moments(x, small) if placement is None else _shared_moments(x, small, placement, count)
         mean, unit, variance = moments
         if running:
             moves = share * mean, share * (count / (count - 1)) * variance / unit / unit
@@ -90,7 +90,7 @@ def _refuse_split_examples(data: Any) -> None:
         data = data.whole._data
 
 
-@compiled_when_large
+@composite()
 def _moments(x: Tensor, eps: Tensor) -> Tensor:
     """The mean, a factor that keeps the squares in range, and the variance of `x` times that factor."""
     axes = tuple(range(x.ndim - 1))
@@ -99,15 +99,17 @@ def _moments(x: Tensor, eps: Tensor) -> Tensor:
     return stack([mean, unit, square((x - mean) * unit).mean(axes)])
 
 
-def _shared_moments(x: Tensor, eps: Tensor, replicas: Any, count: int) -> tuple[Tensor, Tensor, Tensor]:
+def _shared_moments(
+    x: Tensor, eps: Tensor, placement: Placement, count: int
+) -> tuple[Tensor, Tensor, Tensor]:
     axes = tuple(range(x.ndim - 1))
     # The spread is taken about zero, so that it travels with the mean and the replicas meet only twice.
-    total, sizes = summed([x.sum(axes), absolute(stop_gradient_op(x)).sum(axes)], replicas)
+    total, sizes = placement.total([x.sum(axes), absolute(stop_gradient_op(x)).sum(axes)])
     mean, unit = total / count, rescaling(stop_gradient_op(sizes) / count, eps)
-    return mean, unit, summed([square((x - mean) * unit).sum(axes)], replicas)[0] / count
+    return mean, unit, placement.total([square((x - mean) * unit).sum(axes)])[0] / count
 
 
-@compiled_when_large
+@composite()
 def _standardised(x: Tensor, mean: Tensor, bias: Tensor, *factors: Tensor) -> Tensor:
     # One factor at a time: a derivative of their product could underflow.
     return functools.reduce(operator.mul, factors, x - mean) + bias

@@ -9,12 +9,11 @@ from numpy.typing import DTypeLike
 
 from autotape.core.convert import cast, operand
 from autotape.core.options import integer, refuse_boolean
-from autotape.core.registry import Shape
-from autotape.core.tensor import Tensor, TensorLike
+from autotape.core.tensor import Shape, Tensor, TensorLike
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.module import Module
-from autotape.ops.checks import checked
+from autotape.ops.numpy.checks import checked
 from autotape.random import Seed, as_generator
 
 Dtype = np.dtype[Any]

@@ -14,7 +14,7 @@ from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 import numpy as np
 
 from autotape.core.tensor import Tensor
-from autotape.core.variable import Variable
+from autotape.core.variable import Stateful, Variable
 from autotape.errors import ArgumentTypeError
 
 Parts = Iterable[tuple[object, object]]
@@ -27,7 +27,7 @@ _OPAQUE = (
 )  # fmt: skip
 
 
-class Composite:
+class Container(Stateful):
     """What the search needs to know of a Module."""
 
     untracked: Collection[str] = ()
@@ -70,7 +70,7 @@ def contents_and_references(root: object) -> tuple[list[Found], list[Found]]:
     return search.contents, search.references + search.descend(enclosed, _any_parts)
 
 
-def members(root: Composite) -> Iterator[Found]:
+def members(root: Container) -> Iterator[Found]:
     """The layers and functions that `root` holds itself, once for each use."""
     seen, stack = {id(root)}, _children(Found(root), _parts(root) or ())[::-1]
     while stack:
@@ -96,7 +96,7 @@ class _Search:
                 part.in_plain_object = True
             inside = self.descend(parts, _own_parts)
             # What holds this module and others, as a trainer does, is not a part of it.
-            is_owner = self._met_root and any(isinstance(found.node, Composite) for found in inside)
+            is_owner = self._met_root and any(isinstance(found.node, Container) for found in inside)
             (self.references if is_owner else self.contents).extend(inside)
 
     def descend(self, start: list[Found], parts_of: Callable[[object], Parts | None]) -> list[Found]:
@@ -132,14 +132,14 @@ def _children(parent: Found, parts: Parts) -> list[Found]:
 
 def _unwrapped(node: object) -> object:
     """A compiled module, and a module's method, stand for the module."""
-    if isinstance(inner := getattr(node, "__wrapped__", None), Composite):
+    if isinstance(inner := getattr(node, "__wrapped__", None), Container):
         return inner
-    return node.__self__ if isinstance(node, MethodType) and isinstance(node.__self__, Composite) else node
+    return node.__self__ if isinstance(node, MethodType) and isinstance(node.__self__, Container) else node
 
 
 def _parts(node: object) -> Parts | None:
     """Those of a module or a container."""
-    if isinstance(node, Composite):
+    if isinstance(node, Container):
         attributes = _attributes(node)
         for name in node._untracked_names():
             attributes.pop(name, None)
@@ -154,10 +154,10 @@ def _parts(node: object) -> Parts | None:
         return zip(getattr(node, "_fields", range(len(node))), node, strict=True)
     if isinstance(node, Mapping):
         return node.items()
-    if isinstance(node, set | frozenset) and any(isinstance(item, Variable | Composite) for item in node):
+    if isinstance(node, set | frozenset) and any(isinstance(item, Variable | Container) for item in node):
         raise ArgumentTypeError("a set gives Variables and modules no stable order. Keep them in a list.")
     # Generators and optimisers name their own state.
-    return node._named_variables().items() if hasattr(type(node), "_named_variables") else None  # type: ignore[attr-defined]
+    return node._named_variables().items() if isinstance(node, Stateful) else None
 
 
 def _plain_parts(node: object) -> Parts:

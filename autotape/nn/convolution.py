@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from autotape.control.composite import composite
 from autotape.core.convert import cast, operand
 from autotape.core.options import integer
-from autotape.core.registry import Shape
-from autotape.core.tensor import Tensor, TensorLike
+from autotape.core.tensor import Shape, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.gradients import convolution as _rules  # noqa: F401
-from autotape.kernels.convolution import Layer
-from autotape.nn.fusion import compiled_when_large
+from autotape.kernels.library.convolution import Geometry
 from autotape.nn.windows import Padding, Sizes, as_images, padding_pairs, window_sizes, window_taps
-from autotape.ops import convolution as ops
+from autotape.ops.nn import convolution as ops
 
 # A group with so few weights per tap would leave a product's vector lanes empty.
 _NARROW_GROUP, _FEW_TAPS = 4, 49
@@ -67,7 +65,7 @@ def _convolve(
         window_sizes(dilation, f"{shapes}: dilation", rank),
     )
     _check_channels(x, w, groups, shapes)
-    layer = Layer(
+    layer = Geometry(
         x.shape,
         w.shape,
         steps,
@@ -86,8 +84,8 @@ def _convolve(
     return cast(result if rank == 2 else result[:, 0], dtype)
 
 
-@compiled_when_large
-def _tap_by_tap(x: Tensor, w: Tensor, *, layer: Layer) -> Tensor:
+@composite()
+def _tap_by_tap(x: Tensor, w: Tensor, *, layer: Geometry) -> Tensor:
     """Depthwise convolution, with the channels along the vector lanes."""
     groups, inputs = layer.groups, w.shape[2]
     weights = w.reshape(-1, inputs, groups, w.shape[3] // groups)
@@ -165,7 +163,7 @@ def _transpose(
         .transpose(0, 1, 4, 3, 2)
         .reshape(tall, wide, outputs // groups, -1)
     )
-    layer = Layer(
+    layer = Geometry(
         (x.shape[0], *(grown if same else sides), outputs), filters.shape, steps, pairs, gaps, groups
     )
     result = ops.conv_transpose(x, filters, layer=layer)

@@ -5,17 +5,17 @@ import numbers
 
 import numpy as np
 
+from autotape.control.composite import composite
 from autotape.core.convert import cast, operand
 from autotape.core.options import integer, refuse_boolean
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.building import Dtype, bounded
-from autotape.nn.fusion import compiled_when_large
 from autotape.nn.precision import widened
-from autotape.ops.activations import softplus
-from autotape.ops.elementwise import absolute, square, where
-from autotape.ops.indexing import gather
-from autotape.ops.softmax import check_labels, cross_entropies, log_softmax
+from autotape.ops.nn.activations import softplus
+from autotape.ops.nn.softmax import check_labels, cross_entropies, log_softmax
+from autotape.ops.numpy.elementwise import absolute, square, where
+from autotape.ops.numpy.indexing import gather
 
 
 def cross_entropy(
@@ -90,7 +90,7 @@ def binary_cross_entropy_with_logits(
     return _reduced(_binary(logits, targets, weight), reduction, dtype)
 
 
-@compiled_when_large
+@composite()
 def _binary(logits: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
     return _weighted(weight * targets, softplus(-logits)) + _weighted(1 - targets, softplus(logits))
 
@@ -110,7 +110,7 @@ def huber_loss(
     return _reduced(_huber(predictions, targets, limit), reduction, dtype)
 
 
-@compiled_when_large
+@composite()
 def _huber(predictions: Tensor, targets: Tensor, delta: Tensor) -> Tensor:
     error = predictions - targets
     # Clipping the error itself, not its size, keeps the curvature at zero.
@@ -126,7 +126,9 @@ def _weighted(weight: Tensor, loss: Tensor) -> Tensor:
 def _real(x: TensorLike, function: str) -> tuple[Tensor, Dtype]:
     """`x` in the dtype to compute in, and the dtype of its loss."""
     x = operand(x)
-    if x.dtype.kind == "c":
+    if (dtype := x._data.dtype).char in "fd":
+        return x, dtype
+    if dtype.kind == "c":
         raise ArgumentTypeError(
             f"{function} takes real values, not {x.dtype}. Pass the two parts separately."
         )

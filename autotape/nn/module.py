@@ -7,16 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from autotape.core.guards import guarded
 from autotape.core.options import flag
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentTypeError, UnsupportedError
-from autotape.nn.contents import Composite, contents, members
+from autotape.graph.guards import guarded
+from autotape.nn.contents import Container, contents, members
 
 FREEZING_FLAGS = ("trainable", "requires_grad")  # those of Keras and PyTorch
 
 
-class Module(Composite):
+class Module(Container):
     """Base class of layers and models. A subclass defines `forward` or `__call__`.
 
     Variables and modules are found in attributes, and in the containers and plain objects there.

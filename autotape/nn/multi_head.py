@@ -7,7 +7,7 @@ from autotape.core.convert import operand
 from autotape.core.options import flag
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.nn.attend import attention
+from autotape.nn.attention import attention
 from autotape.nn.building import counts, layer_input, settings, title
 from autotape.nn.layer import Layer
 from autotape.nn.layers import Linear, linear

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
+from autotape.control.composite import LARGE, composite
 from autotape.core.convert import cast, operand, owned
-from autotape.core.dispatch import is_tracing
+from autotape.core.dispatch import is_tracing, may_fuse
 from autotape.core.options import refuse_boolean
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.nn.building import bounded
-from autotape.nn.fusion import LARGE, compiled_when_large, may_merge_ops
 from autotape.nn.precision import widened
-from autotape.ops.normalise import expand_normalise, normalise_op
+from autotape.ops.nn.normalisation import expand_normalise, normalise_op
 
 
 def layer_norm(x: TensorLike, scale: TensorLike = None, bias: TensorLike = None, eps: float = 1e-5) -> Tensor:
@@ -48,7 +48,13 @@ def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, e
     wide, parameters = widened(x), list(map(widened, given))
     centred = name == "layer_norm"
     has_kernel = rank == 1 and type(eps) is float and eps >= 0 and wide.dtype.char in "fd"
-    if has_kernel and type(x.size) is int and 0 < x.size < LARGE and not is_tracing() and may_merge_ops():
+    if (
+        has_kernel
+        and type(x.size) is int
+        and 0 < x.size < LARGE
+        and not is_tracing()
+        and may_fuse(has_own_rule=True)
+    ):
         result = _affine(normalise_op(wide, axis=x.ndim - 1, eps=eps, centred=centred), *parameters)
     else:
         small = bounded(eps, "eps", wide.dtype, math.inf)
@@ -67,7 +73,7 @@ def _check_parameters(name: str, x: Tensor, scale: TensorLike, bias: TensorLike)
         )
 
 
-@compiled_when_large
+@composite()
 def _normalise(x: Tensor, eps: Tensor, *parameters: Tensor, axes: tuple[int, ...], centred: bool) -> Tensor:
     return _affine(expand_normalise(x, axis=axes, eps=eps, centred=centred), *parameters)
 

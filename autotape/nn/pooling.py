@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from autotape.control.composite import composite
 from autotape.core.convert import cast, operand, owned
-from autotape.core.registry import Shape
-from autotape.core.tensor import Tensor, TensorLike
+from autotape.core.tensor import Shape, Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.nn.fusion import compiled_when_large
 from autotape.nn.precision import widened
 from autotape.nn.windows import Padding, Sizes, as_images, padding_pairs, window_sizes, window_taps
-from autotape.ops import convolution as ops
-from autotape.ops.elementwise import where
-from autotape.ops.shapes import stack
+from autotape.ops.nn import convolution as ops
+from autotape.ops.numpy.elementwise import where
+from autotape.ops.numpy.shapes import stack
 
 
 def _pool(x: TensorLike, size: Sizes, stride: Sizes | None, padding: Padding, kind: str, rank: int) -> Tensor:
@@ -37,7 +36,7 @@ def _pool(x: TensorLike, size: Sizes, stride: Sizes | None, padding: Padding, ki
     return result if rank == 2 else result[:, 0]
 
 
-@compiled_when_large
+@composite()
 def _pooled(x: Tensor, *, taps: Shape, steps: Shape, padding: tuple[Shape, Shape], kind: str) -> Tensor:
     def windows(images: Tensor) -> tuple[Tensor, Any]:
         if taps != steps:

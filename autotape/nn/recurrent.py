@@ -13,12 +13,12 @@ from autotape.errors import ArgumentError
 from autotape.nn.building import counts, layer_input, settings, title, uniform
 from autotape.nn.layer import Layer
 from autotape.nn.precision import widened
-from autotape.ops.activations import sigmoid
-from autotape.ops.creation import zeros
-from autotape.ops.elementwise import tanh
-from autotape.ops.shapes import moveaxis
+from autotape.ops.nn.activations import sigmoid
+from autotape.ops.numpy.creation import zeros
+from autotape.ops.numpy.elementwise import tanh
+from autotape.ops.numpy.shapes import moveaxis
 from autotape.random import Seed, as_generator
-from autotape.transforms.control import scan
+from autotape.transforms.control_flow import scan
 
 
 class _Recurrent(Layer):

@@ -4,7 +4,7 @@ from collections import deque
 from typing import NamedTuple
 
 from autotape.core.tree import flatten
-from autotape.core.variable import Variable
+from autotape.core.variable import Stateful, Variable
 from autotape.nn.contents import contents, dotted
 from autotape.nn.module import Module
 
@@ -19,7 +19,7 @@ class Label(NamedTuple):
     in_plain_object: bool = False
 
 
-class Trainer:
+class Trainer(Stateful):
     """An optimiser, as a checkpoint sees it."""
 
     def _trained(self) -> list[tuple[Label, Variable, dict[str, Variable]]]:

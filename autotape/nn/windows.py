@@ -5,8 +5,7 @@ from typing import Any
 
 from autotape.core.convert import operand
 from autotape.core.options import integers
-from autotape.core.registry import Shape
-from autotape.core.tensor import Tensor, TensorLike
+from autotape.core.tensor import Shape, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 
 Sizes = int | tuple[int, ...]

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.registry import Case, Family, Spec
-from autotape.core.tensor import Array, Tensor
-from autotape.ops.creation import zeros
+from autotape.core.op import Case, Family
+from autotape.core.tensor import Array, Spec, Tensor
 from autotape.ops.declare import primitive
-from autotape.ops.shapes import along, concatenate, with_size
+from autotape.ops.numpy.creation import zeros
+from autotape.ops.numpy.shapes import along, concatenate, with_size
 
 # The scaling under which the transform in the other direction is the adjoint.
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -28,7 +28,7 @@ def _transform(plain: Callable[..., Array], length: Callable[[int], int]) -> Cal
     def spec(x: Spec, n: int, axis: int, norm: str) -> Spec:
         return Spec(with_size(x.shape, axis, length(n)), plain(np.ones(2, x.dtype)).dtype)
 
-    @primitive(f"fft.{plain.__name__}", Family.STACKED, infer=spec, holomorphic=False, cases=_CASES)
+    @primitive(f"fft.{plain.__name__}", Family.STACKED, shape_rule=spec, holomorphic=False, cases=_CASES)
     def compute(x: Array, *, n: int, axis: int, norm: Any) -> Array:
         return plain(x, n, axis, norm)
 

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import broadcast_shapes, cast, operand, to_array
+from autotape.core.convert import cast, operand, to_array
 from autotape.core.dispatch import is_tracing, run
-from autotape.core.registry import Attributes, Family, Op, Spec, add_op
-from autotape.core.tensor import Array, Tensor, WeakTensor
+from autotape.core.op import Attributes, Family, Op
+from autotape.core.registry import add_op
+from autotape.core.sizes import broadcast_shapes
+from autotape.core.tensor import Array, Spec, Tensor, WeakTensor
 from autotape.core.tree import flatten, tree_map
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
 from autotape.ops.declare import signature_of
@@ -55,6 +57,8 @@ def define_op(
             domain=domain,
             holomorphic=False,
             may_raise=not elementwise,
+            has_effects=not elementwise,
+            is_built_in=False,
             body=body,
             defaults={
                 p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is not p.empty
@@ -62,13 +66,13 @@ def define_op(
             **fields,
         )
         if elementwise:
-            from autotape.kernels.scalar_code import ScalarCode
+            from autotape.kernels.library.scalar_code import ScalarCode
 
             op.scalar_code = code = ScalarCode(name, body)
-            op.infer = functools.partial(_elementwise_specs, op)
+            op.shape_rule = functools.partial(_elementwise_specs, op)
             op.compute = lambda *arrays, **given: code(arrays, [given[key] for key in op.attributes])
         else:
-            op.infer = (
+            op.shape_rule = (
                 functools.partial(_declared_specs, shape) if shape else functools.partial(_probed_specs, op)
             )
         add_op(op, replace)

@@ -8,19 +8,18 @@ import numpy as np
 
 from autotape.core.convert import cast, operand
 from autotape.core.dispatch import unobserved
-from autotape.core.guards import guarded
 from autotape.core.locks import merged, to_completion
 from autotape.core.origins import Origin, origin_of
-from autotape.core.replicas import parallel_refusal
-from autotape.core.sizes import is_parallel
+from autotape.core.placement import placement_of
 from autotape.core.tensor import Placeholder, Tensor, TensorLike, wrap
 from autotape.core.tree import flatten, flatten_like, leaf_names, tree_map
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.graph.guards import guarded
 from autotape.nn.contents import dotted
 from autotape.nn.module import Module, by_name
 from autotape.nn.trained import Label, Trainer, labels
-from autotape.ops.elementwise import stop_gradient_op, where
+from autotape.ops.numpy.elementwise import stop_gradient_op, where
 from autotape.optim.module_lists import ModuleLists
 from autotape.optim.schedules import Rate, Schedule
 from autotape.optim.settings import setting
@@ -212,8 +211,8 @@ class Optimizer(Trainer):
                 raise ArgumentError(self._mismatch(position, f"shape {gradient.shape}"))
             if gradient.dtype != slot.dtype and not np.can_cast(gradient.dtype, slot.dtype, "same_kind"):
                 raise ArgumentTypeError(self._mismatch(position, f"dtype {gradient.dtype}"))
-            if is_parallel(gradient):
-                raise parallel_refusal("Updating a Variable with it")
+            if placement := placement_of(gradient.shape):
+                raise placement.refusal("Updating a Variable with it")
             if origin and origin.may_be_unused:
                 is_used = (gradient != 0).any()
                 if type(is_used._data) is np.ndarray:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from autotape.control.composite import composite
 from autotape.core.convert import cast, owned
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tree import flatten
 from autotape.nn.building import Dtype, bounded
-from autotape.nn.fusion import compiled_when_large
-from autotape.ops.elementwise import maximum, sqrt, square, stop_gradient_op, where
-from autotape.transforms.control import cond
+from autotape.ops.numpy.elementwise import maximum, sqrt, square, stop_gradient_op, where
+from autotape.transforms.control_flow import cond
 
 _FLOAT64 = np.dtype(np.float64)
 # A sum of squares beyond this, or below its reciprocal, is taken again of the leaves times a power of two.
@@ -65,7 +65,7 @@ def _rescaled_norm(tensors: list[Tensor]) -> tuple[Tensor, Tensor]:
     return cond((total > 1 / _LARGE_TOTAL) & (total < _LARGE_TOTAL), plain, rescaled)
 
 
-@compiled_when_large
+@composite()
 def _sum_of_squares(x: Tensor) -> Tensor:
     """In float64, since the gradients that most need clipping have squares that overflow float32."""
     if x.dtype.kind == "c":

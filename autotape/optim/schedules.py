@@ -12,7 +12,7 @@ from autotape.core.convert import operand
 from autotape.core.options import integer
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.ops.elementwise import cos, maximum, minimum
+from autotape.ops.numpy.elementwise import cos, maximum, minimum
 from autotape.optim.settings import constant, setting
 
 Schedule = Callable[[TensorLike], TensorLike]

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.fusing import Tensors, fused
+from autotape.control.composite import composite
 from autotape.core.options import flag
 from autotape.core.tensor import Tensor
 from autotape.errors import ArgumentError
-from autotape.ops.elementwise import absolute, maximum, sqrt, square, where
+from autotape.graph.elementwise_kernel import Elementwise
+from autotape.ops.numpy.elementwise import absolute, maximum, sqrt, square, where
 from autotape.optim.base import Optimizer, Slot
 from autotape.optim.schedules import Rate
 from autotape.optim.settings import constant
@@ -45,8 +46,8 @@ class SGD(Optimizer):
 
 
 @functools.cache
-def _sgd(nesterov: bool, decays: bool) -> Tensors:
-    @fused
+def _sgd(nesterov: bool, decays: bool) -> Elementwise:
+    @composite(elementwise=True)
     def sgd_update(
         w: Tensor, g: Tensor, rate: Tensor, momentum: Tensor, decay: Tensor, velocity: Tensor | None = None
     ) -> Sequence[Tensor]:
@@ -113,7 +114,7 @@ class AdamW(Adam):
         super().__init__(variables, learning_rate, betas, eps, weight_decay)
 
 
-@fused
+@composite(elementwise=True)
 def _bias_corrections(count: Tensor, rate: Tensor, beta1: Tensor, beta2: Tensor) -> Sequence[Tensor]:
     """The next count, the corrected rate, and the factor that corrects the root mean square."""
     count = count + 1
@@ -122,8 +123,8 @@ def _bias_corrections(count: Tensor, rate: Tensor, beta1: Tensor, beta2: Tensor)
 
 
 @functools.cache
-def _adam(decays: bool, decoupled: bool) -> Tensors:
-    @fused
+def _adam(decays: bool, decoupled: bool) -> Elementwise:
+    @composite(elementwise=True)
     def adam_update(
         w: Tensor, g: Tensor, mean: Tensor, mean_square: Tensor, *scalars: Tensor
     ) -> Sequence[Tensor]:
@@ -182,8 +183,8 @@ class RMSprop(Optimizer):
 
 
 @functools.cache
-def _rmsprop(decays: bool, centered: bool, has_momentum: bool) -> Tensors:
-    @fused
+def _rmsprop(decays: bool, centered: bool, has_momentum: bool) -> Elementwise:
+    @composite(elementwise=True)
     def rmsprop_update(w: Tensor, g: Tensor, *rest: Tensor) -> Sequence[Tensor]:
         *state, rate, share, eps, decay, momentum = rest
         if decays:
@@ -220,7 +221,7 @@ def _running_square(
     return where(whole == np.inf, -shrunk, whole), sqrt(variance) * grow
 
 
-def _by_parts(kernel: Tensors, tensors: Sequence[Tensor], scalars: Sequence[Tensor]) -> Sequence[Tensor]:
+def _by_parts(kernel: Elementwise, tensors: Sequence[Tensor], scalars: Sequence[Tensor]) -> Sequence[Tensor]:
     """A complex number counts as two real ones."""
     if tensors[0].dtype.kind != "c":
         return kernel(*tensors, *scalars)

@@ -10,8 +10,8 @@ import numpy as np
 from autotape.core.convert import cast, promote
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentTypeError
-from autotape.ops import elementwise as ew
-from autotape.ops.logic import isnan
+from autotape.ops.numpy import elementwise as ew
+from autotape.ops.numpy.logic import isnan
 
 DOUBLE = np.dtype(np.float64)
 

@@ -10,13 +10,13 @@ from autotape import linalg, special
 from autotape.core.convert import cast
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.ops import elementwise as ew
-from autotape.ops.checks import checked
-from autotape.ops.creation import eye, zeros
 from autotape.ops.declare import refuse_options
-from autotape.ops.linalg_spectra import hermitian_op
-from autotape.ops.linalg_triangles import one_triangle
-from autotape.ops.shapes import concatenate
+from autotape.ops.linalg.spectra import hermitian_op
+from autotape.ops.linalg.triangles import one_triangle
+from autotape.ops.numpy import elementwise as ew
+from autotape.ops.numpy.checks import checked
+from autotape.ops.numpy.creation import eye, zeros
+from autotape.ops.numpy.shapes import concatenate
 from autotape.stats.base import DOUBLE, Frozen, real_operands
 
 _LOG_TAU = math.log(math.tau)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from autotape import special
 from autotape.core.tensor import Tensor, TensorLike
-from autotape.ops import elementwise as ew
+from autotape.ops.numpy import elementwise as ew
 
 _DEEP = 1e-200
 _PAIRS = 4

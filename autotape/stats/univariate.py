@@ -10,8 +10,8 @@ import numpy as np
 from autotape import special
 from autotape.core.convert import cast
 from autotape.core.tensor import Tensor, TensorLike
-from autotape.ops import elementwise as ew
-from autotape.ops.logic import isnan
+from autotape.ops.numpy import elementwise as ew
+from autotape.ops.numpy.logic import isnan
 from autotape.stats.base import Continuous, Univariate
 from autotape.stats.tails import log_lower_beta, log_lower_gamma, log_probability, log_upper_gamma
 

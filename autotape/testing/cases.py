@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from autotape.core.registry import Attributes, Case, Family, Shape
-from autotape.core.tensor import wrap
+from autotape.core.op import Attributes, Case, Family
+from autotape.core.tensor import Shape, wrap
 from autotape.testing.domains import FAR, NEAR, per_input, spread_over
 from autotape.testing.strategies import broadcastable_shapes, shapes, tensors
 from autotape.testing.subject import Subject, input_counts
@@ -59,7 +59,7 @@ class Cases:
 
     def large(self) -> Iterator[Example]:
         op = self.subject.op
-        if not op or op.body or self.family not in _SETTLED:
+        if not op or not op.is_built_in or self.family not in _SETTLED:
             return
         for axis in (0, 1):
             attributes: dict[Family, Attributes] = {

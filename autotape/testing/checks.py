@@ -9,7 +9,7 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
-from autotape.core.registry import Family
+from autotape.core.op import Family
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.testing.cases import Cases, Example
 from autotape.testing.derivatives import compare_derivatives
@@ -74,7 +74,7 @@ def check_op(
             f"strategy must come from Hypothesis, as st.just(inputs) does, not be {strategy!r}"
         )
     subject = subject_of(op)
-    cases, search = Cases(subject, dict(attributes or {})), _Search(subject, order, max_examples)
+    cases, search = Cases(subject, dict(attributes or {})), _FailureSearch(subject, order, max_examples)
     with _quietly():
         if strategy is None:
             search.through_cases(cases)
@@ -92,7 +92,7 @@ def check_op(
         )
 
 
-class _Search:
+class _FailureSearch:
     """Tries examples, and keeps the last that failed: as Hypothesis shrinks, that is the smallest."""
 
     def __init__(self, subject: Subject, order: int, max_examples: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from autotape.core.registry import domain_of
+from autotape.core.op import domain_of
 from autotape.core.tensor import Array
 from autotape.errors import ArgumentError
 

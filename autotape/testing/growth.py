@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autotape.core.registry import Case, Family
+from autotape.core.op import Case, Family
 from autotape.testing.cases import Cases, Example
 from autotape.testing.point import arrays_of
 from autotape.testing.trial import Trial

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from autotape.api.gradient_tape import GradientTape
 from autotape.core.convert import is_array_like, operand, owned
-from autotape.core.tape import GradientTape
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.tree import flatten, leaf_names
 from autotape.transforms.boundary import is_differentiable, is_numeric

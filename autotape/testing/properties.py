@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import operand
-from autotape.core.inference import infer
-from autotape.core.registry import FUNCTIONS, Family, Spec
-from autotape.core.tensor import Array, Tensor, wrap
+from autotape.core.op import Family
+from autotape.core.tensor import Array, Spec, Tensor, wrap
 from autotape.core.tree import flatten
+from autotape.graph.shape_rules import infer
+from autotape.ops.numpy.shapes import broadcast_arrays
 from autotape.testing import modes
 from autotape.testing.derivatives import compare_derivatives
 from autotape.testing.domains import NEAR
@@ -22,7 +23,7 @@ from autotape.testing.trial import Trial, largest, require_within
 
 def inputs_are_left_unchanged(trial: Trial) -> None:
     op, point = trial.subject.op, trial.point
-    if op and not (op.body and op.family is Family.ELEMENTWISE):  # scalar code has nothing to write into
+    if op and not op.scalar_code:  # scalar code has nothing to write into
         names, before, after = trial.names, trial.arrays(), trial.arrays()
         (op.body or op.compute)(*after, **trial.example.attributes)
     else:
@@ -80,7 +81,7 @@ def _dtypes_and_extremes(trial: Trial) -> Iterator[tuple[str, Sequence[Array]]]:
 
 def shapes_are_inferred(trial: Trial) -> None:
     op = trial.subject.op
-    if op is None or (op.infer is None and op.body is not None):
+    if op is None or (op.shape_rule is None and not op.is_built_in):
         return
     inferred = infer(op, trial.arrays(), trial.example.attributes)
     specs = [inferred] if isinstance(inferred, Spec) else list(inferred)
@@ -134,7 +135,7 @@ def broadcasting_changes_nothing(trial: Trial) -> None:
     if op and op.family is Family.ELEMENTWISE and len({x.shape for x in trial.arrays()}) > 1:
 
         def stretched(*inputs: Any, **attributes: Any) -> Any:
-            return trial.subject.call(*FUNCTIONS["broadcast_arrays"](*inputs), **attributes)
+            return trial.subject.call(*broadcast_arrays(*inputs), **attributes)
 
         trial.require_same(trial.point_of(stretched), "the op on inputs broadcast beforehand")
 

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import is_array_like
-from autotape.core.registry import Shape
-from autotape.core.tensor import Tensor
+from autotape.core.tensor import Shape, Tensor
 
 _LONGEST_CASE = 4000
 

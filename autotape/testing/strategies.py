@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from numpy.typing import DTypeLike
 
-from autotape.core.registry import Shape, find_op
-from autotape.core.tensor import Tensor, wrap
+from autotape.api.registry import find_op
+from autotape.core.tensor import Shape, Tensor, wrap
 from autotape.errors import ArgumentError
 from autotape.testing.domains import Domain, elements, per_input
 

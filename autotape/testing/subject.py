@@ -9,10 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from autotape.api.lazy import load_lazy_modules
+from autotape.api.registry import find_op
 from autotape.core.convert import operand
 from autotape.core.dispatch import run
-from autotape.core.registry import FUNCTIONS, OPS, ZERO_SLOPE, Family, Op, find_op, load_lazy_modules
+from autotape.core.op import ZERO_SLOPE, Family, Op
+from autotape.core.primitives import ASTYPE
+from autotape.core.registry import OPS
 from autotape.errors import ArgumentTypeError
+from autotape.ops.declare import FUNCTIONS
 from autotape.testing.report import name_of
 
 
@@ -30,7 +35,7 @@ class Subject:
 
     @property
     def is_builtin_op(self) -> bool:
-        return self.op is not None and self.op.body is None
+        return self.op is not None and self.op.is_built_in
 
 
 def subject_of(target: str | Callable[..., Any]) -> Subject:
@@ -83,7 +88,7 @@ def _of_op(op: Op) -> Subject:
     def call(*inputs: Any, **attributes: Any) -> Any:
         return run(op, tuple(map(operand, inputs)), attributes)
 
-    function = _numpy_function(op.name) if op.body is None else None
+    function = _numpy_function(op.name) if op.is_built_in else None
     reference = function and functools.partial(_call_numpy, function, op)
     return Subject(op.name, repr(op.name), call, reference, op)
 
@@ -103,7 +108,7 @@ def _numpy_function(name: str) -> Callable[..., Any] | None:
 
 def _call_numpy(function: Callable[..., Any], op: Op, *inputs: Any, **attributes: Any) -> Any:
     """Ops spell a few arguments in their own way."""
-    if op.name == "astype":
+    if op.is_(ASTYPE):
         return function(*inputs, attributes["dtype"])
     if op.family is Family.REDUCTION and not inputs[0].ndim:
         return function(*inputs)  # with an axis or keepdims, SciPy would return one dimension

@@ -8,11 +8,12 @@ import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, has_own_rules, is_array_like, operand, owned, snapshot
 from autotape.core.dispatch import LISTENERS, run, unobserved, untransformed
-from autotape.core.registry import OPS
-from autotape.core.sizes import is_parallel
+from autotape.core.placement import is_placed
 from autotape.core.tensor import Tensor, WeakTensor, wrap
 from autotape.core.tree import Structure, flatten, leaf_names, tree_map
+from autotape.core.variable import Stateful
 from autotape.errors import ArgumentTypeError
+from autotape.ops.numpy.elementwise import copy_op
 
 
 def is_numeric(leaf: Any) -> bool:
@@ -29,7 +30,7 @@ def tensors_of(tree: Any, what: str) -> tuple[list[Tensor], Structure]:
     leaves, structure = flatten(tree)
     for position, leaf in enumerate(leaves):
         if type(leaf) is not Tensor and not is_numeric(leaf):
-            remedy = " Use a GradientTape for a module's Variables." if hasattr(leaf, "variables") else ""
+            remedy = " Use a GradientTape for a module's Variables." if isinstance(leaf, Stateful) else ""
             name = leaf_names(structure, what)[position]
             raise ArgumentTypeError(f"{name} is a {type(leaf).__name__}, not an array or a number.{remedy}")
     return list(map(snapshot, leaves)), structure
@@ -70,7 +71,7 @@ def title_of(f: Any) -> str:
 def fresh(tensor: Tensor) -> Tensor:
     """The same value under a new ID, so that it is not mistaken for the same tensor in a closure."""
     tensor = operand(tensor)
-    return wrap(tensor._data) if unobserved() and not LISTENERS else run(OPS["copy"], (tensor,), {})
+    return wrap(tensor._data) if unobserved() and not LISTENERS else run(copy_op.op, (tensor,), {})
 
 
 def as_tensors(tree: Any) -> Any:
@@ -87,7 +88,7 @@ def wants_arrays(leaves: Iterable[Any]) -> bool:
 
 def to_arrays(tree: Any) -> Any:
     return tree_map(
-        lambda leaf: leaf.numpy() if isinstance(leaf, Tensor) and not is_parallel(leaf) else leaf, tree
+        lambda leaf: leaf.numpy() if isinstance(leaf, Tensor) and not is_placed(leaf) else leaf, tree
     )
 
 

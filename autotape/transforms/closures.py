@@ -40,5 +40,5 @@ def _names(code: CodeType) -> frozenset[str]:
 
 
 def tensors_in(f: Any) -> list[Tensor]:
-    """Variables aside."""
+    """The tensors that the function holds, other than Variables."""
     return [leaf for leaf in held_by(f, with_globals=True) if type(leaf) is Tensor]

@@ -13,20 +13,22 @@ from typing import Any
 
 import numpy as np
 
-from autotape.batching.batcher import Batched
 from autotape.core.convert import owned, snapshot
-from autotape.core.dispatch import active, interpreting
-from autotape.core.leaks import LeakWatch, first_order_only
-from autotape.core.linearity import call_rule
-from autotape.core.record import as_ids
+from autotape.core.dispatch import active, example_number, interpreting
+from autotape.core.interpreter import VariableLink
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, describe, flatten, leaf_names, tree_map
+from autotape.core.variable import Variable
 from autotape.errors import ArgumentTypeError, GradientError
-from autotape.ops.custom import custom_op
-from autotape.ops.elementwise import stop_gradient_op
+from autotape.ops.custom import CustomRule, custom_op
+from autotape.ops.numpy.elementwise import stop_gradient_op
+from autotape.tape.leaks import LeakWatch, first_order_only
+from autotape.tape.record import as_ids
+from autotape.tape.transposition import call_rule
 from autotape.transforms import closures
+from autotape.transforms.batching import Batched
 from autotape.transforms.boundary import Arguments, tensors_of, title_of
-from autotape.transforms.watching import Observer, Past
+from autotape.transforms.observers import Observer, Past
 
 
 def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,7 +56,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         captured = observer.captured(values, differentiably=True)
         if (
             not any(type(x._data) is Batched for x in (*values, *arguments.tensors))
-            and active().example_number()[1] > 1
+            and example_number()[1] > 1
         ):
             # vmap must learn that `backward` differs between examples, even if the value does not.
             held = [x for x in closures.tensors_in(returned[1]) if type(x._data) is Batched]
@@ -63,7 +65,8 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         backward = _Backward(title_of(f), returned[1], arguments, structure, captured, observer.variables)
         if observer.leaked and _holds_plain_values(returned[1], leaves, observer, alias_ids):
             backward.leaked = observer.leaked
-        results = custom_op(*values, *arguments.tensors, *captured, count=len(values), backward=backward)
+        rule = CustomRule(backward, title_of(f))
+        results = custom_op(*values, *arguments.tensors, *captured, count=len(values), backward=rule)
         for leaf, result in zip(leaves, results, strict=True):
             # Where `backward` uses the value, higher derivatives then follow the custom rule too.
             if type(leaf) is Tensor and leaf._id > observer.first_id and leaf._id not in alias_ids:
@@ -109,18 +112,18 @@ class _Backward:
         captured: list[Tensor],
         read: dict[int, Any],
     ) -> None:
-        self.__name__ = self._title = title
+        self._title = title
         self._function, self._structure = function, structure
         self._arguments = arguments.structure
         self._positions = arguments.positions
         self._shapes = [tensor.shape for tensor in arguments.tensors]
         self._captured = [read.get(tensor._id, tensor) for tensor in captured]
-        self._reader = active().freeze()
+        self._reader = active().nearest(VariableLink).freeze()
         self.leaked: list[Tensor] = []
 
     def __call__(self, upstreams: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
         parameters = inspect.signature(self._function).parameters
-        variables = [item for item in self._captured if getattr(item, "trainable", False)]
+        variables = [item for item in self._captured if isinstance(item, Variable) and item.trainable]
         options = {"variables": variables} if "variables" in parameters else {}
         served = {variable._id for variable in options.get("variables", ())}
         for item, is_wanted in zip(self._captured, wanted[len(wanted) - len(self._captured) :], strict=True):
@@ -203,7 +206,7 @@ class _Backward:
         return tensor.copy()
 
     def _capture_error(self, item: Any) -> GradientError:
-        is_variable = hasattr(item, "trainable")
+        is_variable = isinstance(item, Variable)
         what = item._title() if is_variable else f"a watched tensor of shape {item.shape}"
         also = ", or give `backward` a parameter `variables`" if is_variable and item.trainable else ""
         return GradientError(

@@ -14,8 +14,8 @@ from autotape.core.convert import has_own_rules, is_array_like, to_array
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.tree import flatten, tree_map
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
-from autotape.ops.creation import asarray
-from autotape.ops.shapes import broadcast_to
+from autotape.ops.numpy.creation import asarray
+from autotape.ops.numpy.shapes import broadcast_to
 from autotape.transforms import closures
 from autotape.transforms.boundary import as_tensors, title_of
 from autotape.transforms.forward import hvp

@@ -11,40 +11,43 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core import replicas
+from autotape.control.call import NO_BOUND, call_op
+from autotape.control.callee import Callee
+from autotape.control.staging import Staged, trace
+from autotape.control.timing import preparing
 from autotape.core.convert import has_own_rules, is_array_like, owned
 from autotape.core.dispatch import (
     EAGER,
     LISTENERS,
-    Interpreter,
     active,
+    example_number,
     interpreting,
     is_tracing,
     untransformed,
 )
-from autotape.core.graph import Graph
-from autotape.core.guards import noting_guards
-from autotape.core.guesses import with_guesses
-from autotape.core.inference import infer
+from autotape.core.interpreter import DeviceLink, Interpreter
 from autotape.core.layout import is_in_c_order
 from autotape.core.locks import Lock, merged
 from autotape.core.origins import origin_of, set_origin
-from autotape.core.prune import prune
-from autotape.core.registry import OPS, OVERRIDES, Spec, changes
-from autotape.core.replay import replay, varying
-from autotape.core.sizes import is_parallel
-from autotape.core.staging import Staged, trace
-from autotape.core.tensor import HOOKS, Placeholder, Tensor, wrap
-from autotape.core.tracing import Tracer
+from autotape.core.placement import is_placed, placement_of
+from autotape.core.registry import OVERRIDES, changes
+from autotape.core.tensor import Placeholder, Spec, Tensor, is_concrete, wrap
 from autotape.core.tree import Structure, flatten
 from autotape.core.variable import Variable
+from autotape.diagnosis.pictures import DrawableGraph
 from autotape.errors import NeedsValuesError, NotCompilableError, TraceError, put_user_first, user_line
-from autotape.kernels.building import BUILDING
-from autotape.ops.control import NO_BOUND, Callee, call_op, specs_of
-from autotape.ops.elementwise import stop_gradient_op
-from autotape.transforms import closures, repeats, signatures
+from autotape.graph.evaluate import replay
+from autotape.graph.guards import noting_guards
+from autotape.graph.guesses import with_guesses
+from autotape.graph.ir import specs_of
+from autotape.graph.marks import varying
+from autotape.graph.prune import prune
+from autotape.graph.shape_rules import infer
+from autotape.graph.tracer import Tracer
+from autotape.ops.numpy.elementwise import stop_gradient_op
+from autotape.transforms import call_summary, closures, signatures
 from autotape.transforms.boundary import as_tensors, fresh, title_of, to_arrays, wants_arrays
-from autotape.transforms.watching import all_or_nothing
+from autotape.transforms.observers import all_or_nothing
 
 _MOST_TRACES = 64
 # A warning comes when this many traces were needed within twice as many calls.
@@ -103,8 +106,8 @@ class _Traced:
         self._callee = Callee(tracer.title, lambda _: graph, specs_of(graph.outputs))
         self._run: Any = None
         self._specs: Any = None
-        self._is_parallel = any(map(is_parallel, graph.inputs))
-        self._gives_tensors = bool(self._variables) or any(map(is_parallel, graph.outputs))
+        self._placement = placement_of(*[value.shape for value in graph.inputs])
+        self._gives_tensors = bool(self._variables) or any(map(is_placed, graph.outputs))
         self.new_variables: list[Any] = list(tracer.created.values())
         self._settings = [
             (owner, name, now)
@@ -121,7 +124,7 @@ class _Traced:
     def run(self, inputs: list[Any], as_arrays: bool, top: Interpreter) -> Any:
         """On the inputs' data, with no link in the way that records, batches or traces."""
         if self._run is None:
-            self._run = self._on_replicas if self._is_parallel else self._callee.program(0).run
+            self._run = self._on_placement if self._placement else self._callee.program(0).run
         lock = self._lock
         results = self._launch(inputs, top) if lock is None else lock.holding(self._launch, inputs, top)
         if as_arrays and not self._gives_tensors:
@@ -149,13 +152,11 @@ class _Traced:
             self._check_order(arrays)
         try:
             results = (
-                self._run(arrays)
-                if top is EAGER or self._is_parallel
-                else top.launch(self._callee, 0, arrays)
+                self._run(arrays) if top is EAGER or self._placement else self._callee.launch(top, 0, arrays)
             )
         except AttributeError:
             for array in arrays:
-                if isinstance(array, Placeholder) and not is_parallel(array):
+                if isinstance(array, Placeholder) and not is_placed(array):
                     raise array.refusal("Passing it to a compiled function") from None
             raise
         if written := self._staged.written:
@@ -163,10 +164,11 @@ class _Traced:
             del results[: len(written)]
         return results
 
-    def _on_replicas(self, inputs: list[Any]) -> list[Any]:
-        call = OPS["call"], [NO_BOUND._data, *inputs], {"callee": self._callee}
+    def _on_placement(self, inputs: list[Any]) -> list[Any]:
+        assert self._placement
+        call = call_op.op, [NO_BOUND._data, *inputs], {"callee": self._callee}
         self._specs = self._specs or infer(*call)
-        return list(replicas.compute(*call, self._specs))
+        return list(self._placement.compute(*call, self._specs))
 
     def run_as_ops(self, inputs: list[Tensor], as_arrays: bool, compiled: bool = True) -> Any:
         """Through the chain of interpreters: as one op, or op by op."""
@@ -207,7 +209,7 @@ class _Traced:
 
     def may_draw_alike(self) -> bool:
         """Whether it may draw random numbers, which under vmap must differ between examples."""
-        return bool(self._staged.written) and active().example_number()[1] != 1
+        return bool(self._staged.written) and example_number()[1] != 1
 
     def finish(self, results: list[Any]) -> Any:
         """Repeats what the function did to modes, and gives its result."""
@@ -221,12 +223,10 @@ class _Traced:
             results.insert(position, leaf)
         return self._structure.unflatten(results)
 
-    def named_graph(self) -> Graph:
+    def named_graph(self) -> DrawableGraph:
         graph = with_guesses(prune(self.graph, checks=True))
-        graph.variables = dict(
-            zip(graph.inputs[len(self._captured) :], self._held(self._variables), strict=False)
-        )
-        return graph
+        variables = dict(zip(graph.inputs[len(self._captured) :], self._held(self._variables), strict=False))
+        return DrawableGraph(graph.inputs, graph.nodes, graph.outputs, variables=variables)
 
     def result_specs(self) -> Any:
         return self._tree(specs_of(self.graph.outputs[len(self._staged.written) :]))
@@ -262,7 +262,7 @@ class Function:
         summary = None
         if top is EAGER:
             if not LISTENERS and not OVERRIDES.get():
-                summary = repeats.summarise(args, kwargs, changes["registry"])
+                summary = call_summary.summarise(args, kwargs, changes["registry"])
             if summary and (known := self._repeats.get(summary[0])) and known[0].is_current():
                 self._calls += 1
                 try:
@@ -274,7 +274,9 @@ class Function:
                 return self._f(*as_tensors(args), **as_tensors(kwargs))
             # Devices are traced along with the function. Mixed with other links, they need its single ops.
             devices = [link for link in top.chain() if link.inspects][::-1]
-            if devices and (LISTENERS or not untransformed() or any(x.device is None for x in devices)):
+            if devices and (
+                LISTENERS or not untransformed() or not all(isinstance(x, DeviceLink) for x in devices)
+            ):
                 return self._eagerly(args, kwargs)
         try:
             traced, inputs, as_arrays = self._find(args, kwargs, devices, summary)
@@ -320,7 +322,7 @@ class Function:
             result = self._f(*args, **kwargs)
         return to_arrays(result) if as_arrays and not link.met_variables else result
 
-    def trace(self, *args: Any, **kwargs: Any) -> Graph:
+    def trace(self, *args: Any, **kwargs: Any) -> DrawableGraph:
         """The graph for these arguments, without the ops that no result needs. Nothing is run."""
         return self._find(args, kwargs)[0].named_graph()
 
@@ -353,7 +355,7 @@ class Function:
                 break
         for traced in self._traces.get(key, ()):
             if traced.is_current():
-                if summary and repeats.tells_all(summary, structure, leaves, inputs):
+                if summary and call_summary.tells_all(summary, structure, leaves, inputs):
                     self._repeats[summary[0]] = traced, as_arrays
                     if key not in self._keepers:  # another thread forgot it meanwhile
                         self._repeats.clear()
@@ -372,7 +374,7 @@ class Function:
                 f"{title_of(self._f)} runs uncompiled for these arguments, and so has no graph"
             )
         try:
-            with active().preparing(title_of(f), "trace"):
+            with preparing(title_of(f), "trace"):
                 first = kept = _Traced(f, structure, leaves, inputs)
         except NeedsValuesError as error:
             self._eager[key] = type(error)
@@ -386,7 +388,7 @@ class Function:
                     "generators outside, or on the first call only."
                 )
         self._warn_if_frequent(key)
-        if any(type(array) not in (np.ndarray, replicas.Parallel) for array in kept._captured):
+        if not all(map(is_concrete, kept._captured)):
             return first  # it holds tensors of a transform that is under way
         if len(self._traces) >= _MOST_TRACES:
             self._forget(next(iter(self._traces)))
@@ -442,7 +444,7 @@ class _Method(functools.partial[Any]):
     __doc__ = property(lambda self: self.func.__doc__)
     __name__ = property(lambda self: title_of(self.func))
 
-    def trace(self, *args: Any, **kwargs: Any) -> Graph:
+    def trace(self, *args: Any, **kwargs: Any) -> DrawableGraph:
         return self.func.trace(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
 
 
@@ -467,13 +469,3 @@ def eval_shape(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     leaves, structure = flatten((args, kwargs))
     leaves = list(map(stand_in, leaves))
     return _Traced(f, structure, leaves, signatures.split(leaves)[1]).result_specs()
-
-
-def _compile(graph: Graph, strided: Any, exact: Any) -> Any:
-    with BUILDING:
-        from autotape.compiler.program import Program  # late, since it loads LLVM
-
-        return Program(graph, strided, exact)
-
-
-HOOKS["compile"] = _compile

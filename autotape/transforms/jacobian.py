@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from autotape.batching.batcher import Batch
 from autotape.core.convert import cast
 from autotape.core.dispatch import is_tracing, run
-from autotape.core.linearity import NotLinear
-from autotape.core.registry import ZERO_SLOPE, Family, Op, Shape
-from autotape.core.sizes import is_parallel
-from autotape.core.tape import GradientTape, Pullback, Workload
-from autotape.core.tensor import HOOKS, Array, Tensor, wrap
+from autotape.core.op import ZERO_SLOPE, Family, Op
+from autotape.core.placement import is_placed
+from autotape.core.tensor import Array, Shape, Tensor, wrap
 from autotape.core.tree import flatten
 from autotape.errors import ArgumentError, GradientError, ReplicaError, TraceError
-from autotape.ops.creation import zeros, zeros_like
-from autotape.ops.elementwise import stop_gradient_op
-from autotape.ops.shapes import broadcast_to, moveaxis, stack
+from autotape.ops.numpy.creation import zeros, zeros_like
+from autotape.ops.numpy.elementwise import stop_gradient_op
+from autotape.ops.numpy.shapes import broadcast_to, moveaxis, stack
+from autotape.tape.tape import Pullback, Tape, Workload
+from autotape.transforms.batching import VmapAxis
 from autotape.transforms.boundary import fresh, is_differentiable, to_arrays, wants_arrays
-from autotape.transforms.control import scan
+from autotape.transforms.control_flow import scan
 from autotape.transforms.forward import transposed
+from autotape.transforms.linearity import NotLinear
 from autotape.transforms.reverse import (
     Argnums,
     differentiable_arguments,
@@ -75,7 +75,7 @@ def _blocks(
     pullback: Pullback, outputs: Sequence[Tensor], sources: Sequence[Tensor], work: Workload, shared: int = 0
 ) -> list[list[Tensor]]:
     """The Jacobian of each output by each source. The first `shared` axes of both are one batch."""
-    if any(map(is_parallel, outputs)) and (work.replicas_meet or not all(map(is_parallel, sources))):
+    if any(map(is_placed, outputs)) and (work.has_collective or not all(map(is_placed, sources))):
         raise ReplicaError(
             "a Jacobian of a parallel result is one for each replica, so the sources must be parallel, and "
             "the replicas must not meet on the way. Combine the result with device.sum or device.unpack, "
@@ -96,7 +96,7 @@ def _blocks(
         return fresh(cast(moved.reshape(y.shape + x.shape[shared:]), x.dtype))
 
     if sum(x.size for x in sources) < sum(y.size for y in floating) and all(
-        x.dtype.kind == "f" and not is_parallel(x) for x in sources
+        x.dtype.kind == "f" and not is_placed(x) for x in sources
     ):
         try:
             columns = _on_basis(transposed(pullback, outputs), sources, work, shared)
@@ -154,7 +154,7 @@ def _on_basis(linear: Linear, space: Sequence[Tensor], work: Workload, shared: i
         )
 
     def on_units(positions: Tensor) -> list[Tensor]:
-        batch = Batch(len(positions), draws_differ=False)
+        batch = VmapAxis(len(positions), draws_differ=False)
         return list(map(batch.whole, batch.call(on_unit, batch.example(positions))))
 
     chunks = -(-total // max(_CHUNK_ELEMENTS // max(work.widest, 1), 1))
@@ -180,7 +180,7 @@ def _on_basis(linear: Linear, space: Sequence[Tensor], work: Workload, shared: i
     return [[result[start:stop] for result in results] for start, stop in itertools.pairwise(edges)]
 
 
-def _tape_jacobian(tape: GradientTape, target: Any, sources: Any, mode: str) -> Any:
+def tape_jacobian(tape: Tape, target: Any, sources: Any, mode: str) -> Any:
     (outputs, outer), (leaves, inner), work = flatten(target), flatten(sources), tape._workload()
     with tape._pullbacks(target, sources, mode) as pullback:
         connected = tape._connected(outputs, leaves) if mode == "none" else [True] * len(leaves)
@@ -191,7 +191,7 @@ def _tape_jacobian(tape: GradientTape, target: Any, sources: Any, mode: str) -> 
     )
 
 
-def _batch_jacobian(tape: GradientTape, target: Tensor, source: Tensor, mode: str) -> Tensor | None:
+def tape_batch_jacobian(tape: Tape, target: Tensor, source: Tensor, mode: str) -> Tensor | None:
     shapes = [getattr(x, "shape", None) for x in (target, source)]
     if not all(shapes) or target.shape[0] != source.shape[0]:
         raise ArgumentError(
@@ -240,6 +240,4 @@ def _unmixed(mixed: Array) -> Any:
     return ~mixed
 
 
-_UNMIXED = Op("unmixed", _unmixed, Family.STACKED, ("mixed",), infer=lambda x: x, gradient=ZERO_SLOPE)
-
-HOOKS.update(jacobian=_tape_jacobian, batch_jacobian=_batch_jacobian)
+_UNMIXED = Op("unmixed", _unmixed, Family.STACKED, ("mixed",), shape_rule=lambda x: x, gradient=ZERO_SLOPE)

@@ -8,22 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.dispatch import Inputs, Interpreter, active, interpreting, is_tracing
-from autotape.core.graph import chosen, spread
-from autotape.core.paths import leading_to
-from autotape.core.poles import Singularity, of_op
-from autotape.core.record import PAUSED, Entry, Record, as_ids
-from autotape.core.registry import OVERRIDES, ZERO_SLOPE, Attributes, Op, overriding
-from autotape.core.reruns import for_rerun, results_agree
-from autotape.core.tape import InnerTape
+from autotape.core.dispatch import active, example_number, interpreting, is_tracing
+from autotape.core.interpreter import DeviceLink, GuardLink, Interpreter, VariableLink
+from autotape.core.op import ZERO_SLOPE, Attributes, Inputs, Op
+from autotape.core.registry import OVERRIDES, overriding
 from autotape.core.tensor import BORROWED, Tensor, next_id
 from autotape.core.tree import flatten
 from autotape.core.variable import Variable
 from autotape.errors import GradientError
-from autotape.ops.custom import custom_op
-from autotape.ops.elementwise import stop_gradient_op
+from autotape.graph.marks import chosen, spread
+from autotape.graph.reruns import for_rerun, results_agree
+from autotape.ops.custom import CustomRule, custom_op
+from autotape.ops.numpy.elementwise import stop_gradient_op
+from autotape.tape.paths import leading_to
+from autotape.tape.record import PAUSED, Entry, Record, as_ids
+from autotape.tape.tape import InnerTape
+from autotape.tape.zeros.poles import Singularity, of_op
 from autotape.transforms.boundary import Arguments, acts_as_array, split_tensors, title_of
-from autotape.transforms.watching import Observer, Rehearsal
+from autotape.transforms.observers import Observer, Rehearsal
 
 _ESCAPED = (
     "the target depends on a tensor that a function under recompute_grad computed but did not return. "
@@ -49,8 +51,8 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
             args, kwargs = arguments.filled_with(kept.get(i, alias) for i, alias in enumerate(aliases))
             return split_tensors(f(*args, **kwargs))
 
-        reader, overrides, first = top.freeze(), OVERRIDES.get(), _Run(top)
-        example_number, (devices_outside, devices_inside) = top.example_number(), _devices_around_tape(top)
+        reader, overrides, first = top.nearest(VariableLink).freeze(), OVERRIDES.get(), _Run(top)
+        examples, (devices_outside, devices_inside) = example_number(top), _devices_around_tape(top)
         with _muted(top.records):
             aliases = arguments.aliases()
             first.inside.update(alias._id for alias in aliases)
@@ -60,7 +62,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
         captured, ingredients = first.captured(results), first.ingredients(results)
         span = range(first.first_id, next_id())
         for variable in first.variables.values():
-            top.read(variable)  # the tapes did not see it being read
+            top.nearest(VariableLink).read(variable)  # the tapes did not see it being read
         inputs = [*arguments.tensors, *captured]
         first.refuse_losses(results, zip((*aliases, *captured), inputs, strict=True), title_of(f))
         for record in top.records:
@@ -68,7 +70,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
                 record.note_gap(None, [tensor._id for tensor in inputs], tuple(first.inside), _ESCAPED)
 
         def backward(upstreams: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
-            with interpreting(Rehearsal(active(), reader, example_number)), overriding(overrides):
+            with interpreting(Rehearsal(active(), reader, examples)), overriding(overrides):
                 aliases = arguments.aliases()
                 needed = zip((*aliases, *captured), wanted[len(values) :], strict=True)
                 sources = [tensor if is_wanted else None for tensor, is_wanted in needed]
@@ -96,8 +98,8 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
             found = tape.pull_back(again, chosen(sources, is_source), upstreams)
             return [*[None] * len(values), *spread(found, is_source)]
 
-        backward.__dict__.update(is_exact=True, widest=first.widest, singularity=first.singularity)
-        return rebuild(custom_op(*values, *inputs, count=len(values), backward=backward) if values else ())
+        rule = CustomRule(backward, is_exact=True, widest=first.widest, singularity=first.singularity)
+        return rebuild(custom_op(*values, *inputs, count=len(values), backward=rule) if values else ())
 
     return call
 
@@ -109,7 +111,7 @@ class _Run(Observer):
         super().__init__(below)
         self.inside: set[int] = set()  # the IDs of the arguments, and of all that ops made
         self._span = range(self.first_id, self.first_id) if first_span is None else first_span
-        self._is_traced_again = first_span is not None and (is_tracing() or below.example_number()[1] > 1)
+        self._is_traced_again = first_span is not None and (is_tracing() or example_number(below)[1] > 1)
         self._marks: list[tuple[tuple[int, ...], list[Hashable]]] = []
         self._differentiable: list[Entry] = []
         self._lost: list[tuple[int, str]] = []
@@ -154,7 +156,7 @@ class _Run(Observer):
         known = {seen._id: tensor for seen, tensor in origins}
         for lost, action in self._lost:
             for origin in leading_to(self._differentiable, [lost]) & known.keys():
-                self.below.release(known[origin], action, False)
+                self.below.nearest(GuardLink).release(known[origin], action, False)
         if self._unrecorded & leading_to(self._differentiable, [result._id for result in results]):
             raise GradientError(
                 f"the result of {title} depends on a stop_recording block, which recompute_grad cannot "
@@ -162,17 +164,17 @@ class _Run(Observer):
             )
 
 
-def _devices_around_tape(top: Interpreter) -> tuple[list[Any], list[Any]]:
+def _devices_around_tape(top: Interpreter) -> tuple[list[DeviceLink], list[DeviceLink]]:
     """The links of the devices outside the innermost tape, and of those inside it. Outermost first."""
-    links = [link for link in top.chain() if link.device is not None][::-1]
+    links = [link for link in top.chain() if isinstance(link, DeviceLink)][::-1]
     outside = [link for link in links if link.records != top.records]
     return outside, [link for link in links if link not in outside]
 
 
-def _again(links: Sequence[Any]) -> AbstractContextManager[None]:
+def _again(links: Sequence[DeviceLink]) -> AbstractContextManager[None]:
     """Enters those of the devices whose blocks have ended."""
     top = active()
-    present = {id(link.device) for link in top.chain()}
+    present = {id(link.device) for link in top.chain() if isinstance(link, DeviceLink)}
     for link in links:
         top = top if id(link.device) in present else link.over(top)
     return interpreting(top)

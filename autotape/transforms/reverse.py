@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape.core.options import refuse_boolean
-from autotape.core.tape import GradientTape, HiddenTape
 from autotape.core.tensor import Tensor, wrap
 from autotape.core.tree import Structure, flatten, leaf_names
 from autotape.errors import ArgumentError, GradientError
+from autotape.tape.tape import Tape
 from autotape.transforms.boundary import (
     fresh,
     is_differentiable,
@@ -79,7 +79,7 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = 
         positions = positions_of(argnums, len(args))
         trees = differentiable_arguments(args, positions)
         sources, structure = flatten(tuple(trees) if isinstance(argnums, Sequence) else trees[0])
-        with HiddenTape(watch_accessed_variables=False) as tape:
+        with Tape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
             result = f(*with_arguments(args, positions, trees), **kwargs)
             value, aux = split_aux(result) if has_aux else (result, None)
@@ -121,10 +121,10 @@ def _scalar(value: Any) -> Tensor:
 
 def record_call(
     f: Callable[..., Any], trees: Sequence[Any]
-) -> tuple[GradientTape, list[Tensor], list[Tensor], Structure]:
+) -> tuple[Tape, list[Tensor], list[Tensor], Structure]:
     """A persistent tape of `f(*trees)`, its sources, and the result's leaves and structure."""
     sources = [wrap(leaf._data, leaf._id) for leaf in flatten(trees)[0]]
-    with GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+    with Tape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(sources)
         outputs, structure = tensors_of(f(*trees), "the result")
     tape._record.stop_listening()  # it is never entered again

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import has_own_rules, is_array_like, operand
-from autotape.core.graph import Value
 from autotape.core.origins import origin_of
-from autotape.core.sizes import ParallelShape
+from autotape.core.placement import PlacedShape
 from autotape.core.tensor import BORROWED, Tensor, WeakTensor, wrap
 from autotape.core.tree import ARRAY_TYPES, Structure, describe, flatten, leaf_names
-from autotape.transforms.tables import Table
+from autotape.core.variable import Stateful
+from autotape.graph.ir import Value
+from autotape.transforms.table_arguments import TableArgument
 
 _WEAK = "a Python float"
 
@@ -55,7 +56,7 @@ def split(leaves: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
                 continue
             leaf, kind = operand(leaf), kind if has_own_rules(leaf) else Tensor
         data = leaf._data
-        placement = type(data.shape) is ParallelShape and (data.shape.replicas, data.shape.axis)
+        placement = type(data.shape) is PlacedShape and (data.shape.placement, data.shape.axis)
         keys.append((data.shape, data.dtype, placement, kind, origin_of(leaf)))
         inputs.append(leaf)
     return keys, inputs
@@ -70,7 +71,7 @@ def filled(leaves: Sequence[Any], inputs: Sequence[Tensor]) -> list[Any]:
 
     def stand_in(leaf: object, tensor: Tensor) -> Tensor:
         if has_own_rules(leaf):
-            return Table.of(tensor, type(leaf), not_tensors)
+            return TableArgument.of(tensor, type(leaf), not_tensors)
         return WeakTensor.of(tensor) if type(leaf) in (float, WeakTensor) else tensor
 
     return [stand_in(leaf, given[i]) if i in given else leaf for i, leaf in enumerate(leaves)]
@@ -85,7 +86,7 @@ def is_input(leaf: Any) -> bool:
 
 def is_known_by_identity(leaf: Any) -> bool:
     kind: Any = type(leaf)
-    return kind.__hash__ is object.__hash__ or hasattr(kind, "_named_variables")
+    return kind.__hash__ is object.__hash__ or issubclass(kind, Stateful)
 
 
 def _static_key(leaf: Any) -> Any:

@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from autotape.batching.batcher import Batch
 from autotape.core.convert import is_array_like, operand, snapshot
 from autotape.core.layout import is_in_c_order
 from autotape.core.origins import origin_of, set_origin
-from autotape.core.sizes import is_parallel, on, replicas_of
+from autotape.core.placement import is_placed, placed_shape, placement_of
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, describe, flatten, leaf_names
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.shapes import moveaxis
+from autotape.ops.numpy.shapes import moveaxis
+from autotape.transforms.batching import VmapAxis
 from autotape.transforms.boundary import as_tensors, is_numeric, to_arrays, wants_arrays
 
 _ARGUMENTS = "the arguments"
@@ -38,9 +38,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         )
         axes = _per_leaf(given, structure, "in_axes", _ARGUMENTS)
         wholes = _batch_first(leaves, axes, structure)
-        replicas = replicas_of(*[whole.shape for whole in wholes.values()])
-        batch = Batch(on(None, next(iter(wholes.values())).shape)[0], replicas=replicas)
-        batch.may_split_examples = any(is_parallel(x) and axes[i] % x.ndim for i, x in wholes.items())  # type: ignore[operator]
+        placement = placement_of(*[whole.shape for whole in wholes.values()])
+        batch = VmapAxis(placed_shape(None, next(iter(wholes.values())).shape)[0], placement=placement)
+        batch.may_split_examples = any(is_placed(x) and axes[i] % x.ndim for i, x in wholes.items())  # type: ignore[operator]
         examples = [
             batch.example(wholes[i]) if i in wholes else as_tensors(leaf) for i, leaf in enumerate(leaves)
         ]

@@ -1,0 +1,73 @@
+"""Ops by their names, and the backward rules that users give them."""
+
+import copy
+import difflib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from autotape.api.lazy import load_lazy_modules
+from autotape.core.op import ZERO_SLOPE, Gradient, Op
+from autotape.core.registry import OPS, OVERRIDES, add_rule, changes, overriding, parse_rule
+from autotape.errors import ArgumentError, ArgumentTypeError, UnknownOpError
+from autotape.ops.declare import FUNCTIONS
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def find_op(name: str) -> Op:
+    if name not in OPS:
+        load_lazy_modules()
+    if name in OPS:
+        return OPS[name]
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"expected the name of an op, as a string, but got {name!r}")
+    if name in FUNCTIONS:
+        raise UnknownOpError(
+            f"{name!r} is a composite or an alias, and has no rule of its own. "
+            "Wrap the call in at.custom_gradient, or name one of at.registered_ops()."
+        )
+    close = difflib.get_close_matches(name, OPS, 1)
+    hint = f"Did you mean {close[0]!r}?" if close else "Define it with at.define_op first."
+    raise UnknownOpError(f"no op is named {name!r}. {hint}")
+
+
+def registered_ops() -> list[str]:
+    """The names of all ops, built-in and user-defined."""
+    load_lazy_modules()
+    return sorted(name for name, op in OPS.items() if not op.holds_graphs)
+
+
+def register_gradient(name: str, *, wrt: str | None = None, replace: bool = False) -> Callable[[F], F]:
+    """Register the decorated function as the backward rule of the op `name`.
+
+    The rule takes the upstream gradient and then, by name, any of the op's inputs and attributes, or
+    `out`. Only those are saved. It returns one gradient per input, or with `wrt` that input's alone.
+    """
+    op = find_op(name)
+
+    def register(function: F) -> F:
+        add_rule(op, parse_rule(op, function, wrt), replace)
+        return function
+
+    return register
+
+
+def not_differentiable(name: str, *, replace: bool = False) -> None:
+    """Declare that no gradient flows through the op `name`, as none does through `round`."""
+    op = find_op(name)
+    if op.gradient.rules and not replace:
+        raise ArgumentError(f"{name!r} already has a gradient. Pass replace=True to drop it.")
+    changes["registry"] += 1
+    changes["built-in rules"] += op.is_built_in
+    op.gradient = ZERO_SLOPE
+
+
+@contextmanager
+def override_gradient(name: str, rule: Callable[..., Any]) -> Iterator[None]:
+    """Use `rule` as the backward rule of the `name` ops that are recorded inside the block."""
+    op = find_op(name)
+    variant = copy.copy(op)
+    variant.gradient = Gradient((parse_rule(op, rule, None),))
+    with overriding({**OVERRIDES.get(), name: variant}):
+        yield

@@ -1,0 +1,77 @@
+"""Cuts a kernel into chunks for the threads. Where chunks share a sum, each forms a partial one.
+
+The cut depends on sizes alone, never on the number of threads, and so neither do the results.
+"""
+
+import math
+
+import numpy as np
+
+from autotape.compiler.lowering.expressions import Affine, Buffer, Expressions
+from autotape.compiler.lowering.steps import Kernel, Loops, Stage
+
+_GRAIN, _MOST_CHUNKS = 8_000, 64  # the first in cycles
+# Past this many terms in a row, a float32 sum is formed in float64.
+_LONG_SUM = 1024
+_WIDE = np.dtype(np.float64)
+
+
+def in_chunks(
+    kernel: Kernel, loops: Loops, expressions: Expressions
+) -> tuple[Kernel, list[Stage], list[Stage]]:
+    """The kernel with its loops, and the stages that prepare and complete its partial results."""
+    loops, stages, before, after = _split(kernel, loops), [], [], []
+    for stage in kernel.stages:
+        shared = loops.split is not None and not stage.offset.steps[loops.split]
+        widens = (
+            stage.combine == "add" and stage.target.dtype == np.float32 and _terms(stage, loops) > _LONG_SUM
+        )
+        if shared or widens:
+            target, count = stage.target, loops.chunks if shared else 1
+            dtype = _WIDE if widens else target.dtype
+            step = target.size + -target.size % (128 // dtype.itemsize)  # no cache line is shared
+            parts = Buffer(count * step, dtype)
+            if stage.onto:
+                before.append(Stage((parts.size,), expressions.constant(0, dtype), parts, Affine((1,))))
+            part = expressions.make("astype", target.dtype, (expressions.load(parts, Affine((step, 1))),))
+            after.append(Stage((count, target.size), part, target, Affine((0, 1)), stage.combine, stage.onto))
+            value = expressions.make("astype", dtype, (stage.value,))
+            stage = stage._replace(value=value, target=parts, chunk_step=step * shared)
+        stages.append(stage)
+    kernel = Kernel.of(stages) if after else kernel
+    kernel.loops = loops
+    return kernel, before, after
+
+
+def _terms(stage: Stage, loops: Loops) -> int:
+    """How many values one lane of one chunk adds up. A long scatter has been widened already."""
+    summed = [] if stage.onto else [axis for axis, step in enumerate(stage.offset.steps) if not step]
+    return math.prod(map(loops.trips, summed)) // (loops.chunks if loops.split in summed else 1)
+
+
+def _split(kernel: Kernel, loops: Loops) -> Loops:
+    wanted = min(int(loops.cycles // _GRAIN), _MOST_CHUNKS)
+    if (
+        wanted < 2
+        or not loops.order
+        or any(stage.offset.terms and not stage.combine for stage in kernel.stages)
+    ):
+        return loops
+
+    def most(axis: int) -> int:
+        """Partial results must stay cheap, and so must the ends of the innermost loop."""
+        results = sum(stage.target.size for stage in kernel.stages if not stage.offset.steps[axis])
+        stretches = loops.trips(axis) // (8 if axis == loops.order[-1] else 1)
+        count = min(wanted, stretches, int(loops.cycles // (24 * results + 1)))
+        return count // 2 * 2 if count < stretches else count
+
+    split = next(
+        (axis for axis in loops.order if most(axis) >= min(wanted // 2 * 2, 4)), max(loops.order, key=most)
+    )
+    if most(split) < 2:
+        return loops
+    share = -(-loops.trips(split) // most(split))
+    chunks = -(-loops.trips(split) // share)
+    return loops._replace(
+        split=split, share=share * (loops.width if split == loops.vector else 1), chunks=chunks
+    )

@@ -1,0 +1,1 @@
+"""From a graph to a plan: stages, their fusion into kernels, and memory."""

@@ -1,0 +1,242 @@
+"""Turns a simplified graph into stages and steps, in the program's order."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from autotape.compiler.lowering import storing
+from autotape.compiler.lowering.elements import Elements
+from autotape.compiler.lowering.expressions import Affine, Buffer, Expressions, Layout, domain_of
+from autotape.compiler.lowering.products import product_steps
+from autotape.compiler.lowering.steps import Callback, Control, Copy, Native, Plan, Stage, Step
+from autotape.compiler.passes.merging import split_axes
+from autotape.compiler.passes.rewrites import ACCUMULATE_AT
+from autotape.graph.ir import Graph, Node, Value
+from autotape.kernels.codegen.formulas import is_native
+from autotape.kernels.library import small_linalg
+from autotape.kernels.library.strided import Strided
+from autotape.ops.numpy.shapes import reshape_op
+
+Lowered = tuple[list[Buffer], list[Stage | Step], list[Buffer]]
+
+
+def lower(
+    graph: Graph, expressions: Expressions, plan_for: Callable[[Graph], Plan], strided: Strided = ()
+) -> Lowered:
+    """The buffers of the inputs, what to do, and the buffers of the outputs."""
+    return _Lowering(graph, expressions, plan_for).run(strided)
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, expressions: Expressions, plan_for: Callable[[Graph], Plan]) -> None:
+        self.graph, self.plan_for = graph, plan_for
+        self.kinds = {node: storing.kind_of(node) for node in graph.nodes}
+        self.elements = Elements(self.kinds, expressions)
+        self.layouts = self.elements.layouts
+        self.items: list[Stage | Step] = []
+        self.copies: dict[Value, Layout] = {}
+
+    def run(self, strided: Strided) -> Lowered:
+        graph, stored = self.graph, storing.stored_values(self.graph, self.kinds)
+        inputs = [self.allocate(value) for value in graph.inputs]
+        for position, strides in strided:
+            value = graph.inputs[position]
+            span = 1 + sum((size - 1) * step for size, step in zip(value.shape, strides, strict=True))
+            inputs[position] = Buffer(span, value.dtype)
+            self.layouts[value] = Layout(inputs[position], value.shape, strides)
+        whole = {value for value in graph.inputs if self.layouts[value].is_contiguous}
+        outputs = [Buffer(value.size, value.dtype) for value in graph.outputs]
+        # Inputs that are outputs go first, which lets a loop overwrite its carries.
+        pending = sorted(zip(graph.outputs, outputs, strict=True), key=lambda pair: pair[0] not in whole)
+        early = sum(value in whole for value in graph.outputs)
+        for value, buffer in pending[:early]:
+            self.items.append(Copy([self.layouts[value].buffer], [buffer], first=True))
+        for node, kind in self.kinds.items():
+            start = len(self.items)
+            if handler := self._BY_KIND.get(kind):
+                handler(self, node)
+            for value in filter(stored.__contains__, node.outputs):
+                self.layouts[value] = self.computed(value)
+            self.credit(node, start)
+        for value, buffer in pending[early:]:
+            start = len(self.items)
+            self.fill(buffer, value)
+            self.credit(self.elements.producers.get(value), start)
+        return inputs, self.items, outputs
+
+    def credit(self, node: Node | None, start: int) -> None:
+        """Tells profiles and pictures which op the items from `start` on are for."""
+        for position, item in enumerate(self.items[start:], start):
+            if isinstance(item, Stage):
+                self.items[position] = item._replace(origin=item.origin or node)
+            elif node and not isinstance(item, Copy):
+                item.origins = (node,)
+
+    def allocate(self, value: Value) -> Buffer:
+        self.layouts[value] = Layout.whole(Buffer(value.size, value.dtype), value.shape)
+        return self.layouts[value].buffer
+
+    def write(self, value: Value, place: Layout, **how: Any) -> None:
+        """A stage that puts each element of the value at its place."""
+        domain, index = domain_of(value.shape)
+        element = self.elements.of(value, index, domain)
+        self.items.append(Stage(domain, element, place.buffer, place.offset(index, len(domain)), **how))
+
+    def computed(self, value: Value) -> Layout:
+        layout = Layout.whole(Buffer(value.size, value.dtype), value.shape)
+        self.write(value, layout, origin=self.elements.producers.get(value))
+        return layout
+
+    def place(self, value: Value, contiguous: bool = False) -> Layout:
+        """Where the value lies in memory. It is put there if it does not yet."""
+        layout = self.elements.layout_of(value)
+        if layout and (layout.is_contiguous or not contiguous):
+            return layout
+        if value not in self.copies:
+            if value.constant is None:
+                self.copies[value] = self.computed(value)
+            else:
+                self.copies[value] = Layout.whole(
+                    Buffer(value.size, value.dtype, value.constant.ravel()), value.shape
+                )
+        return self.copies[value]
+
+    def fill(self, buffer: Buffer, value: Value) -> None:
+        """A Copy, unlike a stage, vanishes if it is the last to need its source."""
+        layout = self.elements.layout_of(value)
+        if not value.size:
+            return
+        if (layout and layout.is_contiguous) or not is_native(value.dtype):
+            layout = self.place(value, contiguous=True)
+            self.items.append(Copy([layout.buffer], [buffer], layout.start))
+        else:
+            self.write(value, Layout.whole(buffer, value.shape))
+
+    def lower_view(self, node: Node) -> None:
+        (source,), (value,) = node.inputs, node.outputs
+        if node.op.is_(reshape_op) and split_axes(source.shape, value.shape) is None:
+            layout = self.place(source, contiguous=True)
+            self.layouts[value] = Layout.whole(layout.buffer, value.shape)._replace(start=layout.start)
+        elif source in self.layouts:
+            self.layouts[value] = self.place(value)  # so that a long chain of views is not walked again
+
+    def lower_reduction(self, node: Node) -> None:
+        (source,), (value,) = node.inputs, node.outputs
+        self.allocate(value)
+        self.write(source, self.layouts[value], combine=storing.formula_of(node))
+
+    def lower_pieces(self, node: Node) -> None:
+        (value,), indices = node.outputs, node.attributes["indices"]
+        covered, total = np.zeros(value.shape, bool), sum(part.size for part in node.inputs)
+        for index in indices:
+            covered[index] = True
+        buffer, disjoint = self.allocate(value), np.count_nonzero(covered) == total
+        if not disjoint or total < value.size:
+            self.fill(
+                buffer,
+                Value(value.shape, value.dtype, None, np.broadcast_to(value.dtype.type(0), value.shape)),
+            )
+        for part, index in zip(node.inputs, indices, strict=True):
+            self.write(
+                part,
+                _window(self.layouts[value], index, part),
+                combine=None if disjoint else "add",
+                onto=not disjoint,
+            )
+
+    def lower_update(self, node: Node) -> None:
+        (base, values, *indices), (value,) = node.inputs, node.outputs
+        layout = Layout.whole(Buffer(value.size, value.dtype), value.shape)
+        scatters_numbers = bool(indices) and math.prod(value.shape[len(indices) :]) <= storing.SHORT
+        if values.constant is None and not self.elements.layout_of(values):
+            # Computed first, the values free the base to be updated in place, and are computed in vectors.
+            small = 4 * values.size <= value.size and self.elements.layout_of(base)
+            if small or (scatters_numbers and self.elements.cycles(values) > 8):
+                self.layouts[values] = self.computed(values)
+        self.fill(layout.buffer, base)
+        if indices:
+            domain, index = domain_of(values.shape)
+            offset = layout.offset(self.elements.gathered(indices, value.ndim, index, domain), len(domain))
+            adds = node.op.is_(ACCUMULATE_AT)
+            element = self.elements.of(values, index, domain)
+            # A constant term marks the stage as a scatter, whose places may repeat, whatever its indices are.
+            marker = (self.elements.expressions.constant(0, np.dtype(np.int32)), 0)
+            offset = Affine(offset.steps, offset.start, offset.terms or (marker,))
+            self.items.append(Stage(domain, element, layout.buffer, offset, "add" if adds else None, adds))
+        else:
+            self.write(values, _window(layout, node.attributes["index"], values))
+        self.layouts[value] = layout
+
+    def lower_matmul(self, node: Node) -> None:
+        (x, y), (value,) = node.inputs, node.outputs
+        self.items += product_steps(
+            self.place(x), y, self.place, self.allocate(value), self.elements.expressions
+        )
+
+    def lower_linalg(self, node: Node) -> None:
+        (value,), inputs = node.outputs, [self.place(x, contiguous=True) for x in node.inputs]
+        (n, columns), out = value.shape[-2:], self.allocate(value)
+        options = tuple(bool(node.attributes[name]) for name in node.op.attributes)
+        kernel = small_linalg.specialised(
+            storing.formula_of(node), value.dtype, value.size // (n * columns), n, columns, options
+        )
+        arguments: list[int | Layout] = [self.layouts[value], inputs[0], inputs[-1]]
+        self.items.append(
+            Native(
+                [x.buffer for x in inputs],
+                [out],
+                kernel.address,
+                1,
+                arguments,
+                4 * n * value.size,
+                True,
+                kernel,
+            )
+        )
+
+    def lower_native(self, node: Node) -> None:
+        (value,), inputs = node.outputs, [self.place(x, contiguous=True) for x in node.inputs]
+        call, out = node.op.native(*node.inputs, **node.attributes), self.allocate(value)  # type: ignore[misc]
+        leading = [
+            x if isinstance(x, int) else Layout.whole(Buffer(x.size, x.dtype, x), ()) for x in call.leading
+        ]
+        arguments = [*leading, self.layouts[value], *inputs]
+        self.items.append(
+            Native([x.buffer for x in inputs], [out], call.address, call.chunks, arguments, call.cycles)
+        )
+
+    def lower_callback(self, node: Node) -> None:
+        inputs = list(map(self.place, node.inputs))
+        self.items.append(
+            Callback([x.buffer for x in inputs], list(map(self.allocate, node.outputs)), node, inputs)
+        )
+
+    def lower_control(self, node: Node) -> None:
+        inputs = [self.place(value, contiguous=True) for value in node.inputs]
+        plans = [self.plan_for(item) for item in node.attributes.values() if isinstance(item, Graph)]
+        self.items.append(
+            Control([x.buffer for x in inputs], list(map(self.allocate, node.outputs)), node, inputs, plans)
+        )
+
+    _BY_KIND: ClassVar = {
+        "view": lower_view,
+        "reduction": lower_reduction,
+        "pieces": lower_pieces,
+        "update": lower_update,
+        "matmul": lower_matmul,
+        "linalg": lower_linalg,
+        "native": lower_native,
+        "callback": lower_callback,
+        "control": lower_control,
+    }
+
+
+def _window(layout: Layout, index: Any, part: Value) -> Layout:
+    start, strides, sizes, steps = layout.start, [], iter(part.shape), iter(layout.strides)
+    for item, step in zip(index, (0 if item is None else next(steps) for item in index), strict=True):
+        start += step * (item if type(item) is int else 0 if item is None else item.start)
+        if type(item) is not int:
+            strides.append(0 if next(sizes) == 1 else step * item.step)
+    return Layout(layout.buffer, part.shape, tuple(strides), start)

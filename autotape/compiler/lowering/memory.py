@@ -1,0 +1,110 @@
+"""Plans memory: drops the copies whose source is no longer needed, and lays the buffers out in one arena."""
+
+import bisect
+
+import numpy as np
+
+from autotape.compiler.lowering.expressions import Buffer
+from autotape.compiler.lowering.steps import Control, Copy, Kernel, Plan, Step
+
+ALIGNMENT = 64
+
+
+def aligned(nbytes: int) -> int:
+    return nbytes + -nbytes % ALIGNMENT
+
+
+def plan_memory(plan: Plan, carries: range = range(0)) -> None:
+    """`carries` are the inputs that the first outputs replace in the next step of a loop."""
+    for step in plan.steps:
+        if isinstance(step, Control):
+            step.writes.append(Buffer(max(inner.nbytes for inner in step.plans), np.dtype(np.uint8)))
+    _elide_copies(plan)
+    spans = _spans(plan)
+    for position, output in zip(carries, plan.outputs, strict=False):
+        carry = plan.inputs[position]
+        if _can_overwrite(plan, carry, output, spans):
+            plan.aliases[output] = carry
+    # A new carry that cannot overwrite the old one waits in the arena until the step ends.
+    waiting = {buffer for buffer in plan.outputs[: len(carries)] if buffer not in plan.aliases}
+    spans.update({buffer: (spans.get(buffer, (0, 0))[0], len(plan.steps)) for buffer in waiting})
+    outside = {*plan.inputs, *plan.outputs} - waiting
+    _lay_out(plan, {b: span for b, span in spans.items() if b not in outside and b.constant is None})
+
+
+def home(plan: Plan, buffer: Buffer) -> Buffer:
+    """The buffer whose memory this one uses."""
+    while buffer in plan.aliases:
+        buffer = plan.aliases[buffer]
+    return buffer
+
+
+def _elide_copies(plan: Plan) -> None:
+    last = {buffer: step for step in plan.steps for buffer in step.reads}
+    inputs, kept = set(plan.inputs), []
+    for step in reversed(plan.steps):
+        if isinstance(step, Copy):
+            (source,), (target,) = step.reads, step.writes
+            if (
+                last[source] is step
+                and source.size == target.size
+                and source.constant is None
+                and source not in inputs
+            ):
+                plan.aliases[source] = home(plan, target)
+                continue
+        kept.append(step)
+    plan.steps = kept[::-1]
+
+
+def _spans(plan: Plan) -> dict[Buffer, tuple[int, int]]:
+    """The first and last step that touches each buffer."""
+    spans: dict[Buffer, tuple[int, int]] = {}
+    for position, step in enumerate(plan.steps):
+        for buffer in (*step.reads, *step.writes):
+            buffer = home(plan, buffer)
+            spans[buffer] = spans.get(buffer, (position,))[0], position
+    return spans
+
+
+def _can_overwrite(plan: Plan, old: Buffer, new: Buffer, spans: dict[Buffer, tuple[int, int]]) -> bool:
+    if old not in spans or new not in spans or spans[old][1] < spans[new][0]:
+        return True
+    step: Step = plan.steps[spans[old][1]]
+    if spans[old][1] > spans[new][0] or not isinstance(step, Copy | Kernel):
+        return False
+    if isinstance(step, Copy):
+        return True
+    # A kernel loads all that it needs of a position before it stores anything there.
+    stages = [stage for stage in step.stages if home(plan, stage.target) is new]
+    loads = [node for node in step.nodes if node.kind == "load" and node.detail is old]
+    return len(stages) == 1 and stages[0].is_store and all(load.offset == stages[0].offset for load in loads)
+
+
+def _lay_out(plan: Plan, spans: dict[Buffer, tuple[int, int]]) -> None:
+    events = [(first, 0, buffer) for buffer, (first, _) in spans.items()]
+    events += [(last, 1, buffer) for buffer, (_, last) in spans.items()]
+    gaps: list[tuple[int, int]] = []  # (start, stop), in order
+    for _, ends, buffer in sorted(events, key=lambda event: event[:2]):
+        size = aligned(buffer.nbytes)
+        if ends:
+            _release(gaps, plan.offsets[buffer], plan.offsets[buffer] + size)
+            continue
+        found = next(
+            (i for i, (start, stop) in enumerate(gaps) if stop - start >= size or stop == plan.nbytes), None
+        )
+        start, stop = (plan.nbytes, plan.nbytes) if found is None else gaps.pop(found)
+        plan.offsets[buffer], plan.nbytes = start, max(plan.nbytes, start + size)
+        _release(gaps, start + size, stop)
+
+
+def _release(gaps: list[tuple[int, int]], start: int, stop: int) -> None:
+    if start >= stop:
+        return
+    position = bisect.bisect(gaps, (start, stop))
+    if position < len(gaps) and gaps[position][0] == stop:
+        stop = gaps.pop(position)[1]
+    if position and gaps[position - 1][1] == start:
+        position -= 1
+        start = gaps.pop(position)[0]
+    gaps.insert(position, (start, stop))

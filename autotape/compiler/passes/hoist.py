@@ -1,0 +1,28 @@
+"""Moves what is the same in every step out of a loop."""
+
+from autotape.graph.ir import Graph, Node, Value
+from autotape.ops.numpy.shapes import broadcast_op
+
+
+def split_invariants(body: Graph, shared: int) -> tuple[Graph, Graph]:
+    """A graph of the first `shared` inputs, and the body, which takes that graph's results first."""
+    fixed: set[Value] = set(body.inputs[:shared])
+    before, inside = [], []
+    for node in body.nodes:
+        # Outside the loop a broadcast would take memory. A user's opaque op may differ from call to call.
+        stays = node.op.is_(broadcast_op) or _may_differ(node)
+        if not stays and all(value in fixed or value.constant is not None for value in node.inputs):
+            fixed.update(node.outputs)
+            before.append(node)
+        else:
+            inside.append(node)
+    used = {value for node in inside for value in node.inputs} | set(body.outputs)
+    handed = [value for node in before for value in node.outputs if value in used]
+    return Graph(body.inputs[:shared], before, handed), Graph([*handed, *body.inputs], inside, body.outputs)
+
+
+def _may_differ(node: Node) -> bool:
+    if node.op.must_run or not node.op.holds_graphs:
+        return node.op.must_run or node.op.has_effects
+    graphs = [item for item in node.attributes.values() if isinstance(item, Graph)]
+    return not graphs or any(_may_differ(inner) for graph in graphs for inner in graph.nodes)

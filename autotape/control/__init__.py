@@ -1,0 +1,1 @@
+"""Ops that hold graphs, each with its staging, pruning, batching and gradient."""

@@ -1,0 +1,111 @@
+"""The branch: its op, with staging, pruning, batching and gradient."""
+
+from collections.abc import Callable
+from typing import Any
+
+from autotape.control.batching import by_example, replay_batch, replay_chosen, traced_batch
+from autotape.control.pullback import Upstreams, as_upstreams_are, both, placed_apart, present, pull_back
+from autotape.control.staging import Staged, Tensors, Trace, trace
+from autotape.core.op import ControlFlow, Family, Op, Result
+from autotape.core.tensor import Array, Tensor
+from autotape.core.tree import flatten
+from autotape.errors import ReplicaError, user_line
+from autotape.gradients.declare import gradient_of
+from autotape.graph.evaluate import evaluate
+from autotape.graph.ir import Graph, Node, has_collective, specs_of
+from autotape.graph.marks import Marks, placed_outputs, spread, varying
+from autotape.graph.prune import prune, trimmed, used_inputs, with_inputs
+from autotape.graph.tracer import Tracer
+from autotape.ops.batching import Batch
+from autotape.ops.declare import primitive
+from autotape.ops.numpy.creation import zeros
+
+
+def diverging(count: int, *graphs: Graph) -> list[bool]:
+    if any(has_collective(node.op, node.attributes) for graph in graphs for node in graph.nodes):
+        raise ReplicaError(
+            f"the condition of the cond or while_loop at {user_line()} differs between replicas, so they "
+            "cannot meet inside it, as sums, means and gradients of shared tensors need. Combine the "
+            "condition first, as in device.sum(pred) > 0, or move those out."
+        )
+    return [True] * count
+
+
+def _placements(marks: Marks, *, if_true: Graph, if_false: Graph) -> list[bool]:
+    if marks[0]:
+        return diverging(len(if_true.outputs), if_true, if_false)
+    return list(map(any, zip(*[placed_outputs(g, marks[1:]) for g in (if_true, if_false)], strict=True)))
+
+
+def _prune(node: Node, live: list[bool], checks: bool) -> Node:
+    branches = {name: prune(graph, live, checks) for name, graph in node.attributes.items()}
+    used = used_inputs(*branches.values())
+    return trimmed(node, [True, *used], live, **{k: with_inputs(g, used) for k, g in branches.items()})
+
+
+def _batched(
+    batch: Batch, op: Op, pred: Tensor, *operands: Tensor, if_true: Graph, if_false: Graph
+) -> Result:
+    graphs = if_true, if_false
+    if batch.holds(pred):
+
+        def results(graph: Graph, chosen: Tensor) -> Tensors:
+            return cond_with(
+                chosen.any(),
+                lambda: replay_chosen(batch, graph, operands, chosen),
+                lambda: [batch.whole(zeros(value.shape, value.dtype)) for value in graph.outputs],
+            )
+
+        chosen = batch.whole(pred)
+        pairs = zip(results(graphs[0], chosen), results(graphs[1], ~chosen), strict=True)
+        return tuple([batch.example(by_example(chosen, *pair)) for pair in pairs])
+    before, marks = None, [False] * len(graphs[0].outputs)
+    while before != marks:
+        before = list(marks)
+        branches = [
+            traced_batch(lambda graph=graph: replay_batch(batch, graph, operands, marks)) for graph in graphs
+        ]
+    return tuple(batch.examples(staged_cond(pred, *branches), marks))
+
+
+@primitive(
+    "cond",
+    Family.OPAQUE,
+    control_flow=ControlFlow.COND,
+    prune_rule=_prune,
+    batching_rule=_batched,
+    shape_rule=lambda *_, if_true, if_false: specs_of(if_true.outputs),
+    placement_rule=_placements,
+)
+def cond_op(*inputs: Array, if_true: Graph, if_false: Graph) -> Any:
+    """The first input chooses the graph that gets the others."""
+    return tuple(evaluate(if_true if inputs[0] else if_false, inputs[1:]))
+
+
+def staged_cond(pred: Tensor, if_true: Trace, if_false: Trace) -> Tensors:
+    staged = Staged(if_true, if_false)
+    inputs = [*staged.shared(), *staged.state()]
+    results = cond_op(pred, *inputs, if_true=staged.graphs[0], if_false=staged.graphs[1])
+    return staged.finish(
+        inputs,
+        results,
+        lambda marks: list(map(any, zip(*[varying(g, marks) for g in staged.graphs], strict=True))),
+    )
+
+
+def cond_with(pred: Tensor, if_true: Callable[[], Tensors], if_false: Callable[[], Tensors]) -> Tensors:
+    return staged_cond(pred, *[trace(branch, (), Tracer("a branch")) for branch in (if_true, if_false)])
+
+
+@gradient_of("cond")
+def _gradient(g: Upstreams, inputs: Tensors, if_true: Graph, if_false: Graph, wanted: Marks) -> Any:
+    marks = both(wanted[1:], used_inputs(prune(if_true, present(g)), prune(if_false, present(g))))
+    operands = placed_apart(inputs[1:], marks, g)
+
+    def backward(branch: Graph) -> Any:
+        return lambda: flatten(pull_back(branch, operands, marks, g))[0]
+
+    return [
+        None,
+        *spread(as_upstreams_are(g, cond_with(inputs[0], backward(if_true), backward(if_false))), marks),
+    ]

@@ -1,0 +1,5 @@
+"""The rules of the ops in ops/nn."""
+
+from autotape.gradients.declare import import_all
+
+import_all(__name__, __path__)

@@ -1,0 +1,108 @@
+"""Derivatives of the Bessel functions. In those of two inputs, `x` is the order and `y` the argument."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from autotape.core.tensor import Tensor
+from autotape.gradients.declare import gradient_of
+from autotape.gradients.special.shared import refuse_order, wide
+from autotape.ops.numpy import elementwise as ew
+from autotape.ops.special.bessel import i0, i1, iv, ive, ive_derivative, j0, j1, jv, y0, y1, yn, yv
+
+for _name in ("jv", "yv", "yn", "iv", "ive"):
+    gradient_of(f"special.{_name}", wrt="x")(refuse_order(f"special.{_name}"))
+gradient_of("special.ive_derivative", wrt="v")(refuse_order("special.ive"))
+
+
+@gradient_of("special.j0")
+def j0_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return -g * j1(x)
+
+
+@gradient_of("special.j1")
+def j1_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * (0.5 * (j0(wide(x)) - jv(2, wide(x))))
+
+
+@gradient_of("special.y0")
+def y0_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return -g * y1(x)
+
+
+@gradient_of("special.y1")
+def y1_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * ew.where(x == 0, math.inf, y0(wide(x)) - y1(wide(x)) / x)
+
+
+@gradient_of("special.i0")
+def i0_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * i1(x)
+
+
+@gradient_of("special.i1")
+def i1_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * (0.5 * i0(wide(x)) + 0.5 * iv(2, wide(x)))
+
+
+@gradient_of("special.i0e")
+def i0e_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * ive_derivative(np.int8(0), x, order=1)
+
+
+@gradient_of("special.i1e")
+def i1e_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * ive_derivative(np.int8(1), x, order=1)
+
+
+def _neighbours(function: Callable[..., Tensor], order: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+    """Half the function at the orders below and above. Unlike order / z, these are regular at z = 0."""
+    order, z = wide(order), wide(z)
+    above = 0.5 * function(order + 1, z)
+    # There `order - 1` is rounded, and a tiny order would lose its pole.
+    is_rounded = (order < 0.5) & (order != ew.rint(order))
+    if type(is_rounded._data) is np.ndarray and not is_rounded._data.any():
+        return 0.5 * function(order - 1, z), above
+    recurs = is_rounded & (z != 0)
+    inside = ew.where(recurs, z, 1)
+    by_recurrence = order * function(order, inside) / inside + (above if function in (iv, ive) else -above)
+    return ew.where(recurs, by_recurrence, 0.5 * function(order - 1, ew.where(recurs, 1, z))), above
+
+
+@gradient_of("special.jv", wrt="y")
+def jv_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return g * ew.subtract(*_neighbours(jv, x, y))
+
+
+def _second_kind_slope(function: Callable[..., Tensor], order: Tensor, z: Tensor) -> Tensor:
+    below, above = _neighbours(function, order, z)
+    # At the pole both are infinite, and the order further from zero prevails.
+    return ew.where((z == 0) & (order > 0), 0, below) - ew.where((z == 0) & (order < 0), 0, above)
+
+
+@gradient_of("special.yv", wrt="y")
+def yv_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return g * _second_kind_slope(yv, x, y)
+
+
+@gradient_of("special.yn", wrt="y")
+def yn_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return g * _second_kind_slope(yn, ew.trunc(wide(x)), y)
+
+
+@gradient_of("special.iv", wrt="y")
+def iv_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return g * ew.add(*_neighbours(iv, x, y))
+
+
+@gradient_of("special.ive", wrt="y")
+def ive_gradient(g: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
+    if y.dtype.kind != "c":
+        return g * ive_derivative(x, y, order=1)
+    return g * ew.add(*_neighbours(ive, x, y)).conj() - ew.sign(y.real) * (g * out.conj()).real
+
+
+@gradient_of("special.ive_derivative", wrt="x")
+def ive_derivative_gradient(g: Tensor, v: Tensor, x: Tensor, order: int) -> Tensor:
+    return g * ive_derivative(v, x, order=order + 1)

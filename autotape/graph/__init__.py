@@ -1,0 +1,1 @@
+"""Graphs of ops: tracing, shape rules, pruning and evaluation."""

@@ -1,0 +1,1 @@
+"""Loading and launching native code: the cache, the worker pool and the launchers."""

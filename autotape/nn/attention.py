@@ -1,0 +1,150 @@
+"""Scaled dot-product attention."""
+
+import math
+
+import numpy as np
+
+from autotape.control.composite import composite
+from autotape.core.convert import cast, operand, owned
+from autotape.core.options import flag, refuse_boolean
+from autotape.core.sizes import broadcast_shapes, map_sizes, upper_bound
+from autotape.core.tensor import Tensor, TensorLike, wrap
+from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.kernels.runtime.probes import is_finite
+from autotape.ops.nn.softmax import softmax
+from autotape.ops.numpy.elementwise import minimum, where
+from autotape.ops.numpy.logic import isfinite
+from autotape.ops.numpy.shapes import moveaxis
+from autotape.transforms.control_flow import scan
+
+# Queries go in blocks of so many, unless all scores together are few.
+_BLOCK, _FEW_SCORES = 64, 2**18
+
+
+def attention(
+    q: TensorLike,
+    k: TensorLike,
+    v: TensorLike,
+    mask: TensorLike = None,
+    causal: bool = False,
+    *,
+    scale: float | None = None,
+) -> Tensor:
+    """`softmax(q @ k.mT * scale) @ v` for `(..., heads, length, depth)`, in memory that grows linearly.
+
+    `scale` defaults to `1 / sqrt(depth)`. `mask` broadcasts to `(..., queries, keys)`: it is true where a
+    query may see a key, or holds numbers to add to the scores. With `causal`, query `i` sees keys up to `i`.
+    A query that sees no key gives zeros, and NaN or infinity in a key or value reaches only the queries
+    that see it.
+    """
+    causal = flag(causal, "causal")
+    refuse_boolean(scale, "scale")
+    if isinstance(mask, bool):
+        raise ArgumentTypeError(f"mask is {mask}, but takes an array or None. For causal, use its keyword.")
+    q, k, v = tensors = [owned(x) for x in (q, k, v)]
+    shapes = f"attention got queries {q.shape}, keys {k.shape} and values {v.shape}"
+    if min(x.ndim for x in tensors) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise ArgumentError(f"{shapes}. Queries and keys need one depth, and keys and values one length.")
+    dtype = np.result_type(*[x.dtype for x in tensors], 0.0)
+    if dtype.kind == "c":
+        raise ArgumentTypeError(f"{shapes}, of dtype {dtype}. It takes real values.")
+    tensors = [cast(x, np.promote_types(dtype, np.float32)) for x in tensors]  # scores overflow float16
+    try:
+        scores = (*broadcast_shapes(*[x.shape[:-2] for x in tensors]), q.shape[-2], k.shape[-2])
+        if mask is not None:
+            mask = owned(mask)
+            shapes += f", with a mask {mask.shape}"
+            map_sizes(
+                lambda given, whole: np.broadcast_to(np.broadcast_to(0, given), whole), mask.shape, scores
+            )
+    except ValueError:
+        raise ArgumentError(
+            f"{shapes}. The leading axes must broadcast, and a mask to (..., queries, keys)."
+        ) from None
+    cleans = (causal or mask is not None) and not all(map(_is_known_finite, tensors))
+    if mask is not None:
+        if mask.dtype.kind not in "bf":
+            raise ArgumentTypeError(
+                f"a mask holds booleans, or floats to add, not {mask.dtype}. Pass mask != 0."
+            )
+        tensors.append(operand(mask.reshape((1,) * (2 - mask.ndim) + mask.shape)))
+    scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
+    size = upper_bound(math.prod(scores))
+    result = _attention(
+        *tensors, size=size, causal=causal, scale=scale, blocked=size > _FEW_SCORES, cleans=cleans
+    )
+    return cast(result, dtype)
+
+
+def _is_known_finite(x: Tensor) -> bool:
+    return type(x._data) is np.ndarray and is_finite(x._data)
+
+
+def _first_bad_row(x: Tensor, rows: Tensor, beyond: int) -> Tensor:
+    """For each matrix, the first row that holds NaN or infinity, or else `beyond`."""
+    return where(isfinite(x), beyond, rows[:, None]).min((-2, -1), keepdims=True, initial=beyond)
+
+
+def _spoiled(result: Tensor, is_spoiled: Tensor) -> Tensor:
+    """A product and not a choice, so that a spoiled result that is used has a NaN gradient too."""
+    return result * cast(where(is_spoiled, math.nan, 1.0), result.dtype)
+
+
+@composite()
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    causal: bool,
+    scale: float,
+    blocked: bool,
+    cleans: bool,
+) -> Tensor:
+    """A weight of zero does not hide a NaN from a product. So with `cleans` the products get zeros in its
+    place, and the results that it would rightly have reached are multiplied by NaN afterwards.
+    """
+    length, columns = q.shape[-2], wrap(np.arange(k.shape[-2], dtype=np.int32))
+    if cleans:
+        if mask is None:
+            first_bad = minimum(*[_first_bad_row(x, columns, length) for x in (k, v)])
+        else:
+            is_bad = ~(isfinite(k).all(-1) & isfinite(v).all(-1))[..., None, :]
+        k, v = (where(isfinite(x), x, 0) for x in (k, v))
+    keys = k.mT
+
+    def attend(queries: Tensor, rows: Tensor, mask: Tensor | None) -> Tensor:
+        if cleans:
+            is_finite = isfinite(queries)
+            queries, is_bad_query = where(is_finite, queries, 0), ~is_finite.all(-1, keepdims=True)
+        scores = (queries * scale) @ keys
+        if mask is None or mask.dtype.kind == "b":
+            seen = mask
+        else:
+            added = cast(mask, scores.dtype)  # which may make it infinite
+            scores, seen = scores + added, added != -math.inf
+        if causal:
+            earlier = rows[:, None] >= columns
+            seen = earlier if seen is None else seen & earlier
+        if seen is None or mask is None:
+            result = softmax(scores if seen is None else where(seen, scores, -math.inf)) @ v
+            return _spoiled(result, is_bad_query | (rows[:, None] >= first_bad)) if cleans else result
+        sees = seen.any(-1, keepdims=True)
+        result = softmax(where(seen, scores, cast(where(sees, -math.inf, 0.0), scores.dtype))) @ v
+        if cleans:
+            result = _spoiled(result, is_bad_query | (seen & is_bad).any(-1, keepdims=True))
+        return where(sees, result, 0)
+
+    if not blocked or length <= 2 * _BLOCK:
+        return attend(q, wrap(np.arange(length, dtype=np.int32)), mask)
+
+    def step(_: None, rows: Tensor) -> tuple[None, Tensor]:
+        return None, attend(
+            q[..., rows, :], rows, mask if mask is None or mask.shape[-2] == 1 else mask[..., rows, :]
+        )
+
+    # A compiled scan recomputes each step for the gradient, so the scores of one block exist at a time.
+    blocks = np.minimum(np.arange(length + -length % _BLOCK, dtype=np.int32), length - 1).reshape(-1, _BLOCK)
+    results = moveaxis(scan(step, None, blocks)[1], 0, -3)
+    return results.reshape((*results.shape[:-3], blocks.size, v.shape[-1]))[..., :length, :]

@@ -1,0 +1,98 @@
+"""Functions of whole matrices: the QR factors, the pseudo-inverse, the exponential and the square root."""
+
+import numpy as np
+
+from autotape.core.op import Case, Family
+from autotape.core.tensor import Array, Spec
+from autotape.errors import ArgumentError
+from autotape.ops.declare import primitive
+from autotape.ops.linalg.solvers import REGULAR, SQUARES, adjoint, each_matrix, like_last
+from autotape.ops.linalg.spectra import RECTANGLES
+
+
+def _qr_spec(a: Spec, mode: str) -> list[Spec]:
+    *stack, m, n = a.shape
+    inner = m if mode == "complete" else min(m, n)
+    return [Spec((*stack, m, inner), a.dtype), Spec((*stack, inner, n), a.dtype)]
+
+
+@primitive(
+    "linalg.qr",
+    Family.STACKED,
+    shape_rule=_qr_spec,
+    cases=[Case(a, mode=mode) for a in RECTANGLES for mode in ("reduced", "complete")],
+    holomorphic=False,
+)
+def qr_op(a: Array, *, mode: str) -> tuple[Array, ...]:
+    return tuple(np.linalg.qr(a, "complete" if mode == "complete" else "reduced"))
+
+
+_CUTOFF = np.array(0.65)  # drops the smallest singular value of REGULAR
+
+
+@primitive(
+    "linalg.pseudo_inverse",
+    Family.STACKED,
+    may_raise=True,
+    shape_rule=lambda a, rcond, truncates: Spec((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype),
+    cases=[
+        Case(REGULAR, _CUTOFF, truncates=True),
+        *[Case(a, np.full(a.shape[:-2], 0.1), truncates=False) for a in RECTANGLES],
+    ],
+    holomorphic=False,
+)
+def pinv_op(a: Array, rcond: Array, *, truncates: bool) -> Array:
+    """`truncates` tells the gradient that the singular values that are dropped may be more than rounding."""
+    return np.linalg.pinv(a, rcond)
+
+
+@primitive(
+    "linalg.truncation_slope",
+    Family.STACKED,
+    shape_rule=like_last,
+    cases=[Case(REGULAR, _CUTOFF, (3, 3))],
+    holomorphic=False,
+)
+def truncation_slope_op(a: Array, rcond: Array, step: Array) -> Array:
+    """The derivative along `step` of `a` without its small singular values, whose own block is kept."""
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    kept = s > rcond[..., None] * s[..., :1]
+    ratio = np.where(
+        kept[..., None] & ~kept[..., None, :], s[..., None, :] / np.where(kept, s, 1)[..., None], 0
+    )
+    ratio, turned = ratio + ratio.mT, adjoint(u) @ step @ adjoint(vh)
+    return step + u @ (ratio * (adjoint(turned) + ratio * turned) / (1 - ratio * ratio)) @ vh
+
+
+@primitive("linalg.expm", Family.STACKED, shape_rule=like_last, cases=SQUARES)
+def expm_op(a: Array) -> Array:
+    from scipy.linalg import expm
+
+    return each_matrix(expm, a)
+
+
+@primitive(
+    "linalg.sqrtm",
+    Family.STACKED,
+    may_raise=True,
+    shape_rule=like_last,
+    cases=[Case(REGULAR), Case(REGULAR.T[None])],
+)
+def sqrtm_op(a: Array) -> Array:
+    from scipy.linalg import sqrtm
+
+    def root(matrix: Array) -> Array:
+        result = sqrtm(matrix)
+        if result.dtype.kind == matrix.dtype.kind:
+            return result
+        # Rounding can make a zero eigenvalue negative, which leaves the real part a root all the same.
+        if (
+            abs(result.imag @ result.imag).max()
+            > 10 * len(matrix) * np.finfo(a.dtype).eps * abs(matrix).max()
+        ):
+            raise ArgumentError(
+                "this real matrix has a complex square root. Pass a.astype(complex) to sqrtm."
+            )
+        return result.real
+
+    return each_matrix(root, a)

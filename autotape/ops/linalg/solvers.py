@@ -1,0 +1,195 @@
+"""Linear systems and determinants, on stacks of matrices of one dtype and the same leading axes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape.core.op import Case, Family
+from autotape.core.tensor import Array, Spec, Tensor
+from autotape.ops.declare import POSITIVE, primitive
+from autotape.ops.numpy.shapes import broadcast_to
+
+# Test inputs: random matrices may be nearly singular, which no tolerance would survive.
+REGULAR = np.array([[3.0, -1.0, 0.5], [0.7, 2.0, -0.4], [-1.2, 0.3, 4.0]])
+SQUARES = [Case(REGULAR), Case(np.stack([REGULAR[::-1], REGULAR.T])), Case((0, 0))]
+_SYSTEMS = [(REGULAR, (3, 2)), (np.stack([REGULAR[::-1], REGULAR.T]), (2, 3, 1)), (REGULAR, (3, 0))]
+# The ops that read one triangle give a symmetric gradient, which `one_triangle` then folds. So larger
+# matrices are checked through the public functions.
+ONE_BY_ONE = [Case((1, 1)), Case((2, 1, 1)), Case((0, 0))]
+
+
+def like_last(*inputs: Spec, **attributes: Any) -> Spec:
+    return inputs[-1]
+
+
+def real_dtype(x: Any) -> np.dtype[Any]:
+    return np.finfo(x.dtype).dtype
+
+
+def adjoint(x: Any) -> Any:
+    return x.mT.conj() if x.dtype.kind == "c" else x.mT
+
+
+def identity_like(a: Tensor) -> Tensor:
+    return broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
+
+
+def each_matrix(function: Callable[..., Array], *stacks: Array) -> Array:
+    """A function of single matrices over stacks of them. Its result is like its last argument."""
+    result = np.empty(stacks[-1].shape, stacks[-1].dtype)
+    for index in np.ndindex(result.shape[:-2]) if result.size else ():
+        result[index] = function(*[stack[index] for stack in stacks])
+    return result
+
+
+@primitive(
+    "linalg.cholesky",
+    Family.STACKED,
+    formula="cholesky",
+    may_raise=True,
+    shape_rule=like_last,
+    cases=ONE_BY_ONE,
+    domain=POSITIVE,
+    holomorphic=False,
+)
+def cholesky_op(a: Array) -> Array:
+    return np.linalg.cholesky(a)
+
+
+@primitive(
+    "linalg.solve",
+    Family.STACKED,
+    formula="solve",
+    may_raise=True,
+    shape_rule=like_last,
+    cases=[Case(*system) for system in _SYSTEMS],
+)
+def solve_op(a: Array, b: Array) -> Array:
+    return np.linalg.solve(a, b)
+
+
+@primitive(
+    "linalg.solve_triangular",
+    Family.STACKED,
+    formula="solve_triangular",
+    may_raise=True,
+    shape_rule=like_last,
+    cases=[
+        Case(*system, lower=lower, unit_diagonal=unit)
+        for system in _SYSTEMS
+        for lower, unit in ((True, False), (False, False), (False, True))
+    ],
+)
+def solve_triangular_op(a: Array, b: Array, *, lower: bool, unit_diagonal: bool) -> Array:
+    if not unit_diagonal and b.size and not a.diagonal(0, -2, -1).all():
+        raise np.linalg.LinAlgError("Singular matrix")
+    n = a.shape[-1]
+    if n > min(math.prod(a.shape[:-2]), 32):
+        from scipy.linalg import solve_triangular
+
+        options = {"lower": lower, "unit_diagonal": unit_diagonal, "check_finite": False}
+        return each_matrix(lambda a, b: solve_triangular(a, b, **options), a, b)
+    # With many small matrices, a loop over the rows is the shorter one.
+    x = b.copy()
+    with np.errstate(all="ignore"):
+        for i in range(n) if lower else reversed(range(n)):
+            known = slice(0, i) if lower else slice(i + 1, n)
+            x[..., i : i + 1, :] -= a[..., i : i + 1, known] @ x[..., known, :]
+            if not unit_diagonal:
+                x[..., i, :] /= a[..., i, i, None]
+    return x
+
+
+@primitive(
+    "linalg.solve_banded",
+    Family.STACKED,
+    may_raise=True,
+    shape_rule=like_last,
+    cases=[Case(REGULAR, (3, 2), below=1, above=1), Case(REGULAR[None, :2], (1, 3, 1), below=1, above=0)],
+)
+def solve_banded_op(ab: Array, b: Array, *, below: int, above: int) -> Array:
+    from scipy.linalg import solve_banded
+
+    return each_matrix(lambda ab, b: solve_banded((below, above), ab, b, check_finite=False), ab, b)
+
+
+@primitive(
+    "linalg.solve_sylvester",
+    Family.STACKED,
+    may_raise=True,
+    shape_rule=like_last,
+    cases=[Case(REGULAR, REGULAR[1:, 1:], (3, 2))],
+)
+def solve_sylvester_op(a: Array, b: Array, q: Array) -> Array:
+    from scipy.linalg import solve_sylvester
+
+    return each_matrix(solve_sylvester, a, b, q)
+
+
+@primitive(
+    "linalg.slogdet",
+    Family.STACKED,
+    shape_rule=lambda a: [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_dtype(a))],
+    cases=SQUARES,
+    holomorphic=False,
+)
+def slogdet_op(a: Array) -> tuple[Array, ...]:
+    return tuple(np.linalg.slogdet(a))
+
+
+@primitive(
+    "linalg.det",
+    Family.STACKED,
+    shape_rule=lambda a: Spec(a.shape[:-2], a.dtype),
+    cases=[Case((3, 3)), Case((2, 2, 2)), Case((1, 1)), Case((0, 0))],
+)
+def det_op(a: Array) -> Array:
+    return np.linalg.det(a)
+
+
+def _diagonalised(a: Array) -> tuple[Array, Array, Array, Array]:
+    """The SVD of `a`, and the determinant of its unitary factors, which is NaN unless `a` is finite."""
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    u, s, vh = np.linalg.svd(np.where(finite, a, 0).astype(np.result_type(a, float)))
+    return u, s, vh, np.where(finite, np.linalg.slogdet(u @ vh).sign[..., None, None], np.nan)
+
+
+def _products_without(s: Array, pairs: bool) -> Array:
+    """The products of all the values but one, or but two. No partial product overflows."""
+    logs, zeros = np.log(np.where(s == 0, 1, s)), (s == 0).astype(int)
+    log, count = logs.sum(-1, keepdims=True) - logs, zeros.sum(-1, keepdims=True) - zeros
+    if pairs:
+        log = log[..., None] - logs[..., None, :]
+        count = np.where(np.eye(s.shape[-1], dtype=bool), 1, count[..., None] - zeros[..., None, :])
+    return np.exp(np.where(count, -np.inf, log))
+
+
+@primitive("linalg.cofactors", Family.STACKED, shape_rule=like_last, cases=[*SQUARES, Case(REGULAR[:1, :1])])
+def cofactors_op(a: Array) -> Array:
+    """The derivative of the determinant, which a singular matrix has too."""
+    with np.errstate(all="ignore"):
+        det = np.asarray(np.linalg.det(a))
+        regular = np.asarray(np.isfinite(det) & (abs(det) >= np.finfo(a.dtype).tiny))
+        result = np.full(a.shape, np.nan, a.dtype)
+        result[regular] = det[regular][:, None, None] * np.linalg.inv(a[regular]).mT
+    if (rest := np.asarray(~np.isfinite(result).all((-2, -1)))).any():
+        u, s, vh, sign = _diagonalised(a[rest])
+        result[rest] = sign * ((u * _products_without(s, False)[..., None, :]) @ vh).conj()
+    return result
+
+
+@primitive(
+    "linalg.cofactors_slope",
+    Family.STACKED,
+    shape_rule=like_last,
+    cases=[Case(*case.inputs, np.shape(case.inputs[0])) for case in SQUARES[:2]],
+)
+def cofactors_slope_op(a: Array, step: Array) -> Array:
+    """The derivative of the cofactors of `a` along `step`."""
+    u, s, vh, sign = _diagonalised(a)
+    products, turned = _products_without(s, True), adjoint(u) @ step @ adjoint(vh)
+    diagonal = products @ turned.diagonal(0, -2, -1)[..., None]
+    inner = diagonal * np.eye(s.shape[-1]) - products * turned.mT
+    return (sign * (u.conj() @ inner @ vh.conj())).astype(a.dtype)

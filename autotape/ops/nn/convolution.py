@@ -1,0 +1,109 @@
+"""Convolution and its two gradients. Each is bilinear, and their own gradients are the other two."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape.core.dispatch import EAGER, interpreting, run
+from autotape.core.op import Case, Family, Op
+from autotape.core.tensor import Array, Shape, Spec, Tensor, wrap
+from autotape.kernels.library import convolution as kernels
+from autotape.kernels.library.convolution import Geometry
+from autotape.kernels.library.strided import contiguous
+from autotape.kernels.runtime.pool import NativeCall, get_num_threads
+from autotape.ops.batching import Batch
+from autotape.ops.declare import Primitive, primitive
+from autotape.ops.numpy.indexing import add_slices
+
+
+def _call(a: Any, b: Any, *, what: str, layer: Geometry) -> NativeCall:
+    return kernels.planned(what, layer, a.dtype, get_num_threads())
+
+
+def _product(a: Array, b: Array, *, what: str, layer: Geometry) -> Array:
+    out = np.empty(kernels.shape_of(what, layer), a.dtype)
+    _call(a, b, what=what, layer=layer).launch(out, contiguous(a), contiguous(b))
+    return out
+
+
+# What the three have in common, on operands that are padded. It appears only in their expansions.
+_PRODUCT = Op(
+    "nn.segmented_product",
+    _product,
+    Family.OPAQUE,
+    ("a", "b"),
+    shape_rule=lambda a, b, what, layer: Spec(kernels.shape_of(what, layer), a.dtype),
+    native=_call,
+)
+
+
+def padded(images: Tensor, padding: tuple[Shape, ...]) -> Tensor:
+    """With zeros around the height and the width."""
+    if not any(map(any, padding)):
+        return images
+    pairs = list(zip(images.shape, [(0, 0), *padding, (0, 0)], strict=True))
+    window = tuple([slice(before, before + size, 1) for size, (before, _) in pairs])
+    return add_slices(images, shape=tuple([size + sum(pair) for size, pair in pairs]), indices=(window,))
+
+
+def _expansion(what: str) -> Callable[..., Tensor]:
+    def expand(a: Tensor, b: Tensor, *, layer: Geometry) -> Tensor:
+        a = padded(a, layer.upstream_padding if what == "images" else layer.padding)
+        result = run(_PRODUCT, (a, b), {"what": what, "layer": layer})
+        return result.sum(0) if what == "filters" else result
+
+    return expand
+
+
+def _computed(what: str, a: Array, b: Array, layer: Geometry) -> Array:
+    dtype = np.result_type(a, b)
+    if not a.size or not b.size:
+        return np.zeros(getattr(layer, what), dtype)
+    with interpreting(EAGER):
+        return _expansion(what)(
+            wrap(a.astype(dtype, copy=False)), wrap(b.astype(dtype, copy=False)), layer=layer
+        )._data
+
+
+_SAMPLES = [
+    Geometry((2, 4, 3, 2), (2, 2, 2, 3), (1, 1), ((1, 0), (1, 1)), (1, 1), 1),
+    Geometry((1, 5, 6, 4), (2, 2, 2, 2), (2, 3), ((0, 2), (0, 0)), (2, 1), 2),
+]
+
+
+def _batch_images(batch: Batch, op: Op, images: Tensor, filters: Tensor, *, layer: Geometry) -> Tensor | None:
+    """With shared filters, the examples' images are one larger batch."""
+    if batch.holds(filters):
+        return None
+    count = batch.size * images.shape[0]
+    merged = batch.whole(images).reshape((count, *images.shape[1:]))
+    result = run(op, (merged, filters), {"layer": layer._replace(images=(count, *layer.images[1:]))})
+    return batch.example(result.reshape((batch.size, images.shape[0], *result.shape[1:])))
+
+
+def _declare(name: str, what: str, *operands: str) -> Callable[[Callable[..., Any]], Primitive]:
+    return primitive(
+        name,
+        Family.OPAQUE,
+        expand=_expansion(what),
+        bilinear=True,
+        batching_rule=None if what == "filters" else _batch_images,
+        shape_rule=lambda a, b, layer: Spec(getattr(layer, what), np.result_type(a.dtype, b.dtype)),
+        cases=[Case(*[getattr(layer, each) for each in operands], layer=layer) for layer in _SAMPLES],
+    )
+
+
+@_declare("nn.conv", "result", "images", "filters")
+def conv(images: Array, filters: Array, *, layer: Geometry) -> Array:
+    return _computed("result", images, filters, layer)
+
+
+@_declare("nn.conv_transpose", "images", "result", "filters")
+def conv_transpose(upstream: Array, filters: Array, *, layer: Geometry) -> Array:
+    return _computed("images", upstream, filters, layer)
+
+
+@_declare("nn.conv_filters", "filters", "images", "result")
+def conv_filters(images: Array, upstream: Array, *, layer: Geometry) -> Array:
+    return _computed("filters", images, upstream, layer)

@@ -1,0 +1,28 @@
+"""Checks on the values of arguments, which also hold in compiled and batched code."""
+
+from collections.abc import Callable
+
+from autotape.core.op import Case, Family
+from autotape.core.tensor import Array, Tensor
+from autotape.errors import ArgumentError
+from autotape.ops.declare import primitive
+from autotape.ops.numpy.ufuncs import where_op
+
+
+@primitive(
+    "checks.require",
+    Family.ELEMENTWISE,
+    formula="require",
+    differentiable=False,
+    may_raise=True,
+    cases=[Case([True, True], message="a check failed", error=ArgumentError)],
+)
+def require(valid: Array, *, message: str, error: Callable[[str], Exception]) -> Array:
+    if not valid.all():
+        raise error(message)
+    return valid.copy()
+
+
+def checked(x: Tensor, valid: Tensor, message: str, error: type[Exception] = ArgumentError) -> Tensor:
+    """`x`, or an error unless `valid` is true throughout. Using the result keeps the check in a graph."""
+    return where_op(require(valid, message=message, error=error), x, x.dtype.type(0))

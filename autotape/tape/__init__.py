@@ -1,0 +1,1 @@
+"""Recording ops, and the backward sweep over the record."""

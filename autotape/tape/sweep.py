@@ -1,0 +1,114 @@
+"""The backward sweep: one loop over a tape's entries, last to first."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from autotape.core.sizes import stretched_axes
+from autotape.core.tensor import Tensor, wrap
+from autotape.kernels.library.reductions import reduce
+from autotape.ops.numpy.indexing import getitem_op
+from autotape.ops.numpy.products import matmul_op
+from autotape.tape.array_rules import rules_on_arrays
+from autotape.tape.cotangents import ArrayCotangents, Cotangents
+from autotape.tape.deferred import Products
+from autotape.tape.record import Entries, Entry, RulePlan, as_entry, plan_for
+from autotape.tape.rules import HALF, Rules, apply_rules, fitted
+
+_GETITEM, _MATMUL = getitem_op.op, matmul_op.op
+
+
+class Sweep:
+    """`relevant` holds the IDs that depend on a source, or is None if all tracked ones do.
+
+    It runs `on_arrays` if nothing observes it, and otherwise on tensors, with ops that the chain sees.
+    """
+
+    rules: Rules = staticmethod(apply_rules)
+    placed: Callable[[Rules], Rules] = staticmethod(lambda rules: rules)  # see partials.py
+
+    def __init__(self, sources: Collection[int], relevant: set[int] | None, on_arrays: bool) -> None:
+        self.sources, self.relevant, self.on_arrays = sources, relevant, on_arrays
+        self.gradients: Any = ArrayCotangents(sources) if on_arrays else Cotangents(sources)
+
+    def seed(self, target: int, upstream: Tensor) -> None:
+        self.gradients.add(target, upstream)
+
+    def step(self, entry: Entry, plan: RulePlan) -> None:
+        if (g := self.gradients.upstream(entry)) is not None:
+            self.gradients.add_parts(entry, self.rules(entry, plan, g))
+
+    def results(self) -> dict[int, Any]:
+        return self.gradients.of_sources()
+
+    def run(self, entries: Entries, seeds: Iterable[tuple[int, Any]]) -> dict[int, Any]:
+        """The gradients of those sources that get one. Empties `entries`, to free what they saved."""
+        for target, upstream in seeds:
+            self.seed(target, upstream)
+        gradients, sources, relevant, on_tensors = (
+            self.gradients,
+            self.sources,
+            self.relevant,
+            not self.on_arrays,
+        )
+        totals, held = gradients.totals, gradients.held
+        own, add_array = (set(), gradients.add) if on_tensors else (gradients.own, gradients.add_array)
+        for fields in entries.drain():
+            op, input_ids, output_id, recorded, gradient, attributes, specs, saved, out = fields
+            if type(recorded) is str:
+                continue
+            plan = recorded
+            if relevant is not None:
+                wanted = [was and i in relevant for was, i in zip(plan.wanted, input_ids, strict=False)]
+                plan = plan_for(op, gradient, tuple(wanted))
+            if on_tensors or type(output_id) is tuple or output_id in held:
+                self.step(as_entry(fields), plan)
+                continue
+
+            # The same step on arrays. It sets the pace of eager code, and so is written out.
+            g = totals.get(output_id) if output_id in sources else totals.pop(output_id, None)
+            if g is None:
+                continue
+            if output_id in own:
+                own.remove(output_id)
+            if op is _GETITEM and plan.is_built_in:
+                gradients.add_slice(input_ids[0], specs[0][0], attributes["index"], g)
+                continue
+            if (
+                op is _MATMUL
+                and input_ids[1] in totals
+                and plan.is_built_in
+                and plan.wanted[1]
+                and Products.suits(specs, g.dtype)
+            ):
+                gradients.add_product(input_ids, specs[1][0], g, *saved[: 1 + plan.wanted[0]])
+                continue
+            kernel = plan.on_arrays if plan is recorded else None
+            if kernel is None:
+                key = (recorded, specs, *attributes.values())
+                try:
+                    kernel = plan.variants[key]
+                except (KeyError, TypeError):
+                    kernel = rules_on_arrays(as_entry(fields), plan, g, key)
+            parts = kernel and (kernel(g, *saved) if out is None else kernel(g, *saved, out))
+            if not parts:
+                entry = as_entry(fields)
+                gradients.add_parts(entry, apply_rules(entry, plan, wrap(g)))
+                g = entry = None  # type: ignore[assignment]
+                continue
+            number = 0  # zip and enumerate both measure slower
+            for position in plan.positions:
+                part, (shape, dtype) = parts[number], specs[position]
+                number += 1  # noqa: SIM113
+                if part.shape != shape:
+                    axes = stretched_axes(part.shape, shape)
+                    part = reduce(np.add, part, axes, True).reshape(shape)
+                if part.dtype is not dtype or dtype is HALF:
+                    part = fitted(wrap(part), shape, dtype)._data
+                if input_ids[position] in totals:
+                    add_array(input_ids[position], part)
+                else:
+                    totals[input_ids[position]] = part
+            g = part = parts = None
+        return self.results()

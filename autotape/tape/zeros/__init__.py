@@ -1,0 +1,1 @@
+"""Tells the zeros of a gradient apart, where one may meet an infinite slope."""

@@ -1,0 +1,34 @@
+"""Lets a call that is like an earlier one find its trace by a native summary of its arguments."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autotape.core.tensor import Tensor
+from autotape.core.tree import Structure, has_custom_node
+from autotape.kernels.runtime.arguments import summariser
+from autotape.transforms.signatures import is_input, is_known_by_identity
+
+
+def _start_summarising(*trees: Any) -> Any:
+    global summarise
+    summarise = summariser(Tensor)
+    return summarise(*trees)
+
+
+summarise: Callable[..., Any] = _start_summarising  # late, since making it loads LLVM
+
+
+def tells_all(summary: Any, structure: Structure, leaves: Sequence[Any], inputs: Sequence[Tensor]) -> bool:
+    """Whether every call with this summary's key has the same signature, and its arrays as inputs."""
+    _, arrays, others = summary
+    if len(arrays) != len(inputs):
+        return False
+    for array, tensor in zip(arrays, inputs, strict=True):
+        # Each side makes its own 0-d array of a Python float.
+        if array is not tensor._data and (array.ndim or array.dtype != tensor.dtype):
+            return False
+    settings = [leaf for leaf in leaves if not is_input(leaf)]
+    if any(isinstance(leaf, tuple) for leaf in settings):  # a class of the user's, which may hold more
+        return False
+    known = {id(None), *map(id, filter(is_known_by_identity, settings))}
+    return known.issuperset(map(id, others)) and not has_custom_node(structure)

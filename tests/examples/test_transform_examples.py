@@ -1,0 +1,83 @@
+"""The examples of transforms, run as a user would run them."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from scipy import integrate, optimize
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Gives what an example printed and its globals, and checks that it drew in colour."""
+
+    def run(name):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name])
+        scope = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        assert np.mean(np.ptp(imread(tmp_path / f"{name}.png")[..., :3], axis=-1) > 0.2) > 0.005
+        return capsys.readouterr().out, scope
+
+    return run
+
+
+def estimates(output):
+    return np.array(re.findall(r"\w+: (\S+) \+- (\S+) \(true value (\S+)\)", output), float).T
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_oscillation_has_the_standard_errors_of_finite_differences(run):
+    output, _ = run("nonlinear_fit")
+    best, errors, truth = estimates(output)
+
+    def model(t, a, b, c, d):
+        return a * np.exp(-b * t) * np.cos(c * t + d)
+
+    t = np.linspace(0, 8, 60)
+    y = np.random.default_rng(0).normal(model(t, *truth), 0.2)
+    expected, covariance = optimize.curve_fit(model, t, y, truth, np.full(60, 0.2), absolute_sigma=True)
+    assert best == pytest.approx(expected, abs=1e-4)
+    assert errors == pytest.approx(np.sqrt(np.diag(covariance)), abs=1e-4)
+    assert (abs(best - truth) < 3 * errors).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_rates_of_the_ode_are_recovered(run):
+    output, scope = run("ode_fit")
+    best, errors, truth = estimates(output)
+    assert len(best) == 6 and (errors < 0.06 * truth).all()
+    assert (abs(best - truth) < 3 * errors).all()
+
+    a, b, c, d, *start = truth
+    t = scope["STEP"] * np.arange(scope["STEPS"])
+    exact = integrate.solve_ivp(
+        lambda _, y: y * [a - b * y[1], d * y[0] - c], t[[0, -1]], start, t_eval=t, rtol=1e-10, atol=1e-10
+    )
+    np.testing.assert_allclose(scope["populations"](scope["TRUTH"]), exact.y.T, rtol=1e-4)
+
+
+def test_the_chains_are_independent_and_have_the_right_moments(run):
+    output, _ = run("hamiltonian_monte_carlo")
+    found = {name: float(x) for name, x in re.findall(r"(.+): (-?[\d.]+)", output)}
+    assert 90 < found["Accepted"] < 100
+    assert [found["Mean of x"], found["Mean of y"]] == pytest.approx([0, 0.5], abs=0.04)
+    assert [found["Variance of x"], found["Variance of y"]] == pytest.approx([1, 0.75], abs=0.1)
+    assert abs(found["Correlation of two chains"]) < 0.15
+
+
+def test_only_clipping_each_example_resists_corrupt_labels(run):
+    output, scope = run("per_example_clipping")
+    found = {name: float(x) for name, x in re.findall(r"(.+): ([\d.]+) from", output)}
+    assert found["Each example clipped"] < 0.1 and min(found["No clipping"], found["Mean clipped"]) > 1
+
+    x, y = np.random.default_rng(0).normal(size=(3, 4)), np.array([0.1, -5, 20])
+    each = -y[:, None] * np.c_[x, np.ones(3)]
+    each /= np.maximum(np.linalg.norm(each, axis=1, keepdims=True), 1)
+    mean = scope["mean_of_clipped"]({"w": np.zeros(4), "b": 0.0}, x, y)
+    np.testing.assert_allclose([*mean["w"], mean["b"]], each.mean(axis=0))
