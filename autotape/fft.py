@@ -12,7 +12,7 @@ from autotape.core.sizes import static_int, static_shape
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.gradients import fft as _gradients  # noqa: F401 (registers the rules)
-from autotape.ops.declare import deliver, public
+from autotape.ops.declare import deliver, publish
 from autotape.ops.fft import OPPOSITE, fft_op, ifft_op, irfft_op, resized, rfft_op
 from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.shapes import along, concatenate
@@ -39,16 +39,17 @@ __all__ = [
 ]
 
 Ints = Sequence[int] | None
-Op = Callable[..., Tensor]
+Norm = str | None  # "backward", which None stands for, "ortho" or "forward"
+Transform = Callable[..., Tensor]
 
 
-def _norm(norm: str | None) -> str:
+def _norm(norm: Norm) -> str:
     if norm is not None and norm not in OPPOSITE:
         raise ArgumentError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
     return norm or "backward"
 
 
-def _along(op: Op, a: TensorLike, n: int | None, axis: int, norm: str | None) -> Tensor:
+def _along(op: Transform, a: TensorLike, n: int | None, axis: int, norm: Norm) -> Tensor:
     x = operand(a)
     axis = normalize_axis_index(axis, x.ndim) - x.ndim
     if n is None:
@@ -62,7 +63,7 @@ def _along(op: Op, a: TensorLike, n: int | None, axis: int, norm: str | None) ->
     return op(x, n=n, axis=axis, norm=_norm(norm))
 
 
-def _over(op: Op, a: TensorLike, s: Ints, axes: Ints, norm: str | None) -> Tensor:
+def _over(op: Transform, a: TensorLike, s: Ints, axes: Ints, norm: Norm) -> Tensor:
     """`op` along the last of `axes`, and the complex transform of the same direction along the others."""
     x = operand(a)
     if axes is None:
@@ -90,113 +91,73 @@ def _over(op: Op, a: TensorLike, s: Ints, axes: Ints, norm: str | None) -> Tenso
     return x
 
 
-@public("fft.fft")
-def fft(
-    a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
-) -> Tensor:
+def fft(a: TensorLike, n: int | None = None, axis: int = -1, norm: Norm = None, out: Any = None) -> Tensor:
     """The discrete Fourier transform of `a`, cut or padded with zeros to `n` points."""
     return deliver(_along(fft_op, a, n, axis, norm), out)
 
 
-@public("fft.ifft")
-def ifft(
-    a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
-) -> Tensor:
+def ifft(a: TensorLike, n: int | None = None, axis: int = -1, norm: Norm = None, out: Any = None) -> Tensor:
     """The inverse of `fft`."""
     return deliver(_along(ifft_op, a, n, axis, norm), out)
 
 
-@public("fft.rfft")
-def rfft(
-    a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
-) -> Tensor:
+def rfft(a: TensorLike, n: int | None = None, axis: int = -1, norm: Norm = None, out: Any = None) -> Tensor:
     """The transform of real input, at the frequencies that are not negative."""
     return deliver(_along(rfft_op, a, n, axis, norm), out)
 
 
-@public("fft.irfft")
-def irfft(
-    a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
-) -> Tensor:
+def irfft(a: TensorLike, n: int | None = None, axis: int = -1, norm: Norm = None, out: Any = None) -> Tensor:
     """The inverse of `rfft`. The result has `n` points, by default an even number."""
     return deliver(_along(irfft_op, a, n, axis, norm), out)
 
 
-@public("fft.hfft")
-def hfft(
-    a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
-) -> Tensor:
+def hfft(a: TensorLike, n: int | None = None, axis: int = -1, norm: Norm = None, out: Any = None) -> Tensor:
     """The real spectrum of a signal with Hermitian symmetry, from its first half."""
     return deliver(_along(irfft_op, operand(a).conj(), n, axis, OPPOSITE[_norm(norm)]), out)
 
 
-@public("fft.ihfft")
-def ihfft(
-    a: TensorLike, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
-) -> Tensor:
+def ihfft(a: TensorLike, n: int | None = None, axis: int = -1, norm: Norm = None, out: Any = None) -> Tensor:
     """The inverse of `hfft`."""
     return deliver(_along(rfft_op, a, n, axis, OPPOSITE[_norm(norm)]).conj(), out)
 
 
-@public("fft.fftn")
-def fftn(
-    a: TensorLike, s: Ints = None, axes: Ints = None, norm: str | None = None, out: Any = None
-) -> Tensor:
+def fftn(a: TensorLike, s: Ints = None, axes: Ints = None, norm: Norm = None, out: Any = None) -> Tensor:
     """`fft` over several axes."""
     return deliver(_over(fft_op, a, s, axes, norm), out)
 
 
-@public("fft.ifftn")
-def ifftn(
-    a: TensorLike, s: Ints = None, axes: Ints = None, norm: str | None = None, out: Any = None
-) -> Tensor:
+def ifftn(a: TensorLike, s: Ints = None, axes: Ints = None, norm: Norm = None, out: Any = None) -> Tensor:
     """The inverse of `fftn`."""
     return deliver(_over(ifft_op, a, s, axes, norm), out)
 
 
-@public("fft.rfftn")
-def rfftn(
-    a: TensorLike, s: Ints = None, axes: Ints = None, norm: str | None = None, out: Any = None
-) -> Tensor:
+def rfftn(a: TensorLike, s: Ints = None, axes: Ints = None, norm: Norm = None, out: Any = None) -> Tensor:
     """The transform of real input over several axes, of which the last is halved."""
     return deliver(_over(rfft_op, a, s, axes, norm), out)
 
 
-@public("fft.irfftn")
-def irfftn(
-    a: TensorLike, s: Ints = None, axes: Ints = None, norm: str | None = None, out: Any = None
-) -> Tensor:
+def irfftn(a: TensorLike, s: Ints = None, axes: Ints = None, norm: Norm = None, out: Any = None) -> Tensor:
     """The inverse of `rfftn`."""
     return deliver(_over(irfft_op, a, s, axes, norm), out)
 
 
-@public("fft.fft2")
-def fft2(
-    a: TensorLike, s: Ints = None, axes: Ints = (-2, -1), norm: str | None = None, out: Any = None
-) -> Tensor:
+def fft2(a: TensorLike, s: Ints = None, axes: Ints = (-2, -1), norm: Norm = None, out: Any = None) -> Tensor:
     """`fft` over two axes."""
     return deliver(_over(fft_op, a, s, axes, norm), out)
 
 
-@public("fft.ifft2")
-def ifft2(
-    a: TensorLike, s: Ints = None, axes: Ints = (-2, -1), norm: str | None = None, out: Any = None
-) -> Tensor:
+def ifft2(a: TensorLike, s: Ints = None, axes: Ints = (-2, -1), norm: Norm = None, out: Any = None) -> Tensor:
     """The inverse of `fft2`."""
     return deliver(_over(ifft_op, a, s, axes, norm), out)
 
 
-@public("fft.rfft2")
-def rfft2(
-    a: TensorLike, s: Ints = None, axes: Ints = (-2, -1), norm: str | None = None, out: Any = None
-) -> Tensor:
+def rfft2(a: TensorLike, s: Ints = None, axes: Ints = (-2, -1), norm: Norm = None, out: Any = None) -> Tensor:
     """The transform of real input over two axes, of which the last is halved."""
     return deliver(_over(rfft_op, a, s, axes, norm), out)
 
 
-@public("fft.irfft2")
 def irfft2(
-    a: TensorLike, s: Ints = None, axes: Ints = (-2, -1), norm: str | None = None, out: Any = None
+    a: TensorLike, s: Ints = None, axes: Ints = (-2, -1), norm: Norm = None, out: Any = None
 ) -> Tensor:
     """The inverse of `rfft2`."""
     return deliver(_over(irfft_op, a, s, axes, norm), out)
@@ -211,13 +172,11 @@ def _shifted(a: TensorLike, axes: int | Ints, direction: int) -> Tensor:
     return x if chosen else asarray(x, copy=True)
 
 
-@public("fft.fftshift")
 def fftshift(x: TensorLike, axes: int | Ints = None) -> Tensor:
     """A spectrum rolled so that the zero frequency is in the middle."""
     return _shifted(x, axes, 1)
 
 
-@public("fft.ifftshift")
 def ifftshift(x: TensorLike, axes: int | Ints = None) -> Tensor:
     """The inverse of `fftshift`, from which it differs for odd lengths."""
     return _shifted(x, axes, -1)
@@ -235,14 +194,12 @@ def _count(n: Any) -> int:
     return static_int(n, "n")
 
 
-@public("fft.fftfreq")
 def fftfreq(n: int, d: TensorLike = 1.0, device: Any = None, *, dtype: DTypeLike | None = None) -> Tensor:
     """The frequencies of `fft` for `n` samples that lie `d` apart. Gradients flow to `d`."""
     n = _count(n)
     return _frequencies(np.fft.ifftshift(np.arange(n) - n // 2), n, d, device, dtype)
 
 
-@public("fft.rfftfreq")
 def rfftfreq(n: int, d: TensorLike = 1.0, device: Any = None, *, dtype: DTypeLike | None = None) -> Tensor:
     """The frequencies of `rfft` for `n` samples that lie `d` apart. Gradients flow to `d`."""
     n = _count(n)
@@ -251,3 +208,6 @@ def rfftfreq(n: int, d: TensorLike = 1.0, device: Any = None, *, dtype: DTypeLik
 
 def __dir__() -> list[str]:
     return __all__
+
+
+publish((globals()[name] for name in __all__), "fft.")

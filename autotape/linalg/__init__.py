@@ -31,6 +31,7 @@ from autotape.linalg.solvers import (
     tensorsolve,
 )
 from autotape.linalg.spectra import eig, eigh, eigvals, eigvalsh, matrix_rank, svd, svdvals
+from autotape.ops.declare import publish as _publish
 
 __all__ = [
     "LinAlgError",
@@ -72,3 +73,4 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+_publish((globals()[name] for name in __all__ if name != "LinAlgError"), "linalg.")

@@ -11,7 +11,7 @@ from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.operands import floating, matrices, square
 from autotape.linalg.solvers import inv
-from autotape.ops.declare import public, refuse_options
+from autotape.ops.declare import refuse_options
 from autotape.ops.linalg import functions as ops
 from autotape.ops.linalg.solvers import identity_like, real_dtype
 from autotape.ops.linalg.spectra import hermitian_op, svdvals_op
@@ -27,7 +27,6 @@ class QRResult(NamedTuple):
     R: Tensor
 
 
-@public("linalg.qr")
 def qr(a: TensorLike, mode: str = "reduced") -> Any:
     """The factors of `a` as orthonormal columns times an upper triangle, or for mode "r" the triangle alone.
 
@@ -41,7 +40,6 @@ def qr(a: TensorLike, mode: str = "reduced") -> Any:
     return factors.R if mode == "r" else factors
 
 
-@public("linalg.pinv")
 def pinv(
     a: TensorLike, rcond: TensorLike = None, hermitian: bool = False, *, rtol: TensorLike = _NOT_GIVEN
 ) -> Tensor:
@@ -57,7 +55,6 @@ def pinv(
     return ops.pinv_op(a, broadcast_to(cutoff, stack), truncates=truncates)
 
 
-@public("linalg.lstsq")
 def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The shortest least-squares solution, the squared residuals, the rank and the singular values of `a`.
 
@@ -82,7 +79,6 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Ten
     return cast(x, dtype), residuals, rank, cast(s, real)
 
 
-@public("linalg.matrix_power")
 def matrix_power(a: TensorLike, n: int) -> Tensor:
     """A matrix to an integer power, by repeated squaring."""
     a, n = square(a), static_int(n, "the exponent")
@@ -99,13 +95,11 @@ def _scalar_as_matrix(a: TensorLike) -> Tensor:
     return a.reshape((1, 1)) if a.size == 1 and a.ndim < 2 else a
 
 
-@public("linalg.expm")
 def expm(A: TensorLike) -> Tensor:
     """The matrix exponential."""
     return ops.expm_op(*floating(square(_scalar_as_matrix(A))))
 
 
-@public("linalg.sqrtm")
 def sqrtm(A: TensorLike, disp: Any = None, blocksize: Any = None) -> Tensor:
     """The principal square root of a matrix.
 

@@ -11,7 +11,6 @@ from autotape.core.sizes import reduced_shape, static_shape
 from autotape.core.tensor import Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.spectra import svdvals
-from autotape.ops.declare import public
 from autotape.ops.linalg.norms import euclidean_op
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.accumulation import narrowed, widened
@@ -80,7 +79,6 @@ def _axes(x: Tensor, axis: Any) -> Axes:
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(static_shape(axis), x.ndim)
 
 
-@public("linalg.norm")
 def norm(x: TensorLike, ord: Order = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """The norm of vectors along one axis, or of matrices along two; by default, that of all the elements."""
     x = _inexact(x)
@@ -92,14 +90,12 @@ def norm(x: TensorLike, ord: Order = None, axis: Axis = None, keepdims: bool = F
     return _of_matrices(x, ord, axes, keepdims)
 
 
-@public("linalg.vector_norm")
 def vector_norm(x: TensorLike, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2) -> Tensor:
     """The norm of the elements along some axes, by default all."""
     x = _inexact(x)
     return _of_vectors(x, ord, _axes(x, axis), keepdims)
 
 
-@public("linalg.matrix_norm")
 def matrix_norm(x: TensorLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Tensor:
     """The norm of the matrices in the last two axes."""
     return norm(x, ord, (-2, -1), keepdims)

@@ -9,30 +9,26 @@ from numpy.linalg import LinAlgError
 from autotape.core.convert import operand
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.ops.declare import deliver, public
+from autotape.ops.declare import deliver
 from autotape.ops.numpy import contractions, matrices, products
 from autotape.ops.numpy.shapes import swapaxes
 
 
-@public("linalg.matmul")
 def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """The matrix product."""
     return products.matmul(x1, x2)
 
 
-@public("linalg.tensordot")
 def tensordot(x1: TensorLike, x2: TensorLike, /, *, axes: Any = 2) -> Tensor:
     """The sum of products over paired axes."""
     return contractions.tensordot(x1, x2, axes)
 
 
-@public("linalg.vecdot")
 def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     """The inner product along an axis, in which the first argument is conjugated."""
     return contractions.vecdot(x1, x2, axis=axis)
 
 
-@public("linalg.outer")
 def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """The outer product of two vectors."""
     x1, x2 = operand(x1), operand(x2)
@@ -41,7 +37,6 @@ def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return contractions.outer(x1, x2)
 
 
-@public("linalg.cross")
 def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     """The cross product of vectors of 3 components."""
     x1, x2 = operand(x1), operand(x2)
@@ -52,25 +47,21 @@ def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     return contractions.cross(x1, x2, axis=axis)
 
 
-@public("linalg.diagonal")
 def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
     """A view of the diagonals over the last two axes."""
     return matrices.diagonal(x, offset, -2, -1)
 
 
-@public("linalg.trace")
 def trace(x: TensorLike, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
     """The sums along the diagonals over the last two axes."""
     return matrices.trace(x, offset, -2, -1, dtype)
 
 
-@public("linalg.matrix_transpose")
 def matrix_transpose(x: TensorLike, /) -> Tensor:
     """A view with the last two axes exchanged."""
     return swapaxes(x, -2, -1)
 
 
-@public("linalg.multi_dot")
 def multi_dot(arrays: Sequence[TensorLike], *, out: Any = None) -> Tensor:
     """The product of a chain of matrices, in the cheapest order. The first and last may be vectors."""
     chain = list(map(operand, arrays))

@@ -11,7 +11,6 @@ from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.operands import floating, matrices, require_finite, solution, square, stacked
-from autotape.ops.declare import public
 from autotape.ops.linalg import solvers as ops
 from autotape.ops.linalg.triangles import one_triangle
 from autotape.ops.numpy.shapes import moveaxis
@@ -22,7 +21,6 @@ class SlogdetResult(NamedTuple):
     logabsdet: Tensor
 
 
-@public("linalg.cholesky")
 def cholesky(a: TensorLike, /, *, upper: bool = False) -> Tensor:
     """The triangular factor of a positive definite matrix, from one triangle."""
     (a,) = floating(square(a))
@@ -33,20 +31,17 @@ def _factor(a: Tensor, lower: bool) -> Tensor:
     return ops.cholesky_op(a) if lower else ops.cholesky_op(a.mT).mT.copy()
 
 
-@public("linalg.solve")
 def solve(a: TensorLike, b: TensorLike) -> Tensor:
     """The solution of `a @ x == b`."""
     return solution(ops.solve_op, square(a), b)
 
 
-@public("linalg.inv")
 def inv(a: TensorLike) -> Tensor:
     """The inverse of a matrix."""
     (a,) = floating(square(a))
     return ops.solve_op(a, ops.identity_like(a))
 
 
-@public("linalg.solve_triangular")
 def solve_triangular(
     a: TensorLike,
     b: TensorLike,
@@ -66,7 +61,6 @@ def solve_triangular(
     return solution(ops.solve_triangular_op, a, b, lower=bool(lower), unit_diagonal=bool(unit_diagonal))
 
 
-@public("linalg.cho_factor")
 def cho_factor(
     a: TensorLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Tensor, bool]:
@@ -76,7 +70,6 @@ def cho_factor(
     return _factor(a, lower), lower
 
 
-@public("linalg.cho_solve")
 def cho_solve(
     c_and_lower: tuple[TensorLike, bool], b: TensorLike, overwrite_b: bool = False, check_finite: bool = True
 ) -> Tensor:
@@ -92,7 +85,6 @@ def cho_solve(
     return solution(both_triangles, c if lower else ops.adjoint(c), b)
 
 
-@public("linalg.solve_banded")
 def solve_banded(
     l_and_u: tuple[int, int],
     ab: TensorLike,
@@ -112,7 +104,6 @@ def solve_banded(
     return solution(ops.solve_banded_op, ab, b, below=below, above=above)
 
 
-@public("linalg.solve_sylvester")
 def solve_sylvester(a: TensorLike, b: TensorLike, q: TensorLike) -> Tensor:
     """The solution of `a @ x + x @ b == q`."""
     a, b, q = floating(square(a, ArgumentError), square(b, ArgumentError), q)
@@ -121,7 +112,6 @@ def solve_sylvester(a: TensorLike, b: TensorLike, q: TensorLike) -> Tensor:
     return ops.solve_sylvester_op(*stacked(a, b, q))
 
 
-@public("linalg.tensorsolve")
 def tensorsolve(a: TensorLike, b: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """The solution of `tensordot(a, x, x.ndim) == b`, once `axes` of `a` have been moved to the end."""
     a, b = operand(a), operand(b)
@@ -133,7 +123,6 @@ def tensorsolve(a: TensorLike, b: TensorLike, axes: Sequence[int] | None = None)
     return solve(a.reshape((size, size)), b.ravel()).reshape(shape).copy()
 
 
-@public("linalg.tensorinv")
 def tensorinv(a: TensorLike, ind: int = 2) -> Tensor:
     """The inverse of `a` under `tensordot` over `ind` axes."""
     a = operand(a)
@@ -142,7 +131,6 @@ def tensorinv(a: TensorLike, ind: int = 2) -> Tensor:
     return inv(a.reshape((math.prod(a.shape[ind:]), -1))).reshape(a.shape[ind:] + a.shape[:ind]).copy()
 
 
-@public("linalg.det")
 def det(a: TensorLike) -> Tensor:
     """The determinant. Its first and second derivatives are right for singular matrices too.
 
@@ -151,7 +139,6 @@ def det(a: TensorLike) -> Tensor:
     return ops.det_op(*floating(square(a)))
 
 
-@public("linalg.slogdet")
 def slogdet(a: TensorLike) -> SlogdetResult:
     """The sign of the determinant, and the logarithm of its absolute value."""
     return SlogdetResult(*ops.slogdet_op(*floating(square(a))))

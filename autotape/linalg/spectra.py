@@ -9,7 +9,6 @@ from autotape.core.dispatch import untransformed
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.operands import floating, matrices, square
-from autotape.ops.declare import public
 from autotape.ops.linalg import spectra as ops
 from autotape.ops.linalg.solvers import adjoint
 from autotape.ops.linalg.triangles import one_triangle
@@ -42,7 +41,6 @@ def _hermitian(a: TensorLike, UPLO: str) -> Tensor:
     return one_triangle(a, UPLO.upper() == "L")
 
 
-@public("linalg.eigh")
 def eigh(a: TensorLike, UPLO: str = "L") -> EighResult:
     """The rising eigenvalues of a Hermitian matrix, and their vectors, from one triangle.
 
@@ -57,7 +55,6 @@ def eigh(a: TensorLike, UPLO: str = "L") -> EighResult:
     return EighResult(ops.with_poles(values, simple, True), ops.with_poles(vectors, simple[..., None, :]))
 
 
-@public("linalg.eigvalsh")
 def eigvalsh(a: TensorLike, UPLO: str = "L") -> Tensor:
     """The rising eigenvalues of a Hermitian matrix, from one triangle.
 
@@ -66,7 +63,6 @@ def eigvalsh(a: TensorLike, UPLO: str = "L") -> Tensor:
     return ops.eigvalsh_op(_hermitian(a, UPLO), UPLO=UPLO.upper())
 
 
-@public("linalg.eig")
 def eig(a: TensorLike) -> EigResult:
     """The eigenvalues and right eigenvectors of a matrix.
 
@@ -83,7 +79,6 @@ def eig(a: TensorLike) -> EigResult:
     return EigResult(values, ops.with_poles(vectors, simple[..., None, :]))
 
 
-@public("linalg.eigvals")
 def eigvals(a: TensorLike) -> Tensor:
     """The eigenvalues of a matrix.
 
@@ -113,7 +108,6 @@ def _svd(a: Tensor, full_matrices: bool) -> SVDResult:
     return SVDResult(u, ops.with_poles(s, nonzero, True), vh)
 
 
-@public("linalg.svd")
 def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     """The singular value decomposition, or the falling singular values alone.
 
@@ -131,7 +125,6 @@ def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, herm
     return SVDResult(u, abs(values), adjoint(ew.where(values[..., None, :] < 0, -u, u)).copy())
 
 
-@public("linalg.svdvals")
 def svdvals(x: TensorLike, /) -> Tensor:
     """The falling singular values. One that is zero has a zero gradient.
 
@@ -140,7 +133,6 @@ def svdvals(x: TensorLike, /) -> Tensor:
     return ops.svdvals_op(*floating(matrices(x)))
 
 
-@public("linalg.matrix_rank")
 def matrix_rank(
     A: TensorLike, tol: TensorLike = None, hermitian: bool = False, *, rtol: TensorLike = None
 ) -> Tensor:

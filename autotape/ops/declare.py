@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -20,7 +20,6 @@ POSITIVE, UNIT, ANY = (0.0, math.inf), (-1.0, 1.0), (-math.inf, math.inf)
 INTEGERS = range(-100, 100)  # as a domain, a range asks for integers
 # From this many elements on, a kernel of ours measures faster than one NumPy call.
 LARGE = 4096
-
 
 # The counterparts of NumPy's and SciPy's functions, by the names of those.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -40,6 +39,11 @@ def public(*names: str) -> Callable[[F], F]:
         return function
 
     return register
+
+
+def publish(functions: Iterable[Callable[..., Any]], prefix: str = "") -> None:
+    """`public` for all functions of a namespace, each under its own name."""
+    FUNCTIONS.update({prefix + function.__name__: function for function in functions})
 
 
 def signature_of(signature: inspect.Signature) -> dict[str, Any]:

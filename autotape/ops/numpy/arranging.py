@@ -10,7 +10,6 @@ from autotape.core.convert import cast, operand, peek, promote
 from autotape.core.sizes import SymbolicSize, static_int, static_shape
 from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.declare import public
 from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.elementwise import in_order_of, where
 from autotape.ops.numpy.shapes import (
@@ -79,44 +78,37 @@ def _one_or_all(tensors: list[Tensor]) -> Any:
     return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
 
-@public()
 def atleast_1d(*arys: TensorLike) -> Any:
     """Each argument with at least one dimension."""
     return _one_or_all([_with_rank(a, 1) for a in arys])
 
 
-@public()
 def atleast_2d(*arys: TensorLike) -> Any:
     """Each argument with at least two dimensions. A vector becomes a row."""
     return _one_or_all([_with_rank(a, 2) for a in arys])
 
 
-@public()
 def atleast_3d(*arys: TensorLike) -> Any:
     """Each argument with at least three dimensions: those of `atleast_2d`, and then one of size 1."""
     return _one_or_all([x if x.ndim > 2 else x[..., None] for x in (_with_rank(a, 2) for a in arys)])
 
 
-@public()
 def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Tensor:
     """Tensors joined along their second axis, or vectors end to end."""
     parts = [_with_rank(a, 1) for a in tup]
     return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype=dtype, casting=casting)
 
 
-@public()
 def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Tensor:
     """Tensors joined along their first axis, with vectors as rows."""
     return concatenate([_with_rank(a, 2) for a in tup], dtype=dtype, casting=casting)
 
 
-@public()
 def dstack(tup: Any) -> Tensor:
     """Tensors joined along their third axis."""
     return concatenate([atleast_3d(a) for a in tup], 2)
 
 
-@public()
 def column_stack(tup: Any) -> Tensor:
     """Tensors joined along their second axis, with vectors as columns."""
     return concatenate([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in map(operand, tup)], 1)
@@ -138,13 +130,11 @@ def _blocks(nested: Any) -> tuple[Tensor, int]:
     return concatenate([_with_rank(part, rank) for part in parts], -depth), depth
 
 
-@public()
 def block(arrays: Any) -> Tensor:
     """A tensor assembled from nested lists of blocks. The innermost lists run along the last axis."""
     return _blocks(arrays)[0].copy()
 
 
-@public()
 def append(arr: TensorLike, values: TensorLike, axis: int | None = None) -> Tensor:
     """`values` after `arr`, along an axis or else flattened."""
     return concatenate((arr, values), axis)
@@ -167,7 +157,6 @@ def _picked(x: Tensor, axis: int, positions: Array) -> Tensor:
     return concatenate([along(x, axis, slice(run[0], run[-1] + 1)) for run in runs], axis)
 
 
-@public()
 def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Tensor:
     """A copy without some positions on an axis.
 
@@ -177,7 +166,6 @@ def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Tensor:
     return _picked(x, axis, np.delete(np.arange(x.shape[axis]), _positions(obj, "delete")))
 
 
-@public()
 def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = None) -> Tensor:
     """A copy with `values` before some positions on an axis.
 
@@ -201,32 +189,27 @@ def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = Non
     return _picked(concatenate((x, new), axis), axis, order)
 
 
-@public()
 def hsplit(ary: TensorLike, indices_or_sections: Any) -> list[Tensor]:
     """`split` along the second axis, or along a vector."""
     ary = _needing(1, "hsplit", ary)
     return split(ary, indices_or_sections, min(ary.ndim - 1, 1))
 
 
-@public()
 def vsplit(ary: TensorLike, indices_or_sections: Any) -> list[Tensor]:
     """`split` along the first axis."""
     return split(_needing(2, "vsplit", ary), indices_or_sections, 0)
 
 
-@public()
 def dsplit(ary: TensorLike, indices_or_sections: Any) -> list[Tensor]:
     """`split` along the third axis."""
     return split(_needing(3, "dsplit", ary), indices_or_sections, 2)
 
 
-@public()
 def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """A view of each position on an axis."""
     return tuple(moveaxis(_needing(1, "unstack", x), axis, 0))
 
 
-@public()
 def flip(m: TensorLike, axis: Axis = None) -> Tensor:
     """A view with some axes reversed, by default all."""
     m = as_tensor(m)
@@ -234,19 +217,16 @@ def flip(m: TensorLike, axis: Axis = None) -> Tensor:
     return m[tuple([slice(None, None, -1 if i in axes else 1) for i in range(m.ndim)])]
 
 
-@public()
 def fliplr(m: TensorLike) -> Tensor:
     """A view with the second axis reversed."""
     return flip(_needing(2, "fliplr", m), 1)
 
 
-@public()
 def flipud(m: TensorLike) -> Tensor:
     """A view with the first axis reversed."""
     return flip(_needing(1, "flipud", m), 0)
 
 
-@public()
 def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     """A view turned by `k` right angles, from the first of `axes` towards the second."""
     m, turns = as_tensor(m), static_int(k, "k") % 4
@@ -257,7 +237,6 @@ def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     return swapaxes(flipped, first, second) if turns % 2 else flipped
 
 
-@public()
 def roll(a: TensorLike, shift: TensorLike, axis: Axis = None) -> Tensor:
     """Elements shifted along axes, or else in flat order. Those that leave at one end enter at the other."""
     x = source = operand(a)
@@ -277,7 +256,6 @@ def roll(a: TensorLike, shift: TensorLike, axis: Axis = None) -> Tensor:
     return in_order_of(source, x.copy())
 
 
-@public()
 def rollaxis(a: TensorLike, axis: int, start: int = 0) -> Tensor:
     """A view with `axis` moved to lie before the axis `start`."""
     a = as_tensor(a)
@@ -286,13 +264,11 @@ def rollaxis(a: TensorLike, axis: int, start: int = 0) -> Tensor:
     return moveaxis(a, axis, place - (axis < place))
 
 
-@public()
 def matrix_transpose(x: TensorLike, /) -> Tensor:
     """A view with the last two axes exchanged."""
     return swapaxes(_needing(2, "matrix_transpose", x), -1, -2)
 
 
-@public()
 def repeat(a: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tensor:
     """Each position on an axis, or else each element, so many times in a row.
 
@@ -317,7 +293,6 @@ def _count(count: int) -> int:
     return count
 
 
-@public()
 def tile(A: TensorLike, reps: Any) -> Tensor:
     """Copies of the whole tensor, so many along each axis."""
     counts = static_shape(reps)
@@ -328,7 +303,6 @@ def tile(A: TensorLike, reps: Any) -> Tensor:
     return reshape(copies, [count * size for count, size in pairs]).copy()
 
 
-@public()
 def meshgrid(
     *xi: TensorLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> tuple[Tensor, ...]:
@@ -345,7 +319,6 @@ def meshgrid(
     return tuple(grid.copy() if copy else grid for grid in (lines if sparse else broadcast_arrays(*lines)))
 
 
-@public()
 def select(condlist: Any, choicelist: Any, default: TensorLike = 0) -> Tensor:
     """The choice of the first condition that holds. The other choices cannot spoil the gradient."""
     conditions = list(map(operand, condlist))

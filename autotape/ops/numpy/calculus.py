@@ -8,7 +8,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from autotape.core.convert import cast, operand
 from autotape.core.tensor import Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.declare import public
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.accumulation import narrowed, widened
 from autotape.ops.numpy.checks import checked
@@ -23,7 +22,6 @@ __all__ = ["diff", "gradient", "interp", "polyval", "trapezoid"]
 _DOUBLE = np.dtype(np.float64)
 
 
-@public()
 def diff(
     a: TensorLike, n: int = 1, axis: int = -1, prepend: TensorLike = None, append: TensorLike = None
 ) -> Tensor:
@@ -72,7 +70,6 @@ def _uneven_slopes(f: Tensor, places: Tensor, edge_order: int) -> list[Tensor]:
     return [first, inner, last]
 
 
-@public()
 def gradient(f: TensorLike, *varargs: TensorLike, axis: Axis = None, edge_order: int = 1) -> Any:
     """Central differences of samples along each axis, given their spacings or coordinates."""
     x = _inexact(f)
@@ -99,7 +96,6 @@ def gradient(f: TensorLike, *varargs: TensorLike, axis: Axis = None, edge_order:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@public()
 def trapezoid(y: TensorLike, x: TensorLike = None, dx: TensorLike = 1.0, axis: int = -1) -> Tensor:
     """The integral of samples by the trapezoidal rule."""
     y = operand(y)
@@ -135,7 +131,6 @@ def _piecewise_linear(x: Tensor, xp: Tensor, fp: Tensor) -> Tensor:
     return ew.where(unbounded, height + fp[ew.minimum(after, len(xp) - 1)], line)
 
 
-@public()
 def interp(
     x: TensorLike,
     xp: TensorLike,
@@ -163,7 +158,6 @@ def interp(
     return result if right is None else ew.where(x > xp[-1], cast(right, fp.dtype), result)
 
 
-@public()
 def polyval(p: TensorLike, x: TensorLike) -> Tensor:
     """The polynomial with coefficients `p`, highest power first, by Horner's rule."""
     x = operand(x)

@@ -12,7 +12,7 @@ from autotape.core.op import Case, Family
 from autotape.core.sizes import static_int, static_shape
 from autotape.core.tensor import Array, Spec, Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.ops.declare import deliver, primitive, public
+from autotape.ops.declare import deliver, primitive
 from autotape.ops.numpy.accumulation import widened
 from autotape.ops.numpy.elementwise import multiply
 from autotape.ops.numpy.products import matmul_op
@@ -46,7 +46,6 @@ def _conjugate(x: Tensor) -> Tensor:
     return x.conj() if x.dtype.kind == "c" else x
 
 
-@public()
 def tensordot(a: TensorLike, b: TensorLike, axes: Any = 2) -> Tensor:
     """The sum of products over paired axes: the last `axes` of `a` and first of `b`, or two lists."""
     a, b = operand(a), operand(b)
@@ -64,20 +63,17 @@ def tensordot(a: TensorLike, b: TensorLike, axes: Any = 2) -> Tensor:
     return reshape(product, [a.shape[i] for i in rows] + [b.shape[i] for i in columns]).copy()
 
 
-@public()
 def inner(a: TensorLike, b: TensorLike, /) -> Tensor:
     """The sum of products over the last axes, for every pair of the other positions."""
     a, b = operand(a), operand(b)
     return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
-@public()
 def outer(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
     """The matrix of products of each element of `a` with each of `b`."""
     return multiply(ravel(a)[:, None], ravel(b), out)
 
 
-@public()
 def kron(a: TensorLike, b: TensorLike) -> Tensor:
     """The Kronecker product: copies of `b`, each scaled by an element of `a`."""
     a, b = operand(a), operand(b)
@@ -88,7 +84,6 @@ def kron(a: TensorLike, b: TensorLike) -> Tensor:
     return reshape(left * right, [m * n for m, n in zip(blocks, within, strict=True)]).copy()
 
 
-@public()
 def cross(
     a: TensorLike, b: TensorLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Tensor:
@@ -111,7 +106,6 @@ def cross(
     return minor(0, 1) if len(u) == len(v) == 2 else stack([minor(1, 2), minor(2, 0), minor(0, 1)], axisc)
 
 
-@public()
 def vdot(a: TensorLike, b: TensorLike, /) -> Tensor:
     """The dot product of the flattened arguments, the first of them conjugated."""
     return matmul_op(_conjugate(ravel(a)), ravel(b))
@@ -127,7 +121,6 @@ def _with_ranks(function: str, x1: TensorLike, x2: TensorLike, *ranks: int) -> t
     return a, b
 
 
-@public()
 def vecdot(
     x1: TensorLike,
     x2: TensorLike,
@@ -155,7 +148,6 @@ def vecdot(
     return deliver(result, out)
 
 
-@public()
 def matvec(x1: TensorLike, x2: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
     """Matrices times vectors. Leading axes broadcast."""
     if out is not None or options:
@@ -166,7 +158,6 @@ def matvec(x1: TensorLike, x2: TensorLike, /, out: Any = None, **options: Any) -
     return matmul_op(v, a.T) if a.ndim == 2 else matmul_op(a, v[..., None])[..., 0].copy()
 
 
-@public()
 def vecmat(x1: TensorLike, x2: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
     """Conjugated vectors times matrices. Leading axes broadcast."""
     if out is not None or options:
@@ -210,14 +201,12 @@ def _convolved(function: str, a: Tensor, v: Tensor, mode: str, late: bool = Fals
     return convolve_op(a, v, mode="full")[start : start + max(a.size, v.size)].copy()
 
 
-@public()
 def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
     """The discrete convolution of two sequences."""
     a, v = (x if x.ndim else x[None] for x in map(operand, (a, v)))
     return _convolved("convolve", a, v, mode)
 
 
-@public()
 def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> Tensor:
     """The cross-correlation of two sequences, the second of them conjugated."""
     a, v = operand(a), operand(v)

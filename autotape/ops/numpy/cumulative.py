@@ -11,7 +11,7 @@ from autotape.core.op import Family
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.kernels.library.reductions import accumulator
-from autotape.ops.declare import deliver, primitive, public
+from autotape.ops.declare import deliver, primitive
 from autotape.ops.numpy.shapes import concatenate, ravel, with_size
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
@@ -45,13 +45,11 @@ def _running(op: Callable[..., Tensor], a: TensorLike, axis: int | None, dtype: 
     return cast(op(cast(x, np.dtype(dtype)), axis=axis), np.dtype(dtype))
 
 
-@public()
 def cumsum(a: TensorLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
     """The running sum along an axis, by default over all elements."""
     return deliver(_running(cumsum_op, a, axis, dtype), out)
 
 
-@public()
 def cumprod(a: TensorLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
     """The running product. Its derivatives are right when factors are zero."""
     return deliver(_running(cumprod_op, a, axis, dtype), out)
@@ -71,7 +69,6 @@ def _cumulative(
     return concatenate([first, result], axis)
 
 
-@public()
 def cumulative_sum(
     x: TensorLike,
     /,
@@ -85,7 +82,6 @@ def cumulative_sum(
     return deliver(_cumulative(cumsum_op, x, axis, dtype, 0 if include_initial else None), out)
 
 
-@public()
 def cumulative_prod(
     x: TensorLike,
     /,

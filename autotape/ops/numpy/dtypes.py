@@ -8,7 +8,6 @@ from autotape.core.convert import number_like, values
 from autotape.core.sizes import static_shape
 from autotape.core.tensor import Shape, Tensor, WeakTensor
 from autotape.errors import AutotapeError
-from autotape.ops.declare import public
 from autotape.ops.numpy.creation import asarray
 
 __all__ = ["broadcast_shapes", "can_cast", "finfo", "from_dlpack", "iinfo", "isdtype", "result_type"]
@@ -18,7 +17,6 @@ def _dtype_of(x: Any) -> Any:
     return x.dtype if isinstance(x, Tensor | np.ndarray) else x
 
 
-@public()
 def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     """The dtype to which these tensors, dtypes and Python numbers promote."""
     return np.result_type(
@@ -26,31 +24,26 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     )
 
 
-@public()
 def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
     """Whether the rule `casting` lets a tensor or a dtype become the dtype `to`."""
     return np.can_cast(_dtype_of(from_), to, casting)
 
 
-@public()
 def finfo(dtype: Any) -> "np.finfo[Any]":
     """The limits of a floating-point dtype, or of a tensor's."""
     return np.finfo(_dtype_of(dtype))
 
 
-@public()
 def iinfo(int_type: Any) -> "np.iinfo[Any]":
     """The limits of an integer dtype, or of a tensor's."""
     return np.iinfo(_dtype_of(int_type))
 
 
-@public()
 def isdtype(dtype: Any, kind: Any) -> bool:
     """Whether `dtype` is of this kind, such as "real floating", or of any in a tuple of kinds."""
     return np.isdtype(dtype, kind)
 
 
-@public()
 def broadcast_shapes(*args: Any) -> Shape:
     """The shape to which these shapes broadcast."""
     return np.broadcast_shapes(*map(static_shape, args))
@@ -82,7 +75,6 @@ class SharingError(AutotapeError, BufferError):
     """A tensor's memory cannot be handed to another library."""
 
 
-@public()
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """Another library's array as a tensor. Like `asarray`, it shares memory where it can."""
     if isinstance(x, Tensor):

@@ -11,7 +11,7 @@ from autotape.core.convert import cast
 from autotape.core.sizes import static_int, upper_bound
 from autotape.core.tensor import Shape, Tensor
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.declare import deliver, public
+from autotape.ops.declare import deliver
 from autotape.ops.numpy.accumulation import narrowed, widened
 from autotape.ops.numpy.contractions import grouped
 from autotape.ops.numpy.matrices import diagonal_view
@@ -142,7 +142,6 @@ def _product(a: _Term, b: _Term, needed: str, sizes: dict[str, int]) -> _Term:
     return _Term(reshape(product, [sizes[label] for label in labels]), labels)
 
 
-@public()
 def einsum(
     *operands: Any,
     out: Any = None,

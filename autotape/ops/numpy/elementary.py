@@ -146,7 +146,6 @@ def logaddexp2(x: Tensor, y: Tensor) -> Tensor:
     return top + ew.logaddexp((x - top) * ln2, (y - top) * ln2) / ln2
 
 
-@public()
 def angle(z: TensorLike, deg: bool = False) -> Tensor:
     """The argument of a complex number. The gradient at zero is 0."""
     z = operand(z)
@@ -195,7 +194,6 @@ def sinc_derivative(x: Array, *, order: int) -> Any:
     return _sinc_derivative(x, order=order)
 
 
-@public()
 def sinc(x: TensorLike) -> Tensor:
     """`sin(pi x) / (pi x)`, with derivatives of every order at and near 0."""
     return sinc_derivative(x, order=0)
@@ -209,7 +207,6 @@ def complex_from_parts(x: Array, y: Array) -> Array:
     return result
 
 
-@public()
 def nan_to_num(
     x: TensorLike,
     copy: bool | None = True,
@@ -243,7 +240,6 @@ def nan_to_num(
     return x if in_place and isinstance(x, Tensor) else result
 
 
-@public()
 def real_if_close(a: TensorLike, tol: float = 100) -> Tensor:
     """The real part if all imaginary parts are below `tol`, which counts machine epsilons if above 1.
 
@@ -256,7 +252,6 @@ def real_if_close(a: TensorLike, tol: float = 100) -> Tensor:
     return a.real if np.all(abs(peek(a, "real_if_close").imag) < bound) else a
 
 
-@public()
 def isclose(
     a: TensorLike, b: TensorLike, rtol: TensorLike = 1e-5, atol: TensorLike = 1e-8, equal_nan: bool = False
 ) -> Tensor:
@@ -278,14 +273,12 @@ def _signed(x: TensorLike, name: str) -> Tensor:
     return x
 
 
-@public()
 def isposinf(x: TensorLike, out: Any = None) -> Tensor:
     """Where `x` is positive infinity."""
     x = _signed(x, "isposinf")
     return logical_and(isinf(x), ~signbit(x), out)
 
 
-@public()
 def isneginf(x: TensorLike, out: Any = None) -> Tensor:
     """Where `x` is negative infinity."""
     x = _signed(x, "isneginf")

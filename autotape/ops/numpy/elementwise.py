@@ -220,13 +220,11 @@ def imag_op(x: Array) -> Array:
     return x.imag
 
 
-@public()
 def stop_gradient(x: Any) -> Any:
     """The same values, through which no gradient flows. `x` may be a tree."""
     return tree_map(lambda leaf: set_origin(stop_gradient_op(leaf), None), x)
 
 
-@public()
 def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
     """`x` in another dtype. Gradients flow between floating-point dtypes."""
     refuse_options("astype", device=None if device == "cpu" else device)
@@ -237,7 +235,6 @@ def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: Any = Non
     return x if isinstance(x, Tensor) and not copy else copy_op(tensor)
 
 
-@public()
 def copy(a: TensorLike, order: str = "K", subok: bool = False) -> Tensor:
     """A tensor with the same values, which can be written without changing `a`."""
     source = owned(a)
@@ -265,13 +262,11 @@ def in_order_of(model: Tensor, result: Tensor) -> Tensor:
     return result
 
 
-@public()
 def real(val: TensorLike) -> Tensor:
     """The real part."""
     return val if type(val) is Tensor and val._data.dtype.kind != "c" else _part(real_op, val)
 
 
-@public()
 def imag(val: TensorLike) -> Tensor:
     """The imaginary part."""
     return _part(imag_op, val)
@@ -285,7 +280,6 @@ def _part(part: Primitive, x: TensorLike) -> Tensor:
     return result
 
 
-@public()
 def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None, /) -> Any:
     """`x` where the condition holds, and `y` elsewhere. The branch not taken cannot spoil the gradient."""
     if x is None and y is None:
@@ -304,7 +298,6 @@ def _may_meet(low: TensorLike, high: TensorLike) -> bool:
     return not known or bool(np.any(ends[0] == ends[1]))
 
 
-@public()
 def clip(
     a: TensorLike,
     a_min: TensorLike = None,
@@ -348,7 +341,7 @@ def round(a: TensorLike, decimals: int = 0, out: Any = None) -> Tensor:
 around = round
 
 
-@public()
+@public()  # now, so that ufunc_methods.py finds it
 def divmod(x: TensorLike, y: TensorLike, /, out: Any = (None, None), **options: Any) -> tuple[Tensor, Tensor]:
     """`(x // y, x % y)`."""
     x, y = map(snapshot, promote((x, y)))  # either may be in `out`

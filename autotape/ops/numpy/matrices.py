@@ -11,7 +11,7 @@ from autotape.core.sizes import static_int
 from autotape.core.tensor import BORROWED, Array, Spec, Tensor, TensorLike, wrap
 from autotape.core.views import note_view
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.declare import primitive, public
+from autotape.ops.declare import primitive
 from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.indexing import add_slices
 from autotape.ops.numpy.shapes import as_tensor, broadcast_to, moveaxis, ravel, reshape
@@ -65,7 +65,6 @@ def on_diagonal(v: Tensor, rows: int, columns: int, offset: int = 0) -> Tensor:
     return reshape(flat, (*batch, rows, columns)).copy()
 
 
-@public()
 def diagonal(a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """A read-only view of the diagonals over two axes, along a new last axis."""
     a = as_tensor(a)
@@ -75,7 +74,6 @@ def diagonal(a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> 
     return broadcast_to(result, result.shape)  # which makes it read-only
 
 
-@public()
 def diag(v: TensorLike, k: int = 0) -> Tensor:
     """Diagonal `k` of a matrix, or the square matrix that has a vector there."""
     v, k = as_tensor(v), static_int(k, "k")
@@ -86,13 +84,11 @@ def diag(v: TensorLike, k: int = 0) -> Tensor:
     return on_diagonal(v, v.size + abs(k), v.size + abs(k), k)
 
 
-@public()
 def diagflat(v: TensorLike, k: int = 0) -> Tensor:
     """The square matrix that has the flattened `v` on diagonal `k`."""
     return diag(ravel(v), k)
 
 
-@public()
 def trace(
     a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Tensor:
@@ -100,7 +96,6 @@ def trace(
     return diagonal(a, offset, axis1, axis2).sum(-1, dtype, out)
 
 
-@public()
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Tensor:
     """Ones on and below diagonal `k`, and zeros above it."""
     rows, dtype = static_int(N, "N"), check_numeric(np.dtype(dtype), "the requested dtype")
@@ -113,21 +108,18 @@ def _lower_mask(m: Tensor, k: int) -> Tensor:
     return tri(m.shape[-min(m.ndim, 2)], m.shape[-1], k, bool)
 
 
-@public()
 def tril(m: TensorLike, k: int = 0) -> Tensor:
     """The matrices with zeros above diagonal `k`."""
     m = operand(m)
     return where(_lower_mask(m, k), m, np.zeros((), m.dtype))
 
 
-@public()
 def triu(m: TensorLike, k: int = 0) -> Tensor:
     """The matrices with zeros below diagonal `k`."""
     m = operand(m)
     return where(_lower_mask(m, static_int(k, "k") - 1), np.zeros((), m.dtype), m)
 
 
-@public()
 def fill_diagonal(a: TensorLike, val: TensorLike, wrap: bool = False) -> None:
     """Write `val`, repeated as needed, on the main diagonal of `a`."""
     if not isinstance(a, Tensor | np.ndarray):

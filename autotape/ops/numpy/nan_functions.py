@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from autotape.core.convert import cast, operand
 from autotape.core.tensor import Axis, Tensor, TensorLike
 from autotape.errors import ArgumentTypeError
-from autotape.ops.declare import deliver, public
+from autotape.ops.declare import deliver
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy import reductions
 from autotape.ops.numpy.accumulation import narrowed, widened
@@ -35,7 +35,6 @@ def _check_inexact(function: str, dtype: Any) -> None:
         )
 
 
-@public()
 def nansum(
     a: TensorLike,
     axis: Axis = None,
@@ -49,7 +48,6 @@ def nansum(
     return reductions.sum(_filled(a, 0), axis, dtype, out, keepdims, initial, where)
 
 
-@public()
 def nanprod(
     a: TensorLike,
     axis: Axis = None,
@@ -63,7 +61,6 @@ def nanprod(
     return reductions.prod(_filled(a, 1), axis, dtype, out, keepdims, initial, where)
 
 
-@public()
 def nanmean(
     a: TensorLike,
     axis: Axis = None,
@@ -103,7 +100,6 @@ def _spread(
     return ew.where(kept.sum(axis, keepdims=keepdims) > (ddof or correction or 0), result, np.nan)
 
 
-@public()
 def nanvar(
     a: TensorLike,
     axis: Axis = None,
@@ -120,7 +116,6 @@ def nanvar(
     return deliver(_spread(reductions.var, a, axis, dtype, ddof, keepdims, where, mean, correction), out)
 
 
-@public()
 def nanstd(
     a: TensorLike,
     axis: Axis = None,
@@ -161,7 +156,6 @@ def _extreme(
     return ew.where(result == loser, ew.where(count > 0, shared, fallback), result)
 
 
-@public()
 def nanmax(
     a: TensorLike,
     axis: Axis = None,
@@ -174,7 +168,6 @@ def nanmax(
     return deliver(_extreme(reductions.max, -np.inf, operand(a), axis, keepdims, initial, where), out)
 
 
-@public()
 def nanmin(
     a: TensorLike,
     axis: Axis = None,

@@ -9,7 +9,7 @@ import numpy as np
 from autotape.core.convert import cast, operand, peek
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.declare import public, refuse_options
+from autotape.ops.declare import refuse_options
 from autotape.ops.numpy import reductions
 from autotape.ops.numpy.arranging import flip
 from autotape.ops.numpy.creation import zeros
@@ -121,7 +121,6 @@ def _side(x: Tensor, axis: int, mode: str, width: int, setting: Any, before: boo
     return [_after(x, axis, width, mode, setting)]
 
 
-@public()
 def pad(array: TensorLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Tensor:
     """The tensor extended on each side of each axis. Gradients reach `constant_values` and `end_values` too.
 

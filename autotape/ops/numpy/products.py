@@ -13,7 +13,7 @@ from autotape.core.tensor import Array, Shape, Shaped, Spec, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.kernels.library import matmul as kernels
 from autotape.ops.batching import Batch
-from autotape.ops.declare import deliver, primitive, public, refuse_options
+from autotape.ops.declare import deliver, primitive, refuse_options
 from autotape.ops.numpy.shapes import moveaxis, reshape_op
 from autotape.ops.numpy.sparse import is_sparse, sparse_product
 from autotape.ops.numpy.ufuncs import with_options
@@ -86,7 +86,6 @@ def matmul_op(x: Array, y: Array) -> Any:
 _MATMUL = matmul_op.op
 
 
-@public()
 def matmul(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
     """The matrix product, over the last two axes. Leading axes broadcast, and vectors are allowed.
 
@@ -103,7 +102,6 @@ def matmul(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> 
     return run_binary(_MATMUL, operand(x), operand(y))
 
 
-@public()
 def dot(a: TensorLike, b: TensorLike, out: Any = None) -> Tensor:
     """The sum of products over the last axis of `a` and the second to last of `b`."""
     if is_sparse(a) or is_sparse(b):

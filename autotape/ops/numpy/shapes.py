@@ -173,7 +173,6 @@ def _completed(old: Shape, new: Shape) -> Shape:
     return np.broadcast_to(0, old).reshape(new).shape
 
 
-@public()
 def reshape(a: TensorLike, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape, of which one size may be -1."""
     a, sizes = as_tensor(a), static_shape(shape)
@@ -188,7 +187,6 @@ def reshape(a: TensorLike, /, shape: Any, order: str = "C", *, copy: bool | None
     return result.copy() if copy else result
 
 
-@public()
 def ravel(a: TensorLike, order: str = "C") -> Tensor:
     """The elements along one axis."""
     a = as_tensor(a)
@@ -211,7 +209,6 @@ def transpose(a: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
 permute_dims = transpose
 
 
-@public()
 def swapaxes(a: TensorLike, axis1: int, axis2: int) -> Tensor:
     """Two axes exchanged."""
     a = as_tensor(a)
@@ -221,7 +218,6 @@ def swapaxes(a: TensorLike, axis1: int, axis2: int) -> Tensor:
     return transpose_op(a, axes=tuple(order))
 
 
-@public()
 def moveaxis(a: TensorLike, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """Some axes moved to new places, and the others in their order."""
     a = as_tensor(a)
@@ -232,7 +228,6 @@ def moveaxis(a: TensorLike, source: int | Sequence[int], destination: int | Sequ
     return transpose(a, [moved[i] if i in moved else next(others) for i in range(a.ndim)])
 
 
-@public()
 def broadcast_to(array: TensorLike, shape: Any, subok: bool = False) -> Tensor:
     """A read-only view in a larger shape."""
     sizes = static_shape(shape)
@@ -241,7 +236,6 @@ def broadcast_to(array: TensorLike, shape: Any, subok: bool = False) -> Tensor:
     return broadcast_op(array, shape=sizes)
 
 
-@public()
 def broadcast_arrays(*args: TensorLike, subok: bool = False) -> tuple[Tensor, ...]:
     """The arguments, all in their common shape."""
     tensors = list(map(as_tensor, args))
@@ -249,7 +243,6 @@ def broadcast_arrays(*args: TensorLike, subok: bool = False) -> tuple[Tensor, ..
     return tuple(broadcast_to(tensor, shape) for tensor in tensors)
 
 
-@public()
 def expand_dims(a: TensorLike, axis: int | Sequence[int] = 0) -> Tensor:
     """New axes of size 1."""
     a, new = as_tensor(a), static_shape(axis)
@@ -257,7 +250,6 @@ def expand_dims(a: TensorLike, axis: int | Sequence[int] = 0) -> Tensor:
     return reshape(a, [1 if i in places else next(sizes) for i in range(a.ndim + len(new))])
 
 
-@public()
 def squeeze(a: TensorLike, axis: Axis = None) -> Tensor:
     """Axes of size 1 removed."""
     a = as_tensor(a)
@@ -297,7 +289,6 @@ def concatenate(
 concat = concatenate
 
 
-@public()
 def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Tensor:
@@ -308,7 +299,6 @@ def stack(
     return deliver(stack_op(*parts, axis=normalize_axis_index(axis, parts[0].ndim + 1)), out)
 
 
-@public()
 def array_split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     """Views of consecutive parts: so many of nearly equal size, or cut at these indices."""
     ary = as_tensor(ary)
@@ -324,7 +314,6 @@ def array_split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> lis
     return [along(ary, axis, slice(*pair)) for pair in itertools.pairwise(edges)]
 
 
-@public()
 def split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     """Like `array_split`, but a number of sections must divide the axis."""
     parts = array_split(ary, indices_or_sections, axis)

@@ -8,7 +8,7 @@ from autotape.core.convert import operand, peek
 from autotape.core.op import Case, Family
 from autotape.core.tensor import Array, Spec, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.declare import primitive, public, refuse_options
+from autotape.ops.declare import primitive, refuse_options
 from autotape.ops.numpy.cumulative import with_axis
 from autotape.ops.numpy.indexing import take_along_axis
 
@@ -70,7 +70,6 @@ def _with_own_axis(a: TensorLike, axis: int | None) -> tuple[Tensor, int]:
     return with_axis(x, axis)
 
 
-@public()
 def argsort(
     a: TensorLike,
     axis: int | None = -1,
@@ -86,7 +85,6 @@ def argsort(
     return argsort_op(_mirrored(x) if descending else x, axis=axis)
 
 
-@public()
 def sort(
     a: TensorLike,
     axis: int | None = -1,
@@ -118,7 +116,6 @@ def _pivots(function: str, kth: TensorLike, x: Tensor, axis: int, kind: str, ord
     return tuple(pivots.ravel().tolist())
 
 
-@public()
 def partition(
     a: TensorLike, kth: TensorLike, axis: int | None = -1, kind: str = "introselect", order: Any = None
 ) -> Tensor:
@@ -130,7 +127,6 @@ def partition(
     return partition_op(x, kth=_pivots("partition", kth, x, axis, kind, order), axis=axis)
 
 
-@public()
 def argpartition(
     a: TensorLike, kth: TensorLike, axis: int | None = -1, kind: str = "introselect", order: Any = None
 ) -> Tensor:

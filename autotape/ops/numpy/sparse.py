@@ -15,8 +15,6 @@ from autotape.ops.declare import primitive
 from autotape.ops.numpy.indexing import gather, scatter_add
 from autotape.ops.numpy.shapes import moveaxis, swapaxes
 
-__all__: list[str] = []
-
 
 @dataclass(eq=False, repr=False)  # the compiler tells attributes apart by their repr, here an address
 class Snapshot:

@@ -10,7 +10,7 @@ from autotape.core.convert import cast, operand
 from autotape.core.sizes import reduced_shape
 from autotape.core.tensor import Axis, Tensor, TensorLike, WeakTensor
 from autotape.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
-from autotape.ops.declare import deliver, public
+from autotape.ops.declare import deliver
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.accumulation import narrowed, scale_for_squares, widened
 from autotape.ops.numpy.checks import checked
@@ -61,7 +61,6 @@ def _nan_if_any(result: Tensor, ordered: Tensor) -> Tensor:
     return ew.where(isnan(ordered[-1]), ordered[-1], result)
 
 
-@public()
 def median(
     a: TensorLike, axis: Axis = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Tensor:
@@ -73,7 +72,6 @@ def median(
     return deliver(result.reshape(reduced_shape(x.shape, axes, keepdims)).copy(), out)
 
 
-@public()
 def nanmedian(
     a: TensorLike, axis: Axis = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Tensor:
@@ -159,7 +157,6 @@ def _quantile(
     return result.reshape(q.shape + reduced_shape(x.shape, axes, keepdims)).copy()
 
 
-@public()
 def quantile(
     a: TensorLike,
     q: TensorLike,
@@ -176,7 +173,6 @@ def quantile(
     return deliver(_quantile(operand(a), operand(q), weak, axis, method, keepdims, weights), out)
 
 
-@public()
 def percentile(
     a: TensorLike,
     q: TensorLike,
@@ -206,7 +202,6 @@ def _aligned(weights: Tensor, x: Tensor, axis: Axis) -> Tensor:
     return transpose(weights, np.argsort(axes).tolist()).reshape(shape)
 
 
-@public()
 def average(
     a: TensorLike,
     axis: Axis = None,
@@ -232,7 +227,6 @@ def average(
     return (result, broadcast_to(cast(total, result.dtype), result.shape).copy()) if returned else result
 
 
-@public()
 def ptp(a: TensorLike, axis: Axis = None, out: Any = None, keepdims: bool = False) -> Tensor:
     """The largest element less the smallest."""
     x = operand(a)
@@ -262,7 +256,6 @@ def _variables(m: TensorLike, y: TensorLike, rowvar: bool, dtype: DTypeLike | No
     return cast(x, np.result_type(x.dtype, _DOUBLE) if dtype is None else np.dtype(dtype))
 
 
-@public()
 def cov(
     m: TensorLike,
     y: TensorLike = None,
@@ -301,7 +294,6 @@ def cov(
     return narrowed(products, variables).reshape(() if products.size == 1 else products.shape).copy()
 
 
-@public()
 def corrcoef(x: TensorLike, y: TensorLike = None, rowvar: bool = True, *, dtype: Any = None) -> Tensor:
     """The matrix of Pearson's correlation coefficients."""
     variables = _variables(x, y, rowvar, dtype)

@@ -21,8 +21,6 @@ from autotape.ops.numpy.nan_functions import nanmax, nanmin
 from autotape.ops.numpy.shapes import broadcast_to, concatenate, moveaxis, stack
 from autotape.ops.numpy.statistics import merged_in_front
 
-__all__: list[str] = []
-
 _EXTREMA = {"maximum": reductions.max, "minimum": reductions.min, "fmax": nanmax, "fmin": nanmin}
 _TOTALS = {"add": reductions.sum, "multiply": reductions.prod}
 _RUNNING = {"add": cumsum, "multiply": cumprod}
