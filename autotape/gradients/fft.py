@@ -17,9 +17,9 @@ def ifft_gradient(g: Tensor, n: int, axis: int, norm: str, shapes: list[Shape]) 
     return resized(fft_op(g, n=n, axis=axis, norm=OPPOSITE[norm]), shapes[0][axis], axis)
 
 
-def _multiplicity(n: int, axis: int, like: Tensor) -> Array:
+def _multiplicity(n: int, axis: int, model: Tensor) -> Array:
     """How often each term of a half spectrum occurs in the whole: twice, unless it is its own mirror."""
-    counts = np.ones(n // 2 + 1, np.finfo(like.dtype).dtype)
+    counts = np.ones(n // 2 + 1, np.finfo(model.dtype).dtype)
     counts[1 : (n + 1) // 2] = 2
     return counts.reshape((-1,) + (1,) * (-1 - axis))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from autotape.core.op import Gradient, Rule
+from autotape.core.op import Gradient, Op, Rule
 from autotape.core.tensor import Shape, Tensor
 from autotape.gradients.numpy.products import matmul_gradient_x, matmul_gradient_y
 from autotape.graph.guesses import guess, may_not_be_finite
@@ -13,21 +13,11 @@ from autotape.ops.numpy.products import matmul_op
 
 
 # The zero rule, seen from the other end: a slope of exactly zero stops even an infinite tangent.
-def times_y(g: Tensor, y: Tensor) -> Tensor:
-    return zero_rule(g * y, y)
+def _times_slope(g: Tensor, slope: Tensor) -> Tensor:
+    return zero_rule(g * slope, slope)
 
 
-def times_x(g: Tensor, x: Tensor) -> Tensor:
-    return times_y(g, x)
-
-
-_MULTIPLY = replace(
-    multiply.op,
-    gradient=Gradient((Rule(times_y, ("y",), 0, False, True), Rule(times_x, ("x",), 1, False, True))),
-)
-
-
-def _without_stopped(rule: Callable[[Tensor, Tensor, list[Shape]], Tensor]) -> Callable[..., Tensor]:
+def _guarded(rule: Callable[[Tensor, Tensor, list[Shape]], Tensor]) -> Callable[..., Tensor]:
     """The same for a matrix product, in which a tangent that is not finite may meet only zeros."""
 
     def guarded(g: Tensor, factor: Tensor, shapes: list[Shape]) -> Tensor:
@@ -41,13 +31,13 @@ def _without_stopped(rule: Callable[[Tensor, Tensor, list[Shape]], Tensor]) -> C
     return guarded
 
 
-_MATMUL = replace(
-    matmul_op.op,
-    gradient=Gradient(
-        (
-            Rule(_without_stopped(matmul_gradient_x), ("y", "shapes"), 0, False, True),
-            Rule(_without_stopped(matmul_gradient_y), ("x", "shapes"), 1, False, True),
-        )
-    ),
-)
-TRANSPOSED_OPS = {op.name: op for op in (_MULTIPLY, _MATMUL)}
+def _with_rules(op: Op, of_x: Callable[..., Tensor], of_y: Callable[..., Tensor], *needs: str) -> Op:
+    """A copy of a product's op. Each rule takes the upstream, the other factor, and then `needs`."""
+    rules = Rule(of_x, ("y", *needs), 0, False, True), Rule(of_y, ("x", *needs), 1, False, True)
+    return replace(op, gradient=Gradient(rules))
+
+
+TRANSPOSED_OPS = {
+    "multiply": _with_rules(multiply.op, _times_slope, _times_slope),
+    "matmul": _with_rules(matmul_op.op, _guarded(matmul_gradient_x), _guarded(matmul_gradient_y), "shapes"),
+}

@@ -1,6 +1,6 @@
 """Gathers the public functions of the files that load with the package, and lets NumPy dispatch to them."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
 from autotape.ops.declare import publish as _publish
 from autotape.ops.nn.softmax import *
@@ -27,6 +27,9 @@ from autotape.ops.numpy.sorting import *
 from autotape.ops.numpy.statistics import *
 from autotape.ops.user import *
 
-if not _TYPE_CHECKING:  # mypy follows the imports above, but would take a computed list for an empty one
+if _typing.TYPE_CHECKING:
+    # mypy would take a computed `__all__` for an empty one, and lose the names above. This stands for it.
+    def __getattr__(name: str) -> list[str]: ...
+else:
     __all__ = [name for name in dir() if not name.startswith("_")]
     _publish(globals()[name] for name in __all__ if name not in ("define_op", "tensor"))

@@ -7,15 +7,9 @@ import numpy as np
 from autotape.core.tensor import Tensor
 from autotape.gradients.declare import gradient_of
 from autotape.gradients.linalg.solvers import lower_half, undefined_where
+from autotape.ops.linalg import solvers
 from autotape.ops.linalg.functions import expm_op, pinv_op, truncation_slope_op
-from autotape.ops.linalg.solvers import (
-    adjoint,
-    identity_like,
-    slogdet_op,
-    solve_op,
-    solve_sylvester_op,
-    solve_triangular_op,
-)
+from autotape.ops.linalg.solvers import adjoint, identity_like
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.creation import zeros_like
 from autotape.ops.numpy.shapes import concatenate
@@ -30,11 +24,11 @@ def _through_completion(g: Tensor, q: Tensor) -> Tensor:
     m, k = q.shape[-2:]
     shift = q - np.eye(m, k, dtype=q.dtype)
     # LAPACK skips the reflection of a column that needs none, and there the factors jump.
-    skipped = (slogdet_op(shift[..., :k, :])[0] == 0)[..., None, None]
+    skipped = (solvers.slogdet_op(shift[..., :k, :])[0] == 0)[..., None, None]
     top = ew.where(skipped, np.eye(k, dtype=q.dtype), shift[..., :k, :])
     g = undefined_where(skipped & (g != 0).any((-2, -1), keepdims=True), g)
-    ratio = solve_op(top.mT, shift[..., k:, :].mT).mT
-    back = adjoint(solve_op(top, adjoint(shift) @ g))
+    ratio = solvers.solve_op(top.mT, shift[..., k:, :].mT).mT
+    back = adjoint(solvers.solve_op(top, adjoint(shift) @ g))
     return g @ ratio + concatenate([-adjoint(ratio) @ back, back], -2)
 
 
@@ -57,7 +51,7 @@ def qr_gradient(g: tuple[Tensor, Tensor], a: Tensor, out: tuple[Tensor, Tensor])
     half = lower_half(r @ adjoint(of_r[..., :k]) - adjoint(of_q) @ q)
     used = (of_q != 0).any(-2, keepdims=True) | (of_r[..., :k] != 0).any(-2, keepdims=True)
     scaled = undefined_where(_unsettled(r) & used, of_q + q @ (half + adjoint(half)))
-    first = adjoint(solve_triangular_op(r, adjoint(scaled), lower=False, unit_diagonal=False))
+    first = adjoint(solvers.solve_triangular_op(r, adjoint(scaled), lower=False, unit_diagonal=False))
     return concatenate([first, q @ of_r[..., k:]], -1) if wide else first
 
 
@@ -105,8 +99,7 @@ def expm_gradient(g: Tensor, a: Tensor) -> Tensor:
 @gradient_of("linalg.sqrtm")
 def sqrtm_gradient(g: Tensor, out: Tensor) -> Tensor:
     # LAPACK would nudge a singular equation, and give a finite answer.
-    singular = (slogdet_op(out)[0] == 0)[..., None, None]
+    singular = (solvers.slogdet_op(out)[0] == 0)[..., None, None]
     root = ew.where(singular, identity_like(out), out.mT)
-    return undefined_where(
-        singular & (g != 0).any((-2, -1), keepdims=True), solve_sylvester_op(root, root, g)
-    )
+    is_used = (g != 0).any((-2, -1), keepdims=True)
+    return undefined_where(singular & is_used, solvers.solve_sylvester_op(root, root, g))

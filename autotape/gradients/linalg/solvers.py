@@ -7,18 +7,8 @@ import numpy as np
 from autotape.core.tensor import Tensor
 from autotape.gradients.declare import gradient_of
 from autotape.graph.guesses import without_unused
-from autotape.ops.linalg.solvers import (
-    adjoint,
-    cofactors_op,
-    cofactors_slope_op,
-    det_op,
-    identity_like,
-    real_dtype,
-    solve_banded_op,
-    solve_op,
-    solve_sylvester_op,
-    solve_triangular_op,
-)
+from autotape.ops.linalg import solvers as ops
+from autotape.ops.linalg.solvers import adjoint, identity_like, real_dtype
 from autotape.ops.numpy import elementwise as ew
 from autotape.tape.record import Wanted
 from autotape.tape.transposition import TRANSPOSING
@@ -49,8 +39,8 @@ def _weighted(weight: Tensor, slopes: Tensor) -> Tensor:
 def cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
     upper = adjoint(out)
     inner = lower_half(upper @ ew.where(np.tri(g.shape[-1], dtype=bool), g, 0))
-    half = solve_triangular_op(upper, inner, lower=False, unit_diagonal=False)
-    return hermitian_part(solve_triangular_op(upper, adjoint(half), lower=False, unit_diagonal=False))
+    half = ops.solve_triangular_op(upper, inner, lower=False, unit_diagonal=False)
+    return hermitian_part(ops.solve_triangular_op(upper, adjoint(half), lower=False, unit_diagonal=False))
 
 
 def _used_columns(solution: Tensor, g: Tensor) -> Tensor:
@@ -65,7 +55,7 @@ def _used_unknowns(solution: Tensor, g: Tensor, lower: bool) -> Tensor:
 
 @gradient_of("linalg.solve")
 def solve_gradient(g: Tensor, a: Tensor, out: Tensor, wanted: Wanted) -> tuple[Any, Tensor]:
-    back = solve_op(a.mT, g)
+    back = ops.solve_op(a.mT, g)
     return -back @ _used_columns(out, g).mT if wanted[0] else None, back
 
 
@@ -73,7 +63,7 @@ def solve_gradient(g: Tensor, a: Tensor, out: Tensor, wanted: Wanted) -> tuple[A
 def solve_triangular_gradient(
     g: Tensor, a: Tensor, out: Tensor, lower: bool, unit_diagonal: bool, wanted: Wanted
 ) -> tuple[Any, Tensor]:
-    back = solve_triangular_op(a.mT, g, lower=not lower, unit_diagonal=unit_diagonal)
+    back = ops.solve_triangular_op(a.mT, g, lower=not lower, unit_diagonal=unit_diagonal)
     if not wanted[0]:
         return None, back
     read = np.tri(a.shape[-1], k=-unit_diagonal, dtype=bool)
@@ -92,7 +82,7 @@ def solve_banded_gradient(
 ) -> tuple[Any, Tensor]:
     columns, inside = _band_rows(ab.shape[-1], above, below)
     transposed = ew.where(inside, ab[..., np.arange(below + above, -1, -1)[:, None], columns], 0)
-    back = solve_banded_op(transposed, g, below=above, above=below)
+    back = ops.solve_banded_op(transposed, g, below=above, above=below)
     if not wanted[0]:
         return None, back
     rows, inside = _band_rows(ab.shape[-1], below, above)
@@ -101,7 +91,7 @@ def solve_banded_gradient(
 
 @gradient_of("linalg.solve_sylvester")
 def solve_sylvester_gradient(g: Tensor, a: Tensor, b: Tensor, out: Tensor, wanted: Wanted) -> tuple[Any, ...]:
-    back = solve_sylvester_op(a.mT, b.mT, g)
+    back = ops.solve_sylvester_op(a.mT, b.mT, g)
     return -back @ out.mT if wanted[0] else None, -out.mT @ back if wanted[1] else None, back
 
 
@@ -110,25 +100,25 @@ def slogdet_gradient(g: tuple[Tensor, Tensor], a: Tensor, out: tuple[Tensor, Ten
     weight = g[1] + 1j * (g[0] * out[0].conj()).imag if a.dtype.kind == "c" else g[1]
     # A singular matrix must not spoil the rest of its stack.
     singular, identity = out[0] == 0, identity_like(a)
-    inverse = solve_op(ew.where(singular[..., None, None], identity, a), identity)
+    inverse = ops.solve_op(ew.where(singular[..., None, None], identity, a), identity)
     return _weighted(undefined_where(singular & (weight != 0), weight), adjoint(inverse))
 
 
 @gradient_of("linalg.det")
 def det_gradient(g: Tensor, a: Tensor) -> Tensor:
-    return _weighted(g, cofactors_op(a))
+    return _weighted(g, ops.cofactors_op(a))
 
 
 @gradient_of("linalg.cofactors")
 @gradient_of("linalg.cofactors_slope", wrt="step")
 def cofactors_gradient(g: Tensor, a: Tensor) -> Tensor:
-    return cofactors_slope_op(a, g)  # a Hessian is symmetric
+    return ops.cofactors_slope_op(a, g)  # a Hessian is symmetric
 
 
 @gradient_of("linalg.cofactors_slope", wrt="a")
 def cofactors_slope_gradient(g: Tensor, a: Tensor, step: Tensor) -> Tensor:
     identity = identity_like(a)
-    inverse = solve_op(a, identity)
+    inverse = ops.solve_op(a, identity)
 
     def trace(x: Tensor) -> Tensor:
         return (x * identity).sum((-2, -1), keepdims=True)
@@ -136,4 +126,4 @@ def cofactors_slope_gradient(g: Tensor, a: Tensor, step: Tensor) -> Tensor:
     p, q = inverse @ step, inverse @ g
     both = p @ q
     factor = (trace(p) * trace(q) - trace(both)) * identity - trace(q) * p - trace(p) * q + both + q @ p
-    return det_op(a)[..., None, None] * (factor @ inverse).mT
+    return ops.det_op(a)[..., None, None] * (factor @ inverse).mT

@@ -32,13 +32,13 @@ def _unused(g: Tensor) -> Tensor:
     return (g == 0).all(-2, keepdims=True)
 
 
-def _never(condition: Tensor) -> bool:
+def _is_all_false(condition: Tensor) -> bool:
     return type(condition._data) is np.ndarray and not condition._data.any()
 
 
-def _mixed(x: Tensor, like: Tensor) -> Tensor:
+def _mixed(x: Tensor, model: Tensor) -> Tensor:
     """Matrices, each of whose elements depends on all of the same matrix of `x`."""
-    return irregular(broadcast_to(irregular(x, 1).sum((-2, -1), keepdims=True), like.shape), 2)
+    return irregular(broadcast_to(irregular(x, 1).sum((-2, -1), keepdims=True), model.shape), 2)
 
 
 def _in_doubt(gradient: Tensor, g: Tensor, is_repeated: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ def _in_doubt(gradient: Tensor, g: Tensor, is_repeated: Tensor) -> Tensor:
     if IS_AUXILIARY.get():  # `g` is itself a doubt, which must not depend on the choice of vectors
         return gradient + _mixed(ew.where(is_repeated, g, 0), gradient)
     is_doubtful = is_repeated & (g == 0)
-    if _never(is_doubtful):
+    if _is_all_false(is_doubtful):
         return gradient
     if is_tracing():  # a program with guesses follows no doubt
         gradient = with_verified_gradient(gradient)
@@ -60,9 +60,9 @@ def _in_doubt(gradient: Tensor, g: Tensor, is_repeated: Tensor) -> Tensor:
 
 def _through_values(gradient: Tensor, g: Tensor, values: Tensor, counts_zero: bool = False) -> Tensor:
     is_repeated = simple_op(ew.stop_gradient(values), counts_zero=counts_zero) == 0
-    return (
-        gradient if _never(is_repeated) else _in_doubt(gradient, g[..., None, :], is_repeated[..., None, :])
-    )
+    if _is_all_false(is_repeated):
+        return gradient
+    return _in_doubt(gradient, g[..., None, :], is_repeated[..., None, :])
 
 
 @gradient_of("linalg.simple_values")

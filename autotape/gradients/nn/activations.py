@@ -3,21 +3,10 @@
 import math
 
 from autotape.core.tensor import Tensor
-from autotape.gradients.declare import gradient_of
+from autotape.gradients.declare import gradient_of, short_rule
 from autotape.kernels.codegen.gelu import gelu_logit, gelu_logit_slope
 from autotape.ops.nn.activations import sigmoid, tanh_slope
 from autotape.ops.numpy import elementwise as ew
-
-
-@gradient_of("relu")
-def relu_gradient(g: Tensor, out: Tensor) -> Tensor:
-    return ew.where(out <= 0, 0, g)
-
-
-@gradient_of("sigmoid")
-def sigmoid_gradient(g: Tensor, x: Tensor) -> Tensor:
-    # out * (1 - out) would be 0 in the upper tail, where out rounds to 1.
-    return g * (0.25 * tanh_slope(0.5 * x))
 
 
 @gradient_of("nn.approximate_gelu")
@@ -32,16 +21,9 @@ def approximate_gelu_gradient(g: Tensor, x: Tensor) -> Tensor:
     return g * (gate + near * gate_slope * gelu_logit_slope(near))
 
 
-@gradient_of("softplus")
-def softplus_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * sigmoid(x)
-
-
-@gradient_of("tanh_slope")
-def tanh_slope_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    return g * (-2 * out * ew.tanh(x))
-
-
-@gradient_of("ndtr")
-def ndtr_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * (ew.exp(-0.5 * ew.square(x)) * (1 / math.sqrt(2 * math.pi)))
+short_rule("relu", lambda g, out: ew.where(out <= 0, 0, g))
+# out * (1 - out) would be 0 in the upper tail, where out rounds to 1.
+short_rule("sigmoid", lambda g, x: g * (0.25 * tanh_slope(0.5 * x)))
+short_rule("softplus", lambda g, x: g * sigmoid(x))
+short_rule("tanh_slope", lambda g, x, out: g * (-2 * out * ew.tanh(x)))
+short_rule("ndtr", lambda g, x: g * (ew.exp(-0.5 * ew.square(x)) * (1 / math.sqrt(2 * math.pi))))

@@ -16,10 +16,9 @@ from autotape.ops.nn.convolution import conv, conv_filters, conv_transpose
 def _from_used_pixels(
     product: Callable[[Tensor], Tensor], x: Tensor, g: Tensor, back: Callable[..., Tensor], layer: Geometry
 ) -> Tensor:
-    """`product(x)`, which no pixel spoils that affects no selected result. `back` goes from `g` to `x`."""
-    if (
-        untransformed() and not is_placed(x) and not may_not_be_finite(usual := product(x))
-    ):  # it is smaller than `x`
+    """`product(x)`, without NaN from pixels that reach only zero upstreams. `back` goes from `g` to `x`."""
+    # The product is the one to check, since it is smaller than `x`.
+    if untransformed() and not is_placed(x) and not may_not_be_finite(usual := product(x)):
         return usual
     filters = wrap(np.broadcast_to(np.ones((), g.dtype), layer.filters))
     return product(without_unused(x, lambda: back((g != 0).astype(g.dtype), filters, layer=layer) != 0))

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from autotape.core.tensor import Tensor
-from autotape.gradients.declare import gradient_of
+from autotape.gradients.declare import gradient_of, short_rule
 from autotape.ops.nn.activations import sigmoid, tanh_slope
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.logic import isfinite, isnan
@@ -19,57 +19,6 @@ from autotape.ops.numpy.powers import exponent_slope, log_of_base
 @gradient_of("add")
 def add_gradient(g: Tensor) -> tuple[Tensor, Tensor]:
     return g, g
-
-
-@gradient_of("subtract", wrt="x")
-@gradient_of("remainder", wrt="x")
-@gradient_of("positive", wrt="x")
-@gradient_of("copy", wrt="x")
-@gradient_of("astype", wrt="x")
-@gradient_of("real", wrt="x")
-def unchanged(g: Tensor) -> Tensor:
-    return g
-
-
-@gradient_of("subtract", wrt="y")
-@gradient_of("negative", wrt="x")
-def negated(g: Tensor) -> Tensor:
-    return -g
-
-
-@gradient_of("conjugate")
-def conjugate_gradient(g: Tensor) -> Tensor:
-    return g.conj()
-
-
-@gradient_of("imag")
-def imag_gradient(g: Tensor) -> Tensor:
-    return g * 1j
-
-
-@gradient_of("multiply", wrt="x")
-def multiply_gradient_x(g: Tensor, y: Tensor) -> Tensor:
-    return g * y
-
-
-@gradient_of("multiply", wrt="y")
-def multiply_gradient_y(g: Tensor, x: Tensor) -> Tensor:
-    return g * x
-
-
-@gradient_of("divide", wrt="x")
-def divide_gradient_x(g: Tensor, y: Tensor) -> Tensor:
-    return g / y
-
-
-@gradient_of("divide", wrt="y")
-def divide_gradient_y(g: Tensor, y: Tensor, out: Tensor) -> Tensor:
-    return -g * (out / y)
-
-
-@gradient_of("remainder", wrt="y")
-def remainder_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return -g * (x // y)
 
 
 def _is_huge(y: Tensor) -> Tensor:
@@ -107,11 +56,6 @@ def exponent_slope_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return g * (ew.where((lowered == 0) & ~isfinite(factor), 0, factor) * lowered / divisor)
 
 
-@gradient_of("power.exponent_slope", wrt="y")
-def exponent_slope_gradient_y(g: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
-    return g * (out * log_of_base(x, y))
-
-
 def _share(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
     return ew.where(wins, g, ew.where(ties, g * 0.5, 0))
 
@@ -121,39 +65,14 @@ def maximum_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return _share(g, (x > y) | isnan(x), x == y)
 
 
-@gradient_of("maximum", wrt="y")
-def maximum_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return maximum_gradient_x(g, y, x)
-
-
 @gradient_of("minimum", wrt="x")
 def minimum_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return _share(g, (x < y) | isnan(x), x == y)
 
 
-@gradient_of("minimum", wrt="y")
-def minimum_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return minimum_gradient_x(g, y, x)
-
-
-@gradient_of("where", wrt="x")
-def where_gradient_x(g: Tensor, condition: Tensor) -> Tensor:
-    return ew.where(condition, g, 0)
-
-
-@gradient_of("where", wrt="y")
-def where_gradient_y(g: Tensor, condition: Tensor) -> Tensor:
-    return ew.where(condition, 0, g)
-
-
 @gradient_of("zero_rule")
 def zero_rule_gradient(g: Tensor, x: Tensor, upstream: Tensor) -> tuple[Tensor, None]:
     return ew.where((upstream == 0) & isnan(x), 0, g), None
-
-
-@gradient_of("absolute")
-def absolute_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * ew.sign(x)
 
 
 @gradient_of("sign")
@@ -173,32 +92,22 @@ def _ratio(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
     Slopes written in these do not overflow, and their own slopes do not cancel near an axis.
     """
-    leads = abs(x) > abs(y)
-    larger = ew.where(leads, x, y)
+    x_is_larger = abs(x) > abs(y)
+    larger = ew.where(x_is_larger, x, y)
     larger = ew.where(larger == 0, math.inf, larger)
-    return leads, larger, ew.where(leads, y, x) / larger
+    return x_is_larger, larger, ew.where(x_is_larger, y, x) / larger
 
 
 @gradient_of("hypot", wrt="x")
 def hypot_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    leads, larger, ratio = _ratio(x.astype(g.dtype, copy=False), y.astype(g.dtype, copy=False))
-    return g * (ew.sign(larger) * ew.where(leads, 1, ratio) / ew.sqrt(1 + ew.square(ratio)))
-
-
-@gradient_of("hypot", wrt="y")
-def hypot_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return hypot_gradient_x(g, y, x)
+    x_is_larger, larger, ratio = _ratio(x.astype(g.dtype, copy=False), y.astype(g.dtype, copy=False))
+    return g * (ew.sign(larger) * ew.where(x_is_larger, 1, ratio) / ew.sqrt(1 + ew.square(ratio)))
 
 
 @gradient_of("arctan2", wrt="x")
 def arctan2_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    leads, larger, ratio = _ratio(x.astype(g.dtype, copy=False), y.astype(g.dtype, copy=False))
-    return g * (ew.where(leads, ratio, 1) / (1 + ew.square(ratio)) / larger)
-
-
-@gradient_of("arctan2", wrt="y")
-def arctan2_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return -arctan2_gradient_x(g, y, x)
+    x_is_larger, larger, ratio = _ratio(x.astype(g.dtype, copy=False), y.astype(g.dtype, copy=False))
+    return g * (ew.where(x_is_larger, ratio, 1) / (1 + ew.square(ratio)) / larger)
 
 
 @gradient_of("logaddexp", wrt="x")
@@ -207,99 +116,9 @@ def logaddexp_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return g * sigmoid(ew.where(both_infinite, 0, x - y))
 
 
-@gradient_of("logaddexp", wrt="y")
-def logaddexp_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return logaddexp_gradient_x(g, y, x)
-
-
-@gradient_of("square")
-def square_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * (2 * x)
-
-
-@gradient_of("reciprocal")
-def reciprocal_gradient(g: Tensor, out: Tensor) -> Tensor:
-    return -g * out * out
-
-
-@gradient_of("sqrt")
-def sqrt_gradient(g: Tensor, out: Tensor) -> Tensor:
-    return g / (2 * out)
-
-
-@gradient_of("norm.root")
-def norm_root_gradient(g: Tensor, out: Tensor) -> Tensor:
-    return g / (2 * ew.where(out == 0, math.inf, out))
-
-
-@gradient_of("cbrt")
-def cbrt_gradient(g: Tensor, out: Tensor) -> Tensor:
-    return g / (3 * ew.square(out))
-
-
-@gradient_of("exp")
-def exp_gradient(g: Tensor, out: Tensor) -> Tensor:
-    return g * out
-
-
-@gradient_of("exp2")
-def exp2_gradient(g: Tensor, out: Tensor) -> Tensor:
-    return g * (out * math.log(2))
-
-
-@gradient_of("expm1")
-def expm1_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * ew.exp(x)
-
-
-@gradient_of("log")
-def log_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g / x
-
-
-@gradient_of("log2")
-def log2_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * (1 / math.log(2)) / x
-
-
-@gradient_of("log10")
-def log10_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * (1 / math.log(10)) / x
-
-
-@gradient_of("log1p")
-def log1p_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g / (1 + x)
-
-
-@gradient_of("sin")
-def sin_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * ew.cos(x)
-
-
-@gradient_of("cos")
-def cos_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return -g * ew.sin(x)
-
-
-@gradient_of("tan")
-def tan_gradient(g: Tensor, out: Tensor) -> Tensor:
-    return g * (1 + ew.square(out))
-
-
 def _one_minus_square(x: Tensor) -> Tensor:
     # Near 1 the product keeps the value's digits; near 0 the square keeps those of its slope.
     return ew.where(abs(x) < 0.5, 1 - ew.square(x), (1 - x) * (1 + x))
-
-
-@gradient_of("arcsin")
-def arcsin_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g / ew.sqrt(_one_minus_square(x))
-
-
-@gradient_of("arccos")
-def arccos_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return -arcsin_gradient(g, x)
 
 
 @gradient_of("arctan")
@@ -310,31 +129,49 @@ def arctan_gradient(g: Tensor, x: Tensor) -> Tensor:
     return g * (ew.where(far, square, 1) / (1 + square))
 
 
-@gradient_of("sinh")
-def sinh_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * ew.cosh(x)
+for _name in ("subtract", "remainder", "positive", "copy", "astype", "real"):
+    short_rule(_name, lambda g: g, wrt="x")
+short_rule("subtract", lambda g: -g, wrt="y")
+short_rule("negative", lambda g: -g, wrt="x")
+short_rule("conjugate", lambda g: g.conj())
+short_rule("imag", lambda g: g * 1j)
+short_rule("multiply", lambda g, y: g * y, wrt="x")
+short_rule("multiply", lambda g, x: g * x, wrt="y")
+short_rule("divide", lambda g, y: g / y, wrt="x")
+short_rule("divide", lambda g, y, out: -g * (out / y), wrt="y")
+short_rule("remainder", lambda g, x, y: -g * (x // y), wrt="y")
+short_rule("power.exponent_slope", lambda g, x, y, out: g * (out * log_of_base(x, y)), wrt="y")
+short_rule("where", lambda g, condition: ew.where(condition, g, 0), wrt="x")
+short_rule("where", lambda g, condition: ew.where(condition, 0, g), wrt="y")
 
+# These mirror the rule for `x`.
+short_rule("maximum", lambda g, x, y: maximum_gradient_x(g, y, x), wrt="y")
+short_rule("minimum", lambda g, x, y: minimum_gradient_x(g, y, x), wrt="y")
+short_rule("hypot", lambda g, x, y: hypot_gradient_x(g, y, x), wrt="y")
+short_rule("arctan2", lambda g, x, y: -arctan2_gradient_x(g, y, x), wrt="y")
+short_rule("logaddexp", lambda g, x, y: logaddexp_gradient_x(g, y, x), wrt="y")
 
-@gradient_of("cosh")
-def cosh_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * ew.sinh(x)
-
-
-@gradient_of("tanh")
-def tanh_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * tanh_slope(x)
-
-
-@gradient_of("arcsinh")
-def arcsinh_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g / (ew.sqrt(1 + ew.square(x)) if x.dtype.kind == "c" else ew.hypot(x, 1))
-
-
-@gradient_of("arccosh")
-def arccosh_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g / ew.sqrt(x - 1) / ew.sqrt(x + 1)
-
-
-@gradient_of("arctanh")
-def arctanh_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g / _one_minus_square(x)
+short_rule("absolute", lambda g, x: g * ew.sign(x))
+short_rule("square", lambda g, x: g * (2 * x))
+short_rule("reciprocal", lambda g, out: -g * out * out)
+short_rule("sqrt", lambda g, out: g / (2 * out))
+short_rule("norm.root", lambda g, out: g / (2 * ew.where(out == 0, math.inf, out)))
+short_rule("cbrt", lambda g, out: g / (3 * ew.square(out)))
+short_rule("exp", lambda g, out: g * out)
+short_rule("exp2", lambda g, out: g * (out * math.log(2)))
+short_rule("expm1", lambda g, x: g * ew.exp(x))
+short_rule("log", lambda g, x: g / x)
+short_rule("log2", lambda g, x: g * (1 / math.log(2)) / x)
+short_rule("log10", lambda g, x: g * (1 / math.log(10)) / x)
+short_rule("log1p", lambda g, x: g / (1 + x))
+short_rule("sin", lambda g, x: g * ew.cos(x))
+short_rule("cos", lambda g, x: -g * ew.sin(x))
+short_rule("tan", lambda g, out: g * (1 + ew.square(out)))
+short_rule("arcsin", lambda g, x: g / ew.sqrt(_one_minus_square(x)))
+short_rule("arccos", lambda g, x: -(g / ew.sqrt(_one_minus_square(x))))
+short_rule("sinh", lambda g, x: g * ew.cosh(x))
+short_rule("cosh", lambda g, x: g * ew.sinh(x))
+short_rule("tanh", lambda g, x: g * tanh_slope(x))
+short_rule("arcsinh", lambda g, x: g / (ew.sqrt(1 + ew.square(x)) if x.dtype.kind == "c" else ew.hypot(x, 1)))
+short_rule("arccosh", lambda g, x: g / ew.sqrt(x - 1) / ew.sqrt(x + 1))
+short_rule("arctanh", lambda g, x: g / _one_minus_square(x))

@@ -12,8 +12,8 @@ from autotape.ops.numpy.shapes import broadcast_to
 from autotape.tape.rules import Piece
 
 
-def _zeros(shape: Shape, like: Tensor) -> Tensor:
-    return broadcast_to(zeros((), like.dtype), shape)
+def _zeros(shape: Shape, model: Tensor) -> Tensor:
+    return broadcast_to(zeros((), model.dtype), shape)
 
 
 @gradient_of("getitem")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from autotape.core.tensor import Tensor
-from autotape.gradients.declare import gradient_of
+from autotape.gradients.declare import gradient_of, short_rule
 from autotape.gradients.special.shared import refuse_order, wide
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.special.bessel import i0, i1, iv, ive, ive_derivative, j0, j1, jv, y0, y1, yn, yv
@@ -14,46 +14,6 @@ from autotape.ops.special.bessel import i0, i1, iv, ive, ive_derivative, j0, j1,
 for _name in ("jv", "yv", "yn", "iv", "ive"):
     gradient_of(f"special.{_name}", wrt="x")(refuse_order(f"special.{_name}"))
 gradient_of("special.ive_derivative", wrt="v")(refuse_order("special.ive"))
-
-
-@gradient_of("special.j0")
-def j0_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return -g * j1(x)
-
-
-@gradient_of("special.j1")
-def j1_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * (0.5 * (j0(wide(x)) - jv(2, wide(x))))
-
-
-@gradient_of("special.y0")
-def y0_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return -g * y1(x)
-
-
-@gradient_of("special.y1")
-def y1_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * ew.where(x == 0, math.inf, y0(wide(x)) - y1(wide(x)) / x)
-
-
-@gradient_of("special.i0")
-def i0_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * i1(x)
-
-
-@gradient_of("special.i1")
-def i1_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * (0.5 * i0(wide(x)) + 0.5 * iv(2, wide(x)))
-
-
-@gradient_of("special.i0e")
-def i0e_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * ive_derivative(np.int8(0), x, order=1)
-
-
-@gradient_of("special.i1e")
-def i1e_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * ive_derivative(np.int8(1), x, order=1)
 
 
 def _neighbours(function: Callable[..., Tensor], order: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,30 +30,10 @@ def _neighbours(function: Callable[..., Tensor], order: Tensor, z: Tensor) -> tu
     return ew.where(recurs, by_recurrence, 0.5 * function(order - 1, ew.where(recurs, 1, z))), above
 
 
-@gradient_of("special.jv", wrt="y")
-def jv_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return g * ew.subtract(*_neighbours(jv, x, y))
-
-
 def _second_kind_slope(function: Callable[..., Tensor], order: Tensor, z: Tensor) -> Tensor:
     below, above = _neighbours(function, order, z)
     # At the pole both are infinite, and the order further from zero prevails.
     return ew.where((z == 0) & (order > 0), 0, below) - ew.where((z == 0) & (order < 0), 0, above)
-
-
-@gradient_of("special.yv", wrt="y")
-def yv_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return g * _second_kind_slope(yv, x, y)
-
-
-@gradient_of("special.yn", wrt="y")
-def yn_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return g * _second_kind_slope(yn, ew.trunc(wide(x)), y)
-
-
-@gradient_of("special.iv", wrt="y")
-def iv_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return g * ew.add(*_neighbours(iv, x, y))
 
 
 @gradient_of("special.ive", wrt="y")
@@ -106,3 +46,17 @@ def ive_gradient(g: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
 @gradient_of("special.ive_derivative", wrt="x")
 def ive_derivative_gradient(g: Tensor, v: Tensor, x: Tensor, order: int) -> Tensor:
     return g * ive_derivative(v, x, order=order + 1)
+
+
+short_rule("special.j0", lambda g, x: -g * j1(x))
+short_rule("special.j1", lambda g, x: g * (0.5 * (j0(wide(x)) - jv(2, wide(x)))))
+short_rule("special.y0", lambda g, x: -g * y1(x))
+short_rule("special.y1", lambda g, x: g * ew.where(x == 0, math.inf, y0(wide(x)) - y1(wide(x)) / x))
+short_rule("special.i0", lambda g, x: g * i1(x))
+short_rule("special.i1", lambda g, x: g * (0.5 * i0(wide(x)) + 0.5 * iv(2, wide(x))))
+short_rule("special.i0e", lambda g, x: g * ive_derivative(np.int8(0), x, order=1))
+short_rule("special.i1e", lambda g, x: g * ive_derivative(np.int8(1), x, order=1))
+short_rule("special.jv", lambda g, x, y: g * ew.subtract(*_neighbours(jv, x, y)), wrt="y")
+short_rule("special.yv", lambda g, x, y: g * _second_kind_slope(yv, x, y), wrt="y")
+short_rule("special.yn", lambda g, x, y: g * _second_kind_slope(yn, ew.trunc(wide(x)), y), wrt="y")
+short_rule("special.iv", lambda g, x, y: g * ew.add(*_neighbours(iv, x, y)), wrt="y")

@@ -3,32 +3,12 @@
 import math
 
 from autotape.core.tensor import Tensor
-from autotape.gradients.declare import gradient_of
+from autotape.gradients.declare import gradient_of, short_rule
 from autotape.gradients.special.shared import refuse_order, wide
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.special.gamma import digamma, gamma, polygamma, psi_increment, rgamma
 
 gradient_of("special.psi_derivative", wrt="n")(refuse_order("special.polygamma"))
-
-
-@gradient_of("special.gammaln")
-def gammaln_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * digamma(x)
-
-
-@gradient_of("special.digamma")
-def digamma_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * polygamma(1, x)
-
-
-@gradient_of("special.psi_derivative", wrt="x")
-def polygamma_gradient(g: Tensor, n: Tensor, x: Tensor) -> Tensor:
-    return g * polygamma(wide(n) + 1, x)
-
-
-@gradient_of("special.gamma")
-def gamma_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    return g * (out * digamma(x))
 
 
 @gradient_of("special.rgamma")
@@ -54,21 +34,11 @@ def psi_increment_gradient_h(g: Tensor, x: Tensor, h: Tensor, order: int) -> Ten
     return g * polygamma(order + 1, wide(x) + h)
 
 
-@gradient_of("special.betaln", wrt="x")
-def betaln_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return -g * psi_increment(wide(x), y, order=0)
-
-
-@gradient_of("special.betaln", wrt="y")
-def betaln_gradient_y(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return betaln_gradient_x(g, y, x)
-
-
-@gradient_of("special.beta", wrt="x")
-def beta_gradient_x(g: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
-    return -g * (out * psi_increment(wide(x), y, order=0))
-
-
-@gradient_of("special.beta", wrt="y")
-def beta_gradient_y(g: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
-    return beta_gradient_x(g, y, x, out)
+short_rule("special.gammaln", lambda g, x: g * digamma(x))
+short_rule("special.digamma", lambda g, x: g * polygamma(1, x))
+short_rule("special.psi_derivative", lambda g, n, x: g * polygamma(wide(n) + 1, x), wrt="x")
+short_rule("special.gamma", lambda g, x, out: g * (out * digamma(x)))
+short_rule("special.betaln", lambda g, x, y: -g * psi_increment(wide(x), y, order=0), wrt="x")
+short_rule("special.betaln", lambda g, x, y: -g * psi_increment(wide(y), x, order=0), wrt="y")
+short_rule("special.beta", lambda g, x, y, out: -g * (out * psi_increment(wide(x), y, order=0)), wrt="x")
+short_rule("special.beta", lambda g, x, y, out: -g * (out * psi_increment(wide(y), x, order=0)), wrt="y")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autotape.core.tensor import Tensor
-from autotape.gradients.declare import gradient_of
+from autotape.gradients.declare import gradient_of, short_rule
 from autotape.gradients.special.shared import wide
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.special.gamma import polygamma, psi_increment, rgamma
@@ -71,36 +71,6 @@ def _times(density: Tensor, factor: Tensor) -> Tensor:
     return density * ew.where(density == 0, 0, factor)
 
 
-@gradient_of("special.gammainc", wrt="x")
-def gammainc_gradient_shape(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return g * gammainc_derivative(x, y, order=1)
-
-
-@gradient_of("special.gammainc", wrt="y")
-def gammainc_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return g * _gamma_density(x, y)
-
-
-@gradient_of("special.gammaincc", wrt="x")
-def gammaincc_gradient_shape(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return gammainc_gradient_shape(-g, x, y)
-
-
-@gradient_of("special.gammaincc", wrt="y")
-def gammaincc_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return gammainc_gradient(-g, x, y)
-
-
-@gradient_of("special.gamma_density", wrt="a")
-def gamma_density_gradient_a(g: Tensor, a: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    return g * _times(out, _gamma_logs(a, x)(1, 0))
-
-
-@gradient_of("special.gamma_density", wrt="x")
-def gamma_density_gradient_x(g: Tensor, a: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    return g * _times(out, (a - 1 - x) / x)
-
-
 @gradient_of("special.gammainc_derivative", wrt="a")
 def gammainc_derivative_gradient_a(g: Tensor, a: Tensor, x: Tensor, order: int) -> Tensor:
     return g * gammainc_derivative(a, x, order=order + 1)
@@ -109,24 +79,6 @@ def gammainc_derivative_gradient_a(g: Tensor, a: Tensor, x: Tensor, order: int) 
 @gradient_of("special.gammainc_derivative", wrt="x")
 def gammainc_derivative_gradient_x(g: Tensor, a: Tensor, x: Tensor, order: int) -> Tensor:
     return g * _times(_gamma_density(a, x), _relative_derivative(_gamma_logs(a, x), order, 0))
-
-
-def _register_beta(name: str, sign: int) -> None:
-    @gradient_of(name, wrt="a")
-    def gradient_a(g: Tensor, a: Tensor, b: Tensor, x: Tensor) -> Tensor:
-        return sign * g * betainc_derivative(a, b, x, orders=(1, 0))
-
-    @gradient_of(name, wrt="b")
-    def gradient_b(g: Tensor, a: Tensor, b: Tensor, x: Tensor) -> Tensor:
-        return sign * g * betainc_derivative(a, b, x, orders=(0, 1))
-
-    @gradient_of(name, wrt="x")
-    def gradient_x(g: Tensor, a: Tensor, b: Tensor, x: Tensor) -> Tensor:
-        return sign * g * _beta_density(a, b, x)
-
-
-_register_beta("special.betainc", 1)
-_register_beta("special.betaincc", -1)
 
 
 @gradient_of("special.beta_density", wrt="a")
@@ -157,3 +109,20 @@ def betainc_derivative_gradient_b(g: Tensor, a: Tensor, b: Tensor, x: Tensor, or
 @gradient_of("special.betainc_derivative", wrt="x")
 def betainc_derivative_gradient_x(g: Tensor, a: Tensor, b: Tensor, x: Tensor, orders: Orders) -> Tensor:
     return g * _times(_beta_density(a, b, x), _relative_derivative(_beta_logs(a, b, x), *orders))
+
+
+def _register_beta(name: str, sign: int) -> None:
+    short_rule(name, lambda g, a, b, x: sign * g * betainc_derivative(a, b, x, orders=(1, 0)), wrt="a")
+    short_rule(name, lambda g, a, b, x: sign * g * betainc_derivative(a, b, x, orders=(0, 1)), wrt="b")
+    short_rule(name, lambda g, a, b, x: sign * g * _beta_density(a, b, x), wrt="x")
+
+
+_register_beta("special.betainc", 1)
+_register_beta("special.betaincc", -1)
+# In the next four, `x` is the shape and `y` the argument.
+short_rule("special.gammainc", lambda g, x, y: g * gammainc_derivative(x, y, order=1), wrt="x")
+short_rule("special.gammainc", lambda g, x, y: g * _gamma_density(x, y), wrt="y")
+short_rule("special.gammaincc", lambda g, x, y: -g * gammainc_derivative(x, y, order=1), wrt="x")
+short_rule("special.gammaincc", lambda g, x, y: -g * _gamma_density(x, y), wrt="y")
+short_rule("special.gamma_density", lambda g, a, x, out: g * _times(out, _gamma_logs(a, x)(1, 0)), wrt="a")
+short_rule("special.gamma_density", lambda g, a, x, out: g * _times(out, (a - 1 - x) / x), wrt="x")
