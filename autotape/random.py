@@ -27,6 +27,7 @@ from autotape.core.sizes import broadcast_shapes, static_int, static_shape, uppe
 from autotape.core.tensor import Shape, Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.variable import Stateful, Variable
 from autotape.errors import ArgumentError, ArgumentTypeError, ReplicaError, is_internal, user_line
+from autotape.kernels import Dtype
 from autotape.ops.declare import deliver
 from autotape.ops.numpy.checks import require
 from autotape.ops.numpy.elementwise import cos, exp, log, minimum, sign, sqrt, stop_gradient_op, where
@@ -39,7 +40,7 @@ __all__ = ["Generator"]
 
 Size = Any  # None, an integer or a sequence of them
 Seed = Any  # None, what NumPy takes as a seed, or a generator to draw one from
-Dtype = np.dtype[Any]
+FloatType = DTypeLike | None  # float32 or float64, or None for that of the parameters
 _FLOAT32, _FLOAT64, _WORD = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint64)
 
 
@@ -96,12 +97,7 @@ class Generator(Stateful):
         return deliver(_normal64(self._bits(shape), self._bits(shape))[0], out)
 
     def uniform(
-        self,
-        low: TensorLike = 0.0,
-        high: TensorLike = 1.0,
-        size: Size = None,
-        *,
-        dtype: DTypeLike | None = None,
+        self, low: TensorLike = 0.0, high: TensorLike = 1.0, size: Size = None, *, dtype: FloatType = None
     ) -> Tensor:
         """Uniform between `low` and `high`."""
         shape, low, high = _parameters(size, dtype, low, high)
@@ -110,54 +106,32 @@ class Generator(Stateful):
         return low + width * self.random(shape, low.dtype)
 
     def normal(
-        self,
-        loc: TensorLike = 0.0,
-        scale: TensorLike = 1.0,
-        size: Size = None,
-        *,
-        dtype: DTypeLike | None = None,
+        self, loc: TensorLike = 0.0, scale: TensorLike = 1.0, size: Size = None, *, dtype: FloatType = None
     ) -> Tensor:
         """Normal, with mean `loc` and standard deviation `scale`."""
         shape, loc, scale = _location_and_scale(size, dtype, loc, scale)
         return loc + scale * self.standard_normal(shape, loc.dtype)
 
     def lognormal(
-        self,
-        mean: TensorLike = 0.0,
-        sigma: TensorLike = 1.0,
-        size: Size = None,
-        *,
-        dtype: DTypeLike | None = None,
+        self, mean: TensorLike = 0.0, sigma: TensorLike = 1.0, size: Size = None, *, dtype: FloatType = None
     ) -> Tensor:
         """The exponential of `normal(mean, sigma)`."""
         return exp(self.normal(mean, sigma, size, dtype=dtype))
 
-    def exponential(
-        self, scale: TensorLike = 1.0, size: Size = None, *, dtype: DTypeLike | None = None
-    ) -> Tensor:
+    def exponential(self, scale: TensorLike = 1.0, size: Size = None, *, dtype: FloatType = None) -> Tensor:
         """Exponential, with mean `scale`."""
         shape, _, scale = _location_and_scale(size, dtype, 0.0, scale)
         return scale * cast(_exponential(self._bits(shape))[0], scale.dtype)
 
     def laplace(
-        self,
-        loc: TensorLike = 0.0,
-        scale: TensorLike = 1.0,
-        size: Size = None,
-        *,
-        dtype: DTypeLike | None = None,
+        self, loc: TensorLike = 0.0, scale: TensorLike = 1.0, size: Size = None, *, dtype: FloatType = None
     ) -> Tensor:
         """Exponential on both sides of `loc`."""
         shape, loc, scale = _location_and_scale(size, dtype, loc, scale)
         return loc + scale * cast(_laplace(self._bits(shape))[0], loc.dtype)
 
     def gumbel(
-        self,
-        loc: TensorLike = 0.0,
-        scale: TensorLike = 1.0,
-        size: Size = None,
-        *,
-        dtype: DTypeLike | None = None,
+        self, loc: TensorLike = 0.0, scale: TensorLike = 1.0, size: Size = None, *, dtype: FloatType = None
     ) -> Tensor:
         """The Gumbel distribution of maxima, with mode `loc`."""
         shape, loc, scale = _location_and_scale(size, dtype, loc, scale)
@@ -178,12 +152,8 @@ class Generator(Stateful):
         shape = _shape(size, *[x for x in (low, high) if isinstance(x, Tensor)])
         excess = 0 if endpoint else 1
         _require(lambda a, b: a <= b if endpoint else a < b, "the range from low to high is empty", low, high)
-        _require(
-            lambda a, b: (a >= least) & (b <= most + excess),
-            f"low and high must lie within the range of {dtype}. Pass a wider dtype.",
-            low,
-            high,
-        )
+        message = f"low and high must lie within the range of {dtype}. Pass a wider dtype."
+        _require(lambda a, b: (a >= least) & (b <= most + excess), message, low, high)
         # Arithmetic modulo 2**64 serves every dtype.
         low, high = (cast(x % 2**64 if type(x) is int else x, _WORD) for x in (low, high))
         span = high - low + (1 - excess)
@@ -355,13 +325,13 @@ def _shape(size: Size, *parameters: Tensor) -> Shape:
     given = size if isinstance(size, tuple | list) else ()
     placement = placement_of(size, *given, *[x.shape for x in parameters])
     axes = [axis_in(given), *[axis_in(x.shape, len(common if size is None else given)) for x in parameters]]
-    axis = next((each for each in axes if each is not None), 0)
+    axis = next((i for i in axes if i is not None), 0)
     if size is None:
         return placed_shape(placement, common, axis)
     shape = placed_shape(placement, static_shape(size), axis)
     if MEASURED and placement is None:
         _refuse_length_of_shard(shape)
-    if any(upper_bound(each) < 0 for each in shape):
+    if any(upper_bound(n) < 0 for n in shape):
         raise ArgumentError(f"size must not be negative, but is {size}")
     if broadcast_shapes(common, shape) != shape:
         raise ArgumentError(f"parameters of shape {common} do not broadcast to size {shape}")
@@ -395,7 +365,7 @@ def _float_dtype(dtype: DTypeLike) -> Dtype:
 
 
 def _parameters(
-    size: Size, dtype: DTypeLike | None, first: TensorLike, second: TensorLike
+    size: Size, dtype: FloatType, first: TensorLike, second: TensorLike
 ) -> tuple[Shape, Tensor, Tensor]:
     """The shape of a draw, and its parameters in its dtype."""
     dtypes = [operand(x).dtype for x in (first, second) if type(x) not in (*PYTHON_NUMBERS, WeakTensor)]
@@ -409,7 +379,7 @@ def _parameters(
 
 
 def _location_and_scale(
-    size: Size, dtype: DTypeLike | None, loc: TensorLike, scale: TensorLike
+    size: Size, dtype: FloatType, loc: TensorLike, scale: TensorLike
 ) -> tuple[Shape, Tensor, Tensor]:
     shape, loc, scale = _parameters(size, dtype, loc, scale)
     _require(lambda x: ~(x < 0), "the scale of a distribution must not be negative", scale)
@@ -451,11 +421,8 @@ def _probabilities(p: TensorLike, count: int, distinct: int) -> Tensor:
     p = cast(p, _FLOAT64)
     _require(lambda x: x >= 0, "probabilities must not be negative or NaN", p)
     _require(lambda x: abs(x.sum() - 1) <= slack, "probabilities must sum to 1. Pass p / p.sum().", p)
-    _require(
-        lambda x: (x != 0).sum() >= distinct,
-        f"fewer than {distinct} probabilities are above zero. Ask for fewer items, or replace=True.",
-        p,
-    )
+    message = f"fewer than {distinct} probabilities are above zero. Ask for fewer items, or replace=True."
+    _require(lambda x: (x != 0).sum() >= distinct, message, p)
     return p
 
 

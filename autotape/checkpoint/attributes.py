@@ -86,17 +86,13 @@ def replacements(stored: list[tuple[Found, Array]]) -> list[tuple[Found, Value]]
     for found, array in sorted(stored, key=lambda pair: _base(pair[0].node) is not None):
         old = cast(Value, found.node)
         base = new.get(id(_base(old)))
-        view = _view_like(old, base) if base is not None and _is_like(base, cast(Value, _base(old))) else None
+        view = (
+            _view_like(old, base) if base is not None and _same_spec(base, cast(Value, _base(old))) else None
+        )
         kind = np.matrix if isinstance(old, np.matrix) and array.ndim == 2 else np.ndarray
         fitting = (x for x in (new.get(id(old)), view, old) if x is not None and _holds(x, array))
-        value = next(
-            fitting,
-            wrap(array)
-            if isinstance(old, Tensor)
-            else array
-            if type(old) is np.ndarray
-            else array.view(kind),
-        )
+        plain = array if type(old) is np.ndarray else array.view(kind)
+        value = next(fitting, wrap(array) if isinstance(old, Tensor) else plain)
         if value is not old:
             new.setdefault(id(old), value)
             result.append((found, value))
@@ -104,10 +100,10 @@ def replacements(stored: list[tuple[Found, Array]]) -> list[tuple[Found, Value]]
 
 
 def _holds(value: Value, array: Array) -> bool:
-    return _is_like(value, array) and peek(value, "Restoring it").tobytes() == array.tobytes()
+    return _same_spec(value, array) and peek(value, "Restoring it").tobytes() == array.tobytes()
 
 
-def _is_like(one: Value, other: Value) -> bool:
+def _same_spec(one: Value, other: Value) -> bool:
     return one.shape == other.shape and one.dtype == other.dtype
 
 
@@ -118,7 +114,7 @@ def _base(value: object) -> object:
 
 
 def _view_like(old: Value, base: Value) -> Value | None:
-    """What is to `base` as `old` is to its own."""
+    """The view of `base` that is cut as `old` was cut from its own base."""
     if isinstance(old, Tensor):
         data = peek(base, "Restoring it")
         view = old._view._replace(root=base, root_data=data)

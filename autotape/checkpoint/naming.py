@@ -204,13 +204,9 @@ def attribute_kind(item: Item) -> str:
     """See `header.Note`."""
     if item.found is None or isinstance(item.value, Variable | streams.Stream):
         return ""
-    return (
-        "tensor"
-        if isinstance(item.value, Tensor)
-        else "array"
-        if isinstance(item.value, np.ndarray)
-        else "number"
-    )
+    if isinstance(item.value, Tensor):
+        return "tensor"
+    return "array" if isinstance(item.value, np.ndarray) else "number"
 
 
 def array_of(name: str, item: Item) -> Array:
@@ -253,7 +249,7 @@ def to_save(inventory: Inventory) -> tuple[dict[str, Array], dict[str, header.No
         del items[name]
     notes = {name: header.Note(attribute_kind(item), aliases.get(name, "")) for name, item in items.items()}
     arrays = {name: array_of(name, item) for name, item in items.items()}
-    return arrays | _as_the_loop_sees_them(items), notes, escaped
+    return arrays | _without_read_ahead(items), notes, escaped
 
 
 def _has_same_state(one: OptimiserState, other: OptimiserState) -> bool:
@@ -263,13 +259,12 @@ def _has_same_state(one: OptimiserState, other: OptimiserState) -> bool:
     )
 
 
-def _as_the_loop_sees_them(items: dict[str, Item]) -> dict[str, Array]:
+def _without_read_ahead(items: dict[str, Item]) -> dict[str, Array]:
     """The Variables, without what a prefetch's thread has done for items that are yet to be taken."""
     if not (threads := assignments.running()):
         return {}
-    if names := {
-        id(item.value): name for name, item in items.items() if isinstance(item.value, streams.Stream)
-    }:
+    names = {id(item.value): name for name, item in items.items() if isinstance(item.value, streams.Stream)}
+    if names:
         for key in names.keys() & streams.within_reach([thread.source for thread in threads]):
             raise ArgumentTypeError(
                 f"a prefetch's thread may have drawn from {names[key]!r} ahead of the loop, so a resumed run "

@@ -15,17 +15,8 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from zlib_ng.zlib_ng import crc32
 
-from autotape.checkpoint import header
-from autotape.checkpoint.files import (
-    BLOCK,
-    CheckpointError,
-    DamagedError,
-    MissingFileError,
-    MissingTensorError,
-    Path,
-    blocks,
-    locate,
-)
+from autotape.checkpoint import files, header
+from autotape.checkpoint.files import CheckpointError, DamagedError, Path
 from autotape.checkpoint.header import TensorEntry
 from autotape.core.tensor import Array, Shape, Tensor, wrap
 
@@ -72,10 +63,8 @@ class _File:
             fault = f"it gives its header {length:,} bytes, so it is damaged or"
             raise _damaged(self._title, f"{kinds[0] if kinds else fault} not a safetensors file")
         if self._start > size:
-            raise _damaged(
-                self._title,
-                f"it is truncated or damaged: it has {size:,} bytes, and gives its header {length:,}",
-            )
+            cause = f"it is truncated or damaged: it has {size:,} bytes, and gives its header {length:,}"
+            raise _damaged(self._title, cause)
         self._file.seek(8)
         try:
             return header.decode(self._file.read(length), size - self._start)
@@ -91,7 +80,7 @@ class _File:
         """Reads a tensor into the array, and tells whether its checksum holds."""
         entry = self.entries[name]
         position, checksum = self._start + entry.start, entry.opening_checksum(name)
-        for block in blocks(array):
+        for block in files.blocks(array):
             if self.positional:
                 count = os.preadv(self._file.fileno(), [block.data], position)
             else:
@@ -134,17 +123,17 @@ class Reader:
     def __init__(self, path: Path) -> None:
         self._files: dict[str, _File] = {}
         self._title = os.fspath(path)
-        fs, place = locate(path)
+        fs, place = files.locate(path)
         if not fs.isfile(place):
             remedy = "It is a directory: see at.checkpoint.Manager." if fs.isdir(place) else "Check the path."
-            raise MissingFileError(f"there is no file {self._title}. {remedy}")
+            raise files.MissingFileError(f"there is no file {self._title}. {remedy}")
         try:
-            self._homes = self._open(fs, place)
+            self._file_of = self._open(fs, place)
         except BaseException:
             self.close()
             raise
         self._version = min((file.version for file in self._files.values()), default=0)
-        self._entries = {name: file.entries[name] for name, file in self._homes.items()}
+        self._entries = {name: file.entries[name] for name, file in self._file_of.items()}
         self._escaped = {name for file in self._files.values() for name in file.escaped}
         self.shapes: dict[str, Shape] = {
             name: e.shape[: len(e.shape) - e.is_pairs] for name, e in self._entries.items()
@@ -160,7 +149,7 @@ class Reader:
             if shard not in self._files:
                 title = f"the shard {shard!r} of {self._title}"
                 if not fs.isfile(beside := posixpath.join(posixpath.dirname(place), shard)):
-                    raise MissingFileError(f"{title} is missing. Put all shards beside the index.")
+                    raise files.MissingFileError(f"{title} is missing. Put all shards beside the index.")
                 self._files[shard] = _File(fs, beside, title)
             if name not in self._files[shard].entries:
                 raise _damaged(self._title, f"its shard {shard!r} lacks {name!r}")
@@ -177,11 +166,11 @@ class Reader:
         arrays = {name: np.empty(entry.shape, entry.stored_dtype) for name, entry in entries.items()}
 
         def fill(name: str) -> bool:
-            return self._homes[name].fill(name, arrays[name])
+            return self._file_of[name].fill(name, arrays[name])
 
         whole: Iterable[bool] = map(fill, arrays)
         if len(arrays) > 1 and any(
-            a.nbytes > BLOCK // 16 and self._homes[n].positional for n, a in arrays.items()
+            a.nbytes > files.BLOCK // 16 and self._file_of[n].positional for n, a in arrays.items()
         ):
             # Pools take no work once the interpreter is exiting.
             with (
@@ -198,7 +187,9 @@ class Reader:
 
     def _entry(self, name: str) -> TensorEntry:
         if name not in self._entries:
-            raise MissingTensorError(f"{self._title} has no tensor {name!r}. Its names are in Reader.shapes.")
+            raise files.MissingTensorError(
+                f"{self._title} has no tensor {name!r}. Its names are in Reader.shapes."
+            )
         entry = self._entries[name]
         if entry.stored_dtype is None:
             raise CheckpointError(

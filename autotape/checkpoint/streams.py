@@ -51,15 +51,15 @@ def within_reach(source: object) -> set[int]:
 def _referents(node: object) -> list[object]:
     if isinstance(node, GeneratorType) and (frame := node.gi_frame):
         used = [frame.f_globals.get(name) for name in _names(frame.f_code)]
-        return [*frame.f_locals.values(), node.gi_yieldfrom, *used, *_held(node)]
+        return [*frame.f_locals.values(), node.gi_yieldfrom, *used, *_gc_referents(node)]
     if isinstance(node, FunctionType):
         used = [node.__globals__.get(name) for name in _names(node.__code__)]
         return [node.__closure__, node.__defaults__, node.__kwdefaults__, *used]
     # These lead to the whole process.
-    return [] if isinstance(node, type | ModuleType | FrameType | threading.Thread) else _held(node)
+    return [] if isinstance(node, type | ModuleType | FrameType | threading.Thread) else _gc_referents(node)
 
 
-def _held(node: object) -> list[object]:
+def _gc_referents(node: object) -> list[object]:
     return [part for part in gc.get_referents(node) if type(part) is not dict or "__builtins__" not in part]
 
 

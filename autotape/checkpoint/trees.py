@@ -91,11 +91,8 @@ def prepare(path: Path, tree: object, partial: bool = False) -> Restoration:
             if reader._entries[name].checksum is not None:
                 reader._arrays([name])
     for name, item in pairs:
-        if (
-            name in arrays
-            and isinstance(item.value, streams.Stream)
-            and not streams.fits(item.value, arrays[name])
-        ):
+        value = item.value
+        if name in arrays and isinstance(value, streams.Stream) and not streams.fits(value, arrays[name]):
             faults[name] = "is not the state of this kind of generator"
             del arrays[name]
     _require_slots_to_be_known(pairs, reader, title)
@@ -190,7 +187,7 @@ def _restoration(inventory: Inventory, pairs: Pairs, arrays: dict[str, Array], r
         elif isinstance(old, streams.Stream):
             result.changes.append(functools.partial(streams.assign, old, array))
         elif item.found is None:
-            leaves[item.leaf] = _like(old, array)
+            leaves[item.leaf] = _as_type_of(old, array)
         elif old is None or isinstance(old, np.generic) or naming.has_escaped(item):
             if (new := attributes.as_stored(old, array, reader._entries[name].note.attribute)) is not old:
                 placed.append((item.found, new))
@@ -208,9 +205,9 @@ def _retrace() -> None:
     registry.changes["registry"] += 1
 
 
-def _like(leaf: object, array: Array) -> object:
+def _as_type_of(leaf: object, array: Array) -> object:
     if isinstance(leaf, Tensor):
         return wrap(array)
-    return (
-        array.item() if type(leaf) in PYTHON_NUMBERS else array[()] if isinstance(leaf, np.generic) else array
-    )
+    if type(leaf) in PYTHON_NUMBERS:
+        return array.item()
+    return array[()] if isinstance(leaf, np.generic) else array

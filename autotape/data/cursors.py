@@ -57,7 +57,7 @@ class ReadAhead:
         self._moves: Moves = {}
 
     def enter(self) -> None:
-        """For the rest of this thread's life."""
+        """Makes these the places that the calling thread sees, until it ends."""
         _AHEAD.set(self)
 
     def place(self, cursor: Cursor) -> Place:
@@ -70,7 +70,7 @@ class ReadAhead:
         self._places[cursor] = self._moves[cursor] = place
 
     def moves(self) -> Moves:
-        """Those since the last call."""
+        """The cursors' moves since the last call."""
         moves, self._moves = self._moves, {}
         return moves
 

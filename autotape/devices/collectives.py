@@ -1,13 +1,13 @@
 """The ops that move values between replicas. They are private, and so are not in the registry."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape.core.dispatch import run
 from autotape.core.op import Family, Op, Result, internal_op
 from autotape.core.placement import broadcast_over, placed_shape, placement_of
 from autotape.core.sizes import symbolic_in
-from autotape.core.tensor import Array, Spec, Tensor
+from autotape.core.tensor import Spec, Tensor
 from autotape.devices.sizes import joined, local
 from autotape.errors import ArgumentError, ReplicaError, user_line
 from autotape.ops.batching import Batch
@@ -37,14 +37,6 @@ def _pack_spec(numbers: Spec, *parts: Spec) -> Spec:
     return Spec(placed_shape(replicas, joined([part.shape for part in parts], replicas), 0), parts[0].dtype)
 
 
-def _unpack(x: Array, *, replicas: Any, shapes: Any) -> tuple[Array, ...]:
-    return tuple(replicas.gather(x, shapes))
-
-
-def _pack_gradient(g: Tensor) -> Any:
-    return [None, *unpacked(g, placement_of(g.shape))]
-
-
 def _batched(batch: Batch, op: Op, *inputs: Tensor, **attributes: Any) -> Result:
     if batch.placement:
         raise ReplicaError(
@@ -58,42 +50,33 @@ def _batched(batch: Batch, op: Op, *inputs: Tensor, **attributes: Any) -> Result
     return batch.run(op, [*inputs[:first], *map(batch.whole, inputs[first:])], **attributes)
 
 
+def _declare(name: str, compute: Callable[..., Any], rule: Callable[..., Any], **fields: Any) -> Op:
+    return internal_op(f"replicas.{name}", compute, Family.OPAQUE, rule, batching_rule=_batched, **fields)
+
+
 # Their gradients are short, since the sweep sums a parallel gradient of an ordinary input, and replicates
 # an ordinary gradient of a parallel one.
-REPLICATE = internal_op(
-    "replicas.broadcast",
-    lambda _, x: x,
-    Family.OPAQUE,
-    lambda g: (None, g),
-    batching_rule=_batched,
-    shape_rule=lambda _, x: x,
-)
-SUM = internal_op(
-    "replicas.sum",
+REPLICATE = _declare("broadcast", lambda _, x: x, lambda g: (None, g), shape_rule=lambda _, x: x)
+SUM = _declare(
+    "sum",
     lambda *xs, replicas: tuple(replicas.sum(xs)),
-    Family.OPAQUE,
     lambda g: g,
-    batching_rule=_batched,
     shape_rule=_sum_specs,
     placement_rule=lambda marks, **_: [False] * len(marks),
     is_collective=True,
 )
-PACK = internal_op(
-    "replicas.pack",
+PACK = _declare(
+    "pack",
     lambda number, *parts: parts[int(number)],
-    Family.OPAQUE,
-    _pack_gradient,
-    batching_rule=_batched,
+    lambda g: [None, *unpacked(g, placement_of(g.shape))],
     shape_rule=_pack_spec,
     placement_rule=lambda marks: [True],
 )
-UNPACK = internal_op(
-    "replicas.unpack",
-    _unpack,
-    Family.OPAQUE,
+UNPACK = _declare(
+    "unpack",
+    lambda x, replicas, shapes: tuple(replicas.gather(x, shapes)),
     lambda g, replicas: [packed(g, replicas)],
-    ("replicas",),
-    batching_rule=_batched,
+    needs=("replicas",),
     shape_rule=lambda x, replicas, shapes: [Spec(shape, x.dtype) for shape in shapes],
     placement_rule=lambda marks, replicas, shapes: [False] * len(shapes),
     is_collective=True,

@@ -24,15 +24,15 @@ def _fails_together(graph: Graph) -> bool:
 
 def _checks_apart(graph: Graph) -> bool:
     inner = [item for node in graph.nodes for item in node.inner() if isinstance(item, Graph)]
-    own = [node.inputs[0] for node in graph.nodes if node.op.is_(REFUSE_NAN)]
-    return any(map(is_placed, own)) or any(map(_checks_apart, inner))
+    checked = [node.inputs[0] for node in graph.nodes if node.op.is_(REFUSE_NAN)]
+    return any(map(is_placed, checked)) or any(map(_checks_apart, inner))
 
 
 def specialised(graph: Graph, replica: int) -> Graph:
     """The graph on one replica's components. Each replica computes what they share for itself."""
     values: dict[Value, Value] = {}
 
-    def own(value: Value) -> Value:
+    def localised(value: Value) -> Value:
         if value not in values:
             constant = local(value.constant, replica)
             values[value] = Value(local(value.shape, replica), value.dtype, value.trace, constant)
@@ -40,35 +40,32 @@ def specialised(graph: Graph, replica: int) -> Graph:
 
     nodes = []
     graph = prune(inlined(graph), checks=True)
-    any_meets = any(has_collective(node.op, node.attributes) for node in graph.nodes)
+    communicates = any(has_collective(node.op, node.attributes) for node in graph.nodes)
     for node in graph.nodes:
         if node.op.is_(PACK, REPLICATE):
-            values[node.outputs[0]] = own(node.inputs[1 + replica * node.op.is_(PACK)])
+            values[node.outputs[0]] = localised(node.inputs[1 + replica * node.op.is_(PACK)])
             continue
-        # The compiler may find that this replica needs no result of a meeting, while the others wait.
-        # And all must find a wrong guess between the same two meetings.
-        is_fixed = has_collective(node.op, node.attributes) or (any_meets and node.op.is_(REFUSE_NAN))
+        # The compiler may find that this replica needs no result of a collective, while the others wait.
+        # And all must find a wrong guess between the same two collectives.
+        is_fixed = has_collective(node.op, node.attributes) or (communicates and node.op.is_(REFUSE_NAN))
         op = replace(node.op, must_run=True) if is_fixed else node.op
-        inputs, outputs = (tuple(map(own, some)) for some in (node.inputs, node.outputs))
-        nodes.append(
-            Node(op, inputs, local_attributes(node.op, node.attributes, replica), outputs, node.returns_tuple)
-        )
-    return Graph(list(map(own, graph.inputs)), nodes, list(map(own, graph.outputs)))
+        inputs, outputs = (tuple(map(localised, some)) for some in (node.inputs, node.outputs))
+        attributes = local_attributes(node.op, node.attributes, replica)
+        nodes.append(Node(op, inputs, attributes, outputs, node.returns_tuple))
+    return Graph(list(map(localised, graph.inputs)), nodes, list(map(localised, graph.outputs)))
 
 
 def local_attributes(op: Op, attributes: Attributes, replica: int) -> Attributes:
-    def own(item: object) -> object:
+    def localised(item: object) -> object:
         if isinstance(item, Callee):
             return item.derived.get(replica) or item.derived.setdefault(
                 replica, _ReplicaCallee(item, replica)
             )
         return specialised(item, replica) if isinstance(item, Graph) else local(item, replica)
 
-    return (
-        {key: own(item) for key, item in attributes.items()}
-        if op.holds_graphs
-        else local(attributes, replica)
-    )
+    if op.holds_graphs:
+        return {key: localised(item) for key, item in attributes.items()}
+    return local(attributes, replica)
 
 
 class _ReplicaCallee(Callee):

@@ -89,7 +89,7 @@ class _MpiJob(job.Job):
         variables = [item for item in existing if isinstance(item, Variable) and item.dtype.kind in "fc"]
         variables += [item._seed for item in existing if isinstance(item, Generator) and item._is_unseeded]
         ranks.meet(f"from_mpi, with {len(variables)} Variables")
-        for variable in sorted(variables, key=lambda each: -each._id):
+        for variable in sorted(variables, key=lambda v: -v._id):
             self._copy_from_first(variable)
 
     def adopt(self, variable: Any) -> None:

@@ -90,7 +90,7 @@ class Ranks(Replicas):
         return _cut(flat.view(array.dtype), shapes)
 
     def copy_of_first(self, array: Array) -> Array:
-        """That of rank 0. The ranks have met."""
+        """Rank 0's `array`. The caller has checked with `meet` that all ranks ask for the same."""
         flat = array.flatten()
         wait(self.comm.Ibcast(flat.view(np.uint8)))
         return flat.reshape(array.shape)

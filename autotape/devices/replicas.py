@@ -55,11 +55,8 @@ class Replicas(Placement):
 
     def tensor(self, make: Callable[[Any], Array], arguments: Sequence[Any], shape: Any = ()) -> Tensor:
         """A constant of which replica `r` has `make(arguments[r])`."""
-        return wrap(
-            Parallel(
-                [make(arguments[replica]) for replica in self.here], placed_shape(self, shape, axis_in(shape))
-            )
-        )
+        parts = [make(arguments[replica]) for replica in self.here]
+        return wrap(Parallel(parts, placed_shape(self, shape, axis_in(shape))))
 
     def broadcast(self, x: Tensor) -> Tensor:
         return run(REPLICATE, (self.anchor, x), {})
@@ -86,9 +83,8 @@ class Replicas(Placement):
 
         def numbers(replica: int) -> Array:
             rows = np.arange(outer, dtype=np.uint64)[:, None] * np.uint64(starts[-1])
-            return (rows + np.arange(*starts[replica : replica + 2], dtype=np.uint64)).reshape(
-                shapes[replica]
-            )
+            columns = np.arange(*starts[replica : replica + 2], dtype=np.uint64)
+            return (rows + columns).reshape(shapes[replica])
 
         return self.tensor(numbers, range(self.count), shape), outer * starts[-1]
 
@@ -100,13 +96,10 @@ class Replicas(Placement):
         else:
             found = self._joined_specs(op, inputs, attributes)
             marks = [True] * len(found)
-        specs = [
-            Spec(
-                placed_shape(self if mark else None, x.shape, shard_axis(op, shapes, attributes, x.shape)),
-                x.dtype,
-            )
-            for x, mark in zip([found] if isinstance(found, Spec) else found, marks, strict=False)
-        ]
+        specs = []
+        for x, mark in zip([found] if isinstance(found, Spec) else found, marks, strict=False):
+            axis = shard_axis(op, shapes, attributes, x.shape)
+            specs.append(Spec(placed_shape(self if mark else None, x.shape, axis), x.dtype))
         return specs[0] if isinstance(found, Spec) else specs
 
     def _joined_specs(self, op: Op, inputs: Sequence[Shaped], attributes: Attributes) -> Spec | list[Spec]:
@@ -114,10 +107,8 @@ class Replicas(Placement):
         found = []
         is_even = not symbolic_in([*[x.shape for x in inputs], *attributes.values()])
         for replica in range(1 if is_even else self.count):
-            specs, options = (
-                [Spec(local(x.shape, replica), x.dtype) for x in inputs],
-                local(attributes, replica),
-            )
+            specs = [Spec(local(x.shape, replica), x.dtype) for x in inputs]
+            options = local(attributes, replica)
             if (key := repr((specs, options))) not in versions:
                 versions[key] = plain_specs(op, specs, options)
             found.append(versions[key])
@@ -133,7 +124,7 @@ class Replicas(Placement):
             if type(x) not in (np.ndarray, Parallel):
                 raise x.refusal(f"Computing {op.name}")
             size += (x if type(x) is np.ndarray else x.parts[0]).size
-        # Others' shapes must be inferred. So must those of results that are shared.
+        # The shapes on other ranks must be inferred, and so must those of results that replicas share.
         if not specs and (
             op.placement_rule
             or (self.spans_processes and symbolic_in([*[x.shape for x in inputs], *attributes.values()]))
@@ -144,9 +135,8 @@ class Replicas(Placement):
             arrays = [x if type(x) is np.ndarray else x.on_replica(replica) for x in inputs]
             return op.compute(*arrays, **local_attributes(op, attributes, replica))
 
-        results = self.run(
-            work, not op.is_built_in or op.holds_graphs or op.is_collective or size >= _WORTH_A_THREAD
-        )
+        concurrently = not op.is_built_in or op.holds_graphs or op.is_collective or size >= _WORTH_A_THREAD
+        results = self.run(work, concurrently)
 
         def placed(shape: Shape) -> Shape:
             return placed_shape(self, shape, shard_axis(op, [x.shape for x in inputs], attributes, shape))

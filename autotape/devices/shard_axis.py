@@ -9,7 +9,7 @@ from autotape.devices.sizes import local
 
 
 def shard_axis(op: Op, shapes: Sequence[Shape], attributes: Attributes, result: Shape) -> int | None:
-    """That of one of the op's results, or None if it has none."""
+    """The sharded axis of the op's result of shape `result`, or None if it has none."""
     if op.placement_rule:  # its shapes come from a graph, or from the inputs as they are
         return axis_in(result)
     for shape in shapes:
@@ -27,7 +27,7 @@ def _moved(op: Op, shape: Shape, axis: int, attributes: Attributes, result: Shap
     if op.family in (Family.ELEMENTWISE, Family.ALONG_AXIS):
         return from_the_end
     if op.family is Family.REDUCTION:
-        dropped = 0 if attributes["keepdims"] else sum(each < axis for each in attributes["axis"])
+        dropped = 0 if attributes["keepdims"] else sum(i < axis for i in attributes["axis"])
         return None if axis in attributes["axis"] else axis - dropped
     same = [i for i, size in enumerate(result) if size == shape[axis]]
     return axis if axis in same else from_the_end if from_the_end in same else same[0] if same else None

@@ -58,13 +58,9 @@ def local(item: Any, replica: int) -> Any:
         return {key: local(part, replica) for key, part in item.items()}
     if kind is slice:
         return slice(*local((item.start, item.stop, item.step), replica))
-    return (
-        item.on_replica(replica)
-        if isinstance(item, PerReplica)
-        else int(item)
-        if kind is PlacedSize
-        else item
-    )
+    if isinstance(item, PerReplica):
+        return item.on_replica(replica)
+    return int(item) if kind is PlacedSize else item
 
 
 def joined(items: Sequence[Any], replicas: Any) -> Any:

@@ -18,22 +18,22 @@ _idle: list[ThreadPoolExecutor] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
-class _Meeting:
-    """Where the replicas of one run show each other their values."""
+class _Rendezvous:
+    """Where the replicas of one run exchange their values."""
 
     def __init__(self, count: int) -> None:
         self.barrier = threading.Barrier(count)
-        self.shown: list[Any] = [None] * count
+        self.values: list[Any] = [None] * count
 
     def exchange(self, replica: int, value: Any, use: Callable[[list[Any]], Any]) -> Any:
-        self.shown[replica] = value
+        self.values[replica] = value
         self.barrier.wait()
-        result = use(self.shown)
-        self.barrier.wait()  # a compiled program reuses the memory of what it showed
+        result = use(self.values)
+        self.barrier.wait()  # a compiled program reuses the memory of the value that it gave
         return result
 
 
-_SEAT: contextvars.ContextVar[tuple[_Meeting, int]] = contextvars.ContextVar("autotape_seat")
+_CURRENT: contextvars.ContextVar[tuple[_Rendezvous, int]] = contextvars.ContextVar("autotape_replica")
 
 
 class Threads(Replicas):
@@ -43,22 +43,23 @@ class Threads(Replicas):
     def run(self, work: Callable[[int], Any], concurrently: bool) -> list[Any]:
         if not concurrently:
             return [name_replica(work, replica) for replica in self.here]
-        meeting = _Meeting(self.count)
+        rendezvous = _Rendezvous(self.count)
 
-        def attend(replica: int) -> Any:
-            _SEAT.set((meeting, replica))
+        def run_replica(replica: int) -> Any:
+            _CURRENT.set((rendezvous, replica))
             try:
                 return name_replica(work, replica), None
             except BaseException as error:
-                meeting.barrier.abort()
+                rendezvous.barrier.abort()
                 return None, error
 
         threads = [_take_thread() for _ in self.here[1:]]
         try:
-            futures = [t.submit(contextvars.copy_context().run, attend, r) for r, t in enumerate(threads, 1)]
-            outcomes = [contextvars.copy_context().run(attend, 0), *[future.result() for future in futures]]
+            context = contextvars.copy_context
+            futures = [t.submit(context().run, run_replica, r) for r, t in enumerate(threads, 1)]
+            outcomes = [context().run(run_replica, 0), *[future.result() for future in futures]]
         except BaseException:  # Ctrl-C. The threads may still be at work, and so are not reused.
-            meeting.barrier.abort()
+            rendezvous.barrier.abort()
             raise
         _idle.extend(threads)
         if errors := [error for _, error in outcomes if error is not None]:
@@ -66,16 +67,16 @@ class Threads(Replicas):
         return [result for result, _ in outcomes]
 
     def sum(self, arrays: Sequence[Array]) -> list[Array]:
-        meeting, replica = _SEAT.get()
+        rendezvous, replica = _CURRENT.get()
 
-        def add(shown: list[Any]) -> list[Array]:
-            return [functools.reduce(np.add, parts) for parts in zip(*shown, strict=True)]
+        def add(values: list[Any]) -> list[Array]:
+            return [functools.reduce(np.add, parts) for parts in zip(*values, strict=True)]
 
-        return meeting.exchange(replica, arrays, add)
+        return rendezvous.exchange(replica, arrays, add)
 
     def gather(self, array: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-        meeting, replica = _SEAT.get()
-        return meeting.exchange(replica, array, lambda shown: [part.copy() for part in shown])
+        rendezvous, replica = _CURRENT.get()
+        return rendezvous.exchange(replica, array, lambda values: [part.copy() for part in values])
 
 
 def _take_thread() -> ThreadPoolExecutor:

@@ -42,15 +42,10 @@ def drawn(ops: dict[Hashable, Box], leaves: dict[Hashable, Box], most_ops: int) 
     boxes = used | ops
     names = {key: f"n{number}" for number, key in enumerate(boxes)}
     font = {"fontname": "Helvetica", "fontsize": "11"}
+    shape = {"shape": "box", "style": "filled,rounded", "height": "0.28", "margin": "0.08,0.04"}
     picture = graphviz.Digraph(
         graph_attr={**font, "ranksep": "0.22", "nodesep": "0.2", "newrank": "true"},
-        node_attr={
-            **font,
-            "shape": "box",
-            "style": "filled,rounded",
-            "height": "0.28",
-            "margin": "0.08,0.04",
-        },
+        node_attr={**font, **shape},
         edge_attr={**font, "fontsize": "9", "color": "#777777", "fontcolor": "#444444", "arrowsize": "0.6"},
     )
     groups: dict[str | None, Any] = {None: picture}
@@ -86,7 +81,7 @@ def _abridged(ops: dict[Hashable, Box], most: int) -> dict[Hashable, Box]:
             extra = [f"and {len(inputs) - _MOST_INPUTS} more inputs"] * (len(inputs) > _MOST_INPUTS)
             shown[key] = box._replace(lines=[*box.lines, *extra], inputs=inputs[:_MOST_INPUTS])
         elif "more" not in shown:
-            feeding = [edge for each in hidden.values() for edge in each.inputs if edge[0] in shown]
-            lines = [f"{len(hidden):,} more ops", counted(each.lines[0] for each in hidden.values())]
+            feeding = [edge for op in hidden.values() for edge in op.inputs if edge[0] in shown]
+            lines = [f"{len(hidden):,} more ops", counted(op.lines[0] for op in hidden.values())]
             shown["more"] = Box(lines, "more", list(dict.fromkeys(feeding))[-_MOST_INPUTS:])
     return shown

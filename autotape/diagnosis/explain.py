@@ -25,13 +25,11 @@ _FLAT_IN_PLACES = (relu, maximum, minimum, where_op)
 
 def explain(history: History, target: Any, sources: Any) -> str:
     targets, (leaves, structure) = flatten(target)[0], flatten(sources)
-    paragraphs = []
-    for name, source in zip(leaf_names(structure, "sources"), leaves, strict=True):
-        paragraphs.append(_about(history, targets, source, source_title(structure, name, source)))
-    return "\n\n".join(paragraphs)
+    named = zip(leaf_names(structure, "sources"), leaves, strict=True)
+    return "\n\n".join(_paragraph(history, targets, x, source_title(structure, name, x)) for name, x in named)
 
 
-def _about(history: History, targets: list[Any], source: Any, name: str) -> str:
+def _paragraph(history: History, targets: list[Any], source: Any, name: str) -> str:
     if not isinstance(source, Tensor):
         return (
             f"No gradient for {name}: it is a {type(source).__name__}, not a tensor. {how_to_watch(source)}"

@@ -34,12 +34,9 @@ class _ForwardOp(NamedTuple):
     line: Line | None
 
     def __str__(self) -> str:
-        where = (
-            f"at {self.line.quoted()}"
-            if self.line
-            else "(which ran outside detect_nan, so its line is unknown)"
-        )
-        return f"{self.name!r} {where}"
+        if self.line:
+            return f"{self.name!r} at {self.line.quoted()}"
+        return f"{self.name!r} (which ran outside detect_nan, so its line is unknown)"
 
 
 class _PassState:
@@ -48,9 +45,8 @@ class _PassState:
     def __init__(self) -> None:
         self.place = _ForwardOp("the target", None)  # whose rule runs, or ran last
         self.in_rule, self.called_at = False, user_line()
-        self.senders: dict[
-            int, _ForwardOp
-        ] = {}  # by ID, the op whose rule first put an infinity in its gradient
+        # By ID, the op whose rule first put an infinity in its gradient.
+        self.senders: dict[int, _ForwardOp] = {}
 
 
 _BACKWARD: ContextVar[_PassState | None] = ContextVar("autotape_checked_backward", default=None)
@@ -99,26 +95,26 @@ class _NaNWatch(SweepLink):
             return result
         if not backward:
             self._check_forward(op, inputs, results, _ForwardOp(op.name, line))
-        elif op.resolves_doubt and self._alarming(results):
+        elif op.resolves_doubt and self._non_finite_kind(results):
             raise NaNError(
                 "the gradient is unknown: a slope of zero met an infinite one, as in cos(sqrt(x)) at 0.\n"
                 f"{_summaries([], results)}\n{_SAFE_INPUT}"
             )
-        elif found := self._alarming(results):
+        elif found := self._non_finite_kind(results):
             raise NaNError(
                 f"adding up the gradient that {backward.place} sent made {found}.\n"
                 f"{_summaries(_named(op, inputs), results)}\nScale the loss down. {_SAFE_INPUT}"
             )
         return result
 
-    def _alarming(self, tensors: Sequence[Any]) -> str | None:
+    def _non_finite_kind(self, tensors: Sequence[Any]) -> str | None:
         if _holds(np.isnan, tensors):
             return "a NaN"
         return "an infinity" if self._infinities and _holds(np.isinf, tensors) else None
 
     def _check_forward(self, op: Op, inputs: Inputs, results: Sequence[Tensor], place: _ForwardOp) -> None:
         origin = next(filter(None, [self._origins.get(x._id) for x in inputs]), None)
-        found, given = self._alarming(results), self._alarming(inputs)
+        found, given = self._non_finite_kind(results), self._non_finite_kind(inputs)
         if not found:
             if origin or not _holds(np.isinf, inputs):
                 self._origins.update({x._id: origin or place for x in results})
@@ -145,9 +141,8 @@ class _NaNWatch(SweepLink):
 
         def rules(entry: Entry, plan: RulePlan, g: Any) -> Parts:
             assert entry.op is not None
-            state.place = _ForwardOp(
-                entry.op.name, _line_of(entry, backward.record) or (outer.place.line if outer else None)
-            )
+            line = _line_of(entry, backward.record) or (outer.place.line if outer else None)
+            state.place = _ForwardOp(entry.op.name, line)
             state.in_rule = True  # what counts is the result, after the zero rule
             try:
                 parts = unchecked(entry, plan, g)
@@ -173,7 +168,7 @@ class _NaNWatch(SweepLink):
             if _are_finite(values):
                 continue
             state.senders.setdefault(entry.input_ids[position], sender or state.place)
-            if not (found := self._alarming(values)):
+            if not (found := self._non_finite_kind(values)):
                 continue
             upstreams = [("upstream gradient", x) for x in (g if type(g) is tuple else [g]) if x is not None]
             names = _names(entry.op, len(entry.plan.wanted))
@@ -225,13 +220,9 @@ def _summaries(named: Sequence[tuple[str, Any]], results: Sequence[Any]) -> str:
     index = tuple(map(int, np.unravel_index(marks.argmax(), bad.shape)))
     lines = []
     for name, item in [*named[:8], ("result", bad)]:
-        arrays = _arrays([item])
-        if arrays:
-            at_index = (
-                f"; {arrays[0][index]:.4g} at {list(index)}"
-                if index and [x.shape for x in arrays] == [bad.shape]
-                else ""
-            )
+        if arrays := _arrays([item]):
+            is_aligned = index and [x.shape for x in arrays] == [bad.shape]
+            at_index = f"; {arrays[0][index]:.4g} at {list(index)}" if is_aligned else ""
             lines.append(f"  {name}: {_summary(arrays)}{at_index}")
     return "\n".join(lines)
 
@@ -244,6 +235,5 @@ def _summary(arrays: list[Any]) -> str:
     finite = values[np.isfinite(values)]
     facts = [f"from {finite.min():.4g} to {finite.max():.4g}"] if finite.size else []
     counts = {"zero": values == 0, "NaN": np.isnan(values), "infinite": np.isinf(values)}
-    return ", ".join(
-        [title, *facts, *[f"{marks.sum()} {name}" for name, marks in counts.items() if marks.any()]]
-    )
+    facts += [f"{marks.sum()} {name}" for name, marks in counts.items() if marks.any()]
+    return ", ".join([title, *facts])

@@ -46,7 +46,7 @@ class DrawableGraph(Graph):
     variables: dict[Value, Any] = field(default_factory=dict)  # the inputs that are Variables
 
     def draw(self, fused: bool = True, most_ops: int = 80) -> Any:
-        """A `graphviz.Digraph` of what is compiled, with a box around each fused group, or of the trace.
+        """A `graphviz.Digraph` of what is compiled, with a box around body fused group, or of the trace.
 
         The middle of a graph of more than `most_ops` ops is left out.
         """
@@ -78,7 +78,7 @@ def _draw_graph(graph: Graph, variables: list[Any], fused: bool, most_ops: int) 
 
     ops: dict[Hashable, Box] = {}
     for node in order:
-        inner = sum(len(each.nodes) for each in node.inner() if isinstance(each, Graph))
+        inner = sum(len(body.nodes) for body in node.inner() if isinstance(body, Graph))
         ops[node] = Box(
             [node.op.name, *[f"of {inner} ops"] * bool(inner)], "op", edges(node.inputs), groups.get(node)
         )

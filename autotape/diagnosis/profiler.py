@@ -81,7 +81,7 @@ class _Profiler(TimingLink, SweepLink):
     def close(self) -> None:
         self.report.seconds = perf_counter() - self._start
         for record in filter(None, [reference() for reference in self._records.values()]):
-            self._weigh(record)
+            self._note_tape_bytes(record)
         self._spans.sort(key=lambda span: span.start)
         self.report.events += [event for span in self._spans for event in self._events(span)]
 
@@ -179,7 +179,7 @@ class _Profiler(TimingLink, SweepLink):
             return super().sweep(backward)
         self.begin("reading the tape", "profile")
         self._records.pop(id(backward.record), None)
-        self._weigh(backward.record)
+        self._note_tape_bytes(backward.record)
         # With the chain out of its sight, the sweep takes its kernels.
         hides = active() is self and self.below is EAGER
         entries = _TimedEntries(backward, self, hides)
@@ -191,7 +191,7 @@ class _Profiler(TimingLink, SweepLink):
         finally:
             entries.end_last()
 
-    def _weigh(self, record: Record) -> None:
+    def _note_tape_bytes(self, record: Record) -> None:
         kept = kept_bytes(record)
         if kept.total() > sum(self.report.tape_bytes.values()):
             self.report.tape_bytes = dict(kept)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _MOST_NAMES = 8
+_PREPARING = ("trace", "compile")  # phases
 
 
 class Event(NamedTuple):
@@ -62,12 +63,8 @@ class Profile:
             return "<Profile whose block has not ended>"
         sections = defaultdict[str, list[Event]](list, Forward=[], Backward=[])
         for event in self.events:
-            is_preparing = event.phase in ("trace", "compile")
-            sections[
-                "Tracing and compiling"
-                if is_preparing
-                else self._functions.get(event.function, event.phase.title())
-            ].append(event)
+            section = self._functions.get(event.function, event.phase.title())
+            sections["Tracing and compiling" if event.phase in _PREPARING else section].append(event)
         total = sum(event.seconds for event in self.events)
         wall = self.seconds
         lines = [f"{'calls':>7} {'time':>10} {'share':>6} {'bytes':>9} {'on tape':>9}  op"]
@@ -81,9 +78,7 @@ class Profile:
     def _rows(self, events: Sequence[Event], wall: float) -> list[str]:
         by_name = defaultdict[str, list[Event]](list)
         for event in events:
-            by_name[
-                f"{event.phase} {event.name}" if event.phase in ("trace", "compile") else event.name
-            ].append(event)
+            by_name[f"{event.phase} {event.name}" if event.phase in _PREPARING else event.name].append(event)
         rows = []
         for name, same in by_name.items():
             seconds, nbytes = sum(e.seconds for e in same), sum(e.nbytes for e in same)

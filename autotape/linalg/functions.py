@@ -74,8 +74,8 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Ten
     rank = (s > cutoff * s[:1]).sum(dtype=np.intc)
     residuals = zeros(0, real)
     if m > n and (type(rank._data) is not np.ndarray or rank == n):
-        misses = a @ x - b
-        residuals = cast((misses * misses.conj()).real.sum(0, keepdims=b.ndim == 1), real)
+        errors = a @ x - b
+        residuals = cast((errors * errors.conj()).real.sum(0, keepdims=b.ndim == 1), real)
     return cast(x, dtype), residuals, rank, cast(s, real)
 
 

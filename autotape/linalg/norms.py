@@ -3,26 +3,20 @@
 import math
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autotape.core.convert import cast, operand
+from autotape.core.convert import cast
 from autotape.core.sizes import reduced_shape, static_shape
 from autotape.core.tensor import Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.spectra import svdvals
 from autotape.ops.linalg.norms import euclidean_op
 from autotape.ops.numpy import elementwise as ew
-from autotape.ops.numpy.accumulation import narrowed, widened
+from autotape.ops.numpy.accumulation import inexact, narrowed, widened
 from autotape.ops.numpy.reductions import Axes
 from autotape.ops.numpy.shapes import moveaxis
 
 Order = float | str | None
-
-
-def _inexact(x: TensorLike) -> Tensor:
-    x = operand(x)
-    return x if x.dtype.kind in "fc" else cast(x, np.dtype(float))
 
 
 def _of_vectors(x: Tensor, order: Order, axes: Axes, keepdims: bool) -> Tensor:
@@ -30,10 +24,10 @@ def _of_vectors(x: Tensor, order: Order, axes: Axes, keepdims: bool) -> Tensor:
         raise ArgumentError(f"the order of a vector norm is a number, but this is {order!r}")
     if order is None or order == 2:
         return euclidean_op(x, axis=tuple(sorted(axes)), keepdims=bool(keepdims))
-    return narrowed(_of_sizes(widened(abs(x)), float(order), axes, keepdims), x)
+    return narrowed(_of_magnitudes(widened(abs(x)), float(order), axes, keepdims), x)
 
 
-def _of_sizes(size: Tensor, order: float, axes: Axes, keepdims: bool) -> Tensor:
+def _of_magnitudes(size: Tensor, order: float, axes: Axes, keepdims: bool) -> Tensor:
     if order in (0, 1):
         return (size if order else cast(size != 0, size.dtype)).sum(axes, keepdims=keepdims)
     if order == math.inf:
@@ -41,11 +35,8 @@ def _of_sizes(size: Tensor, order: float, axes: Axes, keepdims: bool) -> Tensor:
     if order == -math.inf:
         return size.min(axes, keepdims=keepdims)
     # Dividing by the element that dominates keeps the powers in range.
-    extreme = (
-        size.max(axes, keepdims=True, initial=0)
-        if order > 0
-        else size.min(axes, keepdims=True, initial=math.inf)
-    )
+    reduce, initial = (size.max, 0.0) if order > 0 else (size.min, math.inf)
+    extreme = reduce(axes, keepdims=True, initial=initial)
     scale = ew.stop_gradient_op(ew.where((extreme > 0) & (extreme < math.inf), extreme, 1))
     powers = ew.where(size == 0, 0, (ew.where(size == 0, scale, size) / scale) ** order)
     total = ew.where(extreme == 0, 1, powers.sum(axes, keepdims=True))
@@ -65,13 +56,10 @@ def _of_matrices(x: Tensor, order: Order, axes: Axes, keepdims: bool) -> Tensor:
         raise ArgumentError(
             f"the order of a matrix norm is 'fro', 'nuc', or plus or minus 1, 2 or inf, not {order!r}"
         )
-    result = (
-        sizes.sum(-1)
-        if isinstance(order, str)
-        else sizes.max(-1, initial=0)
-        if order in (1, 2, math.inf)
-        else sizes.min(-1)
-    )
+    if isinstance(order, str):
+        result = sizes.sum(-1)
+    else:
+        result = sizes.max(-1, initial=0) if order in (1, 2, math.inf) else sizes.min(-1)
     return result.reshape(reduced_shape(x.shape, axes, True)).copy() if keepdims else result
 
 
@@ -81,7 +69,7 @@ def _axes(x: Tensor, axis: Any) -> Axes:
 
 def norm(x: TensorLike, ord: Order = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """The norm of vectors along one axis, or of matrices along two; by default, that of all the elements."""
-    x = _inexact(x)
+    x = inexact(x)
     axes = _axes(x, axis)
     if len(axes) == 1 or (axis is None and ord is None):
         return _of_vectors(x, ord, axes, keepdims)
@@ -92,7 +80,7 @@ def norm(x: TensorLike, ord: Order = None, axis: Axis = None, keepdims: bool = F
 
 def vector_norm(x: TensorLike, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2) -> Tensor:
     """The norm of the elements along some axes, by default all."""
-    x = _inexact(x)
+    x = inexact(x)
     return _of_vectors(x, ord, _axes(x, axis), keepdims)
 
 

@@ -72,11 +72,8 @@ def multi_dot(arrays: Sequence[TensorLike], *, out: Any = None) -> Tensor:
     first, *inner, last = chain
     if first.ndim not in (1, 2) or last.ndim not in (1, 2) or any(x.ndim != 2 for x in inner):
         raise LinAlgError(f"multi_dot takes matrices, but got shapes {[x.shape for x in chain]}")
-    sizes = [
-        len(first) if first.ndim == 2 else 1,
-        *map(len, chain[1:]),
-        last.shape[1] if last.ndim == 2 else 1,
-    ]
+    rows, columns = len(first) if first.ndim == 2 else 1, last.shape[1] if last.ndim == 2 else 1
+    sizes = [rows, *map(len, chain[1:]), columns]
 
     @functools.cache
     def cheapest(start: int, stop: int) -> tuple[int, int]:

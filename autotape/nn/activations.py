@@ -9,8 +9,8 @@ from autotape.core.options import flag
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.kernels.codegen.gelu import gelu_logit
-from autotape.nn.precision import widened
 from autotape.ops.nn.activations import approximate_gelu, ndtr, sigmoid
+from autotape.ops.numpy.accumulation import widened
 
 
 def silu(x: TensorLike) -> Tensor:
@@ -33,11 +33,8 @@ def gelu(x: TensorLike, approximate: bool | Literal["none", "tanh"] = False) -> 
 def _activated(x: TensorLike, gate: str) -> Tensor:
     x = operand(x)
     wide = widened(x)
-    result = (
-        approximate_gelu(wide)
-        if gate == "tanh" and may_fuse(has_own_rule=True)
-        else _gated(owned(wide), gate=gate)
-    )
+    is_fused = gate == "tanh" and may_fuse(has_own_rule=True)
+    result = approximate_gelu(wide) if is_fused else _gated(owned(wide), gate=gate)
     return result if wide is x else cast(result, x.dtype)
 
 

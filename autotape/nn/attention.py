@@ -61,7 +61,7 @@ def attention(
         raise ArgumentError(
             f"{shapes}. The leading axes must broadcast, and a mask to (..., queries, keys)."
         ) from None
-    cleans = (causal or mask is not None) and not all(map(_is_known_finite, tensors))
+    isolates_nan = (causal or mask is not None) and not all(map(_is_known_finite, tensors))
     if mask is not None:
         if mask.dtype.kind not in "bf":
             raise ArgumentTypeError(
@@ -71,7 +71,7 @@ def attention(
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
     size = upper_bound(math.prod(scores))
     result = _attention(
-        *tensors, size=size, causal=causal, scale=scale, blocked=size > _FEW_SCORES, cleans=cleans
+        *tensors, size=size, causal=causal, scale=scale, blocked=size > _FEW_SCORES, isolates_nan=isolates_nan
     )
     return cast(result, dtype)
 
@@ -100,13 +100,15 @@ def _attention(
     causal: bool,
     scale: float,
     blocked: bool,
-    cleans: bool,
+    isolates_nan: bool,
 ) -> Tensor:
-    """A weight of zero does not hide a NaN from a product. So with `cleans` the products get zeros in its
-    place, and the results that it would rightly have reached are multiplied by NaN afterwards.
+    """A weight of zero does not hide a NaN from a product.
+
+    So with `isolates_nan` the products get zeros in its place, and the results that it would rightly have
+    reached are multiplied by NaN afterwards.
     """
     length, columns = q.shape[-2], wrap(np.arange(k.shape[-2], dtype=np.int32))
-    if cleans:
+    if isolates_nan:
         if mask is None:
             first_bad = minimum(*[_first_bad_row(x, columns, length) for x in (k, v)])
         else:
@@ -114,35 +116,35 @@ def _attention(
         k, v = (where(isfinite(x), x, 0) for x in (k, v))
     keys = k.mT
 
-    def attend(queries: Tensor, rows: Tensor, mask: Tensor | None) -> Tensor:
-        if cleans:
+    def attention_block(queries: Tensor, rows: Tensor, mask: Tensor | None) -> Tensor:
+        if isolates_nan:
             is_finite = isfinite(queries)
             queries, is_bad_query = where(is_finite, queries, 0), ~is_finite.all(-1, keepdims=True)
         scores = (queries * scale) @ keys
         if mask is None or mask.dtype.kind == "b":
-            seen = mask
+            visible = mask
         else:
             added = cast(mask, scores.dtype)  # which may make it infinite
-            scores, seen = scores + added, added != -math.inf
+            scores, visible = scores + added, added != -math.inf
         if causal:
             earlier = rows[:, None] >= columns
-            seen = earlier if seen is None else seen & earlier
-        if seen is None or mask is None:
-            result = softmax(scores if seen is None else where(seen, scores, -math.inf)) @ v
-            return _spoiled(result, is_bad_query | (rows[:, None] >= first_bad)) if cleans else result
-        sees = seen.any(-1, keepdims=True)
-        result = softmax(where(seen, scores, cast(where(sees, -math.inf, 0.0), scores.dtype))) @ v
-        if cleans:
-            result = _spoiled(result, is_bad_query | (seen & is_bad).any(-1, keepdims=True))
-        return where(sees, result, 0)
+            visible = earlier if visible is None else visible & earlier
+        if visible is None or mask is None:
+            result = softmax(scores if visible is None else where(visible, scores, -math.inf)) @ v
+            return _spoiled(result, is_bad_query | (rows[:, None] >= first_bad)) if isolates_nan else result
+        has_key = visible.any(-1, keepdims=True)
+        result = softmax(where(visible, scores, cast(where(has_key, -math.inf, 0.0), scores.dtype))) @ v
+        if isolates_nan:
+            result = _spoiled(result, is_bad_query | (visible & is_bad).any(-1, keepdims=True))
+        return where(has_key, result, 0)
 
     if not blocked or length <= 2 * _BLOCK:
-        return attend(q, wrap(np.arange(length, dtype=np.int32)), mask)
+        return attention_block(q, wrap(np.arange(length, dtype=np.int32)), mask)
 
     def step(_: None, rows: Tensor) -> tuple[None, Tensor]:
-        return None, attend(
-            q[..., rows, :], rows, mask if mask is None or mask.shape[-2] == 1 else mask[..., rows, :]
-        )
+        queries = q[..., rows, :]
+        block_mask = mask if mask is None or mask.shape[-2] == 1 else mask[..., rows, :]
+        return None, attention_block(queries, rows, block_mask)
 
     # A compiled scan recomputes each step for the gradient, so the scores of one block exist at a time.
     blocks = np.minimum(np.arange(length + -length % _BLOCK, dtype=np.int32), length - 1).reshape(-1, _BLOCK)

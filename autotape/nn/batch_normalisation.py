@@ -55,7 +55,7 @@ def batch_norm(
         raise ArgumentError("batch_norm needs running_mean and running_var. Pass them, or training=True.")
     dtype = np.result_type(x.dtype, 0.0)
     working = np.promote_types(dtype, np.float32)  # squares overflow in float16
-    x, small = cast(x, working), bounded(eps, "eps", working, math.inf)
+    x, epsilon = cast(x, working), bounded(eps, "eps", working, math.inf)
     if training:
         _refuse_split_examples(x._data)
         placement, share = placement_of(x.shape), bounded(momentum, "momentum", working)
@@ -66,17 +66,17 @@ def batch_norm(
                 f"batch_norm needs two or more values per channel in training, but got shape {x.shape}. Drop "
                 "a last batch of one with drop_last=True, or call .eval() to predict."
             )
-        moments = _moments(x, small) if placement is None else _shared_moments(x, small, placement, count)
+        moments = _moments(x, epsilon) if placement is None else _shared_moments(x, epsilon, placement, count)
         mean, unit, variance = moments
         if running:
             moves = share * mean, share * (count / (count - 1)) * variance / unit / unit
             for variable, move in zip(running, moves, strict=True):
                 variable.assign(stop_gradient_op((1 - share) * variable + move))
-        small, units = small * unit * unit, [stop_gradient_op(unit)]
+        epsilon, units = epsilon * unit * unit, [stop_gradient_op(unit)]
     else:
         (mean, variance), units = (cast(p, working) for p in running), []
         variance = where(variance == math.inf, math.nan, variance)  # it overflowed, and would give zeros
-    factor = cast(1 if scale is None else scale, working) / sqrt(variance + small)
+    factor = cast(1 if scale is None else scale, working) / sqrt(variance + epsilon)
     return cast(_standardised(x, mean, cast(0 if bias is None else bias, working), *units, factor), dtype)
 
 

@@ -12,11 +12,10 @@ from autotape.core.options import integer, refuse_boolean
 from autotape.core.tensor import Shape, Tensor, TensorLike
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.kernels import Dtype
 from autotape.nn.module import Module
 from autotape.ops.numpy.checks import checked
 from autotape.random import Seed, as_generator
-
-Dtype = np.dtype[Any]
 
 
 def counts(**given: int) -> list[int]:

@@ -64,7 +64,7 @@ def contents(root: object) -> list[Found]:
 
 
 def contents_and_references(root: object) -> tuple[list[Found], list[Found]]:
-    """Also what it only refers to: through a function's closure, or through an object that owns it."""
+    """`contents`, and what `root` only refers to: through a closure, or through an object that owns it."""
     search = _Search(root)
     enclosed = [part for found in search.contents for part in _children(found, _enclosed(found.node))]
     return search.contents, search.references + search.descend(enclosed, _any_parts)
@@ -138,7 +138,7 @@ def _unwrapped(node: object) -> object:
 
 
 def _parts(node: object) -> Parts | None:
-    """Those of a module or a container."""
+    """The keys and values in a module or a container, or None for a plain object."""
     if isinstance(node, Container):
         attributes = _attributes(node)
         for name in node._untracked_names():

@@ -25,28 +25,24 @@ def _operands(
 ) -> tuple[Tensor, Tensor, Any, str]:
     """Both in a dtype that has a kernel, the result's dtype, and the start of an error message."""
     x, w = operand(x), operand(w)
-    shapes = f"{function} of shape {x.shape} with filters of shape {w.shape}"
-    shapes += f" in {groups} groups" if groups != 1 else ""
+    title = f"{function} of shape {x.shape} with filters of shape {w.shape}"
+    title += f" in {groups} groups" if groups != 1 else ""
     if w.ndim != rank + 2 or not w.size or w.dtype.kind == "c" or groups < 1:
         raise ArgumentError(
-            f"{shapes}: filters are real, with {rank} size(s) and then (in, out), and groups is positive"
+            f"{title}: filters are real, with {rank} size(s) and then (in, out), and groups is positive"
         )
     dtype = np.result_type(x.dtype, w.dtype, 0.0)
     if dtype.kind == "f" and dtype.itemsize > 8:
-        raise ArgumentTypeError(f"{shapes}: there is no kernel for {dtype}. Cast both to float64.")
+        raise ArgumentTypeError(f"{title}: there is no kernel for {dtype}. Cast both to float64.")
     working = np.promote_types(dtype, np.float32)
-    return (
-        cast(as_images(x, function, rank), working),
-        cast(w if rank == 2 else w[None], working),
-        dtype,
-        shapes,
-    )
+    images, filters = cast(as_images(x, function, rank), working), cast(w if rank == 2 else w[None], working)
+    return images, filters, dtype, title
 
 
-def _check_channels(x: Tensor, w: Tensor, groups: int, shapes: str) -> None:
+def _check_channels(x: Tensor, w: Tensor, groups: int, title: str) -> None:
     if x.shape[3] != w.shape[2] * groups or w.shape[3] % groups:
         raise ArgumentError(
-            f"{shapes}: the input has {x.shape[3]} channels on its last axis, and the filters take "
+            f"{title}: the input has {x.shape[3]} channels on its last axis, and the filters take "
             f"{w.shape[2] * groups}. The groups must also divide the {w.shape[3]} output channels."
         )
 
@@ -59,28 +55,17 @@ def _convolve(
     x: TensorLike, w: TensorLike, stride: Sizes, padding: Padding, dilation: Sizes, groups: int, rank: int
 ) -> Tensor:
     groups = integer(groups, "groups")
-    x, w, dtype, shapes = _operands(x, w, f"conv{rank}d", rank, groups)
-    steps, gaps = (
-        window_sizes(stride, f"{shapes}: stride", rank),
-        window_sizes(dilation, f"{shapes}: dilation", rank),
-    )
-    _check_channels(x, w, groups, shapes)
-    layer = Geometry(
-        x.shape,
-        w.shape,
-        steps,
-        padding_pairs(padding, x.shape[1:3], _spans(w.shape, gaps), steps, rank),
-        gaps,
-        groups,
-    )
+    x, w, dtype, title = _operands(x, w, f"conv{rank}d", rank, groups)
+    strides = window_sizes(stride, f"{title}: stride", rank)
+    dilations = window_sizes(dilation, f"{title}: dilation", rank)
+    _check_channels(x, w, groups, title)
+    pairs = padding_pairs(padding, x.shape[1:3], _spans(w.shape, dilations), strides, rank)
+    layer = Geometry(x.shape, w.shape, strides, pairs, dilations, groups)
     if min(layer.result[1:3]) < 1:
-        raise ArgumentError(f"{shapes}: the filters, with their dilation, are larger than the padded input")
-    narrow = (
-        groups > 1
-        and w.shape[2] * w.shape[3] <= _NARROW_GROUP * groups
-        and math.prod(w.shape[:2]) <= _FEW_TAPS
-    )
-    result = _tap_by_tap(x, w, layer=layer) if narrow else ops.conv(x, w, layer=layer)
+        raise ArgumentError(f"{title}: the filters, with their dilation, are larger than the padded input")
+    narrow = groups > 1 and math.prod(w.shape[2:]) <= _NARROW_GROUP * groups
+    by_taps = narrow and math.prod(w.shape[:2]) <= _FEW_TAPS
+    result = _tap_by_tap(x, w, layer=layer) if by_taps else ops.conv(x, w, layer=layer)
     return cast(result if rank == 2 else result[:, 0], dtype)
 
 
@@ -89,11 +74,10 @@ def _tap_by_tap(x: Tensor, w: Tensor, *, layer: Geometry) -> Tensor:
     """Depthwise convolution, with the channels along the vector lanes."""
     groups, inputs = layer.groups, w.shape[2]
     weights = w.reshape(-1, inputs, groups, w.shape[3] // groups)
+    taps = window_taps(ops.padded(x, layer.padding), w.shape, layer.stride, layer.dilation)
     terms = [
         tap[..., channel::inputs, None] * weights[position, channel]
-        for position, tap in enumerate(
-            window_taps(ops.padded(x, layer.padding), w.shape, layer.stride, layer.dilation)
-        )
+        for position, tap in enumerate(taps)
         for channel in range(inputs)
     ]
     return functools.reduce(operator.add, terms).reshape(layer.result)
@@ -138,34 +122,29 @@ def _transpose(
     rank: int,
 ) -> Tensor:
     groups = integer(groups, "groups")
-    x, w, dtype, shapes = _operands(x, w, f"conv_transpose{rank}d", rank, groups)
-    steps, gaps = (
-        window_sizes(stride, f"{shapes}: stride", rank),
-        window_sizes(dilation, f"{shapes}: dilation", rank),
-    )
-    (tall, wide, inputs, outputs), extra = w.shape, window_sizes(extra, f"{shapes}: output_padding", rank, 0)
-    _check_channels(x, w, groups, shapes)
-    spans, grown = _spans(w.shape, gaps), tuple(map(operator.mul, x.shape[1:3], steps))
-    pairs = padding_pairs(padding, grown, spans, steps, rank)
+    x, w, dtype, title = _operands(x, w, f"conv_transpose{rank}d", rank, groups)
+    strides = window_sizes(stride, f"{title}: stride", rank)
+    dilations = window_sizes(dilation, f"{title}: dilation", rank)
+    extra = window_sizes(extra, f"{title}: output_padding", rank, 0)
+    _check_channels(x, w, groups, title)
+    spans, grown = _spans(w.shape, dilations), tuple(map(operator.mul, x.shape[1:3], strides))
+    pairs = padding_pairs(padding, grown, spans, strides, rank)
     sides = [
         (side - 1) * step + span - sum(pair) + more
-        for side, step, span, pair, more in zip(x.shape[1:3], steps, spans, pairs, extra, strict=True)
+        for side, step, span, pair, more in zip(x.shape[1:3], strides, spans, pairs, extra, strict=True)
     ]
     same = isinstance(padding, str) and padding.lower() == "same"
-    if min(sides) < 1 or any(map(operator.ge, extra, steps)) or (same and any(extra)):
+    if min(sides) < 1 or any(map(operator.ge, extra, strides)) or (same and any(extra)):
         raise ArgumentError(
-            f"{shapes}: the padding must leave a result, and output_padding must be below the stride, or 0 "
+            f"{title}: the padding must leave a result, and output_padding must be below the stride, or 0 "
             "with 'same'"
         )
     # The convolution that this is the transpose of runs from the output's channels to the input's.
-    filters = (
-        w.reshape(tall, wide, inputs, groups, -1)
-        .transpose(0, 1, 4, 3, 2)
-        .reshape(tall, wide, outputs // groups, -1)
-    )
-    layer = Geometry(
-        (x.shape[0], *(grown if same else sides), outputs), filters.shape, steps, pairs, gaps, groups
-    )
+    height, width, inputs, outputs = w.shape
+    swapped = w.reshape(height, width, inputs, groups, -1).transpose(0, 1, 4, 3, 2)
+    filters = swapped.reshape(height, width, outputs // groups, -1)
+    result_shape = (x.shape[0], *(grown if same else sides), outputs)
+    layer = Geometry(result_shape, filters.shape, strides, pairs, dilations, groups)
     result = ops.conv_transpose(x, filters, layer=layer)
     return cast(result if rank == 2 else result[:, 0], dtype)
 

@@ -10,7 +10,7 @@ from autotape.core.options import flag
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.nn.building import bounded
 from autotape.nn.layer import Layer, refuses_positional_seed
-from autotape.nn.precision import widened
+from autotape.ops.numpy.accumulation import inexact, widened
 from autotape.ops.numpy.elementwise import where
 from autotape.random import Generator, Seed, as_generator
 
@@ -20,7 +20,7 @@ _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 def dropout(x: TensorLike, rate: TensorLike = 0.5, training: bool = True, rng: Seed = None) -> Tensor:
     """Zeroes each element with probability `rate`, and scales the others so that the mean stays the same."""
     x, share = owned(x), bounded(rate, "the rate of dropout", _FLOAT64)
-    x = x if x.dtype.kind in "fc" else x.astype(float)
+    x = inexact(x)
     if not flag(training, "training") or (isinstance(rate, numbers.Real) and not rate):
         return x.copy()
     kept = as_generator(rng).random(x.shape, _FLOAT32) >= cast(share, _FLOAT32)

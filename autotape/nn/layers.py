@@ -13,7 +13,7 @@ from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.building import counts, filled, glorot, layer_input, settings, title
 from autotape.nn.layer import Layer
-from autotape.nn.precision import widened
+from autotape.ops.numpy.accumulation import widened
 from autotape.random import Seed
 
 
@@ -56,7 +56,8 @@ class Sequential(Layer):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if x.dtype.char == "e":
-        return cast(linear(widened(x), widened(weight), None if bias is None else widened(bias)), x.dtype)
+        wide_bias = None if bias is None else widened(operand(bias))
+        return cast(linear(widened(x), widened(operand(weight)), wide_bias), x.dtype)
     return x @ weight if bias is None else x @ weight + bias
 
 

@@ -10,10 +10,11 @@ from autotape.core.convert import cast, operand
 from autotape.core.options import integer, refuse_boolean
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.nn.building import Dtype, bounded
-from autotape.nn.precision import widened
+from autotape.kernels import Dtype
+from autotape.nn.building import bounded
 from autotape.ops.nn.activations import softplus
 from autotape.ops.nn.softmax import check_labels, cross_entropies, log_softmax
+from autotape.ops.numpy.accumulation import widened
 from autotape.ops.numpy.elementwise import absolute, square, where
 from autotape.ops.numpy.indexing import gather
 
@@ -40,12 +41,8 @@ def cross_entropy(
         return _reduced(cross_entropies(logits, labels), reduction, dtype)
     labels, counted = operand(labels), None
     # Labels of the wrong shape or dtype go unchanged to cross_entropies, which names the fault.
-    if (
-        ignore_index is not None
-        and logits.ndim
-        and labels.shape == logits.shape[:-1]
-        and labels.dtype.kind in "iub"
-    ):
+    are_valid = logits.ndim and labels.shape == logits.shape[:-1] and labels.dtype.kind in "iub"
+    if ignore_index is not None and are_valid:
         labels = cast(labels, np.dtype(np.int64))
         counted = labels != integer(ignore_index, "ignore_index")
         logits, labels = where(counted[..., None], logits, 0), where(counted, labels, 0)
@@ -61,8 +58,8 @@ def cross_entropy(
         shares = gather(weights, check_labels(cast(labels, np.dtype(np.int64)), classes=classes))
         losses = _weighted(shares, losses)
     if smooths:
-        spread, surprises = bounded(label_smoothing, "label_smoothing", logits.dtype), -log_softmax(logits)
-        uniform = (surprises if weights is None else _weighted(weights, surprises)).mean(-1)
+        spread, log_losses = bounded(label_smoothing, "label_smoothing", logits.dtype), -log_softmax(logits)
+        uniform = (log_losses if weights is None else _weighted(weights, log_losses)).mean(-1)
         losses = _weighted(1 - spread, losses) + _weighted(spread, uniform)
     if counted is not None:
         losses, shares = where(counted, losses, 0), counted if shares is None else where(counted, shares, 0)

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from autotape.control.composite import LARGE, composite
-from autotape.core.convert import cast, operand, owned
+from autotape.core.convert import cast, owned
 from autotape.core.dispatch import is_tracing, may_fuse
 from autotape.core.options import refuse_boolean
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.nn.building import bounded
-from autotape.nn.precision import widened
 from autotape.ops.nn.normalisation import expand_normalise, normalise_op
+from autotape.ops.numpy.accumulation import inexact, widened
 
 
 def layer_norm(x: TensorLike, scale: TensorLike = None, bias: TensorLike = None, eps: float = 1e-5) -> Tensor:
@@ -26,8 +26,7 @@ def rms_norm(x: TensorLike, scale: TensorLike = None, eps: float = 1e-5) -> Tens
 
 
 def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, eps: float) -> Tensor:
-    x = operand(x)
-    x = x if x.dtype.kind in "fc" else x.astype(float)
+    x = inexact(x)
     _check_parameters(name, x, scale, bias)
     given = [
         cast(p, x.dtype) if type(p) in (int, float) else owned(p)
@@ -35,11 +34,8 @@ def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, e
         if p is not None
     ]
     rank = max(1, *[p.ndim for p in given])
-    if (
-        x.ndim < rank
-        or x.dtype.kind == "c"
-        or any(p.ndim and p.shape != x.shape[x.ndim - rank :] for p in given)
-    ):
+    fits = x.ndim >= rank and all(not p.ndim or p.shape == x.shape[x.ndim - rank :] for p in given)
+    if not fits or x.dtype.kind == "c":
         raise ArgumentError(
             f"{name} got {x.dtype} of shape {x.shape}, and parameters of shape "
             f"{', '.join(str(p.shape) for p in given)}. It takes real values, whose last axes have the "
@@ -48,17 +44,12 @@ def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, e
     wide, parameters = widened(x), list(map(widened, given))
     centred = name == "layer_norm"
     has_kernel = rank == 1 and type(eps) is float and eps >= 0 and wide.dtype.char in "fd"
-    if (
-        has_kernel
-        and type(x.size) is int
-        and 0 < x.size < LARGE
-        and not is_tracing()
-        and may_fuse(has_own_rule=True)
-    ):
+    is_small = type(x.size) is int and 0 < x.size < LARGE
+    if has_kernel and is_small and not is_tracing() and may_fuse(has_own_rule=True):
         result = _affine(normalise_op(wide, axis=x.ndim - 1, eps=eps, centred=centred), *parameters)
     else:
-        small = bounded(eps, "eps", wide.dtype, math.inf)
-        result = _normalise(wide, small, *parameters, axes=tuple(range(-rank, 0)), centred=centred)
+        epsilon = bounded(eps, "eps", wide.dtype, math.inf)
+        result = _normalise(wide, epsilon, *parameters, axes=tuple(range(-rank, 0)), centred=centred)
     return result if wide is x else cast(result, np.result_type(x.dtype, *[p.dtype for p in given]))
 
 

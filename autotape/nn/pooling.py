@@ -10,9 +10,9 @@ from autotape.control.composite import composite
 from autotape.core.convert import cast, operand, owned
 from autotape.core.tensor import Shape, Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.nn.precision import widened
 from autotape.nn.windows import Padding, Sizes, as_images, padding_pairs, window_sizes, window_taps
 from autotape.ops.nn import convolution as ops
+from autotape.ops.numpy.accumulation import widened
 from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.shapes import stack
 
@@ -23,10 +23,8 @@ def _pool(x: TensorLike, size: Sizes, stride: Sizes | None, padding: Padding, ki
     images, taps = as_images(x, f"{kind}_pool{rank}d", rank), window_sizes(size, f"{title}: size", rank)
     steps = taps if stride is None else window_sizes(stride, f"{title}: stride", rank)
     pairs = padding_pairs(padding, images.shape[1:3], taps, steps, rank)
-    if any(
-        side + sum(pair) < count or max(pair) >= count
-        for side, pair, count in zip(images.shape[1:3], pairs, taps, strict=True)
-    ):
+    axes = zip(images.shape[1:3], pairs, taps, strict=True)
+    if any(side + sum(pair) < count or max(pair) >= count for side, pair, count in axes):
         raise ArgumentError(
             f"{title}: a window of size {size} must fit the padded input, and exceed the padding"
         )

@@ -12,8 +12,8 @@ from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.nn.building import counts, layer_input, settings, title, uniform
 from autotape.nn.layer import Layer
-from autotape.nn.precision import widened
 from autotape.ops.nn.activations import sigmoid
+from autotape.ops.numpy.accumulation import widened
 from autotape.ops.numpy.creation import zeros
 from autotape.ops.numpy.elementwise import tanh
 from autotape.ops.numpy.shapes import moveaxis
@@ -50,8 +50,8 @@ class _Recurrent(Layer):
             raise ArgumentError(
                 f"{title(self)} takes real values (batch, length, n_in), but got {x.dtype} of shape {x.shape}"
             )
-        projected = moveaxis(widened(x), -2, 0) @ widened(self.weight)
-        return projected if bias is None else projected + widened(bias)
+        projected = moveaxis(widened(x), -2, 0) @ widened(operand(self.weight))
+        return projected if bias is None else projected + widened(operand(bias))
 
     def _initial(self, given: TensorLike, projected: Tensor) -> Tensor:
         shape = (*projected.shape[1:-1], len(self.hidden_weight))
@@ -71,13 +71,8 @@ class _Recurrent(Layer):
         return [gates[..., start : start + size] for start in range(0, self._gates * size, size)]
 
     def _settings(self) -> str:
-        return settings(
-            len(self.weight),
-            len(self.hidden_weight),
-            bias=(self.bias is not None, True),
-            reverse=(self.reverse, False),
-            dtype=self.weight.dtype,
-        )
+        options = {"bias": (self.bias is not None, True), "reverse": (self.reverse, False)}
+        return settings(len(self.weight), len(self.hidden_weight), dtype=self.weight.dtype, **options)
 
 
 class LSTM(_Recurrent):
@@ -89,14 +84,14 @@ class LSTM(_Recurrent):
         """From `(batch, length, n_in)`, every step's `h`, and the last `(h, c)`, each `(batch, n_hidden)`."""
         if state is not None and (not isinstance(state, tuple | list) or len(state) != 2):
             raise ArgumentError(f"the state of {title(self)} is a pair (h, c), or None for zeros")
-        projected = self._projected(x, None if self.bias is None else widened(self.bias) + self.hidden_bias)
-        weight = widened(self.hidden_weight)
+        bias = None if self.bias is None else widened(operand(self.bias)) + self.hidden_bias
+        projected, weight = self._projected(x, bias), widened(operand(self.hidden_weight))
 
         def step(state: tuple[Tensor, Tensor], row: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
             h, c = state
-            enter, forget, cell, leave = self._split(row + h @ weight)
-            c = sigmoid(forget) * c + sigmoid(enter) * tanh(cell)
-            h = sigmoid(leave) * tanh(c)
+            input_gate, forget_gate, cell, output_gate = self._split(row + h @ weight)
+            c = sigmoid(forget_gate) * c + sigmoid(input_gate) * tanh(cell)
+            h = sigmoid(output_gate) * tanh(c)
             return (h, c), h
 
         initial = tuple(self._initial(part, projected) for part in state or (None, None))
@@ -111,14 +106,14 @@ class GRU(_Recurrent):
 
     def forward(self, x: TensorLike, state: TensorLike = None) -> tuple[Tensor, Tensor]:
         """From `(batch, length, n_in)`, every step's state, and the last one, `(batch, n_hidden)`."""
-        projected, weight = self._projected(x, self.bias), widened(self.hidden_weight)
-        bias = None if self.hidden_bias is None else widened(self.hidden_bias)
+        projected, weight = self._projected(x, self.bias), widened(operand(self.hidden_weight))
+        bias = None if self.hidden_bias is None else widened(operand(self.hidden_bias))
 
         def step(h: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
             reset, update, new = self._split(row)
-            own = self._split(h @ weight if bias is None else h @ weight + bias)
-            candidate = tanh(new + sigmoid(reset + own[0]) * own[2])
-            h = candidate + sigmoid(update + own[1]) * (h - candidate)
+            hidden = self._split(h @ weight if bias is None else h @ weight + bias)
+            candidate = tanh(new + sigmoid(reset + hidden[0]) * hidden[2])
+            h = candidate + sigmoid(update + hidden[1]) * (h - candidate)
             return h, h
 
         initial = self._initial(state, projected)

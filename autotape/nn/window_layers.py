@@ -13,8 +13,8 @@ from autotape.errors import ArgumentError
 from autotape.nn import convolution, pooling
 from autotape.nn.building import counts, filled, glorot, settings
 from autotape.nn.layer import Layer
-from autotape.nn.precision import widened
 from autotape.nn.windows import Padding, Sizes, padding_pairs, window_sizes
+from autotape.ops.numpy.accumulation import widened
 from autotape.random import Seed
 
 
@@ -52,11 +52,11 @@ class _Convolution(Layer):
         x = x if x.dtype.kind == "c" else cast(x, self.weight.dtype)  # the function refuses complex values
         wide, options = widened(x), {name: value for name, (value, _) in self._options().items()}
         y = type(self)._function(wide, self.weight, **options)
-        y = y if self.bias is None else y + widened(self.bias)
+        y = y if self.bias is None else y + widened(operand(self.bias))
         return y if wide is x else cast(y, x.dtype)
 
     def _options(self) -> dict[str, Any]:
-        """Each with its default."""
+        """The keyword arguments of the convolution, each with its value and its default."""
         return {
             "stride": (self.stride, 1),
             "padding": (self.padding, "valid"),

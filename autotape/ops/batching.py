@@ -37,7 +37,7 @@ class Batch(abc.ABC):
 
     @abc.abstractmethod
     def whole(self, tensor: Tensor) -> Tensor:
-        """With the batch as first axis, along which what all examples share is broadcast."""
+        """The tensor with the batch as its first axis. One that all examples share is broadcast."""
 
     @abc.abstractmethod
     def call(self, function: Callable[..., T], *args: object) -> T:
@@ -45,7 +45,7 @@ class Batch(abc.ABC):
 
     @abc.abstractmethod
     def another(self) -> Batch:
-        """One of the same size and placement, which holds none of this one's tensors."""
+        """A new batch of the same size and placement, which holds none of this one's tensors."""
 
     def examples(self, tensors: Sequence[Tensor], marks: Sequence[bool]) -> list[Tensor]:
         return [self.example(x) if marked else x for x, marked in zip(tensors, marks, strict=True)]
@@ -71,5 +71,5 @@ class Batch(abc.ABC):
 
 def along_next_axis(batch: Batch, op: Op, *inputs: Tensor, axis: int | Shape, **attributes: object) -> Result:
     """The rule of an op whose only attribute that speaks of axes is `axis`."""
-    shifted = axis + 1 if isinstance(axis, int) else tuple([each + 1 for each in axis])
+    shifted = axis + 1 if isinstance(axis, int) else tuple([i + 1 for i in axis])
     return batch.run_on_wholes(op, inputs, axis=shifted, **attributes)

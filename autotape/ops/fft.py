@@ -43,7 +43,7 @@ irfft_op = _transform(np.fft.irfft, lambda n: n)
 
 def resized(x: Tensor, size: int, axis: int) -> Tensor:
     """`x` cut short, or continued with zeros."""
-    missing = size - x.shape[axis]
-    if missing > 0:
-        return concatenate([x, zeros(with_size(x.shape, axis, missing), x.dtype)], axis)
-    return along(x, x.ndim + axis, slice(size)) if missing else x
+    padding = size - x.shape[axis]
+    if padding > 0:
+        return concatenate([x, zeros(with_size(x.shape, axis, padding), x.dtype)], axis)
+    return along(x, x.ndim + axis, slice(size)) if padding else x

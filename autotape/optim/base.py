@@ -16,6 +16,7 @@ from autotape.core.tree import flatten, flatten_like, leaf_names, tree_map
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.graph.guards import guarded
+from autotape.kernels import Dtype
 from autotape.nn.contents import dotted
 from autotape.nn.module import Module, by_name
 from autotape.nn.trained import Label, Trainer, labels
@@ -23,8 +24,6 @@ from autotape.ops.numpy.elementwise import stop_gradient_op, where
 from autotape.optim.module_lists import ModuleLists
 from autotape.optim.schedules import Rate, Schedule
 from autotape.optim.settings import setting
-
-Dtype = np.dtype[Any]
 
 
 class Slot(NamedTuple):
@@ -82,8 +81,8 @@ class Optimizer(Trainer):
         self._merge_locks()
 
     def _merge_locks(self) -> None:
-        updated = [each for slot in self._slots for each in (slot.variable, *slot.state.values())]
-        self._lock = merged(each._lock for each in (*updated, self._learning_rate, self._step))
+        updated = [v for slot in self._slots for v in (slot.variable, *slot.state.values())]
+        self._lock = merged(v._lock for v in (*updated, self._learning_rate, self._step))
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name not in ("_lock", "_modules")}
@@ -145,9 +144,8 @@ class Optimizer(Trainer):
             dtype: (cast(rate, dtype), *map(operand, constants))
             for dtype, constants in self._constants.items()
         }
-        if (
-            not unobserved()
-        ):  # a link may raise, as detect_nan does, so all is computed before any is assigned
+        # A link may raise, as detect_nan does, so all is computed before any is assigned.
+        if not unobserved():
             for slot, gradient, is_used in work:
                 # An open tape would record the update, and then refuse to have it assigned.
                 value, gradient = stop_gradient_op(slot.variable), stop_gradient_op(gradient)
@@ -233,16 +231,14 @@ class Optimizer(Trainer):
         known = self._modules.names_now() | {v._id: _name(label, v) for label, v, _ in self._trained()}
         source = next(iter(names))
         found = known.get(source)
-        other = "another Variable" + (
-            f", named {names[source]!r}, that it does not train" * bool(names[source])
-        )
+        name = f", named {names[source]!r}, that it does not train" if names[source] else ""
+        other = f"the Variable {found!r}" if found else f"another Variable{name}"
         own = _name(self._labels[position], self._slots[position].variable)
         raise ArgumentError(
-            f"{leaf_names(self._structure, 'gradients')[position]} is the gradient of "
-            f"{f'the Variable {found!r}' if found else other}, but stands where that of {own!r} "
-            f"belongs.{self._modules.changes()} Ask the tape for the gradients of the optimiser's "
-            "Variables, in their order. To apply one Variable's gradient to another on purpose, pass it "
-            "through at.stop_gradient."
+            f"{leaf_names(self._structure, 'gradients')[position]} is the gradient of {other}, but stands "
+            f"where that of {own!r} belongs.{self._modules.changes()} Ask the tape for the gradients of the "
+            "optimiser's Variables, in their order. To apply one Variable's gradient to another on purpose, "
+            "pass it through at.stop_gradient."
         )
 
     def _mismatch(self, position: int, found: str) -> str:

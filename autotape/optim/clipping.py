@@ -10,7 +10,8 @@ from autotape.control.composite import composite
 from autotape.core.convert import cast, owned
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tree import flatten
-from autotape.nn.building import Dtype, bounded
+from autotape.kernels import Dtype
+from autotape.nn.building import bounded
 from autotape.ops.numpy.elementwise import maximum, sqrt, square, stop_gradient_op, where
 from autotape.transforms.control_flow import cond
 

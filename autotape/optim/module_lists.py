@@ -16,7 +16,7 @@ class ModuleLists:
         return [module for reference in self._modules if (module := reference()) is not None]
 
     def names_now(self) -> dict[int, str]:
-        """By the Variables' IDs, in the order of the lists."""
+        """The trainable Variables' names by their IDs, in the order in which the modules list them."""
         return {
             variable._id: label.name
             for module in self._alive()
@@ -29,13 +29,12 @@ class ModuleLists:
         return len(now) == len(self._names) and now != list(self._names)
 
     def changes(self) -> str:
-        """A sentence on them, or nothing."""
+        """A sentence that lists the Variables that have come and gone, or an empty string."""
         before, now = self._names, self.names_now()
         gone = [repr(name) for i, name in before.items() if i not in now]
         new = [repr(name) for i, name in now.items() if i not in before]
-        parts = [f"frozen or replaced: {', '.join(gone)}"] * bool(gone) + [f"new: {', '.join(new)}"] * bool(
-            new
-        )
+        kinds = {"frozen or replaced": gone, "new": new}
+        parts = [f"{kind}: {', '.join(names)}" for kind, names in kinds.items() if names]
         if not parts or len(self._alive()) < len(self._modules):
             return ""
         return f" The trainable Variables have changed ({'; '.join(parts)}), so make a new optimiser."

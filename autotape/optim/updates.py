@@ -154,19 +154,10 @@ class RMSprop(Optimizer):
         centered: bool = False,
     ) -> None:
         centered = flag(centered, "centered")
-        constants = (
-            1 - constant(alpha, "alpha", below=1),
-            constant(eps, "eps"),
-            constant(weight_decay, "weight_decay"),
-            constant(momentum, "momentum"),
-        )
-        self._settings = {
-            "alpha": alpha,
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "momentum": momentum,
-            "centered": centered,
-        }
+        share = 1 - constant(alpha, "alpha", below=1)
+        others = {"eps": eps, "weight_decay": weight_decay, "momentum": momentum}
+        constants = share, *[constant(value, name) for name, value in others.items()]
+        self._settings = {"alpha": alpha, **others, "centered": centered}
         self._decays, self._centered, self._has_momentum = bool(weight_decay), centered, bool(momentum)
         super().__init__(variables, learning_rate, constants)
 

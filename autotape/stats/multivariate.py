@@ -101,7 +101,7 @@ class MultivariateNormal:
         whitened = linalg.solve_triangular(factor, columns, lower=True, check_finite=False)
         result = -0.5 * ((whitened * whitened).sum(0) + log_volume)
         if allow_singular:
-            result = ew.where(spectrum.misses(columns), -inf, result)
+            result = ew.where(spectrum.outside_span(columns), -inf, result)
         return result.reshape([n for n in offsets.shape[:-1] if n != 1])
 
     def entropy(self, mean: TensorLike = None, cov: TensorLike = 1) -> Tensor:
@@ -155,7 +155,7 @@ class _Spectrum:
         excess = (size - self.rank) * (ew.log(filling) + _LOG_TAU)
         self.log_volume = _log_volume(self.factor) - excess
 
-    def misses(self, columns: Tensor) -> Tensor:
+    def outside_span(self, columns: Tensor) -> Tensor:
         """Which columns lie outside the span of the covariance."""
         stray = self._null_basis.T @ ew.stop_gradient(columns)
         return ew.sqrt((stray * stray).sum(0)) > 1e3 * self._tolerance

@@ -18,25 +18,24 @@ from autotape.stats.tails import log_lower_beta, log_lower_gamma, log_probabilit
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
-class Normal(Continuous):
+class _Symmetric(Continuous):
+    """A distribution whose upper tail mirrors its lower one."""
+
+    def _sf(self, z: Tensor, *shapes: Tensor) -> Tensor:
+        return self._cdf(-z, *shapes)
+
+    def _logsf(self, z: Tensor, *shapes: Tensor) -> Tensor:
+        return self._logcdf(-z, *shapes)
+
+
+class Normal(_Symmetric):
     """The normal distribution, with mean `loc` and standard deviation `scale`."""
 
     name, _support = "norm", None
+    _cdf, _logcdf = staticmethod(special.ndtr), staticmethod(special.log_ndtr)
 
     def _logpdf(self, z: Tensor) -> Tensor:
         return -0.5 * z * z - _LOG_ROOT_TAU
-
-    def _cdf(self, z: Tensor) -> Tensor:
-        return special.ndtr(z)
-
-    def _sf(self, z: Tensor) -> Tensor:
-        return special.ndtr(-z)
-
-    def _logcdf(self, z: Tensor) -> Tensor:
-        return special.log_ndtr(z)
-
-    def _logsf(self, z: Tensor) -> Tensor:
-        return special.log_ndtr(-z)
 
 
 def _log_gammainc(a: Tensor, x: Tensor) -> Tensor:
@@ -121,7 +120,7 @@ def _log1p_ratio(u: Tensor) -> Tensor:
     return 1 - u * (1 / 2 - u * (1 / 3 - u * (1 / 4 - u / 5)))
 
 
-class StudentT(Continuous):
+class StudentT(_Symmetric):
     """Student's t distribution with `df` degrees of freedom, which may be infinite."""
 
     name, _shapes = "t", ("df",)
@@ -184,14 +183,8 @@ class StudentT(Continuous):
     def _cdf(self, z: Tensor, df: Tensor) -> Tensor:
         return self._by_size(z, df, lambda z, df: self._both_tails(z, df)[0], special.ndtr)
 
-    def _sf(self, z: Tensor, df: Tensor) -> Tensor:
-        return self._cdf(-z, df)
-
     def _logcdf(self, z: Tensor, df: Tensor) -> Tensor:
         return self._by_size(z, df, self._exact_logcdf, special.log_ndtr)
-
-    def _logsf(self, z: Tensor, df: Tensor) -> Tensor:
-        return self._logcdf(-z, df)
 
 
 class Poisson(Univariate):

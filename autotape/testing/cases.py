@@ -15,7 +15,7 @@ from autotape.testing.domains import FAR, NEAR, per_input, spread_over
 from autotape.testing.strategies import broadcastable_shapes, shapes, tensors
 from autotape.testing.subject import Subject, input_counts
 
-_ALIKE: list[Shape] = [(), (3,), (2, 3), (3, 3), (2, 3, 2), (2, 1, 2, 3), (0,), (2, 0)]
+_EQUAL_SHAPES: list[Shape] = [(), (3,), (2, 3), (3, 3), (2, 3, 2), (2, 1, 2, 3), (0,), (2, 0)]
 _BROADCAST: list[tuple[Shape, ...]] = [((3,), ()), ((2, 3), (3,)), ((2, 1), (1, 3)), ((2, 1, 3), (2, 1))]
 _MATRICES: list[tuple[Shape, ...]] = [
     ((3, 3), (3,), (3,)),
@@ -151,7 +151,7 @@ def _size(case: Case) -> tuple[bool, int]:
 def _elementwise(subject: Subject) -> list[Case]:
     groups: list[tuple[Shape, ...]] = []
     for count in input_counts(subject):
-        groups += [(shape,) * count for shape in _ALIKE]
+        groups += [(shape,) * count for shape in _EQUAL_SHAPES]
         # Each input takes a turn as the one that is stretched.
         for (wide, narrow), odd in itertools.product(_BROADCAST, range(count) if count > 1 else ()):
             groups.append(tuple(narrow if position == odd else wide for position in range(count)))

@@ -1,4 +1,4 @@
-"""The two checks."""
+"""`check_gradients` and `check_op`, and the search for a failing example."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +15,7 @@ from autotape.testing.cases import Cases, Example
 from autotape.testing.derivatives import compare_derivatives
 from autotape.testing.growth import grown_examples
 from autotape.testing.large import LARGE_PROPERTIES
+from autotape.testing.modes import Property
 from autotape.testing.point import Point, arrays_of
 from autotape.testing.properties import PROPERTIES, require_repeatable
 from autotape.testing.report import Failure, errors_as_failures, name_of, source
@@ -145,18 +146,13 @@ class _FailureSearch:
         compiles |= bool(self.found) or (self.tried % _COMPILED_ONE_IN == 0 and self.tried < 60)
         trial, self.tried = Trial(self.subject, example, self.order, compiles), self.tried + 1
         try:
-            with errors_as_failures("calling it"):
-                if self._is_refused(trial):
-                    return False
-            for check in PROPERTIES:
-                with errors_as_failures(f"checking that {check.__name__.replace('_', ' ')}"):
-                    check(trial)
+            if not self._check(trial, PROPERTIES):
+                return False
         except Failure as failure:
             self.found = failure, example
             return True
-        self.needs_derivatives |= any(g.size for g in trial.upstreams) and any(
-            x.size for x in trial.point.arrays
-        )
+        has_inputs = any(x.size for x in trial.point.arrays)
+        self.needs_derivatives |= has_inputs and any(g.size for g in trial.upstreams)
         self.compared_derivatives |= trial.compared_derivatives
         return False
 
@@ -164,17 +160,22 @@ class _FailureSearch:
         arrays = arrays_of(example.inputs)
         trial = Trial(self.subject, example, self.order, True, max(x.size for x in arrays))
         try:
-            with errors_as_failures("calling it"):
-                if self._is_refused(trial):
-                    return False
-            for check in LARGE_PROPERTIES:
-                with errors_as_failures(f"checking that {check.__name__.replace('_', ' ')}"):
-                    check(trial)
+            self._check(trial, LARGE_PROPERTIES)
         except Failure as failure:
             failure.details = {**failure.details, "input shapes": ", ".join(str(x.shape) for x in arrays)}
             self.found = failure, example
             return True
         return False
+
+    def _check(self, trial: Trial, properties: list[Property]) -> bool:
+        """Raises a Failure unless all hold. False if the subject refuses the example."""
+        with errors_as_failures("calling it"):
+            if self._is_refused(trial):
+                return False
+        for check in properties:
+            with errors_as_failures(f"checking that {check.__name__.replace('_', ' ')}"):
+                check(trial)
+        return True
 
     def _is_refused(self, trial: Trial) -> bool:
         """Whether the subject raises, and is entitled to: a built-in op is where NumPy raises too."""

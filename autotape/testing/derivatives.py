@@ -5,7 +5,9 @@ only to pin down a disagreement. Each further order is the same test of the back
 before has just compared with the function's values.
 """
 
+import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -64,33 +66,28 @@ class _Claim(NamedTuple):
 
     def judge(self, direction: Array, slopes: Slopes) -> _Verdict:
         used = self.upstream != 0
-        terms, measured = (
-            (self.gradient * direction)[direction != 0],
-            slopes.value[:, used] * self.upstream[used],
-        )
+        terms = (self.gradient * direction)[direction != 0]
+        measured = slopes.value[:, used] * self.upstream[used]
         rounding = self.rounding * (np.nansum(abs(terms)) + abs(measured).sum(1))
         tolerances = (slopes.error[:, used] * abs(self.upstream[used])).sum(1) + rounding
         verdicts = [_Verdict(terms.sum(), *pair) for pair in zip(measured.sum(1), tolerances, strict=True)]
         return min(verdicts, key=lambda verdict: verdict.excess)
 
 
+@dataclass(eq=False)
 class _Comparison:
     """One order's test. Inputs and outputs are each packed into one real vector."""
 
-    def __init__(
-        self,
-        point: Point,
-        outputs: list[Array],
-        order: int,
-        rng: np.random.Generator,
-        eps: float,
-        magnitude: float,
-        smooth_so_far: bool,
-    ) -> None:
-        self.point, self.outputs, self.order, self.rng = point, outputs, order, rng
-        self.eps, self.magnitude, self.smooth_so_far = eps, magnitude, smooth_so_far
-        self.x = packed(point.arrays)
-        self.finite = np.isfinite(packed(outputs))
+    point: Point
+    outputs: list[Array]
+    order: int
+    rng: np.random.Generator
+    eps: float
+    magnitude: float
+    smooth_so_far: bool
+
+    def __post_init__(self) -> None:
+        self.x, self.finite = packed(self.point.arrays), np.isfinite(packed(self.outputs))
 
     def run(self) -> Array:
         """Test the outputs that are smooth here, and say which those are."""
@@ -112,10 +109,8 @@ class _Comparison:
         if self._excuses_nan(self.finite) and not np.isfinite(claim.gradient).all():
             direction = np.where(np.isfinite(claim.gradient), direction, 0)
             slopes = quick_slopes_at_zero(self._line(direction), self.eps, self.magnitude)
-        return (
-            bool(np.isfinite(claim.gradient[direction != 0]).all())
-            and claim.judge(direction, slopes).excess <= 0
-        )
+        is_finite = bool(np.isfinite(claim.gradient[direction != 0]).all())
+        return is_finite and claim.judge(direction, slopes).excess <= 0
 
     def _excuses_nan(self, smooth: Array) -> bool:
         """Beside an output that is not smooth, even a zero upstream may turn into NaN."""
@@ -135,17 +130,7 @@ class _Comparison:
         return scale * random_like(self.rng, [scale])[0]
 
     def _line(self, direction: Array) -> Callable[[float], Array]:
-        nowhere = np.full(self.finite.size, np.nan)
-
-        def sample(step: float) -> Array:
-            moved = self.point.moved_to(unpacked(self.x + step * direction, self.point.arrays))
-            try:
-                values = packed(moved.floating_values())
-            except Exception:  # the step left the function's domain
-                return nowhere
-            return values if values.size == nowhere.size else nowhere
-
-        return sample
+        return functools.partial(values_along, self.point, self.x, direction, self.finite.size)
 
     def _slopes(self, direction: Array, alive: Array | bool = False) -> Slopes:
         return slopes_at_zero(self._line(direction), self.eps, self.magnitude, alive)
@@ -186,10 +171,9 @@ class _Comparison:
             first = np.flatnonzero(broken)[:1]
             return self._failure(first[0], judge(first), claim)
         suspects = np.flatnonzero((direction != 0) & ~broken)
-        if (
-            not suspects.size
-            or (judge(suspects) if broken.any() else claim.judge(direction, slopes)).excess <= 0
-        ):
+        if not suspects.size:
+            return None
+        if (judge(suspects) if broken.any() else claim.judge(direction, slopes)).excess <= 0:
             return None
         while True:
             parts = np.array_split(suspects, min(suspects.size, 8))
@@ -216,6 +200,15 @@ class _Comparison:
                 "under the upstream": " ".join(shown.split()),
             },
         )
+
+
+def values_along(point: Point, x: Array, direction: Array, size: int, step: float) -> Array:
+    """The `size` packed results at `x + step * direction`, or NaN if the function gives no such results."""
+    try:
+        values = packed(point.moved_to(unpacked(x + step * direction, point.arrays)).floating_values())
+    except Exception:  # the step left the function's domain
+        return np.full(size, np.nan)
+    return values if values.size == size else np.full(size, np.nan)
 
 
 def packed(arrays: Sequence[Array]) -> Array:

@@ -2,15 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from autotape.core.tensor import Array, Tensor, wrap
-from autotape.testing.derivatives import packed, unpacked
+from autotape.testing.derivatives import packed, unpacked, values_along
 from autotape.testing.differences import slopes_at_zero
-from autotape.testing.modes import where_it_applies
-from autotape.testing.point import Point, arrays_of, random_like
+from autotape.testing.modes import Property, where_it_applies
+from autotape.testing.point import arrays_of, random_like
 from autotape.testing.report import Failure
 from autotape.testing.trial import Trial
 from autotape.transforms.function import function
@@ -19,14 +19,6 @@ from autotape.transforms.function import function
 _MOST_NODES = 1000
 # Of the length of the vector of terms, since errors of either sign add up as they do.
 _SLACK = 1e-5
-
-
-def _sample(point: Point, x: Array, direction: Array, size: int, step: float) -> Array:
-    try:
-        values = packed(point.moved_to(unpacked(x + step * direction, point.arrays)).floating_values())
-    except Exception:  # the step left the function's domain
-        return np.full(size, np.nan)
-    return values if values.size == size else np.full(size, np.nan)
 
 
 def _length(vector: Array) -> float:
@@ -43,7 +35,7 @@ def the_slope_along_a_line_is_right(trial: Trial) -> None:
     direction, step = random_like(rng, [x])[0], eps ** (1 / 3) / 16
     if not np.isfinite(centre).all():  # beside such a result, even a zero upstream may turn into NaN
         direction[~np.isfinite(packed(point.gradients(trial.upstreams)))] = 0
-    sample = functools.partial(_sample, point, x, direction, centre.size)
+    sample = functools.partial(values_along, point, x, direction, centre.size)
     ahead, behind = (sample(step) - centre) / step, (centre - sample(-step)) / step
     slopes = (ahead + behind) / 2
     sizes = 1 + np.abs(centre) + np.abs(slopes)
@@ -94,4 +86,4 @@ def compiling_changes_nothing(trial: Trial) -> None:
         summed.require_outcome(summed.point, [*results, *found[count:]], "the compiled op, under a sum,")
 
 
-LARGE_PROPERTIES: list[Callable[[Trial], None]] = [the_slope_along_a_line_is_right, compiling_changes_nothing]
+LARGE_PROPERTIES: list[Property] = [the_slope_along_a_line_is_right, compiling_changes_nothing]

@@ -52,17 +52,16 @@ def batching_changes_nothing(trial: Trial) -> None:
     point = trial.point
     shared = point.random().permutation(len(point.arrays)) % 2 == 1
     # Only built-in ops are known to take any arrangement of valid values.
-    turned = [
+    flipped = [
         x if s or not trial.subject.is_builtin_op else np.flip(x)
         for x, s in zip(point.arrays, shared, strict=True)
     ]
     inputs = [
-        wrap(x if s else np.stack([x, y])) for x, y, s in zip(point.arrays, turned, shared, strict=True)
+        wrap(x if s else np.stack([x, y])) for x, y, s in zip(point.arrays, flipped, shared, strict=True)
     ]
-    found = vmap(functools.partial(_results_and_gradients, trial), tuple(None if s else 0 for s in shared))(
-        *inputs
-    )
-    for position, example in enumerate((point, point.moved_to(turned))):
+    in_axes = tuple(None if s else 0 for s in shared)
+    found = vmap(functools.partial(_results_and_gradients, trial), in_axes)(*inputs)
+    for position, example in enumerate((point, point.moved_to(flipped))):
         trial.require_outcome(example, [x[position, ...] for x in arrays_of(found)], "the op under vmap")
 
 

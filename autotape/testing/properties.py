@@ -1,7 +1,6 @@
 """What must hold for every op. A property takes a Trial, and raises a Failure if it does not hold there."""
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -57,12 +56,8 @@ def results_are_numpys(trial: Trial) -> None:
         except Exception:  # NumPy has no answer: the function needs tensors, or another dtype
             continue
         if not any(isinstance(leaf, Tensor) for leaf in flatten(expected)[0]):
-            theirs = Point(functools.partial(_constant, expected), arrays, trial.point.names)
+            theirs = Point(lambda _: expected, arrays, trial.point.names)  # noqa: B023 (used at once)
             trial.require_same(theirs, label, point=trial.point.moved_to(arrays), gradients=False)
-
-
-def _constant(value: Any, _: Sequence[Any]) -> Any:
-    return value
 
 
 def _dtypes_and_extremes(trial: Trial) -> Iterator[tuple[str, Sequence[Array]]]:
@@ -171,13 +166,11 @@ def _is_safe_in_float32(trial: Trial) -> bool:
 def memory_layout_changes_nothing(trial: Trial) -> None:
     point = trial.point
     if any(array.size > 1 for array in point.arrays):
-        trial.require_same(
-            replace(point, arrays=list(map(_strided, point.arrays))), "the op on strided inputs"
-        )
+        strided = replace(point, arrays=list(map(_strided, point.arrays)))
+        trial.require_same(strided, "the op on strided inputs")
     if any(array.ndim > 1 for array in point.arrays):
-        trial.require_same(
-            point.moved_to([a.T.copy().T for a in point.arrays]), "the op on Fortran-ordered inputs"
-        )
+        reordered = point.moved_to([a.T.copy().T for a in point.arrays])
+        trial.require_same(reordered, "the op on Fortran-ordered inputs")
 
 
 def _strided(array: Array) -> Array:
@@ -190,7 +183,7 @@ def _strided(array: Array) -> Array:
 
 
 # In this order, since the first failure is the one reported.
-PROPERTIES: list[Callable[[Trial], None]] = [
+PROPERTIES: list[modes.Property] = [
     inputs_are_left_unchanged,
     calls_are_repeatable,
     results_are_numpys,

@@ -92,11 +92,7 @@ def tensors(
 
 @st.composite
 def matrices(
-    draw: st.DrawFn,
-    rows: int | None = None,
-    columns: int | None = None,
-    *,
-    positive_definite: bool = False,
+    draw: st.DrawFn, rows: int | None = None, columns: int | None = None, *, positive_definite: bool = False
 ) -> Tensor:
     """Matrices whose singular values are distinct and lie between 1 and 4. By default they are square."""
     rows = draw(st.integers(1, 4)) if rows is None else rows

@@ -56,18 +56,9 @@ def exponent_slope_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return g * (ew.where((lowered == 0) & ~isfinite(factor), 0, factor) * lowered / divisor)
 
 
-def _share(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
-    return ew.where(wins, g, ew.where(ties, g * 0.5, 0))
-
-
-@gradient_of("maximum", wrt="x")
-def maximum_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return _share(g, (x > y) | isnan(x), x == y)
-
-
-@gradient_of("minimum", wrt="x")
-def minimum_gradient_x(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return _share(g, (x < y) | isnan(x), x == y)
+def _share(g: Tensor, wins: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """What `x` gets from a maximum or a minimum: all of `g` if it wins or is NaN, and half at a tie."""
+    return ew.where(wins | isnan(x), g, ew.where(x == y, g * 0.5, 0))
 
 
 @gradient_of("zero_rule")
@@ -143,10 +134,12 @@ short_rule("remainder", lambda g, x, y: -g * (x // y), wrt="y")
 short_rule("power.exponent_slope", lambda g, x, y, out: g * (out * log_of_base(x, y)), wrt="y")
 short_rule("where", lambda g, condition: ew.where(condition, g, 0), wrt="x")
 short_rule("where", lambda g, condition: ew.where(condition, 0, g), wrt="y")
+short_rule("maximum", lambda g, x, y: _share(g, x > y, x, y), wrt="x")
+short_rule("maximum", lambda g, x, y: _share(g, y > x, y, x), wrt="y")
+short_rule("minimum", lambda g, x, y: _share(g, x < y, x, y), wrt="x")
+short_rule("minimum", lambda g, x, y: _share(g, y < x, y, x), wrt="y")
 
 # These mirror the rule for `x`.
-short_rule("maximum", lambda g, x, y: maximum_gradient_x(g, y, x), wrt="y")
-short_rule("minimum", lambda g, x, y: minimum_gradient_x(g, y, x), wrt="y")
 short_rule("hypot", lambda g, x, y: hypot_gradient_x(g, y, x), wrt="y")
 short_rule("arctan2", lambda g, x, y: -arctan2_gradient_x(g, y, x), wrt="y")
 short_rule("logaddexp", lambda g, x, y: logaddexp_gradient_x(g, y, x), wrt="y")

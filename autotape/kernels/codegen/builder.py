@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-Dtype = np.dtype[Any]
+from autotape.kernels import Dtype
+
 BOOL, BYTE, INT32, INT64 = (np.dtype(name) for name in ("bool", "uint8", "int32", "int64"))
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 _I32 = ir.IntType(32)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from autotape.kernels.codegen.builder import INT64, Code, Dtype, Lanes, new_module
+from autotape.kernels import Dtype
+from autotape.kernels.codegen.builder import INT64, Code, Lanes, new_module
 from autotape.kernels.codegen.formulas import apply_formula
 from autotape.kernels.codegen.host import cpu
 

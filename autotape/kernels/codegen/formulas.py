@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape.kernels import Dtype
 from autotape.kernels.codegen import special_math as sm
 from autotape.kernels.codegen import vector_math as vm
-from autotape.kernels.codegen.builder import BOOL, Dtype, Lanes, from_libm
+from autotape.kernels.codegen.builder import BOOL, Lanes, from_libm
 from autotape.kernels.codegen.gelu import gelu_logit
 
 

@@ -9,18 +9,9 @@ from llvmlite import ir
 from numba import extending, types
 from numba.np.numpy_support import as_dtype, from_dtype
 
+from autotape.kernels import Dtype
 from autotape.kernels.codegen import formulas, vector_math
-from autotape.kernels.codegen.builder import (
-    FLOAT64,
-    INT64,
-    Cell,
-    Code,
-    Dtype,
-    Lanes,
-    Pointer,
-    llvm_type,
-    new_module,
-)
+from autotape.kernels.codegen.builder import FLOAT64, INT64, Cell, Code, Lanes, Pointer, llvm_type, new_module
 from autotape.kernels.codegen.host import cpu
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -191,17 +182,12 @@ def lane_sum(vector: Lanes) -> Lanes:
 
 
 @lifted
-def times_plus(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    return a.times_plus(b, c)
-
-
-@lifted
 def share_start(chunk: Lanes, chunks: Lanes, total: Lanes) -> Lanes:
     """Where a chunk's share of `total` items starts. Zero chunks means one."""
     return chunk * total // chunks.at_least(1)
 
 
-fetch_ahead = lifted(Pointer.fetch_ahead)
+fetch_ahead, times_plus = lifted(Pointer.fetch_ahead), lifted(Lanes.times_plus)
 exp, log = lifted(vector_math.exp), lifted(vector_math.log)
 zero_rule = lifted(formulas.FORMULAS["zero_rule"].emit)
 

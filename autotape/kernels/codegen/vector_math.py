@@ -192,15 +192,11 @@ def _double_power(x: Lanes, y: Lanes) -> Lanes:
     squares = [square, *[square := _times_exactly(square, square) for _ in range(3)]]
     for exponent, square in zip((8, 4, 2, 1), squares[::-1], strict=True):
         has, (high, low) = left >= exponent, _times_exactly(result, square)
-        left, result = (
-            has.select(left - exponent, left),
-            (has.select(high, result[0]), has.select(low, result[1])),
-        )
+        left = has.select(left - exponent, left)
+        result = has.select(high, result[0]), has.select(low, result[1])
     value = result[0] + result[1]
-    whole, usual = (
-        Cell((y < 0).select(value.full(1) / value, value)),
-        (left == 0) & (abs(value) > 1e-290) & (abs(value) < 1e290),
-    )
+    whole = Cell((y < 0).select(value.full(1) / value, value))
+    usual = (left == 0) & (abs(value) > 1e-290) & (abs(value) < 1e290)
     with x.code.when((~usual).any(), likely=False):
         whole.value = usual.select(whole.value, from_libm("pow")(x, y))
     return whole.value

@@ -9,14 +9,12 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from autotape.kernels import Array, Dtype, Shape
 from autotape.kernels.codegen.host import DEPTH, ROWS
 from autotape.kernels.library.numba_kernels import kernel
 from autotape.kernels.runtime.pool import NativeCall, chunks_for
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
 _TASK_ROWS, _TASKS, _MOST_PARTIALS = 128 * ROWS, 16, 16
 
 
@@ -38,27 +36,23 @@ class Geometry(NamedTuple):
     @property
     def result(self) -> Shape:
         parts = zip(self.padded[1:3], self.filters, self.dilation, self.stride, strict=False)
-        return (
-            self.images[0],
-            *[(size - (taps - 1) * gap - 1) // step + 1 for size, taps, gap, step in parts],
-            self.filters[3],
-        )
+        sides = [(size - (taps - 1) * gap - 1) // step + 1 for size, taps, gap, step in parts]
+        return (self.images[0], *sides, self.filters[3])
 
     @property
     def upstream_padding(self) -> tuple[Shape, ...]:
         """What the result's gradient needs around it, so that every tap of every input pixel has a place."""
         pairs = []
-        for axis, (step, gap, (before, _)) in enumerate(
-            zip(self.stride, self.dilation, self.padding, strict=True)
-        ):
+        for axis, (step, gap, before) in enumerate(self.axes):
             last = (self.images[1 + axis] - 1 + before) // step
-            pairs.append(
-                (
-                    max((self.filters[axis] - 1) * gap // step - before // step, 0),
-                    max(last + 1 - self.result[1 + axis], 0),
-                )
-            )
+            front = (self.filters[axis] - 1) * gap // step - before // step
+            pairs.append((max(front, 0), max(last + 1 - self.result[1 + axis], 0)))
         return tuple(pairs)
+
+    @property
+    def axes(self) -> list[tuple[int, int, int]]:
+        """For the height and the width: the stride, the dilation and the padding in front."""
+        return list(zip(self.stride, self.dilation, [before for before, _ in self.padding], strict=True))
 
     @property
     def partials(self) -> int:
@@ -98,11 +92,8 @@ def _forward(layer: Geometry) -> tuple[Shape, list[_ConvolutionProduct], Shape]:
     taps = _grid((tall, layer.dilation[0] * line), (wide // run, layer.dilation[1] * channels))
     segments = _segments(taps, np.arange(taps.size) * (run * inputs * outputs), run * inputs, 1, outputs)
     share = outputs // layer.groups
-    return (
-        (share, 1, outputs, 1),
-        [_ConvolutionProduct(np.stack([pixels, np.arange(pixels.size) * outputs], 1), segments)],
-        (inputs, share, share),
-    )
+    rows = np.stack([pixels, np.arange(pixels.size) * outputs], 1)
+    return (share, 1, outputs, 1), [_ConvolutionProduct(rows, segments)], (inputs, share, share)
 
 
 def _of_images(layer: Geometry) -> tuple[Shape, list[_ConvolutionProduct], Shape]:
@@ -112,20 +103,12 @@ def _of_images(layer: Geometry) -> tuple[Shape, list[_ConvolutionProduct], Shape
         size + sum(pair) for size, pair in zip(layer.result[1:3], layer.upstream_padding, strict=True)
     )
     share, line, phases = outputs // layer.groups, across * outputs, []
-    for axis, (step, gap, (before, _)) in enumerate(
-        zip(layer.stride, layer.dilation, layer.padding, strict=True)
-    ):
+    for axis, (step, gap, before) in enumerate(layer.axes):
         pixels, taps, own = np.arange(layer.images[1 + axis]), np.arange(layer.filters[axis]), []
         for phase in np.unique((pixels + before) % step):
             some, reaching = pixels[(pixels + before) % step == phase], taps[taps * gap % step == phase]
-            own.append(
-                (
-                    some,
-                    (some + before) // step + layer.upstream_padding[axis][0],
-                    reaching,
-                    -(reaching * gap // step),
-                )
-            )
+            upstream = (some + before) // step + layer.upstream_padding[axis][0]
+            own.append((some, upstream, reaching, -(reaching * gap // step)))
         phases.append(own)
     products = []
     for y, x in itertools.product(*phases):
@@ -141,18 +124,11 @@ def _of_filters(layer: Geometry) -> tuple[Shape, list[_ConvolutionProduct], Shap
     (_, height, width, channels), (batch, down, across, outputs) = layer.padded, layer.result
     (tall, wide, inputs, _), line, step = layer.filters, width * channels, layer.stride[1] * channels
     taps = _grid((tall, layer.dilation[0] * line), (wide, layer.dilation[1] * channels), (inputs, 1))
-    rows, lines = (
-        np.stack([taps, np.arange(taps.size) * outputs], 1),
-        _grid((batch, height * line), (down, layer.stride[0] * line)),
-    )
-    products = [
-        _ConvolutionProduct(
-            rows,
-            _segments(lines[some], some * (across * outputs), across, step, outputs),
-            number * taps.size * outputs,
-        )
-        for number, some in enumerate(np.array_split(np.arange(lines.size), layer.partials))
-    ]
+    rows = np.stack([taps, np.arange(taps.size) * outputs], 1)
+    lines, products = _grid((batch, height * line), (down, layer.stride[0] * line)), []
+    for number, some in enumerate(np.array_split(np.arange(lines.size), layer.partials)):
+        segments = _segments(lines[some], some * (across * outputs), across, step, outputs)
+        products.append(_ConvolutionProduct(rows, segments, number * taps.size * outputs))
     share = outputs // layer.groups
     return (share, step, outputs, 1), products, (inputs, share, share)
 
@@ -162,40 +138,22 @@ _PLANNERS = {"result": _forward, "images": _of_images, "filters": _of_filters}
 
 def shape_of(what: str, layer: Geometry) -> Shape:
     """The gradient of the filters has a first axis that is still to be summed."""
-    return (
-        layer.result
-        if what == "result"
-        else layer.images
-        if what == "images"
-        else (layer.partials, *layer.filters)
-    )
+    return (layer.partials, *layer.filters) if what == "filters" else getattr(layer, what)
 
 
 @functools.lru_cache(maxsize=64)
-def planned(what: str, layer: Geometry, dtype: np.dtype[Any], threads: int) -> NativeCall:
+def planned(what: str, layer: Geometry, dtype: Dtype, threads: int) -> NativeCall:
     """The call takes the output, and the other two of images, filters and upstream, with filters second."""
     header, products, group_steps = _PLANNERS[what](layer)
     tables, tasks, place = [], [], 0
     for rows, segments, offset in products:
-        parts = max(
-            -(-len(rows) // _TASK_ROWS),
-            min(_TASKS // (len(products) * layer.groups), len(rows) // (16 * ROWS)),
-            1,
-        )
+        for_threads = min(_TASKS // (len(products) * layer.groups), len(rows) // (16 * ROWS))
+        parts = max(-(-len(rows) // _TASK_ROWS), for_threads, 1)
         size = -(-len(rows) // (parts * ROWS)) * ROWS
         for group, first in itertools.product(range(layer.groups), range(0, len(rows), size)):
             a, b, c = (group * step for step in group_steps)
-            tasks.append(
-                [
-                    place + 2 * first,
-                    min(size, len(rows) - first),
-                    place + rows.size,
-                    len(segments),
-                    a,
-                    b,
-                    c + offset,
-                ]
-            )
+            count = min(size, len(rows) - first)
+            tasks.append([place + 2 * first, count, place + rows.size, len(segments), a, b, c + offset])
         tables += [rows.ravel(), segments.ravel()]
         place += rows.size + segments.size
     listed = np.array(tasks) + np.array([1, 0, 1, 0, 0, 0, 0]) * (5 + 7 * len(tasks))

@@ -6,30 +6,28 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from autotape.kernels import Array, Dtype
 from autotape.kernels.runtime import pool
 from autotape.kernels.runtime.building import BUILDING
 from autotape.kernels.runtime.launchers import ByLayout, Function, Output, launcher
 from autotape.kernels.runtime.native.tables import LOOPS
 from autotape.kernels.runtime.shortcut import Shortcut
 
-Array = NDArray[Any]
-
 
 class Instruction(NamedTuple):
     name: str  # a formula, or "constant"
     arguments: tuple[int, ...]  # numbered through the inputs and then the steps
-    dtype: np.dtype[Any]
+    dtype: Dtype
     number: Any = None
 
 
 class Map(NamedTuple):
-    inputs: tuple[np.dtype[Any], ...]
+    inputs: tuple[Dtype, ...]
     steps: tuple[Instruction, ...]
     outputs: tuple[int, ...]
 
-    def output_dtypes(self) -> list[np.dtype[Any]]:
+    def output_dtypes(self) -> list[Dtype]:
         dtypes = [*self.inputs, *(step.dtype for step in self.steps)]
         return [dtypes[output] for output in self.outputs]
 
@@ -74,7 +72,7 @@ class Map(NamedTuple):
         return launcher(address, chunks, [plan], outputs, range(len(arrays)))
 
 
-def dispatcher(map_for: Callable[[tuple[np.dtype[Any], ...]], Map | None]) -> Function:
+def dispatcher(map_for: Callable[[tuple[Dtype, ...]], Map | None]) -> Function:
     """A function of arrays that gives the outputs of the map for their dtypes, or None if there is none."""
     map_for, shortcut = functools.cache(map_for), Shortcut()
 
@@ -94,7 +92,7 @@ def _nothing(*_: Any) -> None:
 def single(name: str, plain: Callable[..., Any], if_slow: bool = False) -> Callable[..., Any]:
     """The op `name` through a kernel where there is a vectorised one, and otherwise through `plain`."""
 
-    def map_for(dtypes: tuple[np.dtype[Any], ...]) -> Map | None:
+    def map_for(dtypes: tuple[Dtype, ...]) -> Map | None:
         with np.errstate(all="ignore"):
             result = plain(*[np.ones(1, dtype) for dtype in dtypes]).dtype
         if not has_formula(name, dtypes, result) or (_formulas().FORMULAS[name].cost >= 100 and not if_slow):
@@ -112,7 +110,7 @@ def single(name: str, plain: Callable[..., Any], if_slow: bool = False) -> Calla
     return call
 
 
-def has_formula(name: str, inputs: Sequence[np.dtype[Any]], result: np.dtype[Any]) -> bool:
+def has_formula(name: str, inputs: Sequence[Dtype], result: Dtype) -> bool:
     return _formulas().has_formula(name, inputs, result)
 
 

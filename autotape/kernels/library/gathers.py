@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from autotape.errors import OutOfRangeError
+from autotape.kernels import Array
 from autotape.kernels.library.numba_kernels import kernel
 from autotape.kernels.library.reductions import LONG_SUM, accumulator
 from autotape.kernels.runtime.pool import chunks_for, get_num_threads
 
-Array = NDArray[Any]
 _LARGE_GATHER, _LARGE_SCATTER = 16384, 512
 
 
@@ -21,7 +20,7 @@ def index_error(index: int, size: int) -> OutOfRangeError:
 
 
 def all_below(indices: Array, size: int) -> bool:
-    """Whether these 64-bit integers all lie from 0 to `size - 1`. For few, `argmax` is sooner than `max`."""
+    """Whether these 64-bit integers all lie from 0 to `size - 1`. For few, `argmax` is faster than `max`."""
     unsigned = indices.view(np.uint64)
     return not indices.size or unsigned.item(unsigned.argmax()) < size
 

@@ -5,16 +5,14 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from autotape.kernels import Array, Dtype, Shape
 from autotape.kernels.codegen.host import ROWS
 from autotape.kernels.library.numba_kernels import NumbaKernel, kernel
 from autotape.kernels.library.reductions import reduce
 from autotape.kernels.runtime.launchers import ByLayout, Function, Output, launcher
 from autotape.kernels.runtime.pool import chunks_for, get_num_threads
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
 # Below these sizes NumPy measures faster, and its BLAS starts no threads to compete with ours.
 _LARGE_PRODUCT, _LARGE_WITH_VECTOR = 2**17, 2**16
 _SEGMENT = 4096
@@ -36,7 +34,7 @@ def matmul(x: Array, y: Array) -> Any:
     m, n = x.size, y.size
     if m * n >= _LARGE_WITH_VECTOR:
         return _products.call(x, y)
-    # `dot` is sooner, but means another product for stacks, and lets a lone zero hide a NaN.
+    # `dot` is faster, but means another product for stacks, and lets a lone zero hide a NaN.
     return x.dot(y) if m > 1 and n > 1 and x.ndim < 3 and y.ndim < 3 else np.matmul(x, y)
 
 
@@ -87,11 +85,8 @@ class Matrices(NamedTuple):
 
     def stacked(self) -> "Matrices":
         """One tall matrix, if the rows of all of them are evenly spaced; otherwise the same stack."""
-        loops = [
-            p
-            for p in zip((*self.batch, self.rows), (*self.batch_strides, self.row_stride), strict=True)
-            if p[0] > 1
-        ]
+        axes = zip((*self.batch, self.rows), (*self.batch_strides, self.row_stride), strict=True)
+        loops = [(size, stride) for size, stride in axes if size > 1]
         if not loops or any(outer[1] != inner[0] * inner[1] for outer, inner in itertools.pairwise(loops)):
             return self
         return Matrices(
@@ -117,7 +112,7 @@ def as_matrices(
 
 
 def plan_product(
-    x_shape: Shape, x_strides: Shape, y_shape: Shape, y_strides: Shape, dtype: np.dtype[Any], threads: int
+    x_shape: Shape, x_strides: Shape, y_shape: Shape, y_strides: Shape, dtype: Dtype, threads: int
 ) -> Product:
     x_steps, y_steps = (tuple(s // dtype.itemsize for s in strides) for strides in (x_strides, y_strides))
     a, b, shape = as_matrices(x_shape, x_steps, y_shape, y_steps)

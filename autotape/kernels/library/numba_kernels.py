@@ -4,8 +4,7 @@ import functools
 import importlib
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from autotape.kernels import Dtype
 from autotape.kernels.runtime import pool
 
 
@@ -15,12 +14,12 @@ class NumbaKernel(NamedTuple):
 
 
 @functools.cache
-def kernel(name: str, dtype: np.dtype[Any], *variant: Any) -> NumbaKernel:
+def kernel(name: str, dtype: Dtype, *variant: Any) -> NumbaKernel:
     """`name` is `module.function` under bodies/. With a `variant`, that function makes the kernel from it."""
     return NumbaKernel(*pool.kernel(f"{name} {dtype} {variant}", lambda: sources(name, dtype, *variant)))
 
 
-def sources(name: str, dtype: np.dtype[Any], *variant: Any) -> list[str]:
+def sources(name: str, dtype: Dtype, *variant: Any) -> list[str]:
     from autotape.kernels.codegen.numba_vectors import compile_kernel
 
     module, _, attribute = name.partition(".")

@@ -8,21 +8,20 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from autotape.kernels import Array, Dtype
 from autotape.kernels.library.numba_kernels import kernel
 from autotape.kernels.library.strided import contiguous
 from autotape.kernels.runtime.launchers import ByLayout, Function, Output, launcher
 from autotape.kernels.runtime.pool import chunks_for
 
-Array = NDArray[Any]
 _LARGE = 2048
 _ROW_SEGMENT, _COLUMN_SEGMENT, _STRIP = 4096, 256, 1024
 # With more terms than this, one after another, a sum in single precision is formed in double.
 LONG_SUM = 4096
 
 
-def accumulator(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:
+def accumulator(dtype: Dtype, terms: int) -> Dtype:
     """The dtype in which to add up this many terms, one after another."""
     if dtype.char not in "efF":
         return dtype
@@ -79,7 +78,7 @@ def _of_broadcast(
 
 
 def _passes(
-    ufunc: np.ufunc, given: tuple[int, ...], dtype: np.dtype[Any], axis: tuple[int, ...], keepdims: bool
+    ufunc: np.ufunc, given: tuple[int, ...], dtype: Dtype, axis: tuple[int, ...], keepdims: bool
 ) -> list[Function]:
     """Each pass shortens one run of neighbouring axes, of its second argument."""
     shape, start, passes = list(given), 0, []
@@ -95,9 +94,8 @@ def _passes(
             name, more = ("rows", ()) if inner == 1 else ("columns", (inner, _STRIP))
             address = kernel(f"reductions.{name}", dtype, ufunc.__name__).address
             chunks = chunks_for(cycles, outer * segments * -(-inner // _STRIP))
-            passes.append(
-                (address, chunks, [chunks, outer, length, segment, *more], [outer * segments * inner])
-            )
+            sizes = [chunks, outer, length, segment, *more]
+            passes.append((address, chunks, sizes, [outer * segments * inner]))
             length = segments
         shape[start:stop] = [1] * (stop - start)
         start = stop + 1

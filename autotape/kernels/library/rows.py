@@ -5,16 +5,14 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from autotape.errors import LabelError
+from autotape.kernels import Array, Dtype
 from autotape.kernels.library.gathers import all_below
 from autotape.kernels.library.numba_kernels import kernel
 from autotape.kernels.library.strided import contiguous
 from autotape.kernels.runtime.launchers import ByLayout, Function, Output, launcher
 from autotape.kernels.runtime.pool import chunks_for
-
-Array = NDArray[Any]
 
 
 @ByLayout
@@ -67,7 +65,7 @@ def normalise_gradient(g: Array, x: Array, axis: int, eps: float, centred: bool)
 
 
 @functools.lru_cache(maxsize=16)
-def _settings(eps: float, centred: bool, dtype: np.dtype[Any]) -> Array:
+def _settings(eps: float, centred: bool, dtype: Dtype) -> Array:
     return np.array([eps, centred], dtype)
 
 

@@ -9,15 +9,13 @@ import numba
 import numpy as np
 from numba.core import errors
 from numba.np.numpy_support import as_dtype, from_dtype
-from numpy.typing import NDArray
 
 from autotape.errors import ArgumentTypeError
+from autotape.kernels import Array, Dtype
 from autotape.kernels.codegen.builder import BYTE, Lanes, each_lane, llvm_type
 from autotape.kernels.runtime import loader
 from autotape.kernels.runtime.building import BUILDING
 
-Array = NDArray[Any]
-Dtype = np.dtype[Any]
 _jit = numba.njit(error_model="numpy", nogil=True, boundscheck=True)
 _serial = itertools.count()
 
@@ -97,13 +95,10 @@ class ScalarCode:
         loader.export(symbol := f"autotape_user_{next(_serial)}", native.address)
 
         def call(*numbers: Lanes) -> Lanes:
-            code, arguments = (
-                numbers[0].code,
-                [x.astype(kind).ir for x, kind in zip(numbers, passed, strict=True)],
-            )
-            return Lanes(code, code.call(symbol, llvm_type(returned[0]), *arguments), returned[0]).astype(
-                dtype
-            )
+            code = numbers[0].code
+            arguments = [x.astype(kind).ir for x, kind in zip(numbers, passed, strict=True)]
+            result = code.call(symbol, llvm_type(returned[0]), *arguments)
+            return Lanes(code, result, returned[0]).astype(dtype)
 
         def emit(*arguments: Lanes) -> Lanes:
             return each_lane(call, dtype, *arguments)

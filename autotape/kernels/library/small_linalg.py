@@ -4,10 +4,8 @@ A kernel takes the error record, the result and the operands. All are contiguous
 """
 
 from collections.abc import Callable
-from typing import Any
 
-import numpy as np
-
+from autotape.kernels import Dtype
 from autotape.kernels.codegen.builder import INT64, Cell, Code, Lanes, Pointer, new_module
 from autotape.kernels.codegen.host import cpu
 from autotape.kernels.runtime import pool
@@ -20,7 +18,7 @@ Fail = Callable[[Lanes, int], None]
 
 
 def specialised(
-    name: str, dtype: np.dtype[Any], count: int, n: int, columns: int, options: tuple[bool, ...]
+    name: str, dtype: Dtype, count: int, n: int, columns: int, options: tuple[bool, ...]
 ) -> pool.Loaded:
     """The kernel for `count` matrices of n by n, whose results have `columns`."""
 

@@ -2,10 +2,10 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
+from autotape.kernels import Dtype
 from autotape.kernels.codegen import tiles
 from autotape.kernels.codegen.builder import Code, Lanes, Pointer, new_module
 from autotape.kernels.codegen.host import cpu
@@ -15,11 +15,11 @@ from autotape.kernels.runtime import pool
 _CACHED_BYTES, _DEEPEST, _MOST_CHUNKS = 2**17, 2048, 32
 
 
-def suits(k: int, n: int, dtype: np.dtype[Any]) -> bool:
+def suits(k: int, n: int, dtype: Dtype) -> bool:
     return k * n * dtype.itemsize <= _CACHED_BYTES and k <= _DEEPEST
 
 
-def specialised(a: Matrices, b: Matrices, dtype: np.dtype[Any]) -> tuple[pool.Loaded, int]:
+def specialised(a: Matrices, b: Matrices, dtype: Dtype) -> tuple[pool.Loaded, int]:
     """A kernel that takes the result and the operands, and its number of chunks.
 
     The rows of `b` are contiguous.
@@ -40,9 +40,7 @@ def specialised(a: Matrices, b: Matrices, dtype: np.dtype[Any]) -> tuple[pool.Lo
     return pool.load(f"small product {source.args}", source), chunks
 
 
-def _source(
-    a: Matrices, b: Matrices, dtype: np.dtype[Any], rows: int, vectors: int, chunks: int
-) -> list[str]:
+def _source(a: Matrices, b: Matrices, dtype: Dtype, rows: int, vectors: int, chunks: int) -> list[str]:
     code, block, chunk = Code.entry(module := new_module(), "entry")
     c, left, right = (code.pointer(block[i], dtype) for i in range(3))
     width, m, n = cpu().lanes(dtype.itemsize), a.rows, b.columns

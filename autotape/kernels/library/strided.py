@@ -2,17 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from autotape.kernels import Array, Dtype, Shape
 from autotape.kernels.library.elementwise import merged_loops
 from autotape.kernels.library.numba_kernels import kernel
 from autotape.kernels.runtime.pool import chunks_for
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
 Strided = tuple[tuple[int, Shape], ...]  # positions among some arrays, each with strides in elements
 _LARGE = 2**14
 
@@ -42,19 +39,15 @@ def with_whole_rows(arrays: Sequence[Array]) -> Strided:
     """The large ones that are not contiguous, but whose rows are. They are better read where they lie."""
     found = []
     for position, x in enumerate(arrays):
-        if (
-            x.size >= _LARGE
-            and not x.flags.c_contiguous
-            and x.strides[-1] == x.itemsize
-            and min(x.strides) >= 0
-        ):
+        is_strided = x.size >= _LARGE and not x.flags.c_contiguous
+        if is_strided and x.strides[-1] == x.itemsize and min(x.strides) >= 0:
             steps = [step // x.itemsize * (size > 1) for size, step in zip(x.shape, x.strides, strict=True)]
             found.append((position, tuple(steps)))
     return tuple(found)
 
 
 @functools.lru_cache(maxsize=256)
-def _plan(shape: Shape, target: Shape, source: Shape, dtype: np.dtype[Any]) -> Array | None:
+def _plan(shape: Shape, target: Shape, source: Shape, dtype: Dtype) -> Array | None:
     axes = zip(shape, target, source, strict=True)
     loops = merged_loops([(n, [a // dtype.itemsize, b // dtype.itemsize]) for n, a, b in axes if n != 1])
     if dtype.char not in "fd" or len(loops) > 4 or loops[-1][1] != [1, 1]:

@@ -17,16 +17,8 @@ import numpy as np
 
 from autotape.errors import ArgumentError
 from autotape.kernels.runtime.building import BUILDING
-from autotape.kernels.runtime.native.tables import (
-    CALLER_LOCK,
-    MAX_THREADS,
-    PARALLEL,
-    PATIENCE,
-    SIZE,
-    SLOT_SIZE,
-    SLOTS,
-    WORKERS,
-)
+from autotape.kernels.runtime.native import tables
+from autotape.kernels.runtime.native.tables import MAX_THREADS
 
 Launch = Callable[..., int]
 _METH_FASTCALL = 0x80
@@ -60,8 +52,8 @@ class _Pool:
 
         self.library = loader.load("runtime", source, ())
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # workers are in this code until the process ends
-        loader.export(PARALLEL, self.library.address(PARALLEL))
-        self.state = (ctypes.c_int64 * SIZE).from_address(self.library.address("state"))
+        loader.export(tables.PARALLEL, self.library.address(tables.PARALLEL))
+        self.state = (ctypes.c_int64 * tables.SIZE).from_address(self.library.address("state"))
         self.started = 0
         self.kernels: list[Loaded] = []
         self._definitions = {
@@ -79,20 +71,20 @@ class _Pool:
     def resize(self) -> None:
         wanted = get_num_threads() - 1
         # With more threads than cores, one that spins keeps another from its work.
-        self.state[PATIENCE] = 400_000 if wanted < _cores() else 2_000
+        self.state[tables.PATIENCE] = 400_000 if wanted < _cores() else 2_000
         work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self.library.address("work"))
         with contextlib.suppress(RuntimeError):  # the system refuses more threads; the caller does the work
             while self.started < wanted:
-                self.state[SLOTS + SLOT_SIZE * self.started + 1] = _held_lock()
+                self.state[tables.SLOTS + tables.SLOT_SIZE * self.started + 1] = _held_lock()
                 _thread.start_new_thread(work, (self.started,))
                 self.started += 1
-        self.state[WORKERS] = min(wanted, self.started)
+        self.state[tables.WORKERS] = min(wanted, self.started)
 
     def restart(self) -> None:
         """A forked child has the parent's state, but none of its workers."""
         ctypes.memset(self.state, 0, ctypes.sizeof(self.state))
         self.started = 0
-        self.state[CALLER_LOCK] = _held_lock()
+        self.state[tables.CALLER_LOCK] = _held_lock()
         self.resize()
 
 

@@ -3,15 +3,13 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from autotape.kernels import Array
 from autotape.kernels.runtime import pool
 from autotape.kernels.runtime.launchers import Table
 
-Array = NDArray[Any]
 _LARGE_PRODUCT, _WHOLE = 2**14, 4
 
 
@@ -39,7 +37,7 @@ def is_finite(array: Array) -> bool:
 
 
 def has_finite_factors(product: Array) -> bool:
-    """Of a matrix product. An element that is not finite in either factor spoils a whole row or column."""
+    """Whether both factors of a matrix product were finite. One bad element spoils a whole row or column."""
     if product.size < _LARGE_PRODUCT or product.ndim != 2:
         return _native()(product, math.nan) is False or is_finite(product)
     return is_finite(product[0]) and is_finite(product[:, 0])

@@ -36,18 +36,12 @@ class Shortcut:
         outputs: Sequence[Any],
         most: float,
     ) -> None:
-        dtypes, key = (
-            [np.dtype(dtype.char) for dtype in (*inputs, *outputs)],
-            (entry, *[d.char for d in inputs]),
-        )
+        dtypes = [np.dtype(dtype.char) for dtype in (*inputs, *outputs)]
+        key = (entry, *[dtype.char for dtype in inputs])
         with _adding:
             count = len(self._known)
-            if (
-                None in steps
-                or key in self._known
-                or count == _MOST_RECORDS
-                or len(dtypes) > ShortcutTable.MOST_ARRAYS
-            ):
+            has_room = count < _MOST_RECORDS and len(dtypes) <= ShortcutTable.MOST_ARRAYS
+            if None in steps or key in self._known or not has_room:
                 return
             uniform = sum(1 << position for position, step in enumerate(steps) if step == 0)
             record = [entry, uniform, int(most), len(inputs), len(outputs), *map(id, dtypes)]

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from autotape.core.op import Case, Family
+from autotape.core.op import Case
 from autotape.core.tensor import Array, Spec
 from autotape.errors import ArgumentError
-from autotape.ops.declare import primitive
-from autotape.ops.linalg.solvers import REGULAR, SQUARES, adjoint, each_matrix, like_last
+from autotape.ops.linalg.solvers import REGULAR, SQUARES, adjoint, map_matrices, matrix_op
 from autotape.ops.linalg.spectra import RECTANGLES
+
+_CUTOFF = np.array(0.65)  # for tests: it drops the smallest singular value of REGULAR
 
 
 def _qr_spec(a: Spec, mode: str) -> list[Spec]:
@@ -16,29 +17,24 @@ def _qr_spec(a: Spec, mode: str) -> list[Spec]:
     return [Spec((*stack, m, inner), a.dtype), Spec((*stack, inner, n), a.dtype)]
 
 
-@primitive(
-    "linalg.qr",
-    Family.STACKED,
-    shape_rule=_qr_spec,
-    cases=[Case(a, mode=mode) for a in RECTANGLES for mode in ("reduced", "complete")],
+@matrix_op(
+    "qr",
+    [Case(a, mode=mode) for a in RECTANGLES for mode in ("reduced", "complete")],
+    _qr_spec,
     holomorphic=False,
 )
 def qr_op(a: Array, *, mode: str) -> tuple[Array, ...]:
     return tuple(np.linalg.qr(a, "complete" if mode == "complete" else "reduced"))
 
 
-_CUTOFF = np.array(0.65)  # drops the smallest singular value of REGULAR
-
-
-@primitive(
-    "linalg.pseudo_inverse",
-    Family.STACKED,
-    may_raise=True,
-    shape_rule=lambda a, rcond, truncates: Spec((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype),
-    cases=[
+@matrix_op(
+    "pseudo_inverse",
+    [
         Case(REGULAR, _CUTOFF, truncates=True),
         *[Case(a, np.full(a.shape[:-2], 0.1), truncates=False) for a in RECTANGLES],
     ],
+    lambda a, rcond, truncates: Spec((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype),
+    may_raise=True,
     holomorphic=False,
 )
 def pinv_op(a: Array, rcond: Array, *, truncates: bool) -> Array:
@@ -46,13 +42,7 @@ def pinv_op(a: Array, rcond: Array, *, truncates: bool) -> Array:
     return np.linalg.pinv(a, rcond)
 
 
-@primitive(
-    "linalg.truncation_slope",
-    Family.STACKED,
-    shape_rule=like_last,
-    cases=[Case(REGULAR, _CUTOFF, (3, 3))],
-    holomorphic=False,
-)
+@matrix_op("truncation_slope", [Case(REGULAR, _CUTOFF, (3, 3))], holomorphic=False)
 def truncation_slope_op(a: Array, rcond: Array, step: Array) -> Array:
     """The derivative along `step` of `a` without its small singular values, whose own block is kept."""
     u, s, vh = np.linalg.svd(a, full_matrices=False)
@@ -64,20 +54,14 @@ def truncation_slope_op(a: Array, rcond: Array, step: Array) -> Array:
     return step + u @ (ratio * (adjoint(turned) + ratio * turned) / (1 - ratio * ratio)) @ vh
 
 
-@primitive("linalg.expm", Family.STACKED, shape_rule=like_last, cases=SQUARES)
+@matrix_op("expm", SQUARES)
 def expm_op(a: Array) -> Array:
     from scipy.linalg import expm
 
-    return each_matrix(expm, a)
+    return map_matrices(expm, a)
 
 
-@primitive(
-    "linalg.sqrtm",
-    Family.STACKED,
-    may_raise=True,
-    shape_rule=like_last,
-    cases=[Case(REGULAR), Case(REGULAR.T[None])],
-)
+@matrix_op("sqrtm", [Case(REGULAR), Case(REGULAR.T[None])], may_raise=True)
 def sqrtm_op(a: Array) -> Array:
     from scipy.linalg import sqrtm
 
@@ -86,13 +70,11 @@ def sqrtm_op(a: Array) -> Array:
         if result.dtype.kind == matrix.dtype.kind:
             return result
         # Rounding can make a zero eigenvalue negative, which leaves the real part a root all the same.
-        if (
-            abs(result.imag @ result.imag).max()
-            > 10 * len(matrix) * np.finfo(a.dtype).eps * abs(matrix).max()
-        ):
+        tolerance = 10 * len(matrix) * np.finfo(a.dtype).eps * abs(matrix).max()
+        if abs(result.imag @ result.imag).max() > tolerance:
             raise ArgumentError(
                 "this real matrix has a complex square root. Pass a.astype(complex) to sqrtm."
             )
         return result.real
 
-    return each_matrix(root, a)
+    return map_matrices(root, a)

@@ -1,14 +1,14 @@
 """Linear systems and determinants, on stacks of matrices of one dtype and the same leading axes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from autotape.core.op import Case, Family
 from autotape.core.tensor import Array, Spec, Tensor
-from autotape.ops.declare import POSITIVE, primitive
+from autotape.ops.declare import POSITIVE, Primitive, primitive
 from autotape.ops.numpy.shapes import broadcast_to
 
 # Test inputs: random matrices may be nearly singular, which no tolerance would survive.
@@ -20,8 +20,12 @@ _SYSTEMS = [(REGULAR, (3, 2)), (np.stack([REGULAR[::-1], REGULAR.T]), (2, 3, 1))
 ONE_BY_ONE = [Case((1, 1)), Case((2, 1, 1)), Case((0, 0))]
 
 
-def like_last(*inputs: Spec, **attributes: Any) -> Spec:
-    return inputs[-1]
+def matrix_op(
+    name: str, cases: Sequence[Case], shape_rule: Callable[..., Any] | None = None, **fields: Any
+) -> Callable[[Callable[..., Any]], Primitive]:
+    """Declares `linalg.<name>`. By default its result has the shape and dtype of its last input."""
+    shape_rule = shape_rule or (lambda *inputs, **_: inputs[-1])
+    return primitive(f"linalg.{name}", Family.STACKED, cases=cases, shape_rule=shape_rule, **fields)
 
 
 def real_dtype(x: Any) -> np.dtype[Any]:
@@ -36,7 +40,7 @@ def identity_like(a: Tensor) -> Tensor:
     return broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
 
 
-def each_matrix(function: Callable[..., Array], *stacks: Array) -> Array:
+def map_matrices(function: Callable[..., Array], *stacks: Array) -> Array:
     """A function of single matrices over stacks of them. Its result is like its last argument."""
     result = np.empty(stacks[-1].shape, stacks[-1].dtype)
     for index in np.ndindex(result.shape[:-2]) if result.size else ():
@@ -44,43 +48,25 @@ def each_matrix(function: Callable[..., Array], *stacks: Array) -> Array:
     return result
 
 
-@primitive(
-    "linalg.cholesky",
-    Family.STACKED,
-    formula="cholesky",
-    may_raise=True,
-    shape_rule=like_last,
-    cases=ONE_BY_ONE,
-    domain=POSITIVE,
-    holomorphic=False,
-)
+@matrix_op("cholesky", ONE_BY_ONE, formula="cholesky", may_raise=True, domain=POSITIVE, holomorphic=False)
 def cholesky_op(a: Array) -> Array:
     return np.linalg.cholesky(a)
 
 
-@primitive(
-    "linalg.solve",
-    Family.STACKED,
-    formula="solve",
-    may_raise=True,
-    shape_rule=like_last,
-    cases=[Case(*system) for system in _SYSTEMS],
-)
+@matrix_op("solve", [Case(*system) for system in _SYSTEMS], formula="solve", may_raise=True)
 def solve_op(a: Array, b: Array) -> Array:
     return np.linalg.solve(a, b)
 
 
-@primitive(
-    "linalg.solve_triangular",
-    Family.STACKED,
-    formula="solve_triangular",
-    may_raise=True,
-    shape_rule=like_last,
-    cases=[
+@matrix_op(
+    "solve_triangular",
+    [
         Case(*system, lower=lower, unit_diagonal=unit)
         for system in _SYSTEMS
         for lower, unit in ((True, False), (False, False), (False, True))
     ],
+    formula="solve_triangular",
+    may_raise=True,
 )
 def solve_triangular_op(a: Array, b: Array, *, lower: bool, unit_diagonal: bool) -> Array:
     if not unit_diagonal and b.size and not a.diagonal(0, -2, -1).all():
@@ -90,7 +76,7 @@ def solve_triangular_op(a: Array, b: Array, *, lower: bool, unit_diagonal: bool)
         from scipy.linalg import solve_triangular
 
         options = {"lower": lower, "unit_diagonal": unit_diagonal, "check_finite": False}
-        return each_matrix(lambda a, b: solve_triangular(a, b, **options), a, b)
+        return map_matrices(lambda a, b: solve_triangular(a, b, **options), a, b)
     # With many small matrices, a loop over the rows is the shorter one.
     x = b.copy()
     with np.errstate(all="ignore"):
@@ -102,48 +88,36 @@ def solve_triangular_op(a: Array, b: Array, *, lower: bool, unit_diagonal: bool)
     return x
 
 
-@primitive(
-    "linalg.solve_banded",
-    Family.STACKED,
+@matrix_op(
+    "solve_banded",
+    [Case(REGULAR, (3, 2), below=1, above=1), Case(REGULAR[None, :2], (1, 3, 1), below=1, above=0)],
     may_raise=True,
-    shape_rule=like_last,
-    cases=[Case(REGULAR, (3, 2), below=1, above=1), Case(REGULAR[None, :2], (1, 3, 1), below=1, above=0)],
 )
 def solve_banded_op(ab: Array, b: Array, *, below: int, above: int) -> Array:
     from scipy.linalg import solve_banded
 
-    return each_matrix(lambda ab, b: solve_banded((below, above), ab, b, check_finite=False), ab, b)
+    return map_matrices(lambda ab, b: solve_banded((below, above), ab, b, check_finite=False), ab, b)
 
 
-@primitive(
-    "linalg.solve_sylvester",
-    Family.STACKED,
-    may_raise=True,
-    shape_rule=like_last,
-    cases=[Case(REGULAR, REGULAR[1:, 1:], (3, 2))],
-)
+@matrix_op("solve_sylvester", [Case(REGULAR, REGULAR[1:, 1:], (3, 2))], may_raise=True)
 def solve_sylvester_op(a: Array, b: Array, q: Array) -> Array:
     from scipy.linalg import solve_sylvester
 
-    return each_matrix(solve_sylvester, a, b, q)
+    return map_matrices(solve_sylvester, a, b, q)
 
 
-@primitive(
-    "linalg.slogdet",
-    Family.STACKED,
-    shape_rule=lambda a: [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_dtype(a))],
-    cases=SQUARES,
+@matrix_op(
+    "slogdet",
+    SQUARES,
+    lambda a: [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_dtype(a))],
     holomorphic=False,
 )
 def slogdet_op(a: Array) -> tuple[Array, ...]:
     return tuple(np.linalg.slogdet(a))
 
 
-@primitive(
-    "linalg.det",
-    Family.STACKED,
-    shape_rule=lambda a: Spec(a.shape[:-2], a.dtype),
-    cases=[Case((3, 3)), Case((2, 2, 2)), Case((1, 1)), Case((0, 0))],
+@matrix_op(
+    "det", [Case((3, 3)), Case((2, 2, 2)), Case((1, 1)), Case((0, 0))], lambda a: Spec(a.shape[:-2], a.dtype)
 )
 def det_op(a: Array) -> Array:
     return np.linalg.det(a)
@@ -166,7 +140,7 @@ def _products_without(s: Array, pairs: bool) -> Array:
     return np.exp(np.where(count, -np.inf, log))
 
 
-@primitive("linalg.cofactors", Family.STACKED, shape_rule=like_last, cases=[*SQUARES, Case(REGULAR[:1, :1])])
+@matrix_op("cofactors", [*SQUARES, Case(REGULAR[:1, :1])])
 def cofactors_op(a: Array) -> Array:
     """The derivative of the determinant, which a singular matrix has too."""
     with np.errstate(all="ignore"):
@@ -180,12 +154,7 @@ def cofactors_op(a: Array) -> Array:
     return result
 
 
-@primitive(
-    "linalg.cofactors_slope",
-    Family.STACKED,
-    shape_rule=like_last,
-    cases=[Case(*case.inputs, np.shape(case.inputs[0])) for case in SQUARES[:2]],
-)
+@matrix_op("cofactors_slope", [Case(*case.inputs, np.shape(case.inputs[0])) for case in SQUARES[:2]])
 def cofactors_slope_op(a: Array, step: Array) -> Array:
     """The derivative of the cofactors of `a` along `step`."""
     u, s, vh, sign = _diagonalised(a)

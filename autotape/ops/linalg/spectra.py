@@ -9,44 +9,31 @@ from autotape.core.op import Case, Family
 from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Array, Spec, Tensor
 from autotape.ops.declare import ANY, POSITIVE, primitive
-from autotape.ops.linalg.solvers import ONE_BY_ONE, REGULAR, SQUARES, adjoint, like_last, real_dtype
+from autotape.ops.linalg.solvers import ONE_BY_ONE, REGULAR, SQUARES, adjoint, matrix_op, real_dtype
 from autotape.ops.numpy.shapes import broadcast_to
 
 RECTANGLES = [REGULAR, REGULAR[:2], np.stack([REGULAR[:, :2], REGULAR[:, 1:]])]
 _TRIANGLES = [Case(*case.inputs, UPLO=triangle) for case in ONE_BY_ONE for triangle in "LU"]
+_UNCERTAINTIES = 64  # a gap of less than so many times an eigenvalue's uncertainty may be mere rounding
 
 
 def _values_spec(a: Spec, **attributes: Any) -> Spec:
     return Spec((*a.shape[:-2], min(a.shape[-2:])), real_dtype(a))
 
 
-@primitive("linalg.hermitian", Family.STACKED, shape_rule=like_last, cases=ONE_BY_ONE, holomorphic=False)
+@matrix_op("hermitian", ONE_BY_ONE, holomorphic=False)
 def hermitian_op(a: Array) -> Array:
     """The Hermitian matrix for which the lower triangle stands."""
     below = np.tril(a, -1)
     return below + adjoint(below) + np.where(np.eye(a.shape[-1], dtype=bool), a.real, 0)
 
 
-@primitive(
-    "linalg.eigh",
-    Family.STACKED,
-    may_raise=True,
-    shape_rule=lambda a, UPLO: [_values_spec(a), a],
-    cases=_TRIANGLES,
-    holomorphic=False,
-)
+@matrix_op("eigh", _TRIANGLES, lambda a, UPLO: [_values_spec(a), a], may_raise=True, holomorphic=False)
 def eigh_op(a: Array, *, UPLO: Any) -> tuple[Array, ...]:
     return tuple(np.linalg.eigh(a, UPLO))
 
 
-@primitive(
-    "linalg.eigvalsh",
-    Family.STACKED,
-    may_raise=True,
-    shape_rule=_values_spec,
-    cases=_TRIANGLES,
-    holomorphic=False,
-)
+@matrix_op("eigvalsh", _TRIANGLES, _values_spec, may_raise=True, holomorphic=False)
 def eigvalsh_op(a: Array, *, UPLO: Any) -> Array:
     return np.linalg.eigvalsh(a, UPLO)
 
@@ -56,14 +43,7 @@ def _eig_spec(a: Spec) -> list[Spec]:
     return [Spec(a.shape[:-1], dtype), Spec(a.shape, dtype)]
 
 
-@primitive(
-    "linalg.complex_eig",
-    Family.STACKED,
-    may_raise=True,
-    shape_rule=_eig_spec,
-    cases=SQUARES,
-    holomorphic=False,
-)
+@matrix_op("complex_eig", SQUARES, _eig_spec, may_raise=True, holomorphic=False)
 def eig_op(a: Array) -> tuple[Array, ...]:
     """NumPy's `eig`, in a dtype that does not depend on the values."""
     return tuple(part.astype(np.result_type(a, np.complex64), copy=False) for part in np.linalg.eig(a))
@@ -75,26 +55,18 @@ def _svd_spec(a: Spec, full_matrices: bool) -> list[Spec]:
     return [Spec((*stack, m, left), a.dtype), _values_spec(a), Spec((*stack, right, n), a.dtype)]
 
 
-@primitive(
-    "linalg.svd",
-    Family.STACKED,
+@matrix_op(
+    "svd",
+    [Case(a, full_matrices=full) for a in RECTANGLES for full in (False, True)],
+    _svd_spec,
     may_raise=True,
-    shape_rule=_svd_spec,
-    cases=[Case(a, full_matrices=full) for a in RECTANGLES for full in (False, True)],
     holomorphic=False,
 )
 def svd_op(a: Array, *, full_matrices: bool) -> tuple[Array, ...]:
     return tuple(np.linalg.svd(a, full_matrices))
 
 
-@primitive(
-    "linalg.svdvals",
-    Family.STACKED,
-    may_raise=True,
-    shape_rule=_values_spec,
-    cases=list(map(Case, RECTANGLES)),
-    holomorphic=False,
-)
+@matrix_op("svdvals", list(map(Case, RECTANGLES)), _values_spec, may_raise=True, holomorphic=False)
 def svdvals_op(a: Array) -> Array:
     return np.linalg.svdvals(a)
 
@@ -106,11 +78,10 @@ def gaps(values: Any) -> tuple[Any, Any]:
     return gap, close & ~np.eye(values.shape[-1], dtype=bool)
 
 
-@primitive(
-    "linalg.simple_values",
-    Family.STACKED,
-    shape_rule=lambda values, counts_zero: Spec(values.shape, real_dtype(values)),
-    cases=[Case((2, 3), counts_zero=True)],
+@matrix_op(
+    "simple_values",
+    [Case((2, 3), counts_zero=True)],
+    lambda values, counts_zero: Spec(values.shape, real_dtype(values)),
     holomorphic=False,
 )
 def simple_op(values: Array, *, counts_zero: bool) -> Array:
@@ -120,14 +91,10 @@ def simple_op(values: Array, *, counts_zero: bool) -> Array:
     return (~is_repeated).astype(real_dtype(values))
 
 
-_UNCERTAINTIES = 64  # a gap of fewer of these may be made of rounding
-
-
-@primitive(
-    "linalg.smooth_values",
-    Family.STACKED,
-    shape_rule=lambda a, values, vectors: Spec(values.shape, real_dtype(values)),
-    cases=[Case(REGULAR, (3,), REGULAR)],
+@matrix_op(
+    "smooth_values",
+    [Case(REGULAR, (3,), REGULAR)],
+    lambda a, values, vectors: Spec(values.shape, real_dtype(values)),
     holomorphic=False,
 )
 def smooth_op(a: Array, values: Array, vectors: Array) -> Array:
@@ -139,9 +106,9 @@ def smooth_op(a: Array, values: Array, vectors: Array) -> Array:
         condition = np.where(is_singular, np.inf, left.max(-1, initial=0))
         uncertainty = eps * ((left @ abs(a)) * abs(vectors).mT).sum(-1)
         gap = np.where(identity, np.inf, abs(gaps(values)[0])).min(-1, initial=np.inf)
-        meets = (gap <= math.sqrt(eps) * abs(values)) & ~(condition < eps**-0.5)
+        is_coincident = (gap <= math.sqrt(eps) * abs(values)) & ~(condition < eps**-0.5)
         is_split = ~(gap > _UNCERTAINTIES * uncertainty) & ~(condition < eps**-0.25)
-    return (~(meets | is_split)).astype(real_dtype(values))
+    return (~(is_coincident | is_split)).astype(real_dtype(values))
 
 
 @primitive(
@@ -164,17 +131,10 @@ def with_poles(x: Tensor, margin: Tensor, has_slope: bool = False) -> Tensor:
     """Marks the elements of `x` whose `margin` is zero."""
     if type(margin._data) is np.ndarray and margin._data.all():
         return x
-    result: Tensor = _branch_point_op(x, margin, has_slope=has_slope)
-    return result
+    return _branch_point_op(x, margin, has_slope=has_slope)
 
 
-@primitive(
-    "linalg.resolvent",
-    Family.STACKED,
-    shape_rule=like_last,
-    cases=[Case((1, 1), (1,), (1, 1), (1, 1), singular=False)],
-    holomorphic=False,
-)
+@matrix_op("resolvent", [Case((1, 1), (1,), (1, 1), (1, 1), singular=False)], holomorphic=False)
 def resolvent_op(a: Array, values: Array, vectors: Array, x: Array, *, singular: bool) -> Array:
     """Each column `j` of `x`, times the inverse of `values[j] - a` on the span of the other eigenvectors.
 
@@ -189,21 +149,21 @@ def resolvent_op(a: Array, values: Array, vectors: Array, x: Array, *, singular:
     own = np.eye(values.shape[-1], dtype=bool)
     gap, repeated = gaps(values)
 
-    def over(top: Array, bottom: Array, skipped: Any) -> Array:
+    def divided(top: Array, bottom: Array, skipped: Any) -> Array:
         return np.where(used & ~skipped, top / bottom, 0)
 
     with np.errstate(all="ignore"):
         gap = np.where(repeated, np.nan, gap)
         if not singular:
-            return vectors @ over(adjoint(vectors) @ x, gap, own)
+            return vectors @ divided(adjoint(vectors) @ x, gap, own)
         m, row = a.shape[-2], values[..., None, :]
         u, v, top, bottom = vectors[..., :m, :], vectors[..., m:, :], x[..., :m, :], x[..., m:, :]
         p, q = adjoint(u) @ top, adjoint(v) @ bottom
-        plus, minus = over(p + q, gap, own), over(p - q, row + row.mT, own)
+        plus, minus = divided(p + q, gap, own), divided(p - q, row + row.mT, own)
         top_result, bottom_result = u @ (plus + minus), v @ (plus - minus)
         # The longer side has a null space. The factor 2 is there because `[u, v]` has unit length.
         if m > a.shape[-1]:
-            top_result += over(top - 2 * (u @ p), row, np.False_)
+            top_result += divided(top - 2 * (u @ p), row, np.False_)
         elif m < a.shape[-1]:
-            bottom_result += over(bottom - 2 * (v @ q), row, np.False_)
+            bottom_result += divided(bottom - 2 * (v @ q), row, np.False_)
         return np.concatenate([top_result, bottom_result], -2)

@@ -61,9 +61,8 @@ def _computed(what: str, a: Array, b: Array, layer: Geometry) -> Array:
     if not a.size or not b.size:
         return np.zeros(getattr(layer, what), dtype)
     with interpreting(EAGER):
-        return _expansion(what)(
-            wrap(a.astype(dtype, copy=False)), wrap(b.astype(dtype, copy=False)), layer=layer
-        )._data
+        left, right = (wrap(x.astype(dtype, copy=False)) for x in (a, b))
+        return _expansion(what)(left, right, layer=layer)._data
 
 
 _SAMPLES = [
@@ -90,7 +89,7 @@ def _declare(name: str, what: str, *operands: str) -> Callable[[Callable[..., An
         bilinear=True,
         batching_rule=None if what == "filters" else _batch_images,
         shape_rule=lambda a, b, layer: Spec(getattr(layer, what), np.result_type(a.dtype, b.dtype)),
-        cases=[Case(*[getattr(layer, each) for each in operands], layer=layer) for layer in _SAMPLES],
+        cases=[Case(*[getattr(layer, role) for role in operands], layer=layer) for layer in _SAMPLES],
     )
 
 

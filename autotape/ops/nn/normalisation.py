@@ -1,4 +1,4 @@
-"""The heart of a layer's norm as one op, where eager code would run many. The compiler takes those many."""
+"""The normalisation inside layer norm and RMS norm: one op in eager code, and its expansion when compiled."""
 
 import numpy as np
 

@@ -15,7 +15,7 @@ from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.kernels.library import rows as kernels
 from autotape.ops.declare import primitive, public
 from autotape.ops.numpy import elementwise as ew
-from autotape.ops.numpy.accumulation import narrowed, widened
+from autotape.ops.numpy.accumulation import inexact, narrowed, widened
 from autotape.ops.numpy.creation import full
 from autotape.ops.numpy.logic import isfinite
 from autotape.ops.numpy.reductions import Axes, axes_of, count_of
@@ -100,11 +100,6 @@ def cross_entropy_op(logits: Array, labels: Array) -> Array:
     return kernels.cross_entropy(logits, labels)
 
 
-def _floating(x: TensorLike) -> Tensor:
-    tensor = operand(x)
-    return tensor if tensor.dtype.kind in "fc" else tensor.astype(float)
-
-
 def _has_kernel(x: Tensor) -> bool:
     return x.dtype.char in "fd"
 
@@ -113,7 +108,7 @@ def _has_kernel(x: Tensor) -> bool:
 def logsumexp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))), without overflow. It is -inf over no elements, or over nothing but -inf."""
     refuse_boolean(axis, "axis")
-    x = _floating(x)
+    x = inexact(x)
     axes = axes_of(x, axis)
     if not count_of(x.shape, axes):
         return x.sum(axes, keepdims=keepdims) + full((), -np.inf, x.dtype)
@@ -124,7 +119,7 @@ def logsumexp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tenso
 
 def _normalised(op: Callable[..., Any], expand: Callable[..., Tensor], x: TensorLike, axis: Axis) -> Tensor:
     refuse_boolean(axis, "axis")
-    x = _floating(x)
+    x = inexact(x)
     axes = (normalize_axis_index(axis, x.ndim),) if type(axis) is int and x.ndim else axes_of(x, axis)
     if not x.size:
         return x.copy()
@@ -147,7 +142,7 @@ def log_softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
 
 def cross_entropies(logits: TensorLike, labels: TensorLike) -> Tensor:
     """`-log_softmax(logits)` at each example's label."""
-    logits, labels = _floating(logits), operand(labels)
+    logits, labels = inexact(logits), operand(labels)
     if labels.dtype.kind not in "iub":
         raise ArgumentTypeError(
             f"labels must be integers that number the classes, but are {labels.dtype}. "

@@ -4,15 +4,21 @@ import math
 
 import numpy as np
 
-from autotape.core.convert import cast, promote
+from autotape.core.convert import cast, operand, promote
 from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.ops.numpy import elementwise as ew
 
 _SINGLE = np.dtype(np.float32)
 
 
+def inexact(x: TensorLike) -> Tensor:
+    """`x` as an operand, in float64 if it holds integers or booleans."""
+    x = operand(x)
+    return x if x.dtype.kind in "fc" else cast(x, np.dtype(float))
+
+
 def widened(x: Tensor) -> Tensor:
-    """float16 as float32, and any other dtype as it is. float16 counts to 2048, and squares up to 255."""
+    """float16 as float32, and any other dtype as it is. In float16, sums stall at 2048 and 256² overflows."""
     return cast(x, _SINGLE) if x.dtype.char == "e" else x
 
 
@@ -20,9 +26,8 @@ def narrowed(result: Tensor, x: Tensor, partner: TensorLike = None) -> Tensor:
     """What was computed from `widened(x)` and any `partner`, in the dtype that `x` itself would give."""
     if x.dtype.char != "e" or result.dtype != _SINGLE:
         return result
-    return cast(
-        result, x.dtype if partner is None else np.result_type(x.dtype, promote((x, partner))[1].dtype)
-    )
+    dtype = x.dtype if partner is None else np.result_type(x.dtype, promote((x, partner))[1].dtype)
+    return cast(result, dtype)
 
 
 def squares_fit(totals: Array) -> bool:

@@ -10,21 +10,10 @@ from autotape.core.convert import cast, operand, peek, promote
 from autotape.core.sizes import SymbolicSize, static_int, static_shape
 from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.ops.numpy import shapes
 from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.elementwise import in_order_of, where
-from autotape.ops.numpy.shapes import (
-    along,
-    as_tensor,
-    broadcast_arrays,
-    broadcast_to,
-    concatenate,
-    moveaxis,
-    ravel,
-    reshape,
-    split,
-    swapaxes,
-    with_size,
-)
+from autotape.ops.numpy.shapes import along, as_tensor, broadcast_to, concatenate, moveaxis, ravel, reshape
 
 __all__ = [
     "append",
@@ -56,7 +45,7 @@ __all__ = [
 ]
 
 
-def _needing(rank: int, function: str, a: TensorLike) -> Tensor:
+def _require_rank(rank: int, function: str, a: TensorLike) -> Tensor:
     a = as_tensor(a)
     if a.ndim < rank:
         raise ArgumentError(f"{function} needs {rank} or more dimensions, but the shape is {a.shape}")
@@ -184,30 +173,30 @@ def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = Non
         new = new if places.ndim else moveaxis(new, 0, axis)
         count = new.shape[axis]
     order = np.insert(np.arange(size), places, np.arange(size, size + count))
-    shape = with_size(x.shape, axis, count)
+    shape = shapes.with_size(x.shape, axis, count)
     new = broadcast_to(new, (1,) * (new.ndim - x.ndim) + shape).reshape(shape)
     return _picked(concatenate((x, new), axis), axis, order)
 
 
 def hsplit(ary: TensorLike, indices_or_sections: Any) -> list[Tensor]:
     """`split` along the second axis, or along a vector."""
-    ary = _needing(1, "hsplit", ary)
-    return split(ary, indices_or_sections, min(ary.ndim - 1, 1))
+    ary = _require_rank(1, "hsplit", ary)
+    return shapes.split(ary, indices_or_sections, min(ary.ndim - 1, 1))
 
 
 def vsplit(ary: TensorLike, indices_or_sections: Any) -> list[Tensor]:
     """`split` along the first axis."""
-    return split(_needing(2, "vsplit", ary), indices_or_sections, 0)
+    return shapes.split(_require_rank(2, "vsplit", ary), indices_or_sections, 0)
 
 
 def dsplit(ary: TensorLike, indices_or_sections: Any) -> list[Tensor]:
     """`split` along the third axis."""
-    return split(_needing(3, "dsplit", ary), indices_or_sections, 2)
+    return shapes.split(_require_rank(3, "dsplit", ary), indices_or_sections, 2)
 
 
 def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """A view of each position on an axis."""
-    return tuple(moveaxis(_needing(1, "unstack", x), axis, 0))
+    return tuple(moveaxis(_require_rank(1, "unstack", x), axis, 0))
 
 
 def flip(m: TensorLike, axis: Axis = None) -> Tensor:
@@ -219,12 +208,12 @@ def flip(m: TensorLike, axis: Axis = None) -> Tensor:
 
 def fliplr(m: TensorLike) -> Tensor:
     """A view with the second axis reversed."""
-    return flip(_needing(2, "fliplr", m), 1)
+    return flip(_require_rank(2, "fliplr", m), 1)
 
 
 def flipud(m: TensorLike) -> Tensor:
     """A view with the first axis reversed."""
-    return flip(_needing(1, "flipud", m), 0)
+    return flip(_require_rank(1, "flipud", m), 0)
 
 
 def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
@@ -234,7 +223,7 @@ def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
         raise ArgumentError(f"rot90 needs two axes, but got {axes}")
     first, second = normalize_axis_tuple(tuple(axes), m.ndim)
     flipped = flip(m, ((), (second,), (first, second), (first,))[turns])
-    return swapaxes(flipped, first, second) if turns % 2 else flipped
+    return shapes.swapaxes(flipped, first, second) if turns % 2 else flipped
 
 
 def roll(a: TensorLike, shift: TensorLike, axis: Axis = None) -> Tensor:
@@ -266,7 +255,7 @@ def rollaxis(a: TensorLike, axis: int, start: int = 0) -> Tensor:
 
 def matrix_transpose(x: TensorLike, /) -> Tensor:
     """A view with the last two axes exchanged."""
-    return swapaxes(_needing(2, "matrix_transpose", x), -1, -2)
+    return shapes.swapaxes(_require_rank(2, "matrix_transpose", x), -1, -2)
 
 
 def repeat(a: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tensor:
@@ -316,7 +305,9 @@ def meshgrid(
         reshape(x, [x.size if i == axis else 1 for i in range(len(xi))])
         for x, axis in zip(map(as_tensor, xi), axes, strict=True)
     ]
-    return tuple(grid.copy() if copy else grid for grid in (lines if sparse else broadcast_arrays(*lines)))
+    return tuple(
+        grid.copy() if copy else grid for grid in (lines if sparse else shapes.broadcast_arrays(*lines))
+    )
 
 
 def select(condlist: Any, choicelist: Any, default: TensorLike = 0) -> Tensor:

@@ -1,4 +1,4 @@
-"""Further elementwise functions. Most are composed of simpler ops, so that they fuse."""
+"""Elementwise functions that are mostly composed of the ops in elementwise.py, so that they fuse."""
 
 import functools
 import inspect

@@ -17,18 +17,8 @@ from autotape.core.views import note_view
 from autotape.errors import ArgumentError
 from autotape.kernels.library.elementwise import single
 from autotape.kernels.library.reductions import reduce
-from autotape.ops.declare import (
-    ANY,
-    LARGE,
-    POSITIVE,
-    UNIT,
-    Primitive,
-    deliver,
-    function_of,
-    primitive,
-    public,
-    refuse_options,
-)
+from autotape.ops import declare
+from autotape.ops.declare import ANY, LARGE, POSITIVE, UNIT, deliver, primitive, public, refuse_options
 from autotape.ops.numpy.ufuncs import binary, unary, where_op, with_options
 
 __all__ = [
@@ -101,6 +91,9 @@ __all__ = [
     "where",
 ]
 
+# Of an op that is linear in its first input, and whose rule cannot make a NaN.
+_LINEAR: dict[str, Any] = {"selects": True, "linear_in": FIRST_INPUT}
+
 add = binary("add", np.add, selects=True, linear_in=ALL_INPUTS)
 subtract = binary("subtract", np.subtract, selects=True, linear_in=ALL_INPUTS)
 multiply = binary("multiply", np.multiply, bilinear=True)
@@ -132,8 +125,8 @@ hypot = binary("hypot", np.hypot, square=lambda x, y: x * x + y * y)
 arctan2 = atan2 = binary("arctan2", np.arctan2, "atan2")
 logaddexp = binary("logaddexp", np.logaddexp, kernel_from=64, saturates=True)
 
-negative = unary("negative", np.negative, selects=True, linear_in=FIRST_INPUT)
-positive = unary("positive", np.positive, selects=True, linear_in=FIRST_INPUT)
+negative = unary("negative", np.negative, **_LINEAR)
+positive = unary("positive", np.positive, **_LINEAR)
 absolute = abs = unary("absolute", np.absolute, "abs", holomorphic=False, square=lambda x: squared_size(x))
 square = unary("square", np.square)
 reciprocal = unary("reciprocal", np.reciprocal, domain=POSITIVE)
@@ -165,9 +158,7 @@ ceil = unary("ceil", np.ceil, differentiable=False)
 trunc = unary("trunc", np.trunc, differentiable=False)
 rint = unary("rint", np.rint, differentiable=False)
 
-conjugate = conj = unary(
-    "conjugate", np.conjugate, "conj", selects=True, linear_in=FIRST_INPUT, holomorphic=False
-)
+conjugate = conj = unary("conjugate", np.conjugate, "conj", holomorphic=False, **_LINEAR)
 
 
 @primitive("norm.root", Family.ELEMENTWISE, domain=POSITIVE, square=lambda x: x, expand=sqrt)
@@ -181,7 +172,7 @@ def squared_size(x: Tensor) -> Tensor:
     return (x * x.conj()).real if x.dtype.kind == "c" else x * x
 
 
-@primitive("zero_rule", Family.ELEMENTWISE, selects=True, linear_in=FIRST_INPUT)
+@primitive("zero_rule", Family.ELEMENTWISE, **_LINEAR)
 def zero_rule(x: Array, upstream: Array) -> Any:
     """`x`, with zero where it is NaN and `upstream` is zero."""
     if x.size and x.shape == broadcast_shapes(x.shape, upstream.shape):
@@ -191,31 +182,21 @@ def zero_rule(x: Array, upstream: Array) -> Any:
     return np.where((upstream == 0) & np.isnan(x), 0, x)
 
 
-stop_gradient_op = function_of(STOP_GRADIENT)
+stop_gradient_op = declare.function_of(STOP_GRADIENT)
 
 
-@primitive("copy", Family.ELEMENTWISE, selects=True, moves_values=True, linear_in=FIRST_INPUT)
+@primitive("copy", Family.ELEMENTWISE, moves_values=True, **_LINEAR)
 def copy_op(x: Array) -> Array:
     """The same values under a new ID. A slice lets go of the array that it was cut from."""
     return x if x.base is None else x.copy()
 
 
-@primitive(
-    "real", Family.ELEMENTWISE, selects=True, linear_in=FIRST_INPUT, is_read_only=True, holomorphic=False
-)
+@primitive("real", Family.ELEMENTWISE, is_read_only=True, holomorphic=False, **_LINEAR)
 def real_op(x: Array) -> Array:
     return x.real
 
 
-@primitive(
-    "imag",
-    Family.ELEMENTWISE,
-    selects=True,
-    linear_in=FIRST_INPUT,
-    is_read_only=True,
-    is_flat_on_reals=True,
-    holomorphic=False,
-)
+@primitive("imag", Family.ELEMENTWISE, is_flat_on_reals=True, is_read_only=True, holomorphic=False, **_LINEAR)
 def imag_op(x: Array) -> Array:
     return x.imag
 
@@ -272,7 +253,7 @@ def imag(val: TensorLike) -> Tensor:
     return _part(imag_op, val)
 
 
-def _part(part: Primitive, x: TensorLike) -> Tensor:
+def _part(part: declare.Primitive, x: TensorLike) -> Tensor:
     """As in NumPy, a part is a view."""
     result = part(x)
     if isinstance(x, Tensor) and x._id != BORROWED and x.ndim:
@@ -289,7 +270,7 @@ def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None, /) 
     return where_op(cast(condition, np.dtype(bool)), *promote((x, y)))
 
 
-def _may_meet(low: TensorLike, high: TensorLike) -> bool:
+def _may_be_equal(low: TensorLike, high: TensorLike) -> bool:
     """Whether two bounds are equal somewhere, or have values that are not known yet."""
     ends: list[Any] = [end._data if isinstance(end, Tensor) else end for end in (low, high)]
     if type(low) in (int, float) and type(high) in (int, float):
@@ -319,7 +300,7 @@ def clip(
         info = np.iinfo(result.dtype)
         low = None if type(low) is int and low <= info.min else low
         high = None if type(high) is int and high >= info.max else high
-    if low is not None and high is not None and result.dtype.kind == "f" and _may_meet(low, high):
+    if low is not None and high is not None and result.dtype.kind == "f" and _may_be_equal(low, high):
         # An interval of one point leaves no room to move, so the two ties give `a` no share.
         result = where((result == low) & (result == high), high, result)
     result = result if low is None else maximum(result, low)

@@ -134,7 +134,7 @@ def nanstd(
 
 def _extreme(
     extreme: Callable[..., Tensor],
-    loser: complex,
+    identity: complex,
     x: Tensor,
     axis: Axis,
     keepdims: bool,
@@ -144,16 +144,16 @@ def _extreme(
     if x.dtype.kind not in "fc":
         return extreme(x, axis, None, keepdims, initial, where)
     if x.dtype.kind == "c":
-        loser = complex(loser.real, loser.real)
+        identity = complex(identity.real, identity.real)
     fallback = cast(np.nan if initial is None else initial, x.dtype)
-    start = None if initial is None else _filled(fallback, loser)
-    result = extreme(_filled(x, loser), axis, None, keepdims, start, where)
-    # Where the filling has won, only the infinities that were really there may share the gradient.
-    infinite = (x == loser) & _present(x, where)
+    start = None if initial is None else _filled(fallback, identity)
+    result = extreme(_filled(x, identity), axis, None, keepdims, start, where)
+    # Where the result is the filling, only the infinities that were really there may share the gradient.
+    infinite = (x == identity) & _present(x, where)
     total = widened(reductions.sum(x, axis, keepdims=keepdims, where=infinite))
     count = reductions.sum(infinite, axis, total.real.dtype, keepdims=keepdims)
     shared = narrowed(total / ew.maximum(count, 1), x)
-    return ew.where(result == loser, ew.where(count > 0, shared, fallback), result)
+    return ew.where(result == identity, ew.where(count > 0, shared, fallback), result)
 
 
 def nanmax(

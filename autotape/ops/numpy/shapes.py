@@ -183,7 +183,7 @@ def reshape(a: TensorLike, /, shape: Any, order: str = "C", *, copy: bool | None
         sizes = map_sizes(_completed, a.shape, sizes)
     if copy is False and reshape_copies(operand(a), sizes):
         raise ArgumentError("this reshape needs a copy, but copy=False forbids one")
-    result: Tensor = reshape_op(a, shape=sizes)
+    result = reshape_op(a, shape=sizes)
     return result.copy() if copy else result
 
 

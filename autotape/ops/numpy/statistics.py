@@ -40,7 +40,7 @@ _RANKS: dict[str, Any] = {
     "higher": lambda n, q: ew.ceil((n - 1) * q),
     "nearest": lambda n, q: ew.rint((n - 1) * q),
 }
-# And these the mean of two.
+# These take the mean of the values at two ranks.
 _RANK_PAIRS: dict[str, Any] = {
     "averaged_inverted_cdf": lambda n, q: (ew.ceil(n * q - 1), ew.floor(n * q - 1) + 1),
     "midpoint": lambda n, q: (_RANKS["lower"](n, q), _RANKS["higher"](n, q)),
@@ -50,9 +50,8 @@ _METHODS = ("linear", *_PLOTTING_POSITIONS, *_RANKS, *_RANK_PAIRS)
 
 def merged_in_front(x: Tensor, axes: Axes) -> Tensor:
     """`x` with these axes merged into a first one."""
-    return moveaxis(x, axes, range(len(axes))).reshape(
-        (count_of(x.shape, axes), *reduced_shape(x.shape, axes, False))
-    )
+    shape = (count_of(x.shape, axes), *reduced_shape(x.shape, axes, False))
+    return moveaxis(x, axes, range(len(axes))).reshape(shape)
 
 
 def _nan_if_any(result: Tensor, ordered: Tensor) -> Tensor:

@@ -27,13 +27,13 @@ _RUNNING = {"add": cumsum, "multiply": cumprod}
 
 
 class _Methods:
-    """Those of one ufunc. NumPy's own, run on a few ones, checks the arguments and settles the dtype."""
+    """The methods of one ufunc. Each runs NumPy's on a sample, to check the arguments and find the dtype."""
 
     def __init__(self, ufunc: np.ufunc) -> None:
         self.ufunc, self.name = ufunc, ufunc.__name__
-        self.pair: Callable[..., Tensor] = FUNCTIONS[self.name]
+        self.function: Callable[..., Tensor] = FUNCTIONS[self.name]
         # Every ufunc with an identity is associative, so its steps can be regrouped.
-        self.regroups = ufunc.identity is not None or self.name in _EXTREMA
+        self.is_associative = ufunc.identity is not None or self.name in _EXTREMA
 
     def reduce(
         self,
@@ -58,7 +58,7 @@ class _Methods:
             return _TOTALS[self.name](x, axes, dtype, out, keepdims, initial, where)
         if self.name in _EXTREMA:
             return _EXTREMA[self.name](x, axes, out, keepdims, initial, where)
-        if self.regroups:
+        if self.is_associative:
             identity = self.ufunc.reduce(np.zeros(0, dtype), dtype=dtype)
             kept = x if where is True else ew.where(broadcast_to(where, x.shape), x, identity)
             result = self._by_halves(merged_in_front(kept, axes), identity if initial is None else initial)
@@ -70,13 +70,13 @@ class _Methods:
     def _by_halves(self, rows: Tensor, initial: TensorLike) -> Tensor:
         rows = concatenate([broadcast_to(cast(initial, rows.dtype), (1, *rows.shape[1:])), rows])
         while half := len(rows) // 2:
-            rows = concatenate([self.pair(rows[:half], rows[half : 2 * half]), rows[2 * half :]])
+            rows = concatenate([self.function(rows[:half], rows[half : 2 * half]), rows[2 * half :]])
         return rows[0]
 
     def _in_turn(self, rows: Tensor, initial: TensorLike = None, masks: Tensor | None = None) -> list[Tensor]:
         results = [rows[0] if initial is None else broadcast_to(cast(initial, rows.dtype), rows.shape[1:])]
         for i in range(1 if initial is None else 0, len(rows)):
-            step = self.pair(results[-1], rows[i])
+            step = self.function(results[-1], rows[i])
             results.append(step if masks is None else ew.where(masks[i], step, results[-1]))
         return results
 
@@ -91,7 +91,7 @@ class _Methods:
             return _RUNNING[self.name](x, axis, dtype, out)
         rows = moveaxis(cast(x, dtype), axis or 0, 0)
         if len(rows) > 1:
-            rows = self._by_doubling(rows) if self.regroups else stack(self._in_turn(rows))
+            rows = self._by_doubling(rows) if self.is_associative else stack(self._in_turn(rows))
         return deliver(moveaxis(rows, 0, axis or 0).copy(), out)
 
     def _by_doubling(self, rows: Tensor) -> Tensor:
@@ -100,7 +100,7 @@ class _Methods:
         winners, width = broadcast_to(np.float64(1), rows.shape), 1
         while width < len(rows):
             early, late = rows[:-width], rows[width:]
-            joined = self.pair(early, late)
+            joined = self.function(early, late)
             if shares_ties:
                 # Two windows with one extremum split its gradient by how many elements attain it in each.
                 ours = ew.where(late == joined, winners[width:], 0)
@@ -115,7 +115,7 @@ class _Methods:
     def outer(self, a: TensorLike, b: TensorLike, /, **options: Any) -> Tensor:
         """The ufunc of every element of `a` with every element of `b`."""
         a, b = operand(a), operand(b)
-        return self.pair(a.reshape(a.shape + (1,) * b.ndim), b, **options)
+        return self.function(a.reshape(a.shape + (1,) * b.ndim), b, **options)
 
     def at(self, a: Any, indices: Any, b: TensorLike, /) -> None:
         """Like `a[indices] += b`, or `-=`, except that an index that repeats counts each time."""
@@ -125,9 +125,8 @@ class _Methods:
         old, b = promote((a, b))
         places = wrap(np.arange(old.size).reshape(old.shape))[indices]
         amounts = broadcast_to(widened(cast(b, np.result_type(old.dtype, b.dtype))), places.shape)
-        return overwrite(
-            a, self.pair(old, scatter_add(amounts, places, shape=(old.size,)).reshape(old.shape))
-        )
+        totals = scatter_add(amounts, places, shape=(old.size,)).reshape(old.shape)
+        return overwrite(a, self.function(old, totals))
 
     def reduceat(
         self, array: TensorLike, indices: TensorLike, axis: int = 0, dtype: Any = None, out: Any = None

@@ -17,7 +17,6 @@ from autotape.ops.special.gamma import in_double
 from autotape.ops.special.taylor import Taylor
 
 _ORDERS = range(-2, 5)
-_LIMIT = "\n\nLimit: the order cannot be differentiated."
 _TERMS = 40  # of the asymptotic series, whose terms shrink that far from x = 20 on
 _REFINEMENTS = 10  # of a solution of Riccati's equation. From x = 100 on, each gains over a digit.
 
@@ -38,6 +37,12 @@ def _down_to_zero(ufunc: np.ufunc) -> Callable[[Array, Array], Any]:
         return np.where(tiny & np.isfinite(term), term, result)
 
     return compute
+
+
+def _of_order(name: str, plain: Callable[..., Any], doc: str, domain: Any = ANY, **fields: Any) -> Binary:
+    """Declares a function of an order, and of an argument in `domain`."""
+    doc += "\n\nLimit: the order cannot be differentiated."
+    return binary(f"special.{name}", plain, domain=(_ORDERS, domain), doc=doc, **fields)
 
 
 def _with_real_order(function: Binary, *aliases: str) -> Binary:
@@ -63,37 +68,15 @@ i0 = unary("special.i0", special.i0, doc="The modified Bessel function of order 
 i1 = unary("special.i1", special.i1, doc="The modified Bessel function of order 1.")
 i0e = unary("special.i0e", special.i0e, doc="exp(-abs(x)) * i0(x). The slope at the kink at 0 is 0.")
 i1e = unary("special.i1e", special.i1e, doc="exp(-abs(x)) * i1(x).")
-_jv = binary(
-    "special.jv",
-    _down_to_zero(special.jv),
-    domain=(_ORDERS, ANY),
-    doc="The Bessel function of the first kind: `jv(order, z)`." + _LIMIT,
+_jv = _of_order("jv", _down_to_zero(special.jv), "The Bessel function of the first kind: `jv(order, z)`.")
+_yv = _of_order("yv", special.yv, "The Bessel function of the second kind: `yv(order, z)`.", POSITIVE)
+yn = _of_order(
+    "yn", special.yn, "The Bessel function of the second kind and whole order: `yn(order, x)`.", POSITIVE
 )
-_yv = binary(
-    "special.yv",
-    special.yv,
-    domain=(_ORDERS, POSITIVE),
-    doc="The Bessel function of the second kind: `yv(order, z)`." + _LIMIT,
+_iv = _of_order(
+    "iv", _down_to_zero(special.iv), "The modified Bessel function of the first kind: `iv(order, z)`."
 )
-yn = binary(
-    "special.yn",
-    special.yn,
-    domain=(_ORDERS, POSITIVE),
-    doc="The Bessel function of the second kind and whole order: `yn(order, x)`." + _LIMIT,
-)
-_iv = binary(
-    "special.iv",
-    _down_to_zero(special.iv),
-    domain=(_ORDERS, ANY),
-    doc="The modified Bessel function of the first kind: `iv(order, z)`." + _LIMIT,
-)
-_ive = binary(
-    "special.ive",
-    _scaled,
-    domain=(_ORDERS, ANY),
-    holomorphic=False,
-    doc="exp(-abs(z.real)) * iv(order, z)." + _LIMIT,
-)
+_ive = _of_order("ive", _scaled, "exp(-abs(z.real)) * iv(order, z).", holomorphic=False)
 jv = jn = _with_real_order(_jv, "special.jn")
 yv, iv, ive = map(_with_real_order, (_yv, _iv, _ive))
 
@@ -111,7 +94,7 @@ def _by_neighbours(v: Array, x: Array, order: int) -> Array:
     return total
 
 
-def _falling(v: Array, shift: int, count: int) -> Array:
+def _falling_factorial(v: Array, shift: int, count: int) -> Array:
     """What `count` derivatives bring down from the exponent `v + shift`. A tiny `v` is not rounded away."""
     return math.prod((v + (shift - k) for k in range(count)), start=np.ones_like(v))
 
@@ -123,7 +106,7 @@ def _by_power_series(v: Array, x: Array, order: int) -> Array:
         scale = special.rgamma(v + (m + 1)) / (4.0**m * math.factorial(m))
         for k in range(order + 1):
             weight = (-1) ** (order - k) * math.comb(order, k)
-            total += weight * scale * _falling(v, 2 * m, k) * x ** (2 * m + order - k)
+            total += weight * scale * _falling_factorial(v, 2 * m, k) * x ** (2 * m + order - k)
     result: Array = total * np.exp(-x) * 2**-v * x**v
     for _ in range(order):  # one power of x could overflow where the result does not
         result = result / x
@@ -142,15 +125,14 @@ def _by_riccati(v: Array, x: Array, order: int) -> Array:
     terms = [special.ive(v, x)]
     for k in range(order):
         terms.append((sum(r.terms[j, 0] * terms[k - j] for j in range(k + 1)) - k * terms[k]) / (k + 1))
-    result: Array = math.factorial(order) * terms[order] / x**order
-    return result
+    return math.factorial(order) * terms[order] / x**order
 
 
 def _by_kummer(v: Array, x: Array, order: int) -> Any:
     """Leibniz's rule on ive = (x / 2) ** v / gamma(v + 1) * hyp1f1(v + 1/2, 2 v + 1, -2 x)."""
     total = np.zeros_like(x)
     for k in range(order + 1):
-        power = _falling(v, 0, order - k) * x ** (k - order)
+        power = _falling_factorial(v, 0, order - k) * x ** (k - order)
         scale = (-2) ** k * special.poch(v + 0.5, k) / special.poch(2 * v + 1, k)
         total += math.comb(order, k) * power * scale * special.hyp1f1(v + 0.5 + k, 2 * v + 1 + k, -2 * x)
     return (x / 2) ** v * special.rgamma(v + 1) * total

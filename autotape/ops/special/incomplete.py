@@ -12,7 +12,7 @@ from autotape.core.op import Case, Family
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.errors import GradientError
 from autotape.ops.declare import POSITIVE, primitive, public
-from autotape.ops.numpy.ufuncs import binary, with_options
+from autotape.ops.numpy.ufuncs import Binary, binary, with_options
 from autotape.ops.special.gamma import BERNOULLI, in_double, psi_derivatives, psi_increments
 from autotape.ops.special.taylor import Orders, Taylor
 
@@ -23,22 +23,15 @@ _SMALL_SHAPE = 0.125  # below it, the beta function's fraction would cancel agai
 _SERIES_TERMS = 80  # of the series that serves there, which about halve
 _NEAR_ONE = 0.25  # within this distance of 1, its levels would cancel, and are taken in pairs
 _BETA_DOMAIN = (POSITIVE, POSITIVE, (0.0, 1.0))
-_LIMIT = "\n\nLimit: near `x = a`, derivatives in `a` may raise above 1e8."
 
-gammainc = binary(
-    "special.gammainc",
-    special.gammainc,
-    domain=POSITIVE,
-    cases=[Case((2,), ())],
-    doc="The regularised lower incomplete gamma function: `gammainc(a, x)`." + _LIMIT,
-)
-gammaincc = binary(
-    "special.gammaincc",
-    special.gammaincc,
-    domain=POSITIVE,
-    cases=[Case((2,), ())],
-    doc="1 - gammainc(a, x), with all its digits in the tail." + _LIMIT,
-)
+
+def _incomplete_gamma(name: str, doc: str) -> Binary:
+    doc += "\n\nLimit: near `x = a`, derivatives in `a` may raise above 1e8."
+    return binary(f"special.{name}", getattr(special, name), domain=POSITIVE, cases=[Case((2,), ())], doc=doc)
+
+
+gammainc = _incomplete_gamma("gammainc", "The regularised lower incomplete gamma function: `gammainc(a, x)`.")
+gammaincc = _incomplete_gamma("gammaincc", "1 - gammainc(a, x), with all its digits in the tail.")
 
 
 @primitive("special.betainc", Family.ELEMENTWISE, domain=_BETA_DOMAIN, cases=[Case((2,), (), (2,))])
@@ -244,10 +237,7 @@ def _derivative(series: Callable[..., Taylor], orders: Orders, chosen: Array, *i
 
 
 @primitive(
-    "special.gammainc_derivative",
-    Family.ELEMENTWISE,
-    domain=POSITIVE,
-    cases=[Case((2, 1), (3,), order=1)],
+    "special.gammainc_derivative", Family.ELEMENTWISE, domain=POSITIVE, cases=[Case((2, 1), (3,), order=1)]
 )
 @in_double
 def gammainc_derivative(a: Array, x: Array, *, order: int) -> Any:

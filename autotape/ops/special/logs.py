@@ -15,7 +15,7 @@ from autotape.ops.nn.activations import softplus
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.logic import isfinite, isnan
 from autotape.ops.numpy.reductions import axes_of, count_of
-from autotape.ops.numpy.ufuncs import binary, unary
+from autotape.ops.numpy.ufuncs import Binary, binary, unary
 
 
 def _as_scipy_casts(ufunc: np.ufunc, *inputs: Tensor) -> list[Tensor]:
@@ -23,29 +23,18 @@ def _as_scipy_casts(ufunc: np.ufunc, *inputs: Tensor) -> list[Tensor]:
     return [cast(x, dtype) for x in inputs]
 
 
-def _times(logarithm: Callable[[Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+def _x_log_y(name: str, logarithm: Callable[[Tensor], Tensor], pole: float, doc: str) -> Binary:
     def expand(x: Tensor, y: Tensor) -> Tensor:
         x, y = _as_scipy_casts(special.xlogy, x, y)
         log = logarithm(y)
         return x * ew.where((x == 0) & ~isfinite(log) & ~isnan(y), 0, log)
 
-    return expand
+    plain, domain = getattr(special, name), (ANY, (pole, math.inf))
+    return binary(f"special.{name}", plain, domain=domain, expand=expand, doc=doc)
 
 
-xlogy = binary(
-    "special.xlogy",
-    special.xlogy,
-    domain=(ANY, POSITIVE),
-    expand=_times(ew.log),
-    doc="x * log(y), and 0 where `x` is 0.",
-)
-xlog1py = binary(
-    "special.xlog1py",
-    special.xlog1py,
-    domain=(ANY, (-1.0, math.inf)),
-    expand=_times(ew.log1p),
-    doc="x * log1p(y), and 0 where `x` is 0.",
-)
+xlogy = _x_log_y("xlogy", ew.log, 0.0, "x * log(y), and 0 where `x` is 0.")
+xlog1py = _x_log_y("xlog1py", ew.log1p, -1.0, "x * log1p(y), and 0 where `x` is 0.")
 log_expit = unary(
     "special.log_expit",
     special.log_expit,

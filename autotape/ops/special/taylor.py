@@ -65,11 +65,8 @@ class Taylor:
         while p.terms.shape[2] > 1:
             (p, next_p), (q, next_q), (r, next_r) = p._alternate(), q._alternate(), r._alternate()
             scale = r * next_q + 1
-            p, q, r = (
-                (p * next_p + q * next_r) / scale,
-                (p * next_q + q) / scale,
-                (r * next_p + next_r) / scale,
-            )
+            composed = p * next_p + q * next_r, p * next_q + q, r * next_p + next_r
+            p, q, r = (part / scale for part in composed)
         whole = Taylor(q.terms[:, :, 0])
         return (whole * 0 + 1) / (whole + 1)
 

@@ -33,20 +33,12 @@ def _tile(
     for vectors in range(1, VECTORS + 1):
         with code.when((columns + (width - 1)) // width == vectors):
             mask = code.first_lanes(columns - (vectors - 1) * width, width)
-            tile, done = (
-                tiles.Tile(code.constant(0, c.dtype, width), ROWS, vectors, mask),
-                Cell(code.integer(0)),
-            )
+            tile = tiles.Tile(code.constant(0, c.dtype, width), ROWS, vectors, mask)
+            done = Cell(code.integer(0))
             with code.loop(0, count) as number:
                 start, length, step = segments[3 * number], segments[3 * number + 2], vectors * width
-                tile.accumulate(
-                    [row + start for row in left],
-                    a_step,
-                    panel + done.value * step,
-                    step,
-                    length,
-                    padded=True,
-                )
+                starts = [row + start for row in left]
+                tile.accumulate(starts, a_step, panel + done.value * step, step, length, padded=True)
                 done.value += length
             tile.store(lambda i: c + rows[2 * i + 1], height, columns, add)
 
@@ -67,31 +59,15 @@ def _task(c: Data, a: Data, b: Data, plan: Integers, task: Integers, panels: Dat
                     columns = min(span, right - j)
                     step = (columns + width - 1) // width * width
                     panel = panels + ((j - left) // span * panel_size + depth * step)
-                    pack_panel(
-                        panel,
-                        step,
-                        b + (segments[3 * last + 1] + j * b_column),
-                        b_row,
-                        b_column,
-                        length,
-                        columns,
-                    )
+                    source = b + (segments[3 * last + 1] + j * b_column)
+                    pack_panel(panel, step, source, b_row, b_column, length, columns)
                 last, depth = last + 1, depth + length
             for i in range(0, m, ROWS):
                 for j in range(left, right, span):
                     panel, height = panels + (j - left) // span * panel_size, min(ROWS, m - i)
-                    some = segments + 3 * first
+                    some, columns = segments + 3 * first, min(span, right - j)
                     _tile(
-                        c + j,
-                        a,
-                        a_step,
-                        panel,
-                        rows + 2 * i,
-                        height,
-                        some,
-                        last - first,
-                        min(span, right - j),
-                        first > 0,
+                        c + j, a, a_step, panel, rows + 2 * i, height, some, last - first, columns, first > 0
                     )
             first = last
 

@@ -33,6 +33,7 @@ PANELS = (1024 if cpu().vector_bytes == 64 else 512) // _PANEL_BYTES
 _SLIVERS, _SLIVER = 8, DEPTH * ROWS + 16
 _AHEAD = 8  # rows, for prefetching
 _MAY_SKIP_PACKING = cpu().masks_are_free
+_prefetch = lifted(Pointer.prefetch)
 
 
 @helper
@@ -99,11 +100,6 @@ def pack_panel(panel: Data, step: int, b: Data, b_row: int, b_column: int, depth
                 panel[k * step + j] = b[k * b_row + j * b_column]
 
 
-@lifted
-def _prefetch(place: Pointer) -> None:
-    place.prefetch()
-
-
 @helper
 def _pack_panels(panels: Data, b: Data, b_row: int, b_column: int, depth: int, columns: int) -> None:
     width = lanes(b)
@@ -139,11 +135,8 @@ def _pack_slivers(slivers: Data, a: Data, a_column: int, depth: int, left: int) 
         else:
             for i in range(min(_SLIVERS, (left + ROWS - 1) // ROWS)):
                 for j in range(0, ROWS, width):
-                    store(
-                        target + (i * _SLIVER + j),
-                        width,
-                        load(source + (i * ROWS + j), max(left - i * ROWS - j, 0)),
-                    )
+                    count = max(left - i * ROWS - j, 0)
+                    store(target + (i * _SLIVER + j), width, load(source + (i * ROWS + j), count))
 
 
 @helper
@@ -177,19 +170,9 @@ def _multiply_block(
                     if packs:
                         panel = panels + (j - left) // span * panel_size
                         step = (columns + width - 1) // width * width
-                    target, rows = c + (i * c_row + j), min(ROWS, m - i)
+                    target, rows, add = c + (i * c_row + j), min(ROWS, m - i), start > 0
                     _multiply_tile(
-                        target,
-                        c_row,
-                        a_tile,
-                        tile_row,
-                        tile_step,
-                        panel,
-                        step,
-                        rows,
-                        columns,
-                        depth,
-                        start > 0,
+                        target, c_row, a_tile, tile_row, tile_step, panel, step, rows, columns, depth, add
                     )
 
 

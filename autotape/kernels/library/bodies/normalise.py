@@ -77,10 +77,8 @@ def gradient(chunk: int, chunks: int, rows: int, n: int, out: Data, g: Data, x: 
         for i in range(start, stop, lanes(x)):
             upstream, y = load(g + i, stop - i), (load(x + i, stop - i) - centre) * factor
             total, weighted = total + upstream, weighted + zero_rule(upstream * y, upstream)
-        shift, slope = (
-            filled(x, lane_sum(total) / n if settings[1] != 0 else 0),
-            filled(x, lane_sum(weighted) / n),
-        )
+        shift = filled(x, lane_sum(total) / n if settings[1] != 0 else 0)
+        slope = filled(x, lane_sum(weighted) / n)
         for i in range(start, stop, lanes(x)):
             upstream, y = load(g + i, stop - i), (load(x + i, stop - i) - centre) * factor
             store(out + i, stop - i, zero_rule((upstream - shift - y * slope) * factor, upstream))

@@ -64,11 +64,8 @@ def columns(kind: str) -> Any:
             result, left = task // strips, task % strips * strip
             start = result % segments * segment
             source = x + ((result // segments * length + start) * inner + left)
-            totals, count, span = (
-                out + (result * inner + left),
-                min(segment, length - start),
-                min(strip, inner - left),
-            )
+            totals = out + (result * inner + left)
+            count, span = min(segment, length - start), min(strip, inner - left)
             # Short rows keep their totals in a register all the way down; long ones are read in order.
             stretch = max(count, 1) if span <= 2 * width else 8
             for top in range(0, count, stretch):

@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from autotape.kernels.codegen.builder import ADDRESS, INT32, INT64, Code, Lanes, Pointer, llvm_type
+from autotape.kernels.codegen.builder import ADDRESS, FLOAT64, INT32, INT64, Code, Lanes, Pointer, llvm_type
 from autotape.kernels.runtime.native.tables import PARALLEL
 
 WORD, INT, VOID = llvm_type(INT64), llvm_type(INT32), ir.VoidType()
@@ -26,6 +26,10 @@ def python_function(module: Any, name: str) -> tuple[Code, Lanes, Pointer, Lanes
 def call_python(code: Code, name: str, *arguments: Lanes | int) -> Lanes:
     """A function of the C API that takes words and gives one."""
     return Lanes(code, code.call(name, WORD, *[code.integer(x).ir for x in arguments]), INT64)
+
+
+def as_double(item: Lanes) -> Lanes:
+    return Lanes(item.code, item.code.call("PyFloat_AsDouble", llvm_type(FLOAT64), item.ir), FLOAT64)
 
 
 def release(item: Lanes) -> None:

@@ -58,10 +58,8 @@ def _launch(
     code: Code, table: Pointer, record: Pointer, arrays: Pointer, model: Pointer, size: Lanes
 ) -> None:
     inputs, outputs = record[ShortcutTable.INPUTS], record[ShortcutTable.OUTPUTS]
-    plan, block = (
-        code.scratch(INT64, 2 + LOOPS * (1 + ShortcutTable.MOST_ARRAYS)),
-        code.scratch(INT64, 1 + ShortcutTable.MOST_ARRAYS),
-    )
+    plan = code.scratch(INT64, 2 + LOOPS * (1 + ShortcutTable.MOST_ARRAYS))
+    block = code.scratch(INT64, 1 + ShortcutTable.MOST_ARRAYS)
     # As Map.launcher would have it. The strides of the outer loops, of one step each, are multiplied by zero.
     for place, word in enumerate([LOOPS - 1, size, *[1] * (LOOPS - 1), size]):
         plan[place] = word

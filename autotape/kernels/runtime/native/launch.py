@@ -1,10 +1,10 @@
-"""The doors from Python into kernels: `runtime.launch`, and the native halves of launchers.py."""
+"""The entry points from Python into kernels: `launch`, and the native halves of launchers.py."""
 
 from typing import Any
 
 from llvmlite import ir
 
-from autotape.kernels.codegen.builder import FLOAT64, INT64, Cell, Lanes, Pointer, llvm_type
+from autotape.kernels.codegen.builder import INT64, Cell, Lanes, Pointer
 from autotape.kernels.runtime.native import c_api as api
 from autotape.kernels.runtime.native.c_api import call_python, checked, fields, python_function
 from autotape.kernels.runtime.native.tables import WORKERS, LaunchTable
@@ -52,8 +52,7 @@ def _define_launch(module: Any) -> None:
                 words[position] = fields(item)[api.DATA]
             with if_number, code.either(kind == float_type) as (if_float, if_integer):
                 with if_float:
-                    number = code.call("PyFloat_AsDouble", llvm_type(FLOAT64), item.ir)
-                    words[position] = Lanes(code, number, FLOAT64).view(INT64)
+                    words[position] = api.as_double(item).view(INT64)
                 with if_integer:
                     words[position] = call_python(code, "PyLong_AsLongLong", item)
     _finish_with(_run(words[0], words[1], words + 2))
@@ -80,14 +79,8 @@ def _define_prepared(module: Any) -> None:
     results, last = checked(call_python(code, "PyTuple_New", outputs)), Cell(code.integer(0))
     with code.loop(0, outputs) as i:
         layout = given + (leading + inputs + 4 * i)
-        made = api.new_array(
-            table[LaunchTable.NEW_ARRAY],
-            table[LaunchTable.ARRAY_TYPE],
-            layout[0],
-            layout[1],
-            layout[2],
-            layout[3],
-        )
+        maker, kind = table[LaunchTable.NEW_ARRAY], table[LaunchTable.ARRAY_TYPE]
+        made = api.new_array(maker, kind, layout[0], layout[1], layout[2], layout[3])
         last.value = checked(made, results)
         api.set_item(results, i, made)
         block[leading + i] = fields(made)[api.DATA]

@@ -4,18 +4,8 @@ import math
 
 from llvmlite import ir
 
-from autotape.kernels.codegen.builder import (
-    BOOL,
-    BYTE,
-    FLOAT32,
-    FLOAT64,
-    INT64,
-    Cell,
-    Dtype,
-    Lanes,
-    Pointer,
-    llvm_type,
-)
+from autotape.kernels import Dtype
+from autotape.kernels.codegen.builder import BOOL, BYTE, FLOAT32, FLOAT64, INT64, Cell, Lanes, Pointer
 from autotape.kernels.codegen.host import cpu
 from autotape.kernels.runtime.native import c_api as api
 from autotape.kernels.runtime.native.tables import ProbeTable
@@ -24,7 +14,7 @@ from autotape.kernels.runtime.native.tables import ProbeTable
 def define(module: ir.Module) -> None:
     code, bound, arguments, _ = api.python_function(module, "probe")
     table, array = code.pointer(api.fields(bound)[api.DATA], INT64), api.fields(arguments[0])
-    number = Lanes(code, code.call("PyFloat_AsDouble", llvm_type(FLOAT64), arguments[1].ir), FLOAT64)
+    number = api.as_double(arguments[1])
     for place, dtype in ((ProbeTable.FLOAT32, FLOAT32), (ProbeTable.FLOAT64, FLOAT64)):
         with code.when((array[api.DTYPE] == table[place]) & api.has_flag(array, api.ALIGNED)):
             _search(table, array, number.astype(dtype), dtype)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autotape.kernels.codegen.builder import ADDRESS, FLOAT64, INT32, INT64, Code, Lanes, Pointer, llvm_type
+from autotape.kernels.codegen.builder import ADDRESS, FLOAT64, INT32, INT64, Code, Lanes, Pointer
 from autotape.kernels.runtime.native import c_api as api
 from autotape.kernels.runtime.native.c_api import call_python, checked, fields
 from autotape.kernels.runtime.native.tables import SummaryTable
@@ -48,14 +48,14 @@ def _walk(state: Pointer, item: Lanes) -> Lanes:
     return item.like(state.code.call("walk", None, address, item.ir))
 
 
-def _ask(name: str, *arguments: Lanes) -> Lanes:
+def _call_int(name: str, *arguments: Lanes) -> Lanes:
     """A function of the C API that gives an int."""
     code = arguments[0].code
     return Lanes(code, code.call(name, api.INT, *[x.ir for x in arguments]), INT32)
 
 
 def _append(items: Lanes, item: Lanes) -> Lanes:
-    return _ask("PyList_Append", items, item) == 0
+    return _call_int("PyList_Append", items, item) == 0
 
 
 def _define_walk(module: Any) -> None:
@@ -63,6 +63,9 @@ def _define_walk(module: Any) -> None:
     block, given = code.builder.function.args
     state, item = Pointer(code, block, INT64), Lanes(code, given, INT64)
     table, kind = _table(state), fields(item)[api.TYPE]
+
+    def is_a(name: int) -> Lanes:
+        return kind == table[name]
 
     def note(word: Lanes) -> None:
         state[_WORDS + state[_USED]] = word
@@ -95,55 +98,44 @@ def _define_walk(module: Any) -> None:
         api.release(found)  # the holder has it still
         return found
 
-    with code.when(
-        state[_USED] >= SummaryTable.MOST_WORDS
-    ):  # which also ends the walk of a list that holds itself
+    # This also ends the walk of a list that holds itself.
+    with code.when(state[_USED] >= SummaryTable.MOST_WORDS):
         code.finish(_TOO_LONG)
     note(kind)
     end_if_array(item)
     with (
-        code.when(kind == table[SummaryTable.HOLDER]),
+        code.when(is_a(SummaryTable.HOLDER)),
         code.when(slot(SummaryTable.VIEW_NAME) == table[SummaryTable.NONE]),
     ):
         is_plain = fields(slot(SummaryTable.ID_NAME))[api.TYPE] == table[SummaryTable.INT]
         with code.when(is_plain):
             end_if_array(slot(SummaryTable.DATA_NAME))
-    with code.when(
-        (kind == table[SummaryTable.INT])
-        | (kind == table[SummaryTable.BOOL])
-        | (kind == table[SummaryTable.STR])
-    ):
+    with code.when(is_a(SummaryTable.INT) | is_a(SummaryTable.BOOL) | is_a(SummaryTable.STR)):
         end_in(_VALUES, item)
-    with code.when(kind == table[SummaryTable.FLOAT]):
-        none = code.integer(0)
-        made = api.new_array(
-            table[SummaryTable.NEW_ARRAY],
-            table[SummaryTable.ARRAY],
-            table[SummaryTable.FLOAT64],
-            none,
-            none,
-            none,
-        )
+    with code.when(is_a(SummaryTable.FLOAT)):
+        null = code.integer(0)
+        maker, array_type = table[SummaryTable.NEW_ARRAY], table[SummaryTable.ARRAY]
+        made = api.new_array(maker, array_type, table[SummaryTable.FLOAT64], null, null, null)
         with code.when(made == 0, likely=False):
             code.finish(_RAISED)
-        number = code.call("PyFloat_AsDouble", llvm_type(FLOAT64), item.ir)
-        code.pointer(fields(made)[api.DATA], FLOAT64)[0] = Lanes(code, number, FLOAT64)
+        number = api.as_double(item)
+        code.pointer(fields(made)[api.DATA], FLOAT64)[0] = number
         is_appended = _append(state[_ARRAYS], made)
         api.release(made)
         code.finish(is_appended.select(code.integer(_DONE), _RAISED))
-    with code.when(kind == table[SummaryTable.DICT]):
+    with code.when(is_a(SummaryTable.DICT)):
         note(call_python(code, "PyDict_Size", item))
         cursor = code.scratch(INT64, 3)  # a position, a key and a value
         cursor[0] = 0
         with code.repeat(
-            lambda: _ask("PyDict_Next", item, *[(cursor + i).as_integer() for i in range(3)]) != 0
+            lambda: _call_int("PyDict_Next", item, *[(cursor + i).as_integer() for i in range(3)]) != 0
         ):
             descend(cursor[1])
             descend(cursor[2])
         code.finish(_DONE)
     for name, is_one in [
-        ("PyList", kind == table[SummaryTable.LIST]),
-        ("PyTuple", _ask("PyType_IsSubtype", kind, table[SummaryTable.TUPLE]) != 0),
+        ("PyList", is_a(SummaryTable.LIST)),
+        ("PyTuple", _call_int("PyType_IsSubtype", kind, table[SummaryTable.TUPLE]) != 0),
     ]:
         with code.when(is_one):
             note(size := call_python(code, f"{name}_Size", item))

@@ -16,8 +16,7 @@ PARALLEL = "autotape_parallel"  # (entry, block, chunks): how compiled code shar
 class LaunchTable:
     """A planned launch."""
 
-    # After it come the leading arguments, the inputs' positions, the outputs,
-    # and the positions to check.
+    # After it come the leading arguments, the inputs' positions, the outputs, and the positions to check.
     ARRAY_TYPE, NONE, NEW_ARRAY, ENTRY, CHUNKS, LEADING, INPUTS, OUTPUTS, CHECKED, GIVES_TUPLE, HEADER = (
         range(11)
     )
