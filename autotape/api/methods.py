@@ -42,12 +42,13 @@ F = TypeVar("F", bound=Method)
 
 def _install(kind: type[Tensor], **members: Method | property) -> None:
     for name, member in members.items():
+        if getattr(member, "__module__", None) == __name__:  # pickle finds a bound method by its name
+            member.__name__, member.__qualname__ = name, f"Tensor.{name}"  # type: ignore[union-attr]
         setattr(kind, name, member)
 
 
 def _method(name: str) -> Callable[[F], F]:
     def install(function: F) -> F:
-        function.__name__, function.__qualname__ = name, f"Tensor.{name}"
         _install(Tensor, **{name: function})
         return function
 

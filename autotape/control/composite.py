@@ -11,9 +11,10 @@ from autotape.control.callee import Callee
 from autotape.control.staging import Tensors
 from autotape.control.timing import TimingLink
 from autotape.core.convert import operand
-from autotape.core.dispatch import EAGER, IN_BACKWARD, active, is_tracing, may_fuse
+from autotape.core.dispatch import EAGER, IN_BACKWARD, LISTENERS, active, is_tracing, may_fuse
 from autotape.core.layout import is_in_c_order
 from autotape.core.op import Attributes
+from autotape.core.origins import pass_origin_on
 from autotape.core.placement import Placement, broadcast_over, is_placed, placement_of
 from autotape.core.registry import changes
 from autotape.core.sizes import upper_bound
@@ -79,9 +80,11 @@ def composite(*, elementwise: bool = False) -> Callable[[Callable[..., T]], Call
 
 
 def _is_one_node(tensors: Tensors) -> bool:
-    """Not for constants, which fold, nor for batches and placed tensors, which need the single ops."""
-    kinds = {type(x._data) for x in tensors}
-    return kinds - {np.ndarray} == {Value} and not any(map(is_placed, tensors)) and may_fuse()
+    """Not for constants, which fold, nor for tapes, batches and placed tensors, which need the single ops."""
+    kinds, is_recorded = {type(x._data) for x in tensors}, active().records or LISTENERS
+    return (
+        kinds - {np.ndarray} == {Value} and not (is_recorded or any(map(is_placed, tensors))) and may_fuse()
+    )
 
 
 class _Composite(Callee):
@@ -101,4 +104,6 @@ class _Composite(Callee):
         if self.is_inline and all(is_in_c_order(x._data) for x in tensors):
             for result, value in zip(results, self.graph().outputs, strict=True):
                 result._data.in_c_order = value.in_c_order
+        for result in results:
+            pass_origin_on(tensors, result)
         return self._structure.unflatten(results)

@@ -15,7 +15,6 @@ from autotape.graph.marks import chosen
 from autotape.tape.branches import guarded_rules
 from autotape.tape.partials import with_partials
 from autotape.tape.record import Entries, Entry, Record, as_ids, has_unknown_poles
-from autotape.tape.rerecording import without_composites
 from autotape.tape.rules import HALF, SHOWS_POLES, apply_rules, cotangent_dtype
 from autotape.tape.sweep import Sweep
 from autotape.tape.transposition import TRANSPOSING
@@ -54,7 +53,7 @@ class SweepLink(Interpreter):
 
 def is_plain(record: Record, entries: Entries) -> bool:
     """Whether a sweep on arrays is all that the backward pass needs."""
-    if record.has_branches or record.is_placed or record.has_composites or active() is not EAGER:
+    if record.has_branches or record.is_placed or active() is not EAGER:
         return False
     for entry in entries.possibly_singular():
         if holds_ops(entry) or may_be_singular(entry, Singularity.POLE):
@@ -76,8 +75,6 @@ def backward(
     """
     token = IN_BACKWARD.set(True)
     try:
-        if record.has_composites:
-            entries.replace(without_composites(entries, relevant))
         found = _with_care(record, entries, seeds, Sweep(sources, relevant, on_arrays=False), is_inner)
     finally:
         IN_BACKWARD.reset(token)

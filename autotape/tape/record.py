@@ -17,7 +17,7 @@ from autotape.core.primitives import STOP_GRADIENT
 from autotape.core.sharing import SHARED, is_shared
 from autotape.core.tensor import BORROWED, Shape, Tensor
 from autotape.errors import GradientError, Line, user_line
-from autotape.graph.ir import composite_graph, has_branches
+from autotape.graph.ir import has_branches
 from autotape.ops.custom import custom_op
 
 Wanted = tuple[bool, ...]
@@ -252,7 +252,7 @@ class Record:
         self.cuts: dict[int, Cut] = {}  # by the ID of what was made there
         self.lines: list[tuple[int, Line | None]] = []  # under detect_nan, where the IDs after each were made
         self.may_have_gaps = False
-        self.has_branches = self.has_composites = self.is_placed = False
+        self.has_branches = self.is_placed = False
         self.lost_count = False
 
     def watch(self, tensor: Tensor) -> None:
@@ -312,7 +312,6 @@ class Record:
             out = [(part._data if plan.saves_out else None, part.shape, part.dtype) for part in result]
             tracked.update(part._id for part in result if part.dtype.kind in "fc")
             self.is_placed |= any(map(is_placed, inputs))
-            self.has_composites |= composite_graph(op, attributes) is not None
             self.has_branches |= has_branches(op, attributes)
         self.entries.append((op, ids, output_ids, plan, gradient, attributes, specs, tuple(saved), out))
 

@@ -185,3 +185,7 @@ def test_python_protocols():
 def test_gradient_errors_can_be_caught_as(builtin):
     with pytest.raises(builtin):
         at.grad(float)(1.0)
+
+
+def test_a_bound_method_pickles():
+    assert pickle.loads(pickle.dumps(at.array([[1.0, 2.0]]).reshape))(2).tolist() == [1, 2]

@@ -58,3 +58,30 @@ def test_an_unused_one_keeps_its_checks():
     picked = composite()(lambda x, i: x[i])
     with pytest.raises(IndexError):
         at.function(lambda x, i: (picked(x, i), x + 1)[1])(X, np.array(9))
+
+
+def test_a_paused_outer_tape_does_not_see_its_ops_in_the_inner_backward_pass():
+    def second(f, x):
+        with at.GradientTape() as outer:
+            outer.watch(x)
+            with outer.stop_recording(), at.GradientTape() as inner:
+                inner.watch(x)
+                y = f(x, x)[0].sum()
+            total = (inner.gradient(y, x) * x).sum()
+        return outer.gradient(total, x)
+
+    np.testing.assert_allclose(*[at.function(second)(f, X) for f in (whole, parts)], 1e-12)
+
+
+def test_a_gradient_that_passes_through_it_still_names_its_variable():
+    a, b = at.Variable(X), at.Variable(X)
+    optimizer = at.optim.SGD([a, b], 0.1)
+
+    @at.function
+    def step():
+        with at.GradientTape() as tape:
+            loss = (a * b * b).sum()
+        optimizer.step([at.nn.gelu(whole(g, g)[0]) for g in tape.gradient(loss, [b, a])])
+
+    with pytest.raises(ValueError, match="is the gradient of"):
+        step()
