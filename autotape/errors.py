@@ -3,6 +3,7 @@
 import inspect
 import linecache
 import sys
+import warnings
 from pathlib import Path
 from types import FrameType, TracebackType
 from typing import NamedTuple
@@ -116,6 +117,11 @@ def is_internal(frame: FrameType) -> bool:
     )
 
 
+def is_users_call(frame: FrameType) -> bool:
+    """Whether a call from this frame is one that the user wrote. The front end makes those for rewritten code."""
+    return not is_internal(frame) or frame.f_code.co_filename.startswith(f"{_PACKAGE}frontend")
+
+
 def user_frame() -> FrameType:
     """The innermost frame on the stack that is outside autotape and NumPy."""
     frame = sys._getframe(1)
@@ -129,6 +135,26 @@ def user_line() -> Line:
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
 
+def line_of(error: BaseException) -> Line:
+    """The last line of the user's through which the error has passed."""
+    line, trace = user_line(), error.__traceback__
+    while trace:
+        if not is_internal(trace.tb_frame) and not trace.tb_frame.f_globals.get("__name__", "").startswith(
+            "scipy."
+        ):
+            line = Line(trace.tb_frame.f_code.co_filename, trace.tb_lineno)
+        trace = trace.tb_next
+    return line
+
+
+def warn(message: str) -> None:
+    """At the line that called autotape, though that may have called SciPy, which called back."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("autotape", "scipy"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
 def put_user_first(error: Exception) -> None:
     """Takes the frames of autotape out of the traceback, but for those that explain a foreign error."""
     frames, trace = [], error.__traceback__
@@ -139,6 +165,15 @@ def put_user_first(error: Exception) -> None:
     if not own:
         return
     below = None if isinstance(error, AutotapeError) else own[-1].tb_next
-    for each in reversed(own):
-        below = TracebackType(below, each.tb_frame, each.tb_lasti, each.tb_lineno)
+    while below and is_users_call(below.tb_frame):
+        below = below.tb_next
+    for each, inner in zip(reversed(own), [None, *reversed(own)], strict=False):
+        if not (inner and _is_block_of(inner, each)):
+            below = TracebackType(below, each.tb_frame, each.tb_lasti, each.tb_lineno)
     error.__traceback__ = below
+
+
+def _is_block_of(inner: TracebackType, outer: TracebackType) -> bool:
+    """Rewritten code has a frame for each branch and loop body, under the name of its function."""
+    a, b = inner.tb_frame.f_code, outer.tb_frame.f_code
+    return a.co_name == b.co_name and any(a is constant for constant in b.co_consts)

@@ -26,7 +26,13 @@ from autotape.core.placement import (
 from autotape.core.sizes import broadcast_shapes, static_int, static_shape, upper_bound
 from autotape.core.tensor import Shape, Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.variable import Stateful, Variable
-from autotape.errors import ArgumentError, ArgumentTypeError, ReplicaError, is_internal, user_line
+from autotape.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    ReplicaError,
+    is_users_call,
+    user_line,
+)
 from autotape.kernels import Dtype
 from autotape.ops.declare import deliver
 from autotape.ops.numpy.checks import require
@@ -344,7 +350,7 @@ def _refuse_length_of_shard(shape: Shape) -> None:
         caller = caller.f_back
     lengths = {x.shape[0] for x in MEASURED.values()}
     is_multiple = any(length > 1 and size % length == 0 for length in lengths for size in shape[:1])
-    if not is_internal(caller) and (is_multiple or lengths & {*shape[:1], *[n for n in shape if n != 1]}):
+    if is_users_call(caller) and (is_multiple or lengths & {*shape[:1], *[n for n in shape if n != 1]}):
         raise ReplicaError(
             f"the size {shape} of the draw at {user_line()} may come from len() of a parallel tensor. That "
             "is a plain number, so all replicas would get the same noise. Write x.shape[0] for len(x)."

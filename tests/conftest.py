@@ -29,3 +29,9 @@ def pytest_collection_finish():
 
 def pytest_report_header(config):
     return f"Hypothesis seed: {config.option.hypothesis_seed}"
+
+
+@pytest.fixture
+def unrolled(monkeypatch):
+    """Python's loops are copied into the graph, however long."""
+    monkeypatch.setattr("autotape.frontend.flow.rolling.UNROLLED_NODES", 10**9)

@@ -39,7 +39,7 @@ never fuse, and large matrices go to BLAS and LAPACK.
 | | partly | Some steps fuse, and others call NumPy or SciPy from the compiled code. |
 | | no | The compiled code calls NumPy or SciPy. |
 | | constant | The result does not depend on any values, and is computed while tracing. |
-| | not traceable | The result's shape or type depends on the values. `at.function` and `at.vmap` raise. |
+| | not traceable | The result's shape or type depends on the values. `at.function` runs uncompiled, and `at.vmap` raises. |
 """
 
 # Positive definite, and inside the domain of nearly every function.
@@ -163,7 +163,7 @@ def gradient_entry(call: Callable[..., Any], arrays: list[Any]) -> str:
 
 def fusion_entry(call: Callable[..., Any], arrays: list[Any]) -> str:
     try:
-        graph = optimise(at.function(call).trace(*arrays))
+        graph = optimise(at.function(call).trace(*map(at.tensor, arrays)))
     except TraceError:
         return "not traceable"
     if all(value.constant is not None for value in graph.outputs):

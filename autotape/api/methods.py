@@ -16,7 +16,7 @@ from autotape.core.dispatch import active
 from autotape.core.placement import MEASURED, PlacedSize
 from autotape.core.tensor import Array, Tensor, TensorLike, WeakTensor
 from autotape.core.views import overwrite
-from autotape.errors import ArgumentError, ArgumentTypeError, is_internal
+from autotape.errors import ArgumentError, ArgumentTypeError, is_users_call
 from autotape.ops.numpy import (
     arranging,
     cumulative,
@@ -176,7 +176,7 @@ def _length(self: Tensor) -> int:
     if not self._data.shape:
         raise ArgumentTypeError("len() of a 0-d tensor")
     size = self._data.shape[0]
-    if type(size) is PlacedSize and not is_internal(sys._getframe(1)):
+    if type(size) is PlacedSize and is_users_call(sys._getframe(1)):
         MEASURED[id(self)] = self
     return size
 
@@ -389,11 +389,7 @@ def _update_number(self: WeakTensor, function: Method, other: TensorLike) -> Ten
 
 
 def _invert_number(self: WeakTensor) -> Tensor:
-    if self.dtype.kind == "b":
-        raise ArgumentTypeError(
-            "this is a Python bool in uncompiled code, where ~ gives -1 or -2. Use np.logical_not."
-        )
-    return WeakTensor.of(logic.invert(self))
+    return WeakTensor.of(logic.invert(self.astype(int)))
 
 
 for _names, _counts in (

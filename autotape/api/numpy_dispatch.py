@@ -1,16 +1,20 @@
 """NumPy's dispatch protocols (NEP 13 and NEP 18): `np.f(tensor)` becomes `at.f(tensor)`."""
 
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from autotape.api.lazy import LAZY_MODULES, load_lazy_modules
+from autotape.api.scipy_dispatch import counterpart
 from autotape.core.convert import peek, values
 from autotape.core.tensor import Tensor, wrap
 from autotape.core.tree import flatten, tree_map
 from autotape.core.views import overwrite
 from autotape.errors import UnsupportedError
+from autotape.introspection.libraries import title_of
+from autotape.introspection.purity import module_of
 from autotape.ops.declare import FUNCTIONS
 
 # No gradient can flow through what these return, so they may see a recorded tensor's values.
@@ -47,6 +51,17 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **opti
 def array_function(
     self: Tensor, function: Any, types: object, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
+    if not types:  # it comes from rewritten code, which also sends what NumPy would not
+        if found := counterpart(function):
+            return found(*args, **kwargs)
+        if (
+            isinstance(function, type | MethodType)
+            or not hasattr(function, "__name__")
+            or not module_of(function).startswith("numpy")
+        ):
+            return _on_plain_values(
+                function, title_of(function), args, kwargs, module_of(function).partition("._")[0]
+            )
     name = _name_of(function)
     if name in FUNCTIONS:
         return FUNCTIONS[name](*args, **kwargs)
@@ -63,8 +78,10 @@ def array_function(
     return function(*args, **kwargs)
 
 
-def _on_plain_values(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    title = f"scipy.{name}" if name.startswith("special.") else f"np.{name}"
+def _on_plain_values(
+    function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], module: str = "np"
+) -> Any:
+    title = f"{'scipy' if name.startswith('special.') else module}.{name}"
     action = f"Passing it to {title}, which autotape cannot differentiate (see at.define_op),"
     if any(isinstance(leaf, Tensor) for leaf in flatten(kwargs.get("out"))[0]):
         raise UnsupportedError(

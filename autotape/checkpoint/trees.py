@@ -14,11 +14,12 @@ from autotape.checkpoint.attributes import Change
 from autotape.checkpoint.files import CheckpointError, Path
 from autotape.checkpoint.naming import Inventory, Item
 from autotape.checkpoint.reading import Reader
-from autotape.core import job, registry
+from autotape.core import job
 from autotape.core.convert import PYTHON_NUMBERS
 from autotape.core.locks import to_completion
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.variable import Variable
+from autotape.core.versions import note_change
 from autotape.nn.contents import Found
 
 Pairs = list[tuple[str, Item]]
@@ -195,14 +196,9 @@ def _restoration(inventory: Inventory, pairs: Pairs, arrays: dict[str, Array], r
             stored.append((item.found, array))
     placed += attributes.replacements(stored)
     if placed:
-        result.changes += [*attributes.changes(inventory, placed), _retrace]
+        result.changes += [*attributes.changes(inventory, placed), note_change]
     result.tree = inventory.structure.unflatten(leaves)
     return result
-
-
-def _retrace() -> None:
-    """Tensors and arrays are constants of a trace, and this count is in the signature of each."""
-    registry.changes["registry"] += 1
 
 
 def _as_type_of(leaf: object, array: Array) -> object:

@@ -21,6 +21,10 @@ class TimingLink(Interpreter):
         """A context in which a function is traced or compiled."""
         raise NotImplementedError
 
+    def note(self, name: str, lines: Sequence[str]) -> None:
+        """A function has been traced, and these say what it guards and why."""
+        raise NotImplementedError
+
     def launch(self, name: str, program: Program, arrays: Sequence[Array]) -> list[Array]:
         raise NotImplementedError
 
@@ -32,3 +36,8 @@ class TimingLink(Interpreter):
 def preparing(name: str, phase: str) -> AbstractContextManager[None]:
     link = active().find(TimingLink)
     return link.preparing(name, phase) if link else nullcontext()
+
+
+def note(name: str, lines: Sequence[str]) -> None:
+    if link := active().find(TimingLink):
+        link.note(name, lines)

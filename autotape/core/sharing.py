@@ -10,7 +10,7 @@ from autotape.core.tensor import Array
 SHARED: dict[int, weakref.ref[Array]] = {}
 
 
-def _owner(array: Array) -> Array:
+def memory_owner(array: Array) -> Array:
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
@@ -18,14 +18,14 @@ def _owner(array: Array) -> Array:
 
 def shared_view(array: Array) -> Array:
     """A view, which `copy` ops never pass on as it is."""
-    key = id(owner := _owner(array))
+    key = id(owner := memory_owner(array))
     if key not in SHARED:
         SHARED[key] = weakref.ref(owner, lambda _: SHARED.pop(key, None))
     return array.view()
 
 
 def is_shared(data: object) -> bool:
-    return type(data) is np.ndarray and data.base is not None and id(_owner(data)) in SHARED
+    return type(data) is np.ndarray and data.base is not None and id(memory_owner(data)) in SHARED
 
 
 def private(data: Array) -> Array:

@@ -15,6 +15,7 @@ from autotape.core.options import flag
 from autotape.core.origins import keep_origin
 from autotape.core.primitives import STOP_GRADIENT
 from autotape.core.tensor import Tensor, TensorLike, next_id
+from autotape.core.versions import note_change
 from autotape.core.views import conformed
 from autotape.errors import ArgumentError, ArgumentTypeError
 
@@ -27,7 +28,7 @@ class Variable(Tensor):
     Tensors that were read from it earlier keep their values.
     """
 
-    __slots__ = ("_lock", "name", "trainable")
+    __slots__ = ("_lock", "_trainable", "name")
 
     def __init__(
         self,
@@ -41,10 +42,20 @@ class Variable(Tensor):
         self._data = to_array(peek(initial, "Making a Variable from it"))
         release(initial, "Making a Variable from it", False)
         self._id, self._view = -next_id(), None
-        self.trainable = trainable
+        self._trainable = trainable
         self.name = name
         self._lock = Lock()  # held from the reading to the assigning of an update
         job.current.adopt(self)
+
+    @property
+    def trainable(self) -> bool:
+        """Whether tapes watch it of their own accord."""
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self._trainable = value
+        note_change()
 
     def assign(self, value: TensorLike) -> "Variable":
         """Take `value`, which has the Variable's shape or is one number."""
@@ -66,7 +77,7 @@ class Variable(Tensor):
         if tensor._data.shape != data.shape:
             tensor = self._with_item(..., tensor)
         active().nearest(VariableLink).assign(self, tensor)
-        if not self.trainable:
+        if not self._trainable:
             keep_origin(self, tensor)
 
     def assign_add(self, delta: TensorLike) -> "Variable":

@@ -31,6 +31,7 @@ class View(NamedTuple):
     op: Op
     attributes: Attributes
     witness: Witness | None
+    indices: tuple[Tensor, ...]  # the op's further inputs, where a traced position picks the view
 
     def steps(self) -> "list[View]":
         chain = [self]
@@ -39,7 +40,14 @@ class View(NamedTuple):
         return chain[::-1]
 
 
-def note_view(result: Tensor, original: Tensor, source: Tensor, op: Op, attributes: Attributes) -> None:
+def note_view(
+    result: Tensor,
+    original: Tensor,
+    source: Tensor,
+    op: Op,
+    attributes: Attributes,
+    indices: tuple[Tensor, ...] = (),
+) -> None:
     """Mark `result` as cut from the user's `original`, which entered the op as `source`."""
     parent = source._view
     fields = (original, source._data) if parent is None else parent[:2]
@@ -53,7 +61,7 @@ def note_view(result: Tensor, original: Tensor, source: Tensor, op: Op, attribut
                 note_reshape(result._data, root, is_sure)
         if copies:
             return
-    result._view = tuple.__new__(View, (*fields, parent, op, attributes, witness))
+    result._view = tuple.__new__(View, (*fields, parent, op, attributes, witness, indices))
 
 
 def _merges_axes(old: Shape, new: Shape) -> bool:
@@ -98,8 +106,21 @@ def _example(item: T, shape: Shape | None = None) -> T:
 
 def _cut(view: View, array: Array) -> Array:
     for step in view.steps():
-        array = np.asarray(step.op.compute(array, **_example(step.attributes, view.root.shape)))
+        if step.indices:  # any position has the same strides
+            array = np.broadcast_to(array[(0,) * len(step.indices)], _gathered(array.shape, step.indices))
+        else:
+            array = np.asarray(step.op.compute(array, **_example(step.attributes, view.root.shape)))
     return array
+
+
+def _gathered(shape: Shape, indices: tuple[Tensor, ...]) -> Shape:
+    return np.broadcast_shapes(*[x.shape for x in indices]) + shape[len(indices) :]
+
+
+def _cut_again(view: View, tensor: Tensor) -> Tensor:
+    for step in view.steps():
+        tensor = run(step.op, (tensor, *step.indices), step.attributes)
+    return tensor
 
 
 def refreshed(tensor: Tensor) -> Tensor:
@@ -111,9 +132,7 @@ def refreshed(tensor: Tensor) -> Tensor:
     root = view.root
     if root._data is view.root_data or _is_variable(root):
         return tensor
-    fresh = root
-    for step in view.steps():
-        fresh = run(step.op, (fresh,), step.attributes)
+    fresh = _cut_again(view, root)
     fresh._view = view._replace(root_data=root._data)
     return fresh
 
@@ -179,10 +198,11 @@ def _write_into_root(view: View, value: Tensor) -> View:
             "a broadcast view, and the real or imaginary part of a tensor, is read-only. Write into a copy."
         )
     if view.parent is None and view.op.put_back:
-        updated = run(view.op.put_back, (current, value), view.attributes)
+        updated = run(view.op.put_back, (current, value, *view.indices), view.attributes)
     else:
-        flat = current.flatten()
-        flat[wrap(_cut(view, np.arange(root.size).reshape(root.shape)), BORROWED)] = value
+        flat, places = current.flatten(), np.arange(root.size).reshape(root.shape)
+        is_traced = any(step.indices for step in view.steps())
+        flat[_cut_again(view, wrap(places)) if is_traced else wrap(_cut(view, places), BORROWED)] = value
         updated = flat.reshape(root.shape)
     overwrite(root, updated)
     return (

@@ -8,7 +8,7 @@ from autotape.core.convert import to_array
 from autotape.core.options import flag, integer
 from autotape.core.tree import flatten, leaf_names
 from autotape.core.variable import Stateful, Variable
-from autotape.data.cursors import Cursor, Place
+from autotape.data.cursors import Cursor, Position
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.random import Seed, as_generator
 
@@ -51,7 +51,7 @@ class batches(Stateful):
         rows = order[start : start + self._batch_size]
         if not len(rows):
             raise StopIteration
-        self._cursor.move(Place(order, np.array(start + len(rows), np.int64)))
+        self._cursor.move(Position(order, np.array(start + len(rows), np.int64)))
         return self._structure.unflatten([leaf[rows] for leaf in self._leaves])
 
 

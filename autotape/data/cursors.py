@@ -17,12 +17,12 @@ from autotape.core.variable import Variable
 _AHEAD: ContextVar["ReadAhead | None"] = ContextVar("autotape_read_ahead", default=None)
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     order: Array
     position: Array
 
 
-Moves = dict["Cursor", Place]
+Moves = dict["Cursor", Position]
 
 
 class Cursor:
@@ -33,13 +33,13 @@ class Cursor:
         if self.is_early:
             self.move(self.place())
 
-    def place(self) -> Place:
+    def place(self) -> Position:
         return self.seen_by(_AHEAD.get())
 
-    def seen_by(self, ahead: "ReadAhead | None") -> Place:
-        return ahead.place(self) if ahead else Place(self.order._data, self.position._data)
+    def seen_by(self, ahead: "ReadAhead | None") -> Position:
+        return ahead.place(self) if ahead else Position(self.order._data, self.position._data)
 
-    def move(self, place: Place) -> None:
+    def move(self, place: Position) -> None:
         if ahead := _AHEAD.get():
             ahead.move(self, place)
         else:
@@ -52,21 +52,21 @@ class ReadAhead:
 
     def __init__(self) -> None:
         self._outer = _AHEAD.get()
-        self._places: WeakKeyDictionary[Cursor, Place] = WeakKeyDictionary()
-        self._taken: WeakKeyDictionary[Cursor, Place] = WeakKeyDictionary()  # where the consumer should be
+        self._places: WeakKeyDictionary[Cursor, Position] = WeakKeyDictionary()
+        self._taken: WeakKeyDictionary[Cursor, Position] = WeakKeyDictionary()  # where the consumer should be
         self._moves: Moves = {}
 
     def enter(self) -> None:
         """Makes these the places that the calling thread sees, until it ends."""
         _AHEAD.set(self)
 
-    def place(self, cursor: Cursor) -> Place:
+    def place(self, cursor: Cursor) -> Position:
         if cursor not in self._places:
             self._places[cursor] = self._taken[cursor] = cursor.seen_by(self._outer)
         # So that the consumer checks it even if it stays, as it does at the end of an epoch.
         return self._moves.setdefault(cursor, self._places[cursor])
 
-    def move(self, cursor: Cursor, place: Place) -> None:
+    def move(self, cursor: Cursor, place: Position) -> None:
         self._places[cursor] = self._moves[cursor] = place
 
     def moves(self) -> Moves:

@@ -44,9 +44,13 @@ class DrawableGraph(Graph):
     """What a trace recorded. Printing it lists the ops in order."""
 
     variables: dict[Value, Any] = field(default_factory=dict)  # the inputs that are Variables
+    notes: Sequence[str] = ()  # on what is guarded, and why the function was traced again
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *[f"# {line}" for line in self.notes]])
 
     def draw(self, fused: bool = True, most_ops: int = 80) -> Any:
-        """A `graphviz.Digraph` of what is compiled, with a box around body fused group, or of the trace.
+        """A `graphviz.Digraph` of what is compiled, with a box around each fused group, or of the trace.
 
         The middle of a graph of more than `most_ops` ops is left out.
         """

@@ -132,6 +132,9 @@ class _Profiler(TimingLink, SweepLink):
         finally:
             self.end()
 
+    def note(self, name: str, lines: Sequence[str]) -> None:
+        self.report._notes[name] = list(lines)
+
     def launch(self, name: str, program: Any, arrays: Sequence[Array]) -> list[Array]:
         self.begin(name, "compiled")
         try:

@@ -38,6 +38,7 @@ class Profile:
         self.events: list[Event] = []
         self.seconds = 0.0
         self.tape_bytes: dict[str, int] = {}
+        self._notes: dict[str, list[str]] = {}  # on the last trace of each function
         self._functions: dict[str, str] = {}  # a line on each compiled function
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
@@ -70,6 +71,7 @@ class Profile:
         lines = [f"{'calls':>7} {'time':>10} {'share':>6} {'bytes':>9} {'on tape':>9}  op"]
         for title, events in sections.items():
             lines += [title, *self._rows(events, wall)] if events else []
+        lines += [f"{name}, {line}" for name, notes in self._notes.items() for line in notes]
         lines.append(
             f"The rows add up to {duration(total)}, or {total / wall:.0%} of the block's {duration(wall)}."
         )

@@ -44,11 +44,11 @@ class Value(Placeholder):
                 f"used at {user_line()}. It has no values. Return it from the function, or assign it to an "
                 "at.Variable, in place of storing it in a list, an attribute or a global."
             )
+        self.trace.wanted.append(self)
         return TraceError(
             f"{action} at {user_line()} needs the values of a tensor, but {self.trace.title} is being "
-            "traced, and knows only shapes and dtypes. Use at.cond or at.where in place of `if` and of "
-            "boolean masks, at.while_loop or at.scan for loops, Python integers for shapes, at.take to index "
-            "a NumPy array, and at.define_op for code that needs arrays."
+            "traced, and knows only shapes and dtypes. Keep shapes independent of values, and use "
+            "at.define_op for code that needs arrays."
         )
 
     def __repr__(self) -> str:

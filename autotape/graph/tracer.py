@@ -57,10 +57,11 @@ class Tracer(VariableLink, GuardLink, ExampleLink):
         *_, end = self.outer.chain()
         # One list for all nested tracers. It gets an item if a write has taken inputs to be in C order.
         self.order_matters: list[bool] = end.order_matters if isinstance(end, Tracer) else []
+        # Likewise, the values that Python has asked to see. NumPy hides some of the errors that this raises.
+        self.wanted: list[Value] = end.wanted if isinstance(end, Tracer) else []
         self.title = title
         self.is_open = False
         self.first_id: float = next_id()
-        self.arguments: set[int] = set()  # IDs of the tensors that stand for the caller's
         self.nodes: list[Node] = []
         self.placement: Placement | None = None  # that of its constants
         self._pinned: dict[Any, Op] = {}
@@ -191,7 +192,10 @@ class Tracer(VariableLink, GuardLink, ExampleLink):
     def check_write(self, tensor: Tensor) -> None:
         if assumed_orders(tensor._data):
             self.order_matters[:] = [True]
-        if tensor._id < self.first_id or tensor._id in self.arguments:
+        self.before_write(tensor)
+
+    def before_write(self, tensor: Tensor) -> None:
+        if tensor._id < self.first_id:
             raise TraceError(
                 f"{self.title} writes into a tensor from outside at {user_line()}, which traced code cannot "
                 "do. Write `x = x + y` in place of `x += y`, write into x.copy(), or keep the state in an "

@@ -9,14 +9,14 @@ import numpy as np
 
 from autotape.core.options import flag
 from autotape.core.variable import Variable
+from autotape.core.versions import Versioned
 from autotape.errors import ArgumentTypeError, UnsupportedError
-from autotape.graph.guards import guarded
 from autotape.nn.contents import Container, contents, members
 
 FREEZING_FLAGS = ("trainable", "requires_grad")  # those of Keras and PyTorch
 
 
-class Module(Container):
+class Module(Versioned, Container):
     """Base class of layers and models. A subclass defines `forward` or `__call__`.
 
     Variables and modules are found in attributes, and in the containers and plain objects there.
@@ -24,6 +24,9 @@ class Module(Container):
     """
 
     _training = True  # on the class, so that subclasses need not call __init__
+    _opaque_methods = frozenset(
+        "variables named_variables trainable_variables train eval __init__ __setattr__ __delattr__ __repr__".split()
+    )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         forward = getattr(self, "forward", None)
@@ -59,15 +62,14 @@ class Module(Container):
     @property
     def training(self) -> bool:
         """Whether the module is in training mode, as it is at first. `train` and `eval` change this."""
-        return guarded(self, "_training")
+        return self._training
 
     def train(self, mode: bool = True) -> Self:
         """Put this module, and all modules within it, in training mode."""
         mode = flag(mode, "mode")
         for found in contents(self):
             if isinstance(node := found.node, Module):
-                guarded(node, "_training")  # so that a compiled function repeats the change
-                object.__setattr__(node, "_training", mode)  # it may be a frozen dataclass
+                Versioned.__setattr__(node, "_training", mode)  # it may be a frozen dataclass
         return self
 
     def eval(self) -> Self:

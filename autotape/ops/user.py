@@ -15,6 +15,7 @@ from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Array, Spec, Tensor, WeakTensor
 from autotape.core.tree import flatten, tree_map
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
+from autotape.introspection.environment import Environment
 from autotape.ops.declare import signature_of
 
 __all__ = ["define_op"]
@@ -66,11 +67,7 @@ def define_op(
             **fields,
         )
         if elementwise:
-            from autotape.kernels.library.scalar_code import ScalarCode
-
-            op.scalar_code = code = ScalarCode(name, body)
-            op.shape_rule = functools.partial(_elementwise_specs, op)
-            op.compute = lambda *arrays, **given: code(arrays, [given[key] for key in op.attributes])
+            refresh = _ScalarBody(op).refresh
         else:
             op.shape_rule = (
                 functools.partial(_declared_specs, shape) if shape else functools.partial(_probed_specs, op)
@@ -83,6 +80,8 @@ def define_op(
             except TypeError as error:
                 raise ArgumentTypeError(f"the op {name!r}, which takes {signature}: {error}") from None
             bound.apply_defaults()
+            if elementwise:
+                refresh()
             return run(op, _inputs(name, bound.args), _attributes(name, bound.kwargs))
 
         functools.update_wrapper(call, body, updated=())
@@ -90,6 +89,29 @@ def define_op(
         return call
 
     return define
+
+
+class _ScalarBody:
+    """numba freezes the globals that a function reads, so the body is compiled again when they change."""
+
+    def __init__(self, op: Op) -> None:
+        self._op = op
+        self._compile()
+
+    def _compile(self) -> None:
+        from autotape.kernels.library.scalar_code import ScalarCode
+
+        op = self._op
+        assert op.body
+        op.scalar_code = code = ScalarCode(op.name, op.body)
+        op.shape_rule = functools.partial(_elementwise_specs, op)
+        op.compute = lambda *arrays, **given: code(arrays, [given[key] for key in op.attributes])
+        self._environment: Environment | None = None  # until the first call, when all its globals exist
+
+    def refresh(self) -> None:
+        if self._environment and not self._environment.is_current():
+            self._compile()
+        self._environment = self._environment or Environment(self._op.body)
 
 
 def _signature(body: Callable[..., Any]) -> inspect.Signature:

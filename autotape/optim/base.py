@@ -14,8 +14,9 @@ from autotape.core.placement import placement_of
 from autotape.core.tensor import Placeholder, Tensor, TensorLike, wrap
 from autotape.core.tree import flatten, flatten_like, leaf_names, tree_map
 from autotape.core.variable import Variable
+from autotape.core.versions import Versioned
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.graph.guards import guarded
+from autotape.frontend.state.session import invoke
 from autotape.kernels import Dtype
 from autotape.nn.contents import dotted
 from autotape.nn.module import Module, by_name
@@ -53,7 +54,7 @@ class _Following:
         return self._variable
 
 
-class Optimizer(Trainer):
+class Optimizer(Versioned, Trainer):
     """Checks Variables and gradients. A subclass makes the state of a slot, and updates it."""
 
     _settings: Mapping[str, Any] = MappingProxyType({})  # for the repr
@@ -111,7 +112,7 @@ class Optimizer(Trainer):
         Assign a number or a tensor to fix it, a Variable to follow that, or a schedule, which starts at its
         step 0.
         """
-        schedule = guarded(self, "_schedule")
+        schedule = self._schedule
         return self._learning_rate.copy() if schedule is None else _rate_at(schedule, self._step)
 
     @learning_rate.setter
@@ -123,7 +124,6 @@ class Optimizer(Trainer):
         else:
             self._learning_rate.assign(_rate_at(schedule, operand(np.int64(0))))
             self._step.assign(0)
-        guarded(self, "_schedule")  # so that a compiled function repeats the change
         self._schedule = schedule
 
     def step(self, gradients: Any) -> None:
@@ -134,7 +134,7 @@ class Optimizer(Trainer):
         self._lock.holding(self._step_with, self._checked(gradients))
 
     def _step_with(self, work: list[_Work]) -> None:
-        schedule = guarded(self, "_schedule")
+        schedule = self._schedule
         rate: Tensor = self._learning_rate
         first: list[_Assignment] = []
         if schedule is not None:
@@ -279,7 +279,7 @@ def _check_rate(value: Any, name: str) -> None:
 
 
 def _rate_at(schedule: Schedule, step: Tensor) -> Tensor:
-    rate = schedule(step.copy())
+    rate = invoke(schedule, step.copy())
     rate = stop_gradient_op(operand(rate)) if isinstance(rate, Tensor) else rate
     _check_rate(rate, "the learning_rate that a schedule returns")
     return cast(rate, np.dtype(float)).copy()

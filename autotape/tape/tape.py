@@ -141,7 +141,7 @@ class Recorder(VariableLink, GuardLink):
             and not record.muted
             and variable._data.dtype.kind in "fc"
         ):
-            if variable.trainable:
+            if variable._trainable:
                 record.watched.add(variable._id)
                 record.tracked.add(variable._id)
                 record.variables[variable._id] = variable
@@ -168,8 +168,9 @@ class Recorder(VariableLink, GuardLink):
             remedy = (
                 "Assign at.stop_gradient(value) if no gradient should flow through it."
                 if action == ASSIGNING
-                else "Keep it a tensor: use at.array([...]) in place of np.array, NumPy's functions in place "
-                "of math's, and write into at.zeros(...) in place of an ndarray. "
+                else "Call the function through at.function, which takes such code as it is. Or keep it a "
+                "tensor: use at.array([...]) in place of np.array, NumPy's functions in place of math's, and "
+                "write into at.zeros(...) in place of an ndarray. "
                 "To leave the tape on purpose, call .numpy(), .item() or at.stop_gradient."
             )
             raise GradientError(
@@ -457,7 +458,7 @@ class Tape:
         record = self._record
         return source._id in record.tracked or (
             isinstance(source, Variable)
-            and source.trainable
+            and source._trainable
             and record.watches_variables
             and source.dtype.kind in "fc"
         )

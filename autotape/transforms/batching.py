@@ -37,8 +37,8 @@ class Batched(Placeholder):
             )
         return TraceError(
             f"{action} at {user_line()} needs the values of one example, but vmap runs all examples at once. "
-            "Use at.where or at.cond in place of `if` and of boolean masks, at.while_loop for loops, and "
-            "at.define_op for code that needs arrays."
+            "Write at.function(at.vmap(f)), which takes `if`, `while` and boolean masks as they are. Or use "
+            "at.where, at.cond and at.while_loop, and at.define_op for code that needs arrays."
         )
 
     def arrays(self) -> list[Array]:

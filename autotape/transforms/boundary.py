@@ -1,6 +1,5 @@
 """What transforms do with trees on the way in and out."""
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -61,11 +60,6 @@ class Arguments:
         for position, tensor in zip(self.positions, tensors, strict=True):
             leaves[position] = WeakTensor.of(tensor) if position in self._weak else tensor
         return self.structure.unflatten(leaves)
-
-
-def title_of(f: Any) -> str:
-    """How messages name a function."""
-    return title_of(f.func) if isinstance(f, functools.partial) else getattr(f, "__name__", type(f).__name__)
 
 
 def fresh(tensor: Tensor) -> Tensor:

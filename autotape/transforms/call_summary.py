@@ -1,12 +1,14 @@
 """Lets a call that is like an earlier one find its trace by a native summary of its arguments."""
 
+import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, has_custom_node
+from autotape.frontend.arguments import is_keyed_by_value
 from autotape.kernels.runtime.arguments import summariser
-from autotape.transforms.signatures import is_input, is_known_by_identity
+from autotape.transforms.signatures import is_input
 
 
 def _start_summarising(*trees: Any) -> Any:
@@ -30,5 +32,8 @@ def tells_all(summary: Any, structure: Structure, leaves: Sequence[Any], inputs:
     settings = [leaf for leaf in leaves if not is_input(leaf)]
     if any(isinstance(leaf, tuple) for leaf in settings):  # a class of the user's, which may hold more
         return False
-    known = {id(None), *map(id, filter(is_known_by_identity, settings))}
+    known = {
+        id(None),
+        *map(id, [x for x in settings if not is_keyed_by_value(x) or isinstance(x, enum.Enum)]),
+    }
     return known.issuperset(map(id, others)) and not has_custom_node(structure)

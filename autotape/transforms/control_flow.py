@@ -17,13 +17,15 @@ from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.tree import Structure, describe, flatten, flatten_like, leaf_names
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
+from autotape.frontend.state.session import invoke
 from autotape.graph.ir import specs_of
 from autotape.graph.tracer import Tracer
-from autotape.ops.numpy.checks import require
+from autotape.introspection.libraries import title_of
+from autotape.ops.numpy.checks import Again, require
 from autotape.ops.numpy.creation import zeros
 from autotape.ops.numpy.indexing import getitem_op
 from autotape.ops.numpy.shapes import stack
-from autotape.transforms.boundary import Arguments, acts_as_array, fresh, tensors_of, title_of
+from autotape.transforms.boundary import Arguments, acts_as_array, fresh, tensors_of
 
 _LOOSE = (*PYTHON_NUMBERS, WeakTensor)
 
@@ -111,7 +113,7 @@ def scan(
     count, y_structure = len(carry.tensors), list[Structure]()
 
     def step(*tensors: Tensor) -> list[Tensor]:
-        returned = f(carry.tree(tensors[:count]), xs_structure.unflatten(tensors[count:]))
+        returned = invoke(f, carry.tree(tensors[:count]), xs_structure.unflatten(tensors[count:]))
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise _Mismatch("the body of scan must return a pair (carry, y). If there is no y, give None.")
         ys, structure = tensors_of(returned[1], "y")
@@ -176,7 +178,7 @@ def cond(pred: TensorLike, if_true: Callable[..., Any], if_false: Callable[..., 
         raise ArgumentTypeError("the branches of cond are functions. To choose between values, use at.where.")
     pred, arguments = _condition(pred, "the condition of cond"), Arguments(operands, acts_as_array)
     if type(pred._data) is np.ndarray:
-        result = (if_true if pred._data else if_false)(*arguments.filled_with(arguments.aliases()))
+        result = invoke(if_true if pred._data else if_false, *arguments.filled_with(arguments.aliases()))
         tensors, structure = tensors_of(result, "the result of cond")
         return structure.unflatten(
             map(_weak_if, tensors, [type(leaf) in _LOOSE for leaf in flatten(result)[0]])
@@ -188,7 +190,7 @@ def cond(pred: TensorLike, if_true: Callable[..., Any], if_false: Callable[..., 
         loose: list[bool] = []
 
         def call() -> list[Tensor]:
-            result = branch(*arguments.filled_with(arguments.aliases()))
+            result = invoke(branch, *arguments.filled_with(arguments.aliases()))
             structures.append(flatten(result)[1])
             if len({(each.num_nodes, each.num_leaves) for each in structures}) > 1:
                 raise _Mismatch(
@@ -241,24 +243,10 @@ def _failing(error: Exception, is_untaken: Tensor, model: Trace) -> Trace:
     """A branch that raised while it was traced does so again only when it is taken."""
 
     def fail() -> list[Tensor]:
-        require(is_untaken, message=f"{type(error).__qualname__}: {error}", error=_Again(error))
+        require(is_untaken, message=f"{type(error).__qualname__}: {error}", error=Again(error))
         return [zeros(value.shape, value.dtype) for value in model.outputs]
 
     return trace(fail, (), Tracer("a branch of cond"))
-
-
-class _Again:
-    """Makes copies of an error, which do not keep the frames of its traceback alive."""
-
-    def __init__(self, error: Exception) -> None:
-        self.__qualname__, self._kind = type(error).__qualname__, type(error)
-        self._args, self._attributes = error.args, dict(vars(error))
-
-    def __call__(self, message: str) -> Exception:
-        error = self._kind.__new__(self._kind, *self._args)
-        vars(error).update(self._attributes)
-        error.args = self._args
-        return error
 
 
 def _weak_if(tensor: Tensor, was_python_number: bool) -> Tensor:
@@ -270,10 +258,10 @@ def while_loop(keep_going: Callable[[Any], TensorLike], body: Callable[[Any], An
     carry = _Carry(init, "while_loop")
 
     def test(*tensors: Tensor) -> list[Tensor]:
-        return [_condition(keep_going(carry.tree(tensors)), "the condition of while_loop")]
+        return [_condition(invoke(keep_going, carry.tree(tensors)), "the condition of while_loop")]
 
     def step(*tensors: Tensor) -> list[Tensor]:
-        return carry.accept(body(carry.tree(tensors)))
+        return carry.accept(invoke(body, carry.tree(tensors)))
 
     while not is_tracing() and type((going := test(*carry.tensors)[0])._data) is np.ndarray:
         if not going._data:

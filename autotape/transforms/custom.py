@@ -20,14 +20,17 @@ from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, describe, flatten, leaf_names, tree_map
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentTypeError, GradientError
+from autotape.frontend.state.session import invoke
+from autotape.frontend.uncompiled import caller_for_later
+from autotape.introspection import closures
+from autotape.introspection.libraries import title_of
 from autotape.ops.custom import CustomRule, custom_op
 from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.tape.leaks import LeakWatch, first_order_only
 from autotape.tape.record import as_ids
 from autotape.tape.transposition import call_rule
-from autotape.transforms import closures
 from autotape.transforms.batching import Batched
-from autotape.transforms.boundary import Arguments, tensors_of, title_of
+from autotape.transforms.boundary import Arguments, tensors_of
 from autotape.transforms.observers import Observer, Past
 
 
@@ -47,7 +50,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         aliases = arguments.aliases()
         alias_ids = {alias._id for alias in aliases}
         with interpreting(observer):
-            returned = f(*arguments.filled_with(aliases), **kwargs)
+            returned = invoke(f, *arguments.filled_with(aliases), **kwargs)
             if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
                 raise ArgumentTypeError(
                     f"{title_of(f)} has a custom gradient, so it must return (value, backward)"
@@ -113,7 +116,7 @@ class _Backward:
         read: dict[int, Any],
     ) -> None:
         self._title = title
-        self._function, self._structure = function, structure
+        self._function, self._structure, self._call = function, structure, caller_for_later(function)
         self._arguments = arguments.structure
         self._positions = arguments.positions
         self._shapes = [tensor.shape for tensor in arguments.tensors]
@@ -141,7 +144,7 @@ class _Backward:
         )
         watch = LeakWatch(Past(active(), self._reader))
         with interpreting(watch):
-            call = functools.partial(self._function, *(upstream if spread else [upstream]), **options)
+            call = functools.partial(self._call, *(upstream if spread else [upstream]), **options)
             returned = call_rule(self._title, upstream, call)
             of_variables: Any = ()
             if served or (options and _is_pair_with_empty_list(returned)):

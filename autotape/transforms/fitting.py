@@ -2,9 +2,8 @@
 
 import contextlib
 import copy
+import functools
 import inspect
-import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +12,13 @@ import numpy as np
 from autotape.core.convert import has_own_rules, is_array_like, to_array
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.tree import flatten, tree_map
-from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
+from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.frontend.state.session import invoke
+from autotape.introspection import closures
+from autotape.introspection.libraries import title_of
 from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.shapes import broadcast_to
-from autotape.transforms import closures
-from autotape.transforms.boundary import as_tensors, title_of
+from autotape.transforms.boundary import as_tensors
 from autotape.transforms.forward import hvp
 from autotape.transforms.function import function
 from autotape.transforms.jacobian import hessian, jacobian
@@ -29,38 +30,11 @@ _WITH_HESSIAN = {"dogleg", "trust-exact"}
 _WITH_HESSIAN_PRODUCT = {"newton-cg", "trust-ncg", "trust-krylov", "trust-constr"}
 
 
-class _Runner:
-    """Runs functions compiled, or all of them eagerly once one could not be traced."""
-
-    def __init__(self, title: str) -> None:
-        self._title, self._eager = title, False
-
-    def __call__(self, f: Callable[..., Any]) -> Callable[..., Any]:
-        compiled = function(f)
-
-        def call(*args: Any) -> Any:
-            if self._eager:
-                return tree_map(np.array, f(*as_tensors(args)))
-            try:
-                return tree_map(np.array, compiled(*args))
-            except (TraceError, ValueError) as error:
-                cause = error if isinstance(error, TraceError) else error.__cause__  # NumPy wraps some
-                if not isinstance(cause, TraceError):
-                    raise
-            self._eager = True
-            result = call(*args)  # before the warning, which would mislead if this fails too
-            _warn(f"{self._title} cannot be compiled, and runs eagerly, which is slower: {cause}")
-            return result
-
-        return call
-
-
-def _warn(message: str) -> None:
-    """At the line that called autotape, which called SciPy, which called back."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("autotape", "scipy"):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
+def _compiled(title: str, f: Callable[..., Any]) -> Callable[..., Any]:
+    """It gives arrays of its own, which SciPy may keep and change."""
+    f.__name__ = title
+    compiled = function(f)
+    return lambda *args: tree_map(np.array, compiled(*args))
 
 
 def _is_numeric_array(value: Any) -> bool:
@@ -127,11 +101,11 @@ def minimize(
         raise ArgumentTypeError(
             f"method must name a method, but is a {type(method).__name__}. Pass further arguments as args=."
         )
-    packing, run = Packing(x0, "x0"), _Runner(title_of(f))
+    packing, run = Packing(x0, "x0"), functools.partial(_compiled, title_of(f))
     extra = _data(args if isinstance(args, tuple) else (args,))
 
     def objective(vector: Tensor) -> Tensor:
-        value = _real(f(packing.tree(vector), *extra), title_of(f))
+        value = _real(invoke(f, packing.tree(vector), *extra), title_of(f))
         if value.size != 1:
             raise ArgumentError(
                 f"{title_of(f)} must return one number, but gave shape {value.shape}. Reduce it, as by a sum."
@@ -184,7 +158,7 @@ def _unpacked(result: Any, packing: Packing) -> Any:
     return result
 
 
-def _constraint(constraint: Any, packing: Packing, run: _Runner, method: str | None) -> Any:
+def _constraint(constraint: Any, packing: Packing, run: Callable[..., Any], method: str | None) -> Any:
     from scipy import optimize
 
     if isinstance(constraint, dict) and "fun" in constraint:
@@ -195,7 +169,7 @@ def _constraint(constraint: Any, packing: Packing, run: _Runner, method: str | N
         return constraint  # a linear one, over the packed vector, or one that SciPy will refuse
 
     def values(vector: Tensor) -> Tensor:
-        return _real(fun(packing.tree(vector), *extra), f"the constraint {title_of(fun)}").ravel()
+        return _real(invoke(fun, packing.tree(vector), *extra), f"the constraint {title_of(fun)}").ravel()
 
     if isinstance(constraint, dict):
         highs = {"eq": 0.0, "ineq": np.inf}
@@ -232,7 +206,7 @@ def curve_fit(f: Callable[..., Any], x: Any, y: Any, p0: Any, **options: Any) ->
             f"at.curve_fit computes the Jacobian itself. Leave out {', '.join(sorted(given))}."
         )
     packing = Packing(list(p0) if is_list_of_numbers(p0) else p0, "p0")
-    spread, run = _spreading(f, packing.solution(packing.start)), _Runner(title_of(f))
+    spread, run = _spreading(f, packing.solution(packing.start)), functools.partial(_compiled, title_of(f))
     if (bounds := options.pop("bounds", None)) is not None:
         options["bounds"] = bounds if isinstance(bounds, optimize.Bounds) else _sides(bounds, packing)
     given, (x, observed, kept) = x, _observations(x, y, options)
@@ -241,7 +215,7 @@ def curve_fit(f: Callable[..., Any], x: Any, y: Any, p0: Any, **options: Any) ->
 
     def model(vector: Tensor) -> Tensor:
         args, kwargs = spread(packing.tree(vector))
-        result = _real(f(data, *args, **kwargs), title_of(f))
+        result = _real(invoke(f, data, *args, **kwargs), title_of(f))
         try:
             return broadcast_to(result, observed.shape).ravel()
         except ValueError:

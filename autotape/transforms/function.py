@@ -1,243 +1,45 @@
-"""`at.function`: trace once per signature, compile, and run."""
+"""`at.function`: finds the trace that serves a call, or makes one, or else runs the function uncompiled."""
 
 import contextlib
-import copy
 import functools
 import inspect
-import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from autotape.control.call import NO_BOUND, call_op
-from autotape.control.callee import Callee
-from autotape.control.staging import Staged, trace
-from autotape.control.timing import preparing
-from autotape.core.convert import has_own_rules, is_array_like, owned
-from autotape.core.dispatch import (
-    EAGER,
-    LISTENERS,
-    active,
-    example_number,
-    interpreting,
-    is_tracing,
-    untransformed,
-)
-from autotape.core.interpreter import DeviceLink, Interpreter
-from autotape.core.layout import is_in_c_order
-from autotape.core.locks import Lock, merged
-from autotape.core.origins import origin_of, set_origin
-from autotape.core.placement import is_placed, placement_of
+from autotape.control.timing import note
+from autotape.core.dispatch import EAGER, LISTENERS, active, example_number, is_tracing, untransformed
+from autotape.core.interpreter import DeviceLink
+from autotape.core.locks import Lock
 from autotape.core.registry import OVERRIDES, changes
-from autotape.core.tensor import Placeholder, Spec, Tensor, is_concrete, wrap
-from autotape.core.tree import Structure, flatten
-from autotape.core.variable import Variable
+from autotape.core.tensor import Spec, Tensor
+from autotape.core.tree import flatten
+from autotape.core.variable import Stateful, Variable
 from autotape.diagnosis.pictures import DrawableGraph
-from autotape.errors import NeedsValuesError, NotCompilableError, TraceError, put_user_first, user_line
-from autotape.graph.evaluate import replay
-from autotape.graph.guards import noting_guards
-from autotape.graph.guesses import with_guesses
-from autotape.graph.ir import specs_of
-from autotape.graph.marks import varying
-from autotape.graph.prune import prune
-from autotape.graph.shape_rules import infer
-from autotape.graph.tracer import Tracer
-from autotape.ops.numpy.elementwise import stop_gradient_op
-from autotape.transforms import call_summary, closures, signatures
-from autotape.transforms.boundary import as_tensors, fresh, title_of, to_arrays, wants_arrays
+from autotape.errors import NeedsValuesError, TraceError, line_of, put_user_first, warn
+from autotape.frontend.arguments import is_keyed_by_value
+from autotape.frontend.recording import parameter_names
+from autotape.frontend.state.kinds import Failed, Misfit, is_record
+from autotape.frontend.state.outside_calls import OutsideCalls
+from autotape.frontend.state.reads import Memory
+from autotape.frontend.state.session import current, invoke
+from autotape.frontend.uncompiled import run_uncompiled
+from autotape.introspection.libraries import title_of
+from autotape.transforms import call_summary, signatures
+from autotape.transforms.boundary import as_tensors, to_arrays, wants_arrays
+from autotape.transforms.compiled import Call, Compiled, Fetched, OtherOrder, Rerun
 from autotape.transforms.observers import all_or_nothing
+from autotape.transforms.retracing import MakesState, Pace, know_more, traced
 
 _MOST_TRACES = 64
-# A warning comes when this many traces were needed within twice as many calls.
-_FREQUENT = 6
+_MOST_SUMMARIES = 512
+Key = tuple[Any, ...]
 
 
-class _OwnTracer(Tracer):
-    """Its graph is kept for other calls, and so must not depend on an enclosing vmap."""
-
-    def example_number(self) -> tuple[Any, int]:
-        return 0, 1
-
-
-class _OtherOrder(NotCompilableError):
-    """Raised before anything has run."""
-
-
-class _Traced:
-    """One trace of a function, and the program made from it."""
-
-    def __init__(
-        self,
-        f: Callable[..., Any],
-        structure: Structure,
-        leaves: list[Any],
-        inputs: list[Tensor],
-        kind: type[Tracer] = _OwnTracer,
-    ):
-        tracer = kind(title_of(f))
-
-        def call(*tensors: Tensor) -> list[Tensor]:
-            tracer.arguments = {tensor._id for tensor in tensors}
-            for given, tensor in zip(inputs, tensors, strict=True):
-                set_origin(tensor, origin_of(given))._data.in_c_order = True
-            arguments: Any = structure.unflatten(signatures.filled(leaves, tensors))
-            results, self._structure = flatten(f(*arguments[0], **arguments[1]))
-            self._fixed = [(i, result) for i, result in enumerate(results) if not is_array_like(result)]
-            arrays = list(filter(is_array_like, results))
-            origins = [origin_of(x) if isinstance(x, Tensor) else None for x in arrays]
-            self._origins = [(i, origin) for i, origin in enumerate(origins) if origin]
-            return arrays
-
-        with noting_guards() as guards:
-            self._staged = staged = Staged(trace(call, specs_of(inputs), tracer))
-        (self.graph,) = staged.graphs
-        graph = self.graph
-        self._guards = [*guards.values(), *[(weakref.ref(v), "trainable", v.trainable) for v in staged.read]]
-        self._lock = merged(v._lock for v in staged.written) if staged.written else None
-        # A Variable that is an argument must be free to go, and the trace goes with it.
-        self._passed = {id(leaf): weakref.ref(leaf) for leaf in leaves if isinstance(leaf, Variable)}
-        for variables in (staged.read, staged.written):
-            variables[:] = [weakref.proxy(v) if id(v) in self._passed else v for v in variables]
-        self._variables = [*staged.read, *staged.written]
-        self._needs_c_order = bool(tracer.order_matters)
-        self._captured = [tensor._data for tensor in staged.captured]
-        self._callee = Callee(tracer.title, lambda _: graph, specs_of(graph.outputs))
-        self._run: Any = None
-        self._specs: Any = None
-        self._placement = placement_of(*[value.shape for value in graph.inputs])
-        self._gives_tensors = bool(self._variables) or any(map(is_placed, graph.outputs))
-        self.new_variables: list[Any] = list(tracer.created.values())
-        self._settings = [
-            (owner, name, now)
-            for owner, name, old in guards.values()
-            if (now := getattr(owner(), name, old)) != old
-        ]
-
-    def is_current(self) -> bool:
-        for reference, name, value in self._guards:  # noqa: SIM110
-            if getattr(reference(), name, value) != value:
-                return False
-        return True
-
-    def run(self, inputs: list[Any], as_arrays: bool, top: Interpreter) -> Any:
-        """On the inputs' data, with no link in the way that records, batches or traces."""
-        if self._run is None:
-            self._run = self._on_placement if self._placement else self._callee.program(0).run
-        lock = self._lock
-        results = self._launch(inputs, top) if lock is None else lock.holding(self._launch, inputs, top)
-        if as_arrays and not self._gives_tensors:
-            return self.finish(results)
-        return self.finish(self._with_origins(list(map(wrap, results))))
-
-    def _with_origins(self, tensors: list[Tensor]) -> list[Tensor]:
-        for position, origin in self._origins:
-            set_origin(tensors[position], origin)
-        return tensors
-
-    def _check_order(self, arrays: Sequence[Any]) -> None:
-        if not all(map(is_in_c_order, arrays)):
-            raise _OtherOrder(
-                "it writes into a tensor that it has reshaped, which it traced for arrays in C order. "
-                "Pass it np.ascontiguousarray of its arguments."
-            )
-
-    def _launch(self, inputs: list[Any], top: Interpreter) -> list[Any]:
-        arrays = self._captured.copy()
-        for tensor in self._variables:
-            arrays.append(tensor._data)
-        arrays += inputs
-        if self._needs_c_order:
-            self._check_order(arrays)
-        try:
-            results = (
-                self._run(arrays) if top is EAGER or self._placement else self._callee.launch(top, 0, arrays)
-            )
-        except AttributeError:
-            for array in arrays:
-                if isinstance(array, Placeholder) and not is_placed(array):
-                    raise array.refusal("Passing it to a compiled function") from None
-            raise
-        if written := self._staged.written:
-            EAGER.store_all(written, results)
-            del results[: len(written)]
-        return results
-
-    def _on_placement(self, inputs: list[Any]) -> list[Any]:
-        assert self._placement
-        call = call_op.op, [NO_BOUND._data, *inputs], {"callee": self._callee}
-        self._specs = self._specs or infer(*call)
-        return list(self._placement.compute(*call, self._specs))
-
-    def run_as_ops(self, inputs: list[Tensor], as_arrays: bool, compiled: bool = True) -> Any:
-        """Through the chain of interpreters: as one op, or op by op."""
-        tensors = (self._lock or Lock()).holding(self._as_ops, inputs, compiled)
-        if as_arrays and not self._gives_tensors:
-            return self.finish([tensor.numpy() for tensor in tensors])
-        return self.finish(self._with_origins(tensors))
-
-    def _held(self, variables: list[Any]) -> list[Tensor]:
-        """The Variables themselves, where the trace has proxies."""
-        passed = {v._id: v for reference in self._passed.values() if (v := reference()) is not None}
-        return [passed.get(variable._id, variable) for variable in variables]
-
-    def _as_ops(self, inputs: list[Tensor], compiled: bool) -> list[Tensor]:
-        staged = copy.copy(self._staged)
-        staged.read, staged.written = self._held(staged.read), self._held(staged.written)
-        operands = [*staged.shared(), *staged.state(), *map(owned, inputs)]
-        if self._needs_c_order:
-            self._check_order([x._data for x in operands])
-        used = self._callee.inputs_behind((True,) * len(self.graph.outputs))
-        operands = [x if is_used else _unused(x) for x, is_used in zip(operands, used, strict=True)]
-        results = (
-            call_op(NO_BOUND, *operands, callee=self._callee)
-            if compiled
-            else map(fresh, replay(self.graph, operands))
-        )
-        return staged.finish(operands, list(results), lambda marks: varying(self.graph, marks))
-
-    def may_miss_a_source(self, f: Callable[..., Any], inputs: list[Tensor]) -> bool:
-        """Whether a closure may by now hold a tensor that a tape records, where the trace saw another."""
-        records = active().records
-        if any(record.is_recording(tensor) for tensor in closures.tensors_in(f) for record in records):
-            return True
-        given = {tensor._id for tensor in inputs}
-        return bool(self._captured) and any(
-            i > 0 and i not in given for record in records for i in record.tracked
-        )
-
-    def may_draw_alike(self) -> bool:
-        """Whether it may draw random numbers, which under vmap must differ between examples."""
-        return bool(self._staged.written) and example_number()[1] != 1
-
-    def finish(self, results: list[Any]) -> Any:
-        """Repeats what the function did to modes, and gives its result."""
-        for reference, name, value in self._settings:
-            if (owner := reference()) is not None:
-                object.__setattr__(owner, name, value)
-        return self._tree(results)
-
-    def _tree(self, results: list[Any]) -> Any:
-        for position, leaf in self._fixed:
-            results.insert(position, leaf)
-        return self._structure.unflatten(results)
-
-    def named_graph(self) -> DrawableGraph:
-        graph = with_guesses(prune(self.graph, checks=True))
-        variables = dict(zip(graph.inputs[len(self._captured) :], self._held(self._variables), strict=False))
-        return DrawableGraph(graph.inputs, graph.nodes, graph.outputs, variables=variables)
-
-    def result_specs(self) -> Any:
-        return self._tree(specs_of(self.graph.outputs[len(self._staged.written) :]))
-
-
-def _unused(operand: Tensor) -> Tensor:
-    """It gets no gradient, though no path from it is cut."""
-    result = stop_gradient_op(operand)
-    for record in active().records:
-        record.cuts.pop(result._id, None)
-    return result
+class _Uncompiled(Exception):
+    """Its argument is the cause, or None if that deserves no warning."""
 
 
 class Function:
@@ -245,101 +47,90 @@ class Function:
 
     def __init__(self, f: Callable[..., Any]) -> None:
         functools.update_wrapper(self, f, updated=())
-        self._f = f
-        self._traces: dict[tuple[Any, ...], list[_Traced]] = {}
-        self._keepers: dict[tuple[Any, ...], list[Any]] = {}
-        # By the native summary of a call's arguments: its trace, and whether it gives arrays.
-        self._repeats: dict[tuple[Any, ...], tuple[_Traced, bool]] = {}
-        self._eager: dict[tuple[Any, ...], type[NeedsValuesError]] = {}  # signatures that have no trace
-        self._lock = Lock()
-        self._has_warned = False
-        self._calls = 0
-        self._traced_at: list[int] | None = []  # None once the warning is out
+        self.py_func = f  # numba's name for the same
+        self._traces: dict[Compiled, Key] = {}  # the oldest first
+        self._by_key: dict[Key, list[Compiled]] = {}
+        self._keepers: dict[Compiled, list[Any]] = {}
+        # By the native summary of a call's arguments: its last trace, and whether it gives arrays.
+        self._repeats: dict[Key, tuple[Compiled, bool]] = {}
+        self._untraceable: dict[
+            Key, str | None
+        ] = {}  # with the cause; None where a block needs to run eagerly
+        self._memory, self._pace, self._lock = Memory(), Pace(), Lock()
+        self._last_key: Key | None = None
+        self._builds = 0  # how many calls in a row have made Variables
+        self._has_warned = self._has_warned_of_retracing = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        top = active()
-        devices: Sequence[Any] = ()
-        summary = None
-        if top is EAGER:
-            if not LISTENERS and not OVERRIDES.get():
-                summary = call_summary.summarise(args, kwargs, changes["registry"])
-            if summary and (known := self._repeats.get(summary[0])) and known[0].is_current():
-                self._calls += 1
-                try:
-                    return known[0].run(summary[1], known[1], top)
-                except _OtherOrder as error:
-                    return self._as_written(args, kwargs, str(error))
-        else:
-            if is_tracing():
-                return self._f(*as_tensors(args), **as_tensors(kwargs))
-            # Devices are traced along with the function. Mixed with other links, they need its single ops.
-            devices = [link for link in top.chain() if link.inspects][::-1]
-            if devices and (
-                LISTENERS or not untransformed() or not all(isinstance(x, DeviceLink) for x in devices)
-            ):
-                return self._eagerly(args, kwargs)
         try:
-            traced, inputs, as_arrays = self._find(args, kwargs, devices, summary)
-        except NeedsValuesError as error:
-            traced, cause = None, str(error) if isinstance(error, NotCompilableError) else None
+            top, calls, summary = active(), None, None
+            devices: Sequence[Any] = ()
+            self._pace.calls += 1
+            if top is EAGER:
+                if not LISTENERS and not OVERRIDES.get():
+                    summary = call_summary.summarise(args, kwargs, changes["registry"])
+                if summary and (known := self._repeats.get(summary[0])):
+                    compiled = known[0]
+                    calls = OutsideCalls() if compiled.makes_calls else None
+                    if type(found := compiled.check(args, kwargs, calls)) is tuple:
+                        try:
+                            return compiled.run(summary[1], found, known[1], top)
+                        except Rerun as rerun:
+                            failure = rerun.args[0]
+                        return self._run_again(compiled, failure, args, kwargs, calls)
+            elif is_tracing():
+                return (
+                    invoke(self.py_func, *args, **kwargs)
+                    if current().hooks
+                    else run_uncompiled(self.py_func, as_tensors(args), as_tensors(kwargs))
+                )
+            else:
+                # Devices are traced along with the function. Mixed with other links, they need its single ops.
+                devices = [link for link in top.chain() if link.inspects][::-1]
+                if devices and (
+                    LISTENERS or not untransformed() or not all(isinstance(x, DeviceLink) for x in devices)
+                ):
+                    return self._uncompiled(args, kwargs, None, None, as_tensors=True)
+            return self._call(args, kwargs, devices, summary, calls or OutsideCalls())
         except Exception as error:
             put_user_first(error)
             raise
-        if traced is None:
-            return self._eagerly(args, kwargs) if cause is None else self._as_written(args, kwargs, cause)
-        try:
-            return self._run(traced, inputs, as_arrays, args, kwargs)
-        except _OtherOrder as error:
-            return self._as_written(args, kwargs, str(error))
 
-    def _run(self, traced: _Traced, inputs: list[Tensor], as_arrays: bool, args: Any, kwargs: Any) -> Any:
+    def _call(self, args: Any, kwargs: Any, devices: Sequence[Any], summary: Any, calls: OutsideCalls) -> Any:
+        call, key = self._describe(args, kwargs, devices)
+        as_arrays = not any(isinstance(leaf, Tensor) for leaf in call.leaves)
+        try:
+            compiled, found = self._find(call, key, calls)
+            if summary and call_summary.tells_all(summary, call.structure, call.leaves, call.inputs):
+                self._remember(summary[0], compiled, as_arrays)
+            return self._run(compiled, found, call, as_arrays, calls)
+        except _Uncompiled as outcome:
+            cause, failure = outcome.args[0], None
+        except Rerun as rerun:
+            failure = rerun.args[0]
+        if failure:
+            return self._run_again(compiled, failure, args, kwargs, calls)
+        return self._uncompiled(args, kwargs, calls, cause or None, as_tensors=cause is None)
+
+    def _run(
+        self, compiled: Compiled, found: Fetched, call: Call, as_arrays: bool, calls: OutsideCalls
+    ) -> Any:
         top = active()
         if not LISTENERS and (top is EAGER or untransformed()):
-            return traced.run([tensor._data for tensor in inputs], as_arrays, top)
-        if traced.may_miss_a_source(self._f, inputs) or traced.may_draw_alike():
-            leaves, structure = flatten((args, kwargs))
-            return _Traced(self._f, structure, leaves, inputs, Tracer).run_as_ops(
-                inputs, False, compiled=False
-            )
-        return traced.run_as_ops(inputs, as_arrays and untransformed())
+            return compiled.run([tensor._data for tensor in call.inputs], found, as_arrays, top)
+        if (compiled.has_effects or compiled.makes_calls) and example_number()[1] != 1:
+            raise _Uncompiled("")
+        if (
+            compiled.may_miss_a_source([*call.inputs, *filter(lambda x: isinstance(x, Tensor), found[0])])
+            or compiled.may_draw_alike()
+        ):
+            compiled, found = self._checked(self._traced(call, calls, is_for_one_call=True)[0], call, calls)
+            return compiled.run_as_ops(call.inputs, found, False, compiled=False)
+        return compiled.run_as_ops(call.inputs, found, as_arrays and untransformed())
 
-    def _eagerly(self, args: Any, kwargs: Any) -> Any:
-        """Uncompiled, on tensors as a trace would see them."""
-        leaves, structure = flatten((args, kwargs))
-        filled = signatures.filled(leaves, list(map(owned, signatures.split(leaves)[1])))
-        given = [old if has_own_rules(old) else new for old, new in zip(leaves, filled, strict=True)]
-        call: Any = structure.unflatten(given)
-        return self._uncompiled(call[0], call[1], wants_arrays(leaves))
+    # Finding a trace
 
-    def _as_written(self, args: Any, kwargs: Any, cause: str) -> Any:
-        if not self._has_warned:
-            self._has_warned = True
-            warnings.warn(f"{title_of(self._f)} runs uncompiled: {cause}", RuntimeWarning, stacklevel=3)
-        return self._uncompiled(args, kwargs, wants_arrays(flatten((args, kwargs))[0]))
-
-    def _uncompiled(self, args: Any, kwargs: Any, as_arrays: bool) -> Any:
-        with all_or_nothing() as link:
-            result = self._f(*args, **kwargs)
-        return to_arrays(result) if as_arrays and not link.met_variables else result
-
-    def trace(self, *args: Any, **kwargs: Any) -> DrawableGraph:
-        """The graph for these arguments, without the ops that no result needs. Nothing is run."""
-        return self._find(args, kwargs)[0].named_graph()
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else _Method(self, instance)
-
-    def __reduce__(self) -> Any:
-        if getattr(inspect.getmodule(self._f), title_of(self._f), None) is self:
-            return title_of(self._f)
-        return Function, (self._f,)
-
-    def __repr__(self) -> str:
-        return f"<compiled function {title_of(self._f)}: {sum(map(len, self._traces.values()))} trace(s)>"
-
-    def _find(
-        self, args: Any, kwargs: Any, devices: Sequence[Any] = (), summary: Any = None
-    ) -> tuple[_Traced, list[Tensor], bool]:
+    def _describe(self, args: Any, kwargs: Any, devices: Sequence[Any] = ()) -> tuple[Call, Key]:
         leaves, structure = signatures.flatten_call(args, kwargs)
         keys, inputs = signatures.split(leaves)
         key = (structure, *keys, changes["registry"], signatures.key_types(structure))
@@ -347,97 +138,222 @@ class Function:
             key += tuple((name, op.gradient.rules[0].function) for name, op in overrides.items())
         if devices:
             key += tuple(id(link.device) for link in devices)
-        self._calls += 1
-        as_arrays = True
-        for leaf in leaves:
-            if isinstance(leaf, Tensor):
-                as_arrays = False
-                break
-        for traced in self._traces.get(key, ()):
-            if traced.is_current():
-                if summary and call_summary.tells_all(summary, structure, leaves, inputs):
-                    self._repeats[summary[0]] = traced, as_arrays
-                    if key not in self._keepers:  # another thread forgot it meanwhile
-                        self._repeats.clear()
-                return traced, inputs, as_arrays
-        return self._lock.holding(self._trace, key, structure, leaves, inputs, devices), inputs, as_arrays
+        return Call(args, kwargs, structure, leaves, inputs, devices), key
 
-    def _trace(
-        self, key: Any, structure: Structure, leaves: list[Any], inputs: list[Tensor], devices: Sequence[Any]
-    ) -> _Traced:
-        f = _on_devices(self._f, devices) if devices else self._f
-        for traced in self._traces.get(key, ()):  # another thread may have been first
-            if traced.is_current():
-                return traced
-        if key in self._eager:
-            raise self._eager[key](
-                f"{title_of(self._f)} runs uncompiled for these arguments, and so has no graph"
-            )
-        try:
-            with preparing(title_of(f), "trace"):
-                first = kept = _Traced(f, structure, leaves, inputs)
-        except NeedsValuesError as error:
-            self._eager[key] = type(error)
-            raise
-        if first.new_variables:
-            kept = _Traced(f, structure, leaves, inputs)
-            if kept.new_variables:
-                raise TraceError(
-                    f"{title_of(self._f)}, called at {user_line()}, creates "
-                    f"{kept.new_variables[0]._title()} on every call. Create Variables, layers and "
-                    "generators outside, or on the first call only."
+    def _look_up(self, call: Call, key: Key, calls: OutsideCalls) -> tuple[Compiled, Fetched] | str | None:
+        """Or else why the latest trace for this signature will not do."""
+        reason, is_taped = None, bool(active().records)
+        for compiled in self._by_key.get(key, ()):
+            calls.rewind()
+            if not isinstance(found := compiled.check(call.args, call.kwargs, calls), tuple):
+                reason = (
+                    reason
+                    or f"{(found and compiled.guarded[found - 1]) or 'something that it reads'} changed"
                 )
-        self._warn_if_frequent(key)
-        if not all(map(is_concrete, kept._captured)):
-            return first  # it holds tensors of a transform that is under way
+            elif is_taped and not compiled.serves_tapes:
+                reason = reason or "a tape outside needs its custom gradients"
+            else:
+                return compiled, found
+        return reason
+
+    def _find(self, call: Call, key: Key, calls: OutsideCalls) -> tuple[Compiled, Fetched]:
+        found = self._look_up(call, key, calls)
+        return found if isinstance(found, tuple) else self._lock.holding(self._trace, call, key, calls)
+
+    def _trace(self, call: Call, key: Key, calls: OutsideCalls) -> tuple[Compiled, Fetched]:
+        reason = self._look_up(call, key, calls)
+        if isinstance(reason, tuple):  # another thread was first
+            return reason
+        if key in self._untraceable:
+            raise _Uncompiled(self._untraceable[key])
+        self._keep_pace(key, reason)
+        compiled, owners = self._traced(call, calls, key)
+        if compiled.makes_state:
+            raise _Uncompiled(self._note_building())
+        self._builds = 0
+        if not compiled.holds_traced_tensors:  # of a transform that is under way
+            self._keep(compiled, key, call, owners)
+        note(title_of(self.py_func), compiled.notes(self._pace.reasons))
+        return self._checked(compiled, call, calls)
+
+    def _checked(self, compiled: Compiled, call: Call, calls: OutsideCalls) -> tuple[Compiled, Fetched]:
+        calls.rewind()
+        if not isinstance(found := compiled.check(call.args, call.kwargs, calls), tuple):
+            raise _Uncompiled("")  # what it reads is new each time, which further traces will show
+        return compiled, found
+
+    def _traced(
+        self, call: Call, calls: OutsideCalls, key: Key | None = None, is_for_one_call: bool = False
+    ) -> tuple[Compiled, list[object]]:
+        try:
+            return traced(self.py_func, call, self._memory, calls, is_for_one_call)
+        except MakesState:
+            cause: str | None = self._note_building()
+        except Exception as error:
+            cause = None if type(error) is NeedsValuesError else _Cause(error, key)
+            if cause is None and key:
+                self._untraceable[key] = None
+        raise _Uncompiled(cause)
+
+    def _note_building(self) -> str:
+        self._builds += 1
+        return "it makes a Variable, a layer or a generator on every call. Make those outside." * (
+            self._builds >= _MOST_BUILDS
+        )
+
+    def _keep_pace(self, key: Key, reason: str | None) -> None:
+        """Arguments of ever new shapes are compiled, with a warning. Guards that keep failing end the tracing."""
+        pace, last, self._last_key = self._pace, self._last_key, key
+        if last is None or (reason is None and last == key):
+            return
+        if reason and pace.is_paused:
+            raise _Uncompiled("")
+        if not pace.is_frequent(
+            reason or signatures.difference(last, key, parameter_names(self.py_func)), bool(reason)
+        ):
+            return
+        if reason:
+            pace.pause()
+            raise _Uncompiled(f"{reason} on most calls, and each change needs another trace.")
+        if not self._has_warned_of_retracing:
+            self._has_warned_of_retracing = True
+            warn(
+                f"{title_of(self.py_func)} is being retraced on most calls, which is slow: {pace.reasons[-1]}. Keep shapes fixed, and reuse modules."
+            )
+
+    # Keeping traces
+
+    def _keep(self, compiled: Compiled, key: Key, call: Call, owners: list[object]) -> None:
+        """A trace goes when an object does whose id() is in its signature, or whose Variables it holds."""
         if len(self._traces) >= _MOST_TRACES:
             self._forget(next(iter(self._traces)))
-        self._traces[key] = [kept, *self._traces.get(key, ())][:8]
-        self._keepers[key] = self._keep_alive_or_watch(key, [*leaves, *[link.device for link in devices]])
-        return first
+        forget, trace = (
+            weakref.WeakMethod(self._forget),
+            weakref.ref(compiled),
+        )  # so that a dropped function goes at once
+        holders = [
+            x
+            for x in call.leaves
+            if isinstance(x, Stateful | Variable) or (compiled.has_variables and is_record(x))
+        ]
+        keepers = [leaf for leaf in call.leaves if is_keyed_by_value(leaf)]
+        for owner in [*owners, *holders, *[link.device for link in call.devices]]:
+            with contextlib.suppress(TypeError):
+                owner = weakref.ref(owner, lambda _: (method := forget()) and method(trace()))
+            keepers.append(owner)
+        self._traces[compiled], self._keepers[compiled] = key, keepers
+        self._by_key[key] = [compiled, *self._by_key.get(key, ())]
 
-    def _keep_alive_or_watch(self, key: Any, leaves: Sequence[Any]) -> list[Any]:
-        """A signature holds the id() of objects. It must go when they do, or they must stay."""
-        keepers, forget = [], weakref.WeakMethod(self._forget)  # so that a dropped function goes at once
-        for leaf in leaves:
-            if not signatures.is_input(leaf):
-                if signatures.is_known_by_identity(leaf):
-                    with contextlib.suppress(TypeError):
-                        leaf = weakref.ref(leaf, lambda _: (method := forget()) and method(key))
-                keepers.append(leaf)
-        return keepers
+    def _remember(self, summary: Key, compiled: Compiled, as_arrays: bool) -> None:
+        if len(self._repeats) >= _MOST_SUMMARIES:
+            self._repeats.clear()
+        self._repeats[summary] = compiled, as_arrays
+        if compiled not in self._traces:  # it was never kept, or another thread has forgotten it
+            self._repeats.clear()
 
-    def _forget(self, key: Any) -> None:
-        self._traces.pop(key, None)
-        self._keepers.pop(key, None)
+    def _forget(self, compiled: Compiled | None) -> None:
+        key = self._traces.pop(compiled, None)  # type: ignore[arg-type]
+        self._keepers.pop(compiled, None)  # type: ignore[arg-type]
+        if key is not None:
+            self._by_key[key] = [each for each in self._by_key.get(key, ()) if each is not compiled]
+            if not self._by_key[key]:
+                del self._by_key[key]
         self._repeats.clear()  # they hold id()s too
 
-    def _warn_if_frequent(self, key: Any) -> None:
-        if self._traced_at is not None:
-            self._traced_at = [*self._traced_at, self._calls][-_FREQUENT:]
-            if len(self._traced_at) == _FREQUENT and self._calls - self._traced_at[0] < 2 * _FREQUENT:
-                self._traced_at = None
-                names = []
-                with contextlib.suppress(ValueError):  # no signature
-                    kinds = inspect.signature(self._f).parameters.items()
-                    names = [name for name, p in kinds if p.kind <= p.POSITIONAL_OR_KEYWORD]
-                warnings.warn(
-                    f"{title_of(self._f)} is being retraced on most calls, which is slow: "
-                    f"{signatures.difference(self._last_key, key, names)}. Pass numbers that change as "
-                    "floats or arrays, keep shapes fixed, and reuse objects.",
-                    RuntimeWarning,
-                    stacklevel=6,
-                )
-        self._last_key: tuple[Any, ...] = key
+    # Running uncompiled
+
+    def _run_again(
+        self, compiled: Compiled, failure: Exception, args: Any, kwargs: Any, calls: OutsideCalls | None
+    ) -> Any:
+        """Most often Python then raises too. If not, the user's code has caught the error, or had no need of it."""
+        if isinstance(failure, Misfit) and know_more(self._memory):
+            self._forget(compiled)
+            return self._uncompiled(args, kwargs, calls, None)
+        return self._uncompiled(
+            args, kwargs, calls, str(failure) if isinstance(failure, Failed | OtherOrder) else None
+        )
+
+    def _uncompiled(
+        self, args: Any, kwargs: Any, calls: OutsideCalls | None, cause: str | None, as_tensors: bool = False
+    ) -> Any:
+        as_arrays = wants_arrays(flatten((args, kwargs))[0])
+        with all_or_nothing() as link:
+            result = run_uncompiled(self.py_func, args, kwargs, calls, as_tensors)
+            if cause and not self._has_warned:  # only now, since an error of the user's own needs no warning
+                self._has_warned = True
+                warn(f"{title_of(self.py_func)} runs uncompiled: {cause}")
+        if isinstance(cause, _Cause) and cause.key:
+            if len(self._untraceable) >= _MOST_TRACES:
+                self._untraceable.clear()
+            self._untraceable[cause.key] = str(cause)
+        is_mixed = (
+            as_arrays
+            and not link.met_variables
+            and any(isinstance(leaf, Tensor) for leaf in flatten(result)[0])
+        )
+        return to_arrays(result) if is_mixed else result
+
+    def trace(self, *args: Any, **kwargs: Any) -> DrawableGraph:
+        """The graph for these arguments, without the ops that no result needs. Nothing is run or assigned."""
+        (call, key), calls = self._describe(args, kwargs), OutsideCalls()
+        self._pace.calls += 1
+        try:
+            return self._find(call, key, calls)[0].named_graph(self._pace.reasons)
+        except _Uncompiled:
+            pass
+        return _traced_once(self.py_func, call, self._memory, calls).named_graph(self._pace.reasons)
+
+    def __getattr__(self, name: str) -> Any:
+        """A compiled module keeps its methods and attributes."""
+        if name.startswith("__") or not isinstance(module := vars(self).get("py_func"), Stateful):
+            raise AttributeError(f"a compiled function has no attribute {name!r}")
+        return getattr(module, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        module = vars(self).get("py_func")
+        if isinstance(module, Stateful) and not name.startswith("_"):
+            setattr(module, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> Any:
+        if getattr(inspect.getmodule(self.py_func), title_of(self.py_func), None) is self:
+            return title_of(self.py_func)
+        return Function, (self.py_func,)
+
+    def __repr__(self) -> str:
+        return f"<compiled function {title_of(self.py_func)}: {len(self._traces)} trace(s)>"
 
 
-def _on_devices(f: Callable[..., Any], links: Sequence[Any]) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        with interpreting(functools.reduce(lambda below, link: link.over(below), links, active())):
-            return f(*args, **kwargs)
+_MOST_BUILDS = 3  # a model may build its layers in its first call, and an optimiser in its second
 
-    call.__name__ = title_of(f)
-    return call
+
+class _Cause(str):
+    """Why a signature has no trace. That holds for later calls only if the function itself does not fail."""
+
+    key: Key | None
+
+    def __new__(cls, error: Exception, key: Key | None) -> Self:
+        cause = error.__cause__ if isinstance(error.__cause__, TraceError) else error  # NumPy wraps some
+        text = (
+            str(cause)
+            if isinstance(cause, TraceError)
+            else f"the code at {line_of(error)} raised {type(error).__name__} when it was traced: {error}"
+        )
+        made = super().__new__(cls, text)
+        made.key = key
+        return made
+
+
+def _traced_once(f: Callable[..., Any], call: Call, memory: Memory, calls: OutsideCalls) -> Compiled:
+    try:
+        return traced(f, call, memory, calls)[0]
+    except Exception as error:
+        put_user_first(error)
+        raise
 
 
 class _Method(functools.partial[Any]):
@@ -449,9 +365,9 @@ class _Method(functools.partial[Any]):
 
 
 def function(f: Callable[..., Any]) -> Function:
-    """`f`, traced once for each signature of its arguments and compiled to native code.
+    """`f`, compiled to native code. It does what `f` does on every call, or else warns once and runs `f`.
 
-    Arrays, tensors and Python floats are inputs. All other arguments are part of the signature.
+    It is traced for each signature of its arguments, and again when something that it relies on has changed.
     Variables are read when the function is called, and assigned when it returns.
     """
     return f if isinstance(f, Function) else Function(f)
@@ -468,4 +384,6 @@ def eval_shape(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
     leaves, structure = flatten((args, kwargs))
     leaves = list(map(stand_in, leaves))
-    return _Traced(f, structure, leaves, signatures.split(leaves)[1]).result_specs()
+    given: Any = structure.unflatten(leaves)
+    call = Call(given[0], given[1], structure, leaves, signatures.split(leaves)[1])
+    return _traced_once(f, call, Memory(), OutsideCalls()).result_specs()

@@ -14,6 +14,7 @@ from autotape.core.placement import is_placed
 from autotape.core.tensor import Array, Shape, Tensor, wrap
 from autotape.core.tree import flatten
 from autotape.errors import ArgumentError, GradientError, ReplicaError, TraceError
+from autotape.frontend.state.session import invoke
 from autotape.ops.numpy.creation import zeros, zeros_like
 from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.ops.numpy.shapes import broadcast_to, moveaxis, stack
@@ -50,7 +51,7 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False)
         trees = differentiable_arguments(args, positions)
 
         def call(*trees: Any) -> Any:
-            result = f(*with_arguments(args, positions, trees), **kwargs)
+            result = invoke(f, *with_arguments(args, positions, trees), **kwargs)
             if has_aux:
                 result, extras[:] = split_aux(result)[0], result[1:]
             return result

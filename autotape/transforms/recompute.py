@@ -16,15 +16,17 @@ from autotape.core.tensor import BORROWED, Tensor, next_id
 from autotape.core.tree import flatten
 from autotape.core.variable import Variable
 from autotape.errors import GradientError
+from autotape.frontend.uncompiled import caller_for_later
 from autotape.graph.marks import chosen, spread
 from autotape.graph.reruns import for_rerun, results_agree
+from autotape.introspection.libraries import title_of
 from autotape.ops.custom import CustomRule, custom_op
 from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.tape.paths import leading_to
 from autotape.tape.record import PAUSED, Entry, Record, as_ids
 from autotape.tape.tape import InnerTape
 from autotape.tape.zeros.poles import Singularity, of_op
-from autotape.transforms.boundary import Arguments, acts_as_array, split_tensors, title_of
+from autotape.transforms.boundary import Arguments, acts_as_array, split_tensors
 from autotape.transforms.observers import Observer, Rehearsal
 
 _ESCAPED = (
@@ -43,13 +45,13 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(f, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
         top, arguments = active(), Arguments((args, kwargs), acts_as_array)
-        leaves = flatten((args, kwargs))[0]
+        leaves, run = flatten((args, kwargs))[0], caller_for_later(f)
         # Variables stay themselves, so that `f` can assign them. They get their gradients as captured ones.
         kept = {i: leaves[at] for i, at in enumerate(arguments.positions) if isinstance(leaves[at], Variable)}
 
         def evaluate(aliases: Sequence[Tensor]) -> tuple[list[Tensor], Callable[[Any], Any]]:
             args, kwargs = arguments.filled_with(kept.get(i, alias) for i, alias in enumerate(aliases))
-            return split_tensors(f(*args, **kwargs))
+            return split_tensors(run(*args, **kwargs))
 
         reader, overrides, first = top.nearest(VariableLink).freeze(), OVERRIDES.get(), _Run(top)
         examples, (devices_outside, devices_inside) = example_number(top), _devices_around_tape(top)

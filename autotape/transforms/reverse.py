@@ -8,6 +8,7 @@ from autotape.core.options import refuse_boolean
 from autotape.core.tensor import Tensor, wrap
 from autotape.core.tree import Structure, flatten, leaf_names
 from autotape.errors import ArgumentError, GradientError
+from autotape.frontend.state.session import invoke
 from autotape.tape.tape import Tape
 from autotape.transforms.boundary import (
     fresh,
@@ -81,7 +82,7 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = 
         sources, structure = flatten(tuple(trees) if isinstance(argnums, Sequence) else trees[0])
         with Tape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
-            result = f(*with_arguments(args, positions, trees), **kwargs)
+            result = invoke(f, *with_arguments(args, positions, trees), **kwargs)
             value, aux = split_aux(result) if has_aux else (result, None)
             value = _scalar(value)
         tape._refuse_if_left([value])
@@ -126,7 +127,7 @@ def record_call(
     sources = [wrap(leaf._data, leaf._id) for leaf in flatten(trees)[0]]
     with Tape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(sources)
-        outputs, structure = tensors_of(f(*trees), "the result")
+        outputs, structure = tensors_of(invoke(f, *trees), "the result")
     tape._record.stop_listening()  # it is never entered again
     tape._refuse_if_left(outputs)
     return tape, sources, outputs, structure

@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from autotape.core.origins import origin_of
 from autotape.core.placement import PlacedShape
 from autotape.core.tensor import BORROWED, Tensor, WeakTensor, wrap
 from autotape.core.tree import ARRAY_TYPES, Structure, describe, flatten, leaf_names
-from autotape.core.variable import Stateful
+from autotape.core.variable import Stateful, Variable
+from autotape.frontend.arguments import is_keyed_by_value
 from autotape.graph.ir import Value
 from autotape.transforms.table_arguments import TableArgument
 
@@ -84,32 +85,18 @@ def is_input(leaf: Any) -> bool:
     return type(leaf) is float or (is_array_like(leaf) and not isinstance(leaf, np.dtype))
 
 
-def is_known_by_identity(leaf: Any) -> bool:
-    kind: Any = type(leaf)
-    return kind.__hash__ is object.__hash__ or issubclass(kind, Stateful)
-
-
 def _static_key(leaf: Any) -> Any:
-    if is_known_by_identity(leaf):
+    """Guards see to what a function reads from any other object."""
+    if isinstance(leaf, Stateful | Variable):
         return Identity, id(leaf)
-    if isinstance(leaf, Hashable):
-        # Equal values may differ inside, as frozenset([1]) and frozenset([True]) do.
-        return type(leaf), leaf, isinstance(leaf, frozenset | numbers.Number) and repr(leaf)
-    # An object that cannot be hashed may change.
-    return type(leaf), repr(leaf), *map(_Held, [leaf, *flatten(getattr(leaf, "__dict__", None))[0]])
-
-
-class _Held:
-    """Equal to another that holds the same object."""
-
-    def __init__(self, item: Any) -> None:
-        self.item = item
-
-    def __hash__(self) -> int:
-        return id(self.item)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Held) and other.item is self.item
+    if not is_keyed_by_value(leaf):
+        return type(leaf), None
+    # Equal values may differ inside, as frozenset([1]) and frozenset([True]) do.
+    return (
+        type(leaf),
+        repr(leaf) if type(leaf) is slice else leaf,
+        isinstance(leaf, frozenset | numbers.Number) and repr(leaf),
+    )
 
 
 def argument_names(structure: Structure, parameters: Sequence[str]) -> list[str]:
@@ -130,7 +117,7 @@ def difference(old: tuple[Any, ...], new: tuple[Any, ...], parameters: Sequence[
     for name, before, after in zip(argument_names(new[0], parameters), old[1:], new[1:], strict=False):
         if before != after:
             return f"the argument {name!r} went from {_shown(before)} to {_shown(after)}"
-    return "a training mode, a trainable flag, a device or a gradient rule changed"
+    return "a device or a gradient rule changed"
 
 
 def _shown(key: Any) -> str:
@@ -138,4 +125,6 @@ def _shown(key: Any) -> str:
         return _WEAK
     if key[0] is Identity:
         return f"the object at {key[1]:#x}"
-    return repr(key[1]) if isinstance(key[0], type) else f"{key[1]} of shape {key[0]}"
+    if isinstance(key[0], type):
+        return repr(key[1]) if len(key) > 2 else f"a {key[0].__name__}"
+    return f"{key[1]} of shape {key[0]}"

@@ -11,6 +11,7 @@ from autotape.core.placement import is_placed, placed_shape, placement_of
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, describe, flatten, leaf_names
 from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.frontend.state.session import invoke
 from autotape.ops.numpy.shapes import moveaxis
 from autotape.transforms.batching import VmapAxis
 from autotape.transforms.boundary import as_tensors, is_numeric, to_arrays, wants_arrays
@@ -70,7 +71,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
 
 def _leaves_of_call(f: Callable[..., Any], args: Any, kwargs: Any) -> tuple[list[Any], Structure]:
-    leaves, structure = flatten(f(*args, **kwargs))
+    leaves, structure = flatten(invoke(f, *args, **kwargs))
     return [snapshot(leaf) if is_numeric(leaf) else leaf for leaf in leaves], structure
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas
 import pytest
 from checkpoint_support import Holder
+from function_support import counted
 
 import autotape as at
 from autotape import nn
@@ -208,13 +209,13 @@ def test_sharing_within_the_module_is_kept_and_other_holders_are_untouched(path,
 
 
 def test_a_compiled_function_sees_restored_attributes(path):
-    model, traces = module(t=at.tensor(1.0), a=np.array(10.0)), []
-    f = at.function(lambda x: (traces.append(1), x * model.t + model.a)[1])
+    model = module(t=at.tensor(1.0), a=np.array(10.0))
+    f, traces = counted(lambda x: x * model.t + model.a)
     save(path, module(t=at.tensor(2.0), a=np.array(20.0)))
     assert f(1.0) == f(1.0) == 11
     for _ in range(2):
         restore(path, model)
-        assert (f(1.0), len(traces)) == (22, 2)
+        assert (f(1.0), len(traces)) == (22, 1)
 
 
 @pytest.mark.parametrize(
@@ -311,17 +312,17 @@ def test_a_cache_that_may_have_escaped(path, before_save, before_restore):
     CALLS[before_restore](new, np.ones((1, 2)))
     cache = vars(new).get("last")
     save(path, old)
-    assert ("last" in Reader(path).shapes) == (before_save == "eager")
+    assert ("last" in Reader(path).shapes) == (before_save in ("eager", "compiled"))
     restore(path, new)
     assert new.layer.weight.tolist() == old.layer.weight.tolist()
-    if before_save == "eager":
+    if before_save in ("eager", "compiled"):
         assert new.last.tolist() == old.last.tolist()
     else:
         assert vars(new).get("last") is cache
 
 
 def test_an_escaped_tensor_is_no_excuse_elsewhere(path):
-    at.function(model := Caching(0))(np.ones((3, 2)))
+    at.vmap(model := Caching(0))(np.ones((3, 2)))
     with pytest.raises(at.AutotapeError, match="escaped"):
         save(path, {"last": model.last})
     save(path, model)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from control_flow_support import MODES, PYTHON, in_cond, in_scan, in_while
-from function_support import PLACES, X32, X, assert_compiles, assert_same, summed_grad
+from function_support import PLACES, X32, X, assert_compiles, assert_same, summed_grad, uncompiled
 
 import autotape as at
 
@@ -106,7 +106,7 @@ def test_a_loop_is_never_unrolled():
     f = at.function(at.grad(lambda x, n: at.scan(lambda c, _: (np.sin(c) * x, None), x, length=n)[0]))
     short, long = (str(f.trace(1.0, n)) for n in (10, 10**6))
     assert "scan" in long
-    assert short.count("\n") == long.count("\n")
+    assert short.count(" = ") == long.count(" = ")
 
 
 def test_a_million_steps():
@@ -146,9 +146,9 @@ def test_a_python_float_from_a_branch_stays_weak(wrap):
     "other",
     [lambda x: x[:2], lambda x: x.astype(np.float32), lambda x: (x, x), lambda x: [x], lambda x: None],
 )
-def test_branches_that_disagree_raise(other):
-    with pytest.raises(at.AutotapeError, match="branch"):
-        at.function(lambda x: at.cond(x[0] > 0, lambda y: y, other, x))(X)
+def test_branches_that_disagree_run_uncompiled(other):
+    with uncompiled("branch"):
+        assert_same(at.function(lambda x: at.cond(x[0] > 0, lambda y: y, other, x))(X), X)
 
 
 @PLACES
@@ -197,9 +197,9 @@ def test_no_step_runs_past_the_end(place):
     assert_same(place(at.grad, f)(X), X.prod() / X)
 
 
-def test_a_compiled_condition_cannot_assign():
+def test_a_condition_that_assigns_runs_uncompiled():
     rng = at.random.Generator(0)
-    with pytest.raises(at.AutotapeError, match="in the body"):
+    with uncompiled("in the body"):
         at.function(lambda: at.while_loop(lambda n: rng.random() < 0.5, lambda n: n + 1, 0))()
 
 

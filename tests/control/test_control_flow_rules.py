@@ -12,11 +12,17 @@ from function_support import (
 
 import autotape as at
 
+OWN = {}
+
+
+@pytest.fixture(autouse=True)
+def sine(registry_restored):  # noqa: F811
+    OWN["sine"] = at.define_op("test_sine", replace=True)(lambda y: np.sin(y))
+    at.register_gradient("test_sine", replace=True)(lambda g, y: 2 * g * np.cos(y))
+
 
 def opaque_op(x):
-    op = at.define_op("test_sine", replace=True)(lambda y: np.sin(y))
-    at.register_gradient("test_sine", replace=True)(lambda g, y: 2 * g * np.cos(y))
-    return lambda y: op(y * x)
+    return lambda y: OWN["sine"](y * x)
 
 
 def custom_over_its_own_values(x):

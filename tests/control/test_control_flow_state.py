@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from control_flow_support import KINDS, PYTHON, in_cond, in_scan
-from function_support import X, assert_same, summed_grad, tensors
+from function_support import X, assert_same, summed_grad, tensors, uncompiled
 
 import autotape as at
 
@@ -147,7 +147,7 @@ def test_training_mode_read_inside_a_body():
     assert_same([f(X), (layer.eval(), f(X))[1]], [X + 2, X])
 
 
-def test_a_compiled_body_cannot_write_into_a_tensor_from_outside():
+def test_a_body_that_writes_into_a_tensor_from_outside_runs_uncompiled():
     def f(xs):
         out = xs * 0
 
@@ -158,5 +158,5 @@ def test_a_compiled_body_cannot_write_into_a_tensor_from_outside():
         at.scan(step, 0, xs)
         return out
 
-    with pytest.raises(at.AutotapeError, match="from outside"):
-        at.function(f)(X)
+    with uncompiled("from outside"):
+        assert_same(at.function(f)(X), X)

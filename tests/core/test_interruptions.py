@@ -95,12 +95,13 @@ def test_an_interrupt_leaves_no_tape_recording():
 def test_a_fork_during_another_threads_trace():
     started, go_on, parent = threading.Event(), threading.Event(), os.getpid()
 
-    @at.function
-    def f(x):
+    def slow_shape(x):
         if os.getpid() == parent:
             started.set()
             go_on.wait()
-        return x * 3
+        return x
+
+    f = at.function(at.define_op("test_slow_to_trace", shape=slow_shape, replace=True)(lambda x: x * 3))
 
     with ThreadPoolExecutor(1) as pool:
         result = pool.submit(f, np.ones(2))

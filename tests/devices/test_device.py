@@ -152,3 +152,16 @@ def test_recompute_grad_enters_the_device_again(run):
     value, gradient = run(at.value_and_grad(loss))(np.ones((2, 1)))
     assert value == 4
     assert_allclose(gradient, [[2], [2]])
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_compiled_function_sees_the_settings_of_a_device(inside):
+    device, exponential = Scaled("exp", 2.0), at.function(np.exp)
+
+    def f(x):
+        with device:
+            return exponential(x)
+
+    run = at.function(f) if inside else f
+    for device.factor in (2.0, 3.0):
+        assert run(at.tensor(0.0)).item() == device.factor

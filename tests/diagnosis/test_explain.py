@@ -236,7 +236,7 @@ def test_an_optimiser_shows_its_settings():
     assert "6 numbers" in shown and "learning_rate=0.01" in shown and "weight_decay=0.01" in shown
 
 
-@pytest.mark.parametrize("mistake", [lambda x: x if x.sum() > 0 else -x, lambda x: x @ np.ones((3, 3))])
+@pytest.mark.parametrize("mistake", [lambda x: x[5] if x.sum() > 0 else x[0], lambda x: x @ np.ones((3, 3))])
 def test_an_error_in_tracing_shows_only_the_users_frames(mistake):
     with pytest.raises(at.AutotapeError) as caught:
         at.function(at.grad(mistake))(np.ones(2))

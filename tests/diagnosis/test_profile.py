@@ -102,4 +102,4 @@ def test_the_trace_file_keeps_names_as_text(tmp_path):
 
 def test_a_block_inside_a_trace_names_the_remedy():
     with pytest.raises(at.AutotapeError, match="around the call"):
-        at.function(lambda: at.profile().__enter__())()
+        at.function(lambda: at.profile().__enter__()).trace()

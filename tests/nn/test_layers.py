@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+from function_support import counted
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
@@ -271,8 +272,8 @@ def test_dropout_draws_anew_for_each_example_of_vmap():
 
 
 def test_a_traced_dropout_rate_needs_one_trace():
-    rng, traces = at.random.Generator(0), []
-    drop = at.function(lambda x, rate: traces.append(rate) or nn.dropout(x, rate, rng=rng))
+    rng = at.random.Generator(0)
+    drop, traces = counted(lambda x, rate: nn.dropout(x, rate, rng=rng))
     x = np.ones(100, np.float32)
     assert [set(drop(x, rate).tolist()) for rate in (0.0, 0.5, 1.0)] == [{1}, {0, 2}, {0}]
     with pytest.raises(ValueError, match="from 0 to 1"):

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from function_support import counted
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autotape as at
@@ -140,9 +141,9 @@ def test_step_works_inside_open_tapes(kind, persistent):
 
 @pytest.mark.parametrize("kind", STATEFUL)
 def test_a_compiled_step_takes_all_that_changes_from_variables(kind):
-    w, twin, traces = at.Variable([1.0, 2.0]), at.Variable([1.0, 2.0]), []
+    w, twin = at.Variable([1.0, 2.0]), at.Variable([1.0, 2.0])
     optimizer, eager = kind(w, 0.1), kind(twin, 0.1)
-    step = at.function(lambda: traces.append(optimizer.step(w * w)))
+    step, traces = counted(lambda: optimizer.step(w * w))
     for rate in (0.1, 0.5, 0.2):
         optimizer.learning_rate = eager.learning_rate = rate
         step()
@@ -268,7 +269,7 @@ def test_a_schedule_sets_each_rate_in_one_trace(schedule, rates, compiled):
         assert_allclose([optimizer.learning_rate.item(), float(schedule(count))], rate, atol=1e-14)
         step()
         assert_allclose(w, sum(rates[: count + 1]), rtol=1e-14)
-    assert len(runs) == (1 if compiled else len(rates))
+    assert len(runs) == len(rates) and (not compiled or "1 trace" in repr(step))
     assert optimizer._named_variables()["step"] == len(rates)
 
 

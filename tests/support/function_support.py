@@ -48,15 +48,23 @@ def doubled(x):
     return 2 * x
 
 
+class Traces:
+    """Its length is the number of traces that a compiled function holds."""
+
+    def __init__(self, compiled):
+        self.compiled = compiled
+
+    def __len__(self):
+        return len(self.compiled._traces)
+
+
 def counted(f):
-    """`f` compiled, and a list that grows by one each time its Python code runs."""
-    runs = []
+    compiled = at.function(f)
+    return compiled, Traces(compiled)
 
-    def counting(*args, **kwargs):
-        runs.append(None)
-        return f(*args, **kwargs)
 
-    return at.function(counting), runs
+def uncompiled(match=""):
+    return pytest.warns(RuntimeWarning, match=f"runs uncompiled: .*{match}")
 
 
 def summed_grad(f):

@@ -210,10 +210,12 @@ def test_options_and_stopping():
         at.minimize(bowl, np.zeros(3), maxitre=2)
 
 
-def test_the_objective_is_traced_once():
+def test_the_objective_is_traced_once_and_has_its_effects_on_each_call():
     calls = []
-    found = at.minimize(lambda x: calls.append(1) or rosenbrock(x), [-1.2, 1.0])
-    assert found.nfev > 20 and len(calls) == 1
+    with at.profile() as profile:
+        found = at.minimize(lambda x: calls.append(1) or rosenbrock(x), [-1.2, 1.0])
+    assert len(calls) == found.nfev > 20
+    assert [event.phase for event in profile.events].count("trace") == 1
 
 
 def branching(x):
@@ -239,16 +241,20 @@ def filling(x):
         (filling, "Powell"),
     ],
 )
-def test_an_untraceable_objective_runs_eagerly_with_one_warning_at_the_call(f, method):
-    with pytest.warns(RuntimeWarning, match="runs eagerly") as caught:
-        found = at.minimize(f, np.zeros(3), method)
+def test_an_objective_is_compiled_as_it_is_written(f, method):
+    assert_allclose(at.minimize(f, np.zeros(3), method).x, TARGET, atol=1e-5)
+
+
+def test_an_untraceable_objective_runs_uncompiled_with_one_warning_at_the_call():
+    with pytest.warns(RuntimeWarning, match="runs uncompiled") as caught:
+        found = at.minimize(lambda x: filling(x) + math.fsum(np.sort(x[x > 10])), np.zeros(3))
     assert [warning.filename for warning in caught] == [__file__]
     assert_allclose(found.x, TARGET, atol=1e-5)
 
 
 def test_an_objective_that_loses_its_gradient_raises():
     with pytest.raises(at.GradientError):
-        at.minimize(lambda x: math.exp(x[0]) + x[0] ** 2, [1.0])
+        at.minimize(lambda x: np.unwrap(x).sum(), [1.0, 2.0])
 
 
 @pytest.mark.parametrize(
@@ -388,11 +394,8 @@ def test_a_constant_model_gives_the_mean_and_its_standard_error():
     assert_allclose(info["fvec"], Y.mean() - Y)
 
 
-def test_an_untraceable_model_runs_eagerly():
-    with pytest.warns(RuntimeWarning, match="runs eagerly") as caught:
-        found = at.curve_fit(lambda t, a, k: decay(t, a, k if k > 0 else -k), T, Y, [1, 1])
-    assert [warning.filename for warning in caught] == [__file__]
-    assert_fits_as_scipy(found)
+def test_a_model_with_a_branch():
+    assert_fits_as_scipy(at.curve_fit(lambda t, a, k: decay(t, a, k if k > 0 else -k), T, Y, [1, 1]))
 
 
 @pytest.mark.parametrize(

@@ -111,9 +111,8 @@ def test_python_numbers_stay_python_numbers(f):
     )
 
 
-def test_the_complement_of_a_python_bool_is_refused():
-    with pytest.raises(TypeError, match="logical_not"):
-        at.function(lambda s: ~(s > 0))(1.0)
+def test_the_complement_of_a_python_bool_is_pythons():
+    assert at.function(lambda s: ~(s > 0))(1.0) == -2
 
 
 def test_keys_that_are_equal_but_of_other_types():

@@ -30,7 +30,7 @@ def unaligned(x):
 
 
 def doubled_inputs(tree):
-    return at.tree_map(lambda x: x * 2 if isinstance(x, at.Tensor) else x, tree)
+    return at.tree_map(lambda x: x * 2 if isinstance(x, at.Tensor | np.ndarray | float) else x, tree)
 
 
 # Each is made anew for every call, from a number that changes.
@@ -94,7 +94,7 @@ def test_a_repeated_call_does_not_take_its_arguments_apart_in_python(monkeypatch
     assert_same(call(2), layer(X32 + 2) * 2)
 
 
-def test_an_object_that_takes_the_address_of_a_dead_one_is_traced_anew():
+def test_an_object_that_takes_the_address_of_a_dead_one_is_read_anew():
     class Setting:
         def __init__(self, factor):
             self.factor = factor

@@ -7,30 +7,37 @@ import weakref
 
 import numpy as np
 import pytest
-from function_support import X, assert_same
+from function_support import X, assert_same, counted, uncompiled
 
 import autotape as at
 
 
-@pytest.mark.parametrize(
-    ("argument", "name"),
-    [(lambda i: i, "steps"), (lambda i: {"rows": np.ones(i + 1)}, r"steps\['rows'\]")],
-    ids=["integer", "shape"],
-)
-def test_frequent_retracing_warns_once_and_names_the_argument(argument, name):
+def test_frequent_retracing_warns_once_names_the_argument_and_points_to_the_caller():
     f = at.function(lambda x, steps: x)
-    with pytest.warns(RuntimeWarning, match=name) as caught:
+    with pytest.warns(RuntimeWarning, match=r"retraced.*steps\['rows'\]") as caught:
         for i in range(20):
-            f.trace(X, argument(i))
-    assert len(caught) == 1
+            f.trace(X, {"rows": np.ones(i + 1)})
+    assert [warning.filename for warning in caught] == [__file__]
 
 
-def test_the_warning_points_to_the_caller():
-    f = at.function(lambda x, steps: x)
-    with pytest.warns(RuntimeWarning) as caught:
-        for i in range(10):
-            f(X, i)
-    assert caught[0].filename == __file__
+def test_an_integer_becomes_an_input_at_its_third_value():
+    f, traces = counted(lambda x, n: x * n)
+    for n, count in enumerate([1, 2, 3, 3, 3, 3]):
+        assert_same(f(X, n), X * n)
+        assert len(traces) == count
+
+
+def test_an_integer_that_python_needs_ends_the_tracing_if_it_keeps_changing():
+    f, traces = counted(lambda x, n: x[0] * np.ones(n))
+    for n in range(6):
+        f(X, n)
+    with uncompiled("n changed on most calls") as caught:
+        for n in range(6, 40):
+            assert_same(f(X, n), np.full(n, X[0]))
+    assert [warning.filename for warning in caught] == [__file__] and len(traces) == 6
+    for _ in range(100):  # once it has settled, it is compiled again
+        f(X, 50)
+    assert len(traces) == 7
 
 
 def test_occasional_retracing_does_not_warn():
@@ -46,7 +53,7 @@ def test_occasional_retracing_does_not_warn():
 def test_the_traces_kept_are_bounded():
     held, references = {}, []
     f = at.function(lambda x, n: held[n] * x)
-    for n in range(300):
+    for n in map(str, range(300)):
         held[n] = at.Variable(float(n))
         f.trace(X, n)
         references.append(weakref.ref(held.pop(n)._data))

@@ -10,6 +10,7 @@ from function_support import (
     doubled,
     registry_restored,  # noqa: F401
     summed_grad,
+    uncompiled,
 )
 
 import autotape as at
@@ -72,7 +73,7 @@ def test_shape_is_honoured_and_asked_for():
         seen.append(a)
         return np.linalg.inv(a)
 
-    with pytest.raises(at.AutotapeError, match="shape="):
+    with uncompiled("shape="):
         at.function(at.define_op("test_probed")(inverse))(np.eye(2))
     seen.clear()
     op = at.define_op("test_declared", shape=lambda a: (a.shape, a.dtype))(inverse)

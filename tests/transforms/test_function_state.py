@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from function_support import PLACES, X, assert_same, summed_grad
+from function_support import PLACES, X, assert_same, summed_grad, uncompiled
 
 import autotape as at
 
@@ -146,9 +146,11 @@ def test_backward_sees_the_noise_that_forward_drew(place, wrap):
     ],
     ids=["constant", "from the argument", "layer", "generator"],
 )
-def test_a_variable_on_every_call_raises(f):
-    with pytest.raises(at.AutotapeError, match="Variable"):
-        at.function(f)(X)
+def test_a_variable_on_every_call_runs_uncompiled(f):
+    compiled = at.function(f)
+    compiled(X), compiled(X)  # a model and its optimiser may still be in the making
+    with uncompiled("Variable"):
+        assert compiled(X).shape == f(X).shape
 
 
 def test_a_variable_and_an_optimiser_made_on_the_first_call():

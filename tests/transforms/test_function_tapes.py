@@ -106,12 +106,12 @@ def test_conventions_at_kinks_and_infinities(place):
 # Closures
 
 
-def test_captured_arrays_are_constants():
+def test_captured_arrays_are_read_on_each_call():
     array = X.copy()
     f = at.function(lambda x: x * array + at.reshape(array, (1, 3)))
-    before = f(X)
+    assert_same(f(X), [X * X + X] * np.ones((1, 1)))
     array[:] = 0
-    assert_same(f(X), before)
+    assert_same(f(X), np.zeros((1, 3)))
 
 
 def test_a_captured_tensor_gets_its_gradient_though_traced_with_no_tape():

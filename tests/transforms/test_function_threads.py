@@ -50,11 +50,12 @@ def test_threads_with_their_own_tapes_over_one_variable():
 def test_a_trace_in_one_thread_leaves_the_others_eager():
     v, seen = at.Variable(1.0), []
 
-    def f(x):
+    def shape(x):  # which runs while the function is traced
         seen.extend(together(lambda _: (v * 2).item(), 1))
-        return x * v
+        return x
 
-    assert_same(at.function(f)(X), X)
+    op = at.define_op("test_looks_around", shape=shape, replace=True)(lambda x: x)
+    assert_same(at.function(lambda x: op(x) * v)(X), X)
     assert seen == [2]
 
 

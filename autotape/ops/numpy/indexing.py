@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autotape.core.convert import cast, holds_tensor, operand, peek, to_array
+from autotape.core.convert import cast, holds_tensor, operand, peek, snapshot, to_array
 from autotape.core.op import ALL_INPUTS, FIRST_INPUT, Case, Family, Op
 from autotape.core.sizes import NotOneSizeError, broadcast_shapes, map_sizes
 from autotape.core.tensor import Array, Shape, Spec, Tensor, TensorLike, wrap
@@ -161,6 +161,17 @@ def scatter_add(values: Array, *indices: Array, shape: Shape) -> Array:
 def scatter(x: Array, values: Array, *indices: Array) -> Array:
     """`x`, with `values` where `gather` would read them. Where indices repeat, the last value stays."""
     return gathers.scatter(x, values, indices)
+
+
+gather.op.put_back = scatter.op
+
+
+def picked(x: Tensor, *indices: Tensor) -> Tensor:
+    """`gather` as a view, for traced positions that would be integers or slices if they were known."""
+    result = gather(source := operand(x), *(indices := tuple(map(snapshot, indices))))
+    if result.ndim:
+        note_view(result, x, source, gather.op, {}, indices)
+    return result
 
 
 class _Selection(NamedTuple):

@@ -9,6 +9,7 @@ from autotape.core.op import Case, Family
 from autotape.core.tensor import Array, Axis, Spec, Tensor, TensorLike, wrap
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import primitive, public
+from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.creation import full
 from autotape.ops.numpy.elementwise import minimum
 from autotape.ops.numpy.indexing import scatter_add, take
@@ -117,18 +118,25 @@ def flatnonzero(a: TensorLike) -> Tensor:
 def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -> Tensor:
     """How often each integer occurs, or the sum of its `weights`, which is differentiable.
 
-    Limit: the shape depends on `x`, so only `weights` can be traced or batched.
+    A traced or batched `x` must lie below `minlength`, which then gives the shape.
     """
-    bins = _seen(np.zeros(0, np.intp) if isinstance(x, list | tuple) and not x else x, "bincount")
-    counts = np.bincount(bins, minlength=minlength)
-    if weights is None:
-        return wrap(counts)
+    x = operand(np.zeros(0, np.intp) if isinstance(x, list | tuple) and not x else x)
+    if type(x._data) is not np.ndarray and minlength > 0 and x.ndim == 1 and x.dtype.kind in "biu":
+        message = "a traced or batched x of bincount must lie from 0 to minlength - 1"
+        bins, length = checked(cast(x, np.dtype(np.intp)), (x >= 0) & (x < minlength), message), minlength
+        if weights is None:
+            return scatter_add(np.ones(x.shape, np.intp), bins, shape=(length,))
+    else:
+        counts = np.bincount(_seen(x, "bincount without minlength"), minlength=minlength)
+        if weights is None:
+            return wrap(counts)
+        bins, length = cast(x, np.dtype(np.intp)), len(counts)
     weights = operand(weights)
     if weights.shape != bins.shape:
         raise ArgumentError(f"weights must have the shape of x, {bins.shape}, not {weights.shape}")
     if not np.can_cast(weights.dtype, np.float64):
         raise ArgumentTypeError(f"bincount sums in float64, which cannot hold weights of {weights.dtype}")
-    return scatter_add(cast(weights, np.dtype(np.float64)), bins.astype(np.intp), shape=counts.shape)
+    return scatter_add(cast(weights, np.dtype(np.float64)), bins, shape=(length,))
 
 
 @public()

@@ -67,7 +67,7 @@ def test_large_stages_with_nothing_in_common_stay_apart():
     assert len(kernels(lambda x, y: (x + 1, y + 1), X, X)) == 2
 
 
-def test_the_size_of_a_kernel_does_not_grow_with_the_program():
+def test_the_size_of_a_kernel_does_not_grow_with_the_program(unrolled):
     def largest(length):
         def f(x):
             for i in range(length):

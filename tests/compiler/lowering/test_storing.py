@@ -47,7 +47,7 @@ def test_a_returned_view_is_computed_in_its_own_layout():
     assert stored(lambda x: (-x).T, X) == []
 
 
-def test_a_long_chain_is_cut_now_and_then():
+def test_a_long_chain_is_cut_now_and_then(unrolled):
     def f(x):
         for _ in range(500):
             x = abs(x - 1)

@@ -228,7 +228,7 @@ def test_entries_that_are_left_out_cannot_spoil_the_gradient():
         (lambda x: at.block([(x, x)]), TypeError, "tuples"),
         (lambda x: at.block([]), ValueError, "empty"),
         (lambda x: at.repeat(x, -1), ValueError, "negative"),
-        (lambda x: at.function(at.repeat)(x, np.array([1, 2])), TypeError, "depends on data"),
+        (lambda x: at.function(at.repeat).trace(x, at.array([1, 2])), TypeError, "depends on data"),
         (lambda x: at.select([x], [x]), TypeError, "boolean"),
         (lambda x: at.meshgrid(x, indexing="yx"), ValueError, "indexing"),
         (lambda x: at.pad(x, 1, "mirror"), ValueError, "mirror"),

@@ -119,4 +119,4 @@ def test_they_fuse(name):
 
 def test_real_if_close_cannot_be_traced_on_complex_values():
     with pytest.raises(at.AutotapeError, match="real_if_close"):
-        at.function(at.real_if_close)(np.array([1j]))
+        at.function(at.real_if_close).trace(np.array([1j]))

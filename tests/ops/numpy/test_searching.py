@@ -71,9 +71,9 @@ def test_unique_differentiates_through_first_occurrences():
 
 @pytest.mark.parametrize("function", [np.unique, np.unique_all, np.argwhere, np.flatnonzero, np.bincount])
 def test_shapes_that_depend_on_data_are_refused(function):
-    for transform in (at.function, at.vmap):
+    for traced in (at.function(function).trace, at.vmap(function)):
         with pytest.raises(at.AutotapeError, match="depends on data"):
-            transform(function)(np.ones((2, 2), int))
+            traced(at.ones((2, 2), int))
 
 
 def test_searchsorted_batches_over_either_argument():

@@ -1,0 +1,139 @@
+"""Our counterparts of those SciPy functions that do not dispatch, under SciPy's signatures.
+
+SciPy never calls these. Code under `at.function` does, when it passes a tensor.
+"""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape.api.lazy import LAZY_MODULES, load_lazy_modules
+from autotape.errors import UnsupportedError
+from autotape.ops.numpy.creation import asarray
+
+Counterpart = Callable[..., Any]
+# What only tunes SciPy's own routines.
+_TUNING = frozenset(
+    "overwrite_a overwrite_b overwrite_x check_finite workers plan driver lapack_driver".split()
+)
+_SAME_IN_LINALG = frozenset(
+    "cho_factor cho_solve expm solve_banded solve_sylvester solve_triangular sqrtm".split()
+)
+
+
+def counterpart(function: Any) -> Counterpart | None:
+    owner = getattr(function, "__self__", None)
+    module = (
+        type(owner) if owner is not None else function if inspect.isroutine(function) else type(function)
+    ).__module__
+    family, name = [*module.split("."), ""][1], getattr(function, "__name__", "")
+    if not module.startswith("scipy.") or family not in LAZY_MODULES:
+        return None
+    load_lazy_modules(family)
+    ours = importlib.import_module(f"autotape.{family}")
+    if family == "stats":
+        return _of_distribution(ours, function, owner)
+    if family == "special" or (family == "linalg" and name in _SAME_IN_LINALG):
+        return getattr(ours, name, None)
+    adapter = _LINALG.get(name) if family == "linalg" else _transform if hasattr(ours, name) else None
+    return adapter and functools.partial(
+        _adapted,
+        function,
+        functools.partial(adapter, ours, name) if family == "fft" else functools.partial(adapter, ours),
+    )
+
+
+def _adapted(function: Any, adapter: Counterpart, *args: Any, **kwargs: Any) -> Any:
+    given = inspect.signature(function).bind(*args, **kwargs).arguments
+    options = {name: value for name, value in given.items() if name not in _TUNING}
+    if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(adapter).parameters.values()):
+        defaults = inspect.signature(function).parameters
+        for name in options.keys() - inspect.signature(adapter).parameters.keys():
+            if options.pop(name) is not defaults[name].default:
+                raise UnsupportedError(
+                    f"autotape's counterpart of scipy's {function.__name__} lacks the option {name}"
+                )
+    return adapter(**options)
+
+
+def _transform(fft: Any, name: str, x: Any, **options: Any) -> Any:
+    return getattr(fft, name)(x, **options)
+
+
+def _from_triangle(a: Any, lower: bool, conjugates: bool = True) -> Any:
+    half = np.tril(a, -1) if lower else np.triu(a, 1)
+    return (np.tril(a) if lower else np.triu(a)) + (half.conj() if conjugates else half).mT
+
+
+def _solve(
+    linalg: Any, a: Any, b: Any, lower: bool = False, assume_a: str | None = None, transposed: bool = False
+) -> Any:
+    a = asarray(a)
+    if assume_a in ("pos", "positive definite"):
+        return linalg.cho_solve(linalg.cho_factor(a.conj() if transposed else a, lower), b)
+    if assume_a in ("sym", "symmetric", "her", "hermitian"):
+        a = _from_triangle(a, lower, assume_a.startswith("her"))
+    elif assume_a not in (None, "gen", "general"):
+        raise UnsupportedError(f"autotape's counterpart of scipy's solve lacks assume_a={assume_a!r}")
+    return linalg.solve(a.mT if transposed else a, b)
+
+
+def _eigh(linalg: Any, a: Any, lower: bool = True, eigvals_only: bool = False) -> Any:
+    return (linalg.eigvalsh if eigvals_only else linalg.eigh)(a, "L" if lower else "U")
+
+
+def _qr(linalg: Any, a: Any, mode: str = "full") -> Any:
+    if mode not in ("full", "economic"):
+        raise UnsupportedError(f"autotape's counterpart of scipy's qr lacks mode={mode!r}")
+    return tuple(linalg.qr(a, "complete" if mode == "full" else "reduced"))
+
+
+def _block_diag(linalg: Any, arrs: Any) -> Any:
+    blocks = [np.atleast_2d(asarray(block)) for block in arrs]
+    return np.block(
+        [
+            [a if i == j else np.zeros((len(a), b.shape[1]), a.dtype) for j, b in enumerate(blocks)]
+            for i, a in enumerate(blocks)
+        ]
+    )
+
+
+_LINALG: dict[str, Counterpart] = {
+    "solve": _solve,
+    "inv": lambda linalg, a: linalg.inv(a),
+    "det": lambda linalg, a: linalg.det(a),
+    "cholesky": lambda linalg, a, lower=False: linalg.cholesky(a, upper=not lower),
+    "eigh": _eigh,
+    "eigvalsh": lambda linalg, a, lower=True: _eigh(linalg, a, lower, True),
+    "eigvals": lambda linalg, a: (values := linalg.eigvals(a)).astype(np.result_type(values.dtype, 1j)),
+    "svd": lambda linalg, a, full_matrices=True, compute_uv=True: linalg.svd(a, full_matrices, compute_uv),
+    "svdvals": lambda linalg, a: linalg.svdvals(a),
+    "norm": lambda linalg, a, ord=None, axis=None, keepdims=False: linalg.norm(a, ord, axis, keepdims),
+    "pinv": lambda linalg, a, rtol=None: linalg.pinv(a, rtol=rtol),
+    "qr": _qr,
+    "block_diag": _block_diag,
+}
+
+
+def _of_distribution(stats: Any, function: Any, owner: Any) -> Counterpart | None:
+    """A distribution itself, which freezes, or a method of one, which may be frozen."""
+    subject = function if owner is None else owner
+    kind = type(getattr(subject, "dist", subject)).__name__
+    ours = (
+        getattr(stats, kind.removesuffix("_gen").removesuffix("_frozen"), None)
+        if kind.endswith(("_gen", "_frozen"))
+        else None
+    )
+    if ours is None or owner is None:
+        return ours
+    if hasattr(owner, "dist"):
+        ours = ours(*owner.args, **owner.kwds)
+    elif kind == "multivariate_normal_frozen":
+        ours = ours(owner.mean, owner.cov, owner.allow_singular)
+    elif kind == "dirichlet_frozen":
+        ours = ours(owner.alpha)
+    return ours if function.__name__ == "__call__" else getattr(ours, function.__name__, None)

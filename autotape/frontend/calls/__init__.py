@@ -1,0 +1,1 @@
+"""Calls: of the user's functions, of built-in ones, and of libraries."""

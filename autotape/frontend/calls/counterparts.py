@@ -1,0 +1,153 @@
+"""NumPy's and SciPy's functions on tensors, where their own dispatch does not reach."""
+
+from collections.abc import Callable, Mapping, Sequence
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from autotape.core.convert import cast, operand
+from autotape.core.dispatch import release
+from autotape.core.tensor import Tensor, WeakTensor
+from autotape.core.tree import flatten
+from autotape.core.variable import Variable
+from autotape.frontend.effects.draws import call_outside
+from autotape.frontend.operations.lending import Loan, lend
+from autotape.frontend.operations.masks import Masked
+from autotape.frontend.operations.numbers import require_of_call
+from autotape.frontend.state.kinds import is_traced
+from autotape.frontend.state.provenance import is_tensor_in_python
+from autotape.frontend.state.session import Session, current
+from autotape.frontend.state.stores import needs_values
+from autotape.introspection.purity import module_of
+from autotape.ops.numpy.elementwise import stop_gradient_op
+
+_ALIASES: dict[Any, Any] = {
+    np.asanyarray: np.asarray,
+    np.ascontiguousarray: np.asarray,
+    np.asarray_chkfinite: np.asarray,
+}
+
+
+def call_counterpart(
+    session: Session, function: Any, args: list[Any], kwargs: dict[str, Any], loan: Loan
+) -> Any:
+    function = (
+        _ALIASES.get(function, function)
+        if isinstance(function, BuiltinFunctionType | FunctionType)
+        else function
+    )
+    for masked in [x for x in loan.stand_ins if type(x) is Masked]:
+        if isinstance(function, np.ufunc):
+            return masked.__array_ufunc__(function, "__call__", *args, **kwargs)
+        return masked.__array_function__(function, (), args, kwargs)
+    if loan.stand_ins:
+        return function(*args, **kwargs)
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return operand(args[0]).astype(function)
+    if (
+        own := _OWN.get(getattr(function, "__name__", ""))
+        if module_of(function).startswith("numpy")
+        else None
+    ):
+        return own(*args, **kwargs)
+    if any(
+        type(x) not in (Tensor, WeakTensor, Variable) for x in loan.tensors
+    ):  # it has its own idea of what NumPy may do
+        return function(*args, **kwargs)
+    if function is np.asarray and type(args[0] if args else None) is WeakTensor:
+        args[0] = operand(args[0])
+    if isinstance(ufunc := getattr(function, "__self__", function), np.ufunc):
+        method = "__call__" if ufunc is function else function.__name__
+        return loan.tensors[0].__array_ufunc__(
+            ufunc, method, *args, **{k: (v,) if k == "out" else v for k, v in kwargs.items()}
+        )
+    return loan.tensors[0].__array_function__(function, (), args, kwargs)  # type: ignore[attr-defined]
+
+
+def _as_bool(test: Tensor) -> Any:
+    return WeakTensor.of(test.all()) if is_traced(test) else bool(test.all())
+
+
+def _copy_to(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+    dst[...] = src if where is True else np.where(where, operand(src), dst)
+
+
+def _put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int) -> None:
+    grids: list[Any] = list(np.indices(arr.shape, sparse=True))
+    grids[axis] = indices
+    arr[tuple(grids)] = values
+
+
+_OWN: dict[str, Callable[..., Any]] = {
+    "allclose": lambda a, b, *args, **kwargs: _as_bool(np.isclose(operand(a), operand(b), *args, **kwargs)),
+    "array_equal": lambda a, b: operand(a).shape == operand(b).shape and _as_bool(operand(a) == operand(b)),
+    "isscalar": lambda x: (
+        isinstance(x, Tensor)
+        and not x.ndim
+        and (type(x) is WeakTensor or not is_tensor_in_python(current(), x))
+    ),
+    "copyto": _copy_to,
+    "put_along_axis": _put_along_axis,
+}
+
+
+def call_tensor_method(
+    session: Session, tensor: Tensor, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Those that give plain values let no gradient through, as in eager code."""
+    if name not in ("item", "tolist", "numpy") or not is_traced(tensor) or session.reads is None:
+        return getattr(tensor, name)(*args, **kwargs)
+    release(operand(tensor), f".{name}()", True)
+    values = stop_gradient_op(tensor)
+    if name == "numpy":
+        session.as_arrays.add((values := values.copy())._data)
+        return values
+    if name == "item":
+        values = (
+            values[args] if len(args) > 1 else values.reshape(-1)[args[0]] if args else values.reshape(())
+        )
+    values = cast(values, np.result_type(values.dtype.type(0).item()))
+
+    def listed(x: Tensor) -> Any:
+        return session.fresh(list(map(listed, x))) if x.ndim else WeakTensor.of(x)
+
+    if values.size > _MOST_LISTED:
+        raise needs_values(tensor, ".tolist()")
+    return listed(values)
+
+
+_MOST_LISTED = 256
+# Draws whose parameters shift and scale a standard one, which takes the same numbers from the stream.
+_SHIFTED: dict[str, tuple[tuple[str, ...], tuple[float, ...], Callable[..., Any]]] = {
+    "normal": (("loc", "scale"), (0.0, 1.0), lambda z, loc, scale: loc + scale * z),
+    "laplace": (("loc", "scale"), (0.0, 1.0), lambda z, loc, scale: loc + scale * z),
+    "gumbel": (("loc", "scale"), (0.0, 1.0), lambda z, loc, scale: loc + scale * z),
+    "logistic": (("loc", "scale"), (0.0, 1.0), lambda z, loc, scale: loc + scale * z),
+    "lognormal": (("mean", "sigma"), (0.0, 1.0), lambda z, mean, sigma: np.exp(mean + sigma * np.log(z))),
+    "uniform": (("low", "high"), (0.0, 1.0), lambda z, low, high: low + (high - low) * z),
+    "exponential": (("scale",), (1.0,), lambda z, scale: scale * z),
+}
+
+
+def draw(session: Session, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    names, defaults, formula = _SHIFTED.get(function.__name__, ((), (), None))
+    is_numpy = isinstance(getattr(function, "__self__", None), np.random.Generator | np.random.RandomState)
+    if not (formula and is_numpy and any(isinstance(x, Tensor) for x in flatten((args, kwargs))[0])):
+        return call_outside(session, function, args, kwargs) if session.reads else function(*args, **kwargs)
+    given = (
+        dict(zip(names, defaults, strict=True))
+        | dict(zip((*names, "size"), args, strict=False))
+        | dict(kwargs)
+    )
+    parameters = [cast(given[name], np.dtype(float)) for name in names]
+    size = given.get("size")
+    size = (np.broadcast_shapes(*[x.shape for x in parameters]) or None) if size is None else size
+    if names[-1] != "high":
+        require_of_call(session, ~(parameters[-1] < 0).any(), "draws with a negative scale")
+    standard = (
+        call_outside(session, function, (), {"size": size})
+        if session.reads
+        else session.calls.call(function, size=size)
+    )
+    return formula(lend(session, standard, takes_tensors=True)[0], *parameters)

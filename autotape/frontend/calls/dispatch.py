@@ -1,0 +1,239 @@
+"""Decides how each call is made."""
+
+import contextlib
+import functools
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from types import (
+    BuiltinFunctionType,
+    BuiltinMethodType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from autotape.core.dispatch import active, is_tracing
+from autotape.core.op import Op
+from autotape.core.tensor import Tensor
+from autotape.core.variable import Stateful, Variable
+from autotape.frontend.calls.builtin_functions import BUILTINS
+from autotape.frontend.calls.container_methods import call_container_method
+from autotape.frontend.calls.instances import instantiate
+from autotape.frontend.calls.library import call_library
+from autotape.frontend.calls.math_functions import call_math
+from autotape.frontend.calls.python_functions import call_python
+from autotape.frontend.flow.loops import Indexed
+from autotape.frontend.operations.attributes import assign_attribute, look_up
+from autotape.frontend.operations.comprehensions import collect
+from autotape.frontend.operations.containers import ANY_CONTAINER, items_of
+from autotape.frontend.operations.indexing import get_elements
+from autotape.frontend.operations.iteration import iterate
+from autotape.frontend.operations.iterators import Watched
+from autotape.frontend.operations.lending import Loan, as_key, lend
+from autotape.frontend.operations.methods import is_read, special
+from autotape.frontend.operations.text import make_text, shown
+from autotape.frontend.rewriting.conversion import is_rewritten
+from autotape.frontend.state.kinds import UNSET, is_atom, is_live, is_record, like_tuple, refuse
+from autotape.frontend.state.places import instance_dict, native_type
+from autotape.frontend.state.session import Session
+from autotape.frontend.state.stores import admit, is_outside, source_for
+from autotape.introspection.environment import Environment
+from autotape.introspection.libraries import is_users, title_of
+from autotape.introspection.purity import module_of
+
+_CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__  # type: ignore[arg-type]
+_CACHED = type(functools.cache(iter))
+_CONVERSIONS = {float: "__float__", int: "__int__", complex: "__complex__", round: "__round__"}
+_SLOTS = (MethodDescriptorType, WrapperDescriptorType)
+
+
+def dispatch(
+    session: Session, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], is_used: bool = True
+) -> Any:
+    kind = type(function)
+    if kind is FunctionType:
+        if is_users(function):
+            return call_python(session, function, args, kwargs)
+        if function.__code__ is _CONTEXT_MANAGER and is_users(inner := function.__wrapped__):
+            return contextlib.contextmanager(
+                functools.partial(session.call, _held(session, function, inner))
+            )(*args, **kwargs)
+        if session.reads and isinstance(op := getattr(function, "_op", None), Op) and op.scalar_code:
+            session.reads.guards.require(
+                "{0}()",
+                session.reads.guards.fixed(Environment(op.body).is_current, f"what the op {op.name!r} reads"),
+            )
+    if kind in (FunctionType, BuiltinFunctionType, type) and function in BUILTINS:
+        return BUILTINS[function](session, *args, **kwargs)
+    if kind is MethodType:
+        return _call_method(session, function.__func__, function.__self__, args, kwargs, is_used)
+    if isinstance(function, functools.partial):
+        parts = [_part(session, function, name) for name in ("func", "args", "keywords")]
+        return dispatch(
+            session,
+            parts[0],
+            (*items_of(session, parts[1]), *args),
+            {**items_of(session, parts[2]), **kwargs},
+            is_used,
+        )
+    if kind in _SLOTS and args:
+        function, args = function.__get__(args[0]), args[1:]
+    if isinstance(function, BuiltinMethodType | MethodWrapperType) and not isinstance(
+        function.__self__, ModuleType | type | None
+    ):
+        if (result := _call_native_method(session, function, args, kwargs)) is not NotImplemented:
+            return result
+    elif isinstance(function, type) and is_users(function):
+        session.makes_state |= issubclass(function, Stateful)
+        return instantiate(session, function, args, kwargs)
+    elif method := special(session, function, "__call__"):
+        return method(*args, **kwargs)
+    elif (result := _call_wrapped(session, function, args, kwargs)) is not NotImplemented:
+        return result
+    elif function in (float, int, complex, round) or module_of(function) in ("math", "cmath"):
+        if (
+            args
+            and function in _CONVERSIONS
+            and (method := special(session, args[0], _CONVERSIONS[function]))
+        ):
+            return method(*args[1:], **kwargs)
+        args, loan = lend(session, args, stacks=True)
+        if (
+            any(map(is_live, loan.tensors))
+            and (result := call_math(session, function, *args, **kwargs)) is not NotImplemented
+        ):
+            return result
+        return function(*args, **kwargs)
+    if isinstance(function, type):
+        session.makes_state |= issubclass(function, Stateful | Variable)
+        if issubclass(function, BaseException):
+            return function(*args, **kwargs)
+    return call_library(session, function, args, kwargs, is_used)
+
+
+def _call_method(
+    session: Session, function: Any, owner: Any, args: Sequence[Any], kwargs: Mapping[str, Any], is_used: bool
+) -> Any:
+    if is_read(function, owner):
+        return call_python(session, function, (owner, *args), kwargs)
+    name = getattr(function, "__name__", "")
+    is_wrapper = (
+        type(function) in (*_SLOTS, _CACHED) or is_users(type(function)) or hasattr(function, "py_func")
+    )
+    if is_wrapper or (is_users(type(owner)) and is_users(getattr(function, "__wrapped__", None))):
+        return dispatch(session, function, (owner, *args), kwargs, is_used)
+    if name in ("__setattr__", "__delattr__"):
+        return assign_attribute(session, owner, *args, *[UNSET] * (name == "__delattr__"), function)
+    if name == "_replace" and isinstance(owner, tuple):
+        return function(like_tuple(type(owner), items_of(session, owner)), **kwargs)
+    if isinstance(owner, ANY_CONTAINER) and hasattr(native_type(owner), name):
+        return call_container_method(session, owner, name, args, kwargs)
+    if isinstance(owner, tuple) or is_record(owner):
+        owner = lend(session, owner)[0]
+    return call_library(session, MethodType(function, owner), args, kwargs, is_used)
+
+
+def _call_native_method(session: Session, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    owner, name = method.__self__, method.__name__
+    if name in ("__setattr__", "__delattr__"):
+        return assign_attribute(
+            session, owner, *args, *[UNSET] * (name == "__delattr__"), getattr(method.__objclass__, name)
+        )
+    if name == "__getattribute__":
+        return look_up(session, owner, *args)
+    if name == "__init__" and method.__objclass__ in (object, BaseException, Exception):
+        return method(*args, **kwargs)
+    if name == "__next__":
+        return next(Watched(owner))
+    if isinstance(owner, ANY_CONTAINER):
+        return call_container_method(session, owner, name, args, kwargs)
+    if isinstance(owner, str):
+        given = [list(iterate(session, x)) if name == "join" else shown(session, x) for x in args]
+        return session.fresh(
+            make_text(session, method, *given, **{key: shown(session, x) for key, x in kwargs.items()})
+        )
+    return NotImplemented
+
+
+def _call_wrapped(session: Session, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Calls the Python behind a compiled, vectorised or cached function."""
+    if type(function) is _CACHED or function is logging.getLogger:
+        _held(session, function, function)
+        result = function(
+            *[as_key(session, x) for x in args], **{key: as_key(session, x) for key, x in kwargs.items()}
+        )
+        return (
+            admit(session, result, session.reads.guards.fixed(result, f"the result of {title_of(function)}"))
+            if session.reads
+            else result
+        )
+    if isinstance(function, np.vectorize) or hasattr(function, "_dispatcher"):
+        inner = function.pyfunc if isinstance(function, np.vectorize) else function._dispatcher.py_func
+        (args, kwargs), loan = lend(session, (args, kwargs))
+        if session.reads or any(map(is_live, loan.tensors)):
+            return _call_for_each(session, function, _held(session, function, inner), args, kwargs, loan)
+        return function(*args, **kwargs)
+    if not hasattr(type(function), "__get__") or (inner := instance_dict(function).get("py_func")) is None:
+        return NotImplemented
+    is_numba = module_of(type(function)).startswith("numba")
+    if session.reads is None and not (is_tracing() or session.buffers):
+        (lent, options), loan = lend(session, (args, kwargs), looks_into_objects=False)
+        if not is_numba or not (loan.tensors or active().records):
+            return function(*lent, **options)
+    session.in_numba += is_numba
+    try:
+        return dispatch(session, _held(session, function, inner), args, kwargs)
+    finally:
+        session.in_numba -= is_numba
+
+
+def _call_for_each(
+    session: Session, function: Any, inner: Any, args: Sequence[Any], kwargs: Mapping[str, Any], loan: Loan
+) -> Any:
+    if kwargs or getattr(function, "signature", None) or getattr(function, "excluded", None):
+        refuse(f"calls {title_of(inner)}, which is vectorised with options")
+    shape = np.broadcast_shapes(*map(np.shape, args))
+    columns = [
+        np.broadcast_to(x if isinstance(x, Tensor) else np.asarray(x), shape).reshape(-1) for x in args
+    ]
+    rows = Indexed(math.prod(shape), lambda i: [get_elements(session, x, i) for x in columns])
+    results = session.call(np.array, collect(session, rows, lambda row: session.call(inner, *row), ()))
+    return (
+        results.astype(function.otypes[0]).reshape(shape)
+        if getattr(function, "otypes", None)
+        else results.reshape(shape)
+    )
+
+
+def _held(session: Session, wrapper: object, inner: Any) -> Any:
+    """What a library's wrapper holds for good."""
+    if session.reads and (is_outside(session, wrapper) or id(wrapper) not in session.passed):
+        session.reads.pin(wrapper)
+        adopt_callable(session, inner)
+    return inner
+
+
+def adopt_callable(session: Session, value: Any) -> None:
+    """A library has handed over this function or object. Unless the trace made it, it has always held it."""
+    is_made = id(value) in session.passed or (isinstance(value, FunctionType) and is_rewritten(value))
+    if session.reads and not is_made and not is_atom(value) and not is_outside(session, value):
+        if isinstance(value, MethodType | BuiltinMethodType):
+            adopt_callable(session, value.__self__)
+        else:
+            session.reads.adopt(value, title_of(value))
+
+
+def _part(session: Session, function: functools.partial[Any], name: str) -> Any:
+    source = source_for(session, function)
+    return (
+        admit(session, getattr(function, name), source.child(f".{name}"))
+        if source
+        else getattr(function, name)
+    )

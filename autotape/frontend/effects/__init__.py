@@ -1,0 +1,1 @@
+"""What a trace does to the world outside, and repeats on each call."""

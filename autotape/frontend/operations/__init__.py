@@ -1,0 +1,1 @@
+"""Attributes, items, operators, iteration and text, with the meaning that Python gives them."""

@@ -1,0 +1,40 @@
+"""What a traced value was computed from."""
+
+from collections.abc import Collection
+
+from autotape.core.convert import operand
+from autotape.core.tensor import Tensor
+from autotape.core.variable import Variable
+from autotape.frontend.state.session import Session
+from autotape.graph.ir import Value
+
+
+def ancestors(value: Value, stops: Collection[object] = ()) -> set[object]:
+    """The inputs of the outermost trace behind a value, any `stops` on the way, and the class Variable for those.
+
+    What a loop carries is there as a value of that loop's body.
+    """
+    tracer, needed = value.trace, {value}
+    for node in reversed(tracer.nodes):
+        if made := [x for x in node.outputs if x in needed and x not in stops]:
+            needed = needed.difference(made).union(node.inputs)
+    found: set[object] = {x for x in needed if x.constant is None}
+    for tensor, inner in tracer.captures.values():
+        if inner in found:
+            found.remove(inner)
+            found |= ancestors(tensor._data, stops) if type(tensor._data) is Value else set()
+    variables = {inner for _, inner in tracer.reads.values()}
+    return {Variable if x in variables else x for x in found}
+
+
+def is_tensor_in_python(session: Session, tensor: Tensor) -> bool:
+    """Whether uncompiled code would have a tensor here, and not an array."""
+    data, reads = operand(tensor)._data, session.reads
+    if reads is None or isinstance(tensor, Variable):
+        return True
+    has_tensors = bool(session.as_tensors or reads.tensor_inputs or reads.tracer.reads)
+    if type(data) is not Value or not has_tensors:
+        return has_tensors
+    found = ancestors(data, {*session.as_arrays, *session.as_tensors}) - session.as_arrays
+    is_carried = any(isinstance(x, Value) and x.trace is not reads.tracer for x in found)
+    return is_carried or not found.isdisjoint([Variable, *reads.tensor_inputs, *session.as_tensors])

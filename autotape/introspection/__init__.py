@@ -1,0 +1,1 @@
+"""Looks into Python functions: whose they are, and what they may read."""
