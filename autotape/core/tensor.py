@@ -178,3 +178,11 @@ def wrap(data: Array | Placeholder, tensor_id: int | None = None) -> Tensor:
     tensor._id = next_id() if tensor_id is None else tensor_id
     tensor._view = None
     return tensor
+
+
+def wrap_all(arrays: list[Any]) -> list[Tensor]:
+    """`wrap` for each, in place and without a call."""
+    for position, data in enumerate(arrays):
+        arrays[position] = tensor = _new(Tensor)
+        tensor._data, tensor._id, tensor._view = data, next_id(), None
+    return arrays

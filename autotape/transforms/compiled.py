@@ -17,8 +17,8 @@ from autotape.core.layout import is_in_c_order
 from autotape.core.locks import Lock, merged
 from autotape.core.origins import origin_of, set_origin
 from autotape.core.placement import is_placed, placement_of
-from autotape.core.tensor import Placeholder, Tensor, WeakTensor, is_concrete, wrap
-from autotape.core.tree import Structure
+from autotape.core.tensor import Placeholder, Tensor, WeakTensor, is_concrete, wrap, wrap_all
+from autotape.core.tree import Structure, flatten
 from autotape.core.variable import Variable
 from autotape.diagnosis.pictures import DrawableGraph
 from autotape.errors import ArgumentTypeError, NotCompilableError
@@ -93,6 +93,7 @@ class Compiled:
         self._needs_c_order = bool(tracer.order_matters)
         self._captured = [tensor._data for tensor in staged.captured]
         self.holds_traced_tensors = not all(map(is_concrete, self._captured))
+        self._takes_inputs_alone = not (self._captured or self._variables or self._needs_c_order)
         self._callee = Callee(tracer.title, lambda _: graph, specs_of(graph.outputs))
         self._run: Any = None
         self._specs: Any = None
@@ -106,6 +107,10 @@ class Compiled:
             for i, x in enumerate(outputs[: ending.count])
             if type(x) is WeakTensor or values[i] in session.as_arrays
         ]
+        self._fixed, self._structure = (
+            ending.fixed,
+            flatten(None)[1] if ending.structure is None else ending.structure,
+        )
         self.has_effects = bool(ending.effects or ending.result)
         self._is_simple = not (self.has_effects or self._plain_results)
         sources = [*graph.inputs[: len(self._captured) + len(self._variables)], *reads.tensor_inputs]
@@ -117,27 +122,36 @@ class Compiled:
         tracer.wanted.clear()
 
     def run(self, inputs: list[Any], found: Fetched, as_arrays: bool, top: Interpreter) -> Any:
-        """On the inputs' data, with no link in the way that records, batches or traces."""
+        """On the inputs' data, with no link in the way that records, batches or traces.
+
+        A small step notices each Python call here, so the usual case makes few.
+        """
         if self._run is None:
             self._run = self._on_placement if self._placement else self._callee.program(0).run
-        more, objects = found
-        for position in self._tensor_places:
-            more[position] = more[position]._data
-        lock = self._lock
+        if more := found[0]:
+            for position in self._tensor_places:
+                more[position] = more[position]._data
+            inputs = inputs + more
         try:
-            results = (
-                self._launch(inputs, more, top)
-                if lock is None
-                else lock.holding(self._launch, inputs, more, top)
-            )
+            if self._takes_inputs_alone and top is EAGER:
+                results = self._run(inputs)
+            elif self._lock is None:
+                results = self._launch(inputs, top)
+            else:
+                results = self._lock.holding(self._launch, inputs, top)
         except Exception as error:
-            raise self._failure(error) from error.__cause__
+            raise self._failure(error, inputs) from error.__cause__
         if self._gives_tensors or not as_arrays:
-            results = self._with_origins(list(map(wrap, results)))
-        return self._tree(results) if self._is_simple else self._finish(results, objects)
+            results = wrap_all(results)
+            if self._origins:
+                self._with_origins(results)
+        return self._tree(results) if self._is_simple else self._finish(results, found[1])
 
-    def _failure(self, error: Exception) -> Exception:
+    def _failure(self, error: Exception, inputs: Sequence[Any] = ()) -> Exception:
         """Python finds the line that fails, and has the effects that come before it."""
+        for data in [*self._captured, *inputs] if isinstance(error, AttributeError) else ():
+            if isinstance(data, Placeholder) and not is_placed(data):
+                return data.refusal("Passing it to a compiled function")
         return Rerun(error) if self.reruns or isinstance(error, Failed | OtherOrder) else error
 
     def _with_origins(self, tensors: list[Tensor]) -> list[Tensor]:
@@ -152,23 +166,16 @@ class Compiled:
                 "Pass it np.ascontiguousarray of its arguments."
             )
 
-    def _launch(self, inputs: list[Any], more: list[Any], top: Interpreter) -> list[Any]:
+    def _launch(self, inputs: list[Any], top: Interpreter) -> list[Any]:
         arrays = self._captured.copy()
         for tensor in self._variables:
             arrays.append(tensor._data)
         arrays += inputs
-        arrays += more
         if self._needs_c_order:
             self._check_order(arrays)
-        try:
-            results = (
-                self._run(arrays) if top is EAGER or self._placement else self._callee.launch(top, 0, arrays)
-            )
-        except AttributeError:
-            for array in arrays:
-                if isinstance(array, Placeholder) and not is_placed(array):
-                    raise array.refusal("Passing it to a compiled function") from None
-            raise
+        results = (
+            self._run(arrays) if top is EAGER or self._placement else self._callee.launch(top, 0, arrays)
+        )
         if written := self._staged.written:
             EAGER.store_all(written, results)
             del results[: len(written)]
@@ -238,10 +245,9 @@ class Compiled:
         return made if ending.structure is None else self._tree(results)
 
     def _tree(self, results: list[Any]) -> Any:
-        structure, fixed = self.ending[:2]
-        for position, leaf in fixed:
+        for position, leaf in self._fixed:
             results.insert(position, leaf)
-        return structure.unflatten(results)  # type: ignore[union-attr]
+        return self._structure.unflatten(results)
 
     def named_graph(self, retraces: Sequence[str]) -> DrawableGraph:
         graph = with_guesses(prune(self.graph, checks=True))

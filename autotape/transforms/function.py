@@ -303,29 +303,31 @@ class Function:
             pass
         return _traced_once(self.py_func, call, self._memory, calls).named_graph(self._pace.reasons)
 
-    def __getattr__(self, name: str) -> Any:
-        """A compiled module keeps its methods and attributes."""
-        if name.startswith("__") or not isinstance(module := vars(self).get("py_func"), Stateful):
-            raise AttributeError(f"a compiled function has no attribute {name!r}")
-        return getattr(module, name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        module = vars(self).get("py_func")
-        if isinstance(module, Stateful) and not name.startswith("_"):
-            setattr(module, name, value)
-        else:
-            super().__setattr__(name, value)
-
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> Any:
         if getattr(inspect.getmodule(self.py_func), title_of(self.py_func), None) is self:
             return title_of(self.py_func)
-        return Function, (self.py_func,)
+        return type(self), (self.py_func,)
 
     def __repr__(self) -> str:
         return f"<compiled function {title_of(self.py_func)}: {len(self._traces)} trace(s)>"
+
+
+class _CompiledModule(Function):
+    """It keeps the module's methods and attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "py_func":
+            raise AttributeError(name)
+        return getattr(self.py_func, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name.startswith("_") or name == "py_func":
+            super().__setattr__(name, value)
+        else:
+            setattr(self.py_func, name, value)
 
 
 _MOST_BUILDS = 3  # a model may build its layers in its first call, and an optimiser in its second
@@ -370,7 +372,7 @@ def function(f: Callable[..., Any]) -> Function:
     It is traced for each signature of its arguments, and again when something that it relies on has changed.
     Variables are read when the function is called, and assigned when it returns.
     """
-    return f if isinstance(f, Function) else Function(f)
+    return f if isinstance(f, Function) else _CompiledModule(f) if isinstance(f, Stateful) else Function(f)
 
 
 def eval_shape(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -118,7 +118,7 @@ def flatnonzero(a: TensorLike) -> Tensor:
 def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -> Tensor:
     """How often each integer occurs, or the sum of its `weights`, which is differentiable.
 
-    A traced or batched `x` must lie below `minlength`, which then gives the shape.
+    Limit: a traced or batched `x` must lie below `minlength`, which then gives the shape.
     """
     x = operand(np.zeros(0, np.intp) if isinstance(x, list | tuple) and not x else x)
     if type(x._data) is not np.ndarray and minlength > 0 and x.ndim == 1 and x.dtype.kind in "biu":
