@@ -1,7 +1,4 @@
-"""Random Python gives, compiled, the values and the effects of plain Python, and the slopes of differences.
-
-AUTOTAPE_PROGRAMS sets how many programs are drawn, and AUTOTAPE_SEED which.
-"""
+"""Random Python gives, compiled, the values and the effects of plain Python, and the slopes of differences."""
 
 import copy
 import os
@@ -17,7 +14,7 @@ import autotape as at
 
 OUTSIDE = ("state", "settings", "GAIN", "log", "rng")
 POINTS = np.random.default_rng(1).uniform(-1, 1, (3, 4))
-COUNT = int(os.environ.get("AUTOTAPE_PROGRAMS", 20))
+COUNT = int(os.environ.get("AUTOTAPE_TEST_PROGRAMS", settings().max_examples))
 
 
 def outside(scope):
@@ -64,7 +61,7 @@ def check(source, differentiates):
 def test_random_programs(differentiates):
     compiled = []
 
-    @seed(int(os.environ.get("AUTOTAPE_SEED", 0)) * 2 + differentiates)
+    @seed(int(os.environ.get("AUTOTAPE_TEST_SEED", 0)) * 2 + differentiates)
     @settings(
         max_examples=COUNT,
         deadline=None,
