@@ -118,7 +118,10 @@ def is_internal(frame: FrameType) -> bool:
 
 
 def is_users_call(frame: FrameType) -> bool:
-    """Whether a call from this frame is one that the user wrote. The front end makes those for rewritten code."""
+    """Whether a call from this frame is one that the user wrote.
+
+    The front end makes those for rewritten code.
+    """
     return not is_internal(frame) or frame.f_code.co_filename.startswith(f"{_PACKAGE}frontend")
 
 

@@ -1,5 +1,6 @@
 """Times what reading users' Python costs: the guards of each call, and the first call of a long loop."""
 
+import functools
 import tempfile
 import timeit
 
@@ -68,7 +69,7 @@ def main():
     for count in (4, 100_000_000 // 32):
         table = np.ones((count, 4))
         lookup = at.function(lambda i, table=table: table[i].sum())
-        times.append(microseconds(lambda lookup=lookup, i=np.array(1): lookup(i)))
+        times.append(microseconds(functools.partial(lookup, np.array(1))))
     rows["A call that indexes a captured array of 128 bytes, and of 100 MB"] = "{:.1f} µs, {:.1f} µs".format(
         *times
     )

@@ -39,7 +39,7 @@ never fuse, and large matrices go to BLAS and LAPACK.
 | | partly | Some steps fuse, and others call NumPy or SciPy from the compiled code. |
 | | no | The compiled code calls NumPy or SciPy. |
 | | constant | The result does not depend on any values, and is computed while tracing. |
-| | not traceable | The result's shape or type depends on the values. `at.function` runs uncompiled, and `at.vmap` raises. |
+| | not traceable | Its shape or type depends on values. `at.function` runs uncompiled; `at.vmap` raises. |
 """
 
 # Positive definite, and inside the domain of nearly every function.

@@ -13,16 +13,13 @@ import numpy as np
 
 from autotape.api.lazy import LAZY_MODULES, load_lazy_modules
 from autotape.errors import UnsupportedError
+from autotape.introspection.libraries import words
 from autotape.ops.numpy.creation import asarray
 
 Counterpart = Callable[..., Any]
 # What only tunes SciPy's own routines.
-_TUNING = frozenset(
-    "overwrite_a overwrite_b overwrite_x check_finite workers plan driver lapack_driver".split()
-)
-_SAME_IN_LINALG = frozenset(
-    "cho_factor cho_solve expm solve_banded solve_sylvester solve_triangular sqrtm".split()
-)
+_TUNING = words("overwrite_a overwrite_b overwrite_x check_finite workers plan driver lapack_driver")
+_SAME_IN_LINALG = words("cho_factor cho_solve expm solve_banded solve_sylvester solve_triangular sqrtm")
 
 
 def counterpart(function: Any) -> Counterpart | None:

@@ -43,7 +43,7 @@ class Versioned(_WithAttributes):
         note_change()
 
     @property
-    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+    def __dict__(self) -> dict[str, Any]:
         note_change()  # whoever asks may write into it
         return own_attributes(self)
 

@@ -40,7 +40,7 @@ class ArgumentBuilder:
         level, reads = structure.one_level(), self.reads
         if level is None:
             return self._leaf(original, source)
-        children = []
+        children: list[Any] = []
         for accessor, tree, part in zip(
             level.accessors(), structure.children(), level.flatten_up_to(original), strict=True
         ):
@@ -70,7 +70,8 @@ class ArgumentBuilder:
             if type(original) is not Tensor and source.path in reads.memory.needed:
                 return admit(session, original, source)
             is_array = isinstance(original, np.ndarray | Tensor)
-            # Python may need the values of a size, a time step or a mask. Other arrays are data, and will change.
+            # Python may need the values of a size, a time step or a mask. Other arrays are data, and will
+            # change.
             if type(original) is not Tensor and (not value.ndim or value.dtype.kind in "biu"):
                 reads.paths[value._data] = source.path
                 reads.arguments.add(source.path)

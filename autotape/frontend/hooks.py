@@ -40,7 +40,7 @@ from autotape.frontend.state.places import CellPlace, ItemPlace, cells_of
 from autotape.frontend.state.session import Session, current
 from autotape.frontend.state.stores import read, source_for, store
 
-slice = builtins.slice  # noqa: A001
+slice = builtins.slice
 
 
 class Target:
@@ -157,8 +157,7 @@ def call_back(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
         if id(value) in session.passed:
             return session.passed[id(value)][1]
         if (
-            is_record(value)
-            and not dataclasses.is_dataclass(value)
+            (is_record(value) and not dataclasses.is_dataclass(value))
             or isinstance(value, Stateful)
             or callable(value)
         ):
@@ -298,11 +297,8 @@ def for_loop(source: Any, body: Callable[[Any], None], exit_kind: int, jump: Any
     session = current()
     items = _items(session, source)
     run_for(items, body, exit_kind, jump, otherwise, [body])
-    if (
-        type(source) is list
-        and type(items) is Indexed
-        and iteration.indexed(session, source).length != items.length
-    ):  # type: ignore[union-attr]
+    now = iteration.indexed(session, source) if type(source) is list and type(items) is Indexed else None
+    if now and type(items) is Indexed and now.length != items.length:
         refuse("changes the length of a list in a loop over it")
 
 

@@ -54,7 +54,7 @@ class Ending(NamedTuple):
 
     structure: Structure | None  # of a result that is a plain tree, whose arrays are the first outputs
     fixed: list[tuple[int, Any]]  # its other leaves
-    count: int
+    arrays: int  # how many those are
     effects: list[Effect]  # each takes some of the further outputs
     result: (
         Callable[[Sequence[Any], Results], Any] | None

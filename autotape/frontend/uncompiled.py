@@ -24,7 +24,10 @@ def run_uncompiled(
     calls: OutsideCalls | None = None,
     as_tensors: bool = False,
 ) -> Any:
-    """It gets the results of those outside calls that have been made. With `as_tensors`, ops see its arrays."""
+    """It gets the results of those outside calls that have been made.
+
+    With `as_tensors`, ops see its arrays.
+    """
     if calls:
         calls.rewind()
     session = Session(hooks, calls)

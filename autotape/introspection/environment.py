@@ -16,12 +16,12 @@ import numpy as np
 from autotape.core.op import Op
 from autotape.core.tensor import Tensor
 from autotape.core.variable import Stateful, Variable
-from autotape.introspection.libraries import is_users
+from autotape.introspection.libraries import is_users, words
 
 _STORES = frozenset(["STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR", "IMPORT_NAME"])
 _ITEM_STORES = frozenset(["STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE"])
-_CHANGING = frozenset(
-    "append appendleft extend insert pop popleft popitem remove clear update setdefault discard".split()
+_CHANGING = words(
+    "append appendleft extend insert pop popleft popitem remove clear update setdefault discard"
 )
 _BY_NAME = frozenset(["getattr", "vars", "__dict__"])  # with these, code may read any attribute
 _PLAIN = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype)
@@ -172,8 +172,8 @@ class Environment:
             if name != "__init__" or not is_instance
         ]
         if is_instance:
-            state = object.__getstate__(item)
-            held = {**(state[0] or {}), **state[1]} if type(state) is tuple else state or {}  # type: ignore[misc]
+            state: Any = object.__getstate__(item)
+            held = {**(state[0] or {}), **state[1]} if type(state) is tuple else state or {}
             is_open = isinstance(item, Stateful) or not self.names or not self.names.isdisjoint(_BY_NAME)
             wanted = [name for name in held if name in self.names or (is_open and not name.startswith("_"))]
             wanted += [

@@ -7,10 +7,16 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from types import FunctionType, ModuleType
 from typing import Any
 
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 # All other code is the user's, whether or not pip installed it.
-_LIBRARIES = frozenset(
-    "autotape numpy scipy numba llvmlite optree pandas polars xarray matplotlib tqdm torch jax jaxlib tensorflow "
-    "sklearn joblib rich IPython pytest _pytest hypothesis wandb tensorboard h5py PIL mpi4py fsspec".split()
+_LIBRARIES = words(
+    "autotape numpy scipy numba llvmlite optree pandas polars xarray matplotlib tqdm torch jax jaxlib "
+    "tensorflow sklearn joblib rich IPython pytest _pytest hypothesis wandb tensorboard h5py PIL "
+    "mpi4py fsspec"
 )
 _IMMUTABLE = 1 << 8  # the flag of types that are written in C
 _STANDARD = sysconfig.get_path("stdlib")

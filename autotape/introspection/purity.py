@@ -8,31 +8,40 @@ from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 
 import numpy as np
 
+from autotape.introspection.libraries import words
+
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 # All that their functions do is in their results, or else in objects that the caller has made.
-_PURE = frozenset(
-    "autotape numpy scipy pandas optree math cmath operator _operator functools _functools itertools collections "
-    "_collections dataclasses copy typing types re fractions decimal statistics numbers enum string textwrap bisect "
-    "_bisect contextlib builtins abc _abc json pathlib posixpath ntpath inspect numba".split()
+_PURE = words(
+    "autotape numpy scipy pandas optree math cmath operator _operator functools _functools itertools "
+    "collections _collections dataclasses copy typing types re fractions decimal statistics numbers "
+    "enum string textwrap bisect _bisect contextlib builtins abc _abc json pathlib posixpath ntpath "
+    "inspect numba"
 )
 _IMPURE_MODULES = (
     "autotape.checkpoint", "autotape.data", "numpy.random", "numpy.testing", "scipy.io", "pandas.io",
 )  # fmt: skip
 _FILES = "load loadtxt genfromtxt fromfile memmap tofile save savez savez_compressed savetxt dump"
 _IMPURE_NAMES = {
-    "builtins": "print input open next id exec eval compile exit quit help setattr delattr __import__".split(),
-    "autotape": "define_op minimize curve_fit register_gradient not_differentiable check_op check_gradients set_num_threads".split(),
-    "numpy": f"{_FILES} seterr set_printoptions".split(),
-    "json": _FILES.split(),
-    "scipy": ["rvs"],
-    "pandas": "sample to_csv to_pickle to_parquet plot".split(),
-    "pathlib": "open read_text read_bytes write_text write_bytes exists is_file is_dir mkdir glob iterdir unlink touch stat".split(),
+    "builtins": words("print input open next id exec eval compile exit quit help setattr delattr __import__"),
+    "autotape": words(
+        "define_op minimize curve_fit register_gradient not_differentiable check_op check_gradients "
+        "set_num_threads"
+    ),
+    "numpy": words(f"{_FILES} seterr set_printoptions"),
+    "json": words(_FILES),
+    "scipy": words("rvs"),
+    "pandas": words("sample to_csv to_pickle to_parquet plot"),
+    "pathlib": words(
+        "open read_text read_bytes write_text write_bytes exists is_file is_dir mkdir glob iterdir unlink "
+        "touch stat"
+    ),
 }
 _REPORTING_MODULES = frozenset(
     ["logging", "warnings", "_warnings", "pprint", "tqdm", "rich", "wandb", "tensorboard", "matplotlib"]
 )
 _REPORTING_NAMES = frozenset(["print", "sleep", "save", "savez", "savez_compressed", "savetxt"])
-_CLOCKS = frozenset("time time_ns perf_counter perf_counter_ns monotonic monotonic_ns process_time".split())
+_CLOCKS = words("time time_ns perf_counter perf_counter_ns monotonic monotonic_ns process_time")
 
 
 def module_of(item: object) -> str:
@@ -77,7 +86,9 @@ def is_draw(function: object) -> bool:
 
 
 def is_source(function: object) -> bool:
-    """Whether it gives a new value on each call, which depends on nothing that a compiled function can change."""
+    """Whether it gives a new value on each call, which depends on nothing that a compiled function can
+    change.
+    """
     name, module = getattr(function, "__name__", None), module_of(function)
     if is_draw(function) or module.startswith("numpy.random") or function is random.Random:
         return name not in ("shuffle", "permuted")

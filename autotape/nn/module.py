@@ -11,6 +11,7 @@ from autotape.core.options import flag
 from autotape.core.variable import Variable
 from autotape.core.versions import Versioned
 from autotape.errors import ArgumentTypeError, UnsupportedError
+from autotape.introspection.libraries import words
 from autotape.nn.contents import Container, contents, members
 
 FREEZING_FLAGS = ("trainable", "requires_grad")  # those of Keras and PyTorch
@@ -24,8 +25,8 @@ class Module(Versioned, Container):
     """
 
     _training = True  # on the class, so that subclasses need not call __init__
-    _opaque_methods = frozenset(
-        "variables named_variables trainable_variables train eval __init__ __setattr__ __delattr__ __repr__".split()
+    _opaque_methods = words(
+        "variables named_variables trainable_variables train eval __init__ __setattr__ __delattr__ __repr__"
     )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -100,11 +100,11 @@ class Compiled:
         self._placement = placement_of(*[value.shape for value in graph.inputs])
         self._gives_tensors = bool(self._variables) or any(map(is_placed, graph.outputs))
         self.ending = ending = recording.ending
-        origins = [origin_of(x) if isinstance(x, Tensor) else None for x in outputs[: ending.count]]
+        origins = [origin_of(x) if isinstance(x, Tensor) else None for x in outputs[: ending.arrays]]
         self._origins = [(i, origin) for i, origin in enumerate(origins) if origin]
         self._plain_results = [
             (i, type(x) is WeakTensor)
-            for i, x in enumerate(outputs[: ending.count])
+            for i, x in enumerate(outputs[: ending.arrays])
             if type(x) is WeakTensor or values[i] in session.as_arrays
         ]
         self._fixed, self._structure = (
@@ -115,7 +115,7 @@ class Compiled:
         self._is_simple = not (self.has_effects or self._plain_results)
         sources = [*graph.inputs[: len(self._captured) + len(self._variables)], *reads.tensor_inputs]
         self._are_tensors = (
-            _reached(graph, sources, session)[len(staged.written) + ending.count :]
+            _reached(graph, sources, session)[len(staged.written) + ending.arrays :]
             if self.has_effects
             else []
         )
@@ -218,7 +218,9 @@ class Compiled:
         return staged.finish(operands, list(results), lambda marks: varying(self.graph, marks))
 
     def may_miss_a_source(self, inputs: list[Tensor]) -> bool:
-        """Whether a library's closure may by now hold a tensor that a tape records, where the trace saw another."""
+        """Whether a library's closure may by now hold a tensor that a tape records, where the trace saw
+        another.
+        """
         given = {tensor._id for tensor in [*inputs, *self._staged.captured]}
         return bool(self._captured) and any(
             i > 0 and i not in given for record in active().records for i in record.tracked
@@ -231,7 +233,7 @@ class Compiled:
     def _finish(self, outputs: list[Any], objects: Sequence[Any]) -> Any:
         """Has the function's effects, and gives its result."""
         ending = self.ending
-        results, rest = outputs[: ending.count], outputs[ending.count :]
+        results, rest = outputs[: ending.arrays], outputs[ending.arrays :]
         for position, is_number in self._plain_results:
             if not is_live(value := results[position]):
                 array = value.numpy() if isinstance(value, Tensor) else value
@@ -270,7 +272,7 @@ class Compiled:
     def result_specs(self) -> Any:
         if self.ending.structure is None:
             raise ArgumentTypeError("eval_shape needs a function that returns a tree of arrays")
-        return self._tree(specs_of(self.graph.outputs[len(self._staged.written) :][: self.ending.count]))
+        return self._tree(specs_of(self.graph.outputs[len(self._staged.written) :][: self.ending.arrays]))
 
 
 class Rerun(Exception):

@@ -85,7 +85,8 @@ class Function:
                     else run_uncompiled(self.py_func, as_tensors(args), as_tensors(kwargs))
                 )
             else:
-                # Devices are traced along with the function. Mixed with other links, they need its single ops.
+                # Devices are traced along with the function. Mixed with other links, they need its single
+                # ops.
                 devices = [link for link in top.chain() if link.inspects][::-1]
                 if devices and (
                     LISTENERS or not untransformed() or not all(isinstance(x, DeviceLink) for x in devices)
@@ -202,7 +203,10 @@ class Function:
         )
 
     def _keep_pace(self, key: Key, reason: str | None) -> None:
-        """Arguments of ever new shapes are compiled, with a warning. Guards that keep failing end the tracing."""
+        """Arguments of ever new shapes are compiled, with a warning.
+
+        Guards that keep failing end the tracing.
+        """
         pace, last, self._last_key = self._pace, self._last_key, key
         if last is None or (reason is None and last == key):
             return
@@ -218,7 +222,8 @@ class Function:
         if not self._has_warned_of_retracing:
             self._has_warned_of_retracing = True
             warn(
-                f"{title_of(self.py_func)} is being retraced on most calls, which is slow: {pace.reasons[-1]}. Keep shapes fixed, and reuse modules."
+                f"{title_of(self.py_func)} is being retraced on most calls, which is slow: "
+                f"{pace.reasons[-1]}. Keep shapes fixed, and reuse modules."
             )
 
     # Keeping traces
@@ -265,7 +270,10 @@ class Function:
     def _run_again(
         self, compiled: Compiled, failure: Exception, args: Any, kwargs: Any, calls: OutsideCalls | None
     ) -> Any:
-        """Most often Python then raises too. If not, the user's code has caught the error, or had no need of it."""
+        """Most often Python then raises too.
+
+        If not, the user's code has caught the error, or had no need of it.
+        """
         if isinstance(failure, Misfit) and know_more(self._memory):
             self._forget(compiled)
             return self._uncompiled(args, kwargs, calls, None)

@@ -24,7 +24,10 @@ _FIRST_PAUSE = (
 def traced(
     f: Callable[..., Any], call: Call, memory: Memory, calls: OutsideCalls, is_for_one_call: bool = False
 ) -> tuple[Compiled, list[object]]:
-    """Also gives the objects without which the trace is of no more use. It raises the first attempt's error."""
+    """Also gives the objects without which the trace is of no more use.
+
+    It raises the first attempt's error.
+    """
     needed, may_roll, first = set(memory.needed), memory.may_roll, None
     while True:
         recording = Recording(title_of(f), memory, calls)
@@ -54,10 +57,10 @@ def _relaxed(recording: Recording, error: Exception, may_roll: bool) -> bool:
     """Changes what the next attempt knows, if there is anything left to try."""
     reads, memory = recording.reads, recording.reads.memory
     for value in reversed(recording.tracer.wanted[-_MOST_CLUES:]):
-        if (found := ancestors(value)) and found <= reads.paths.keys():
-            if paths := {reads.paths[x] for x in found} - memory.needed:  # type: ignore[index]
-                memory.needed |= paths
-                return True
+        known = [reads.paths.get(x) for x in ancestors(value)]  # type: ignore[call-overload]
+        if None not in known and not memory.needed.issuperset(known):
+            memory.needed.update(known)
+            return True
     if recording.session.has_rolled and memory.may_roll and not isinstance(error, TooLong):
         memory.may_roll = False
         return True

@@ -76,33 +76,64 @@ def grid(n):
 
 
 SCALAR_FUNCTIONS = {
-    "math": lambda x: math.exp(x[0]) + exponential(x[1]) + math.log(x[2], 3) + math.hypot(*x) + math.atan2(x[0], 2),
-    "special math": lambda x: math.erf(x[0]) + math.lgamma(x[1]) + math.pow(x[0], x[2]) + abs(cmath.exp(1j * x[0] + x[1])),
-    "rounding": lambda x: x[0] * (int(x[1]) + math.floor(x[2]) + math.ceil(x[0]) + round(x[1])) + divmod(x[2], 0.25)[1],
+    "math": lambda x: (
+        math.exp(x[0]) + exponential(x[1]) + math.log(x[2], 3) + math.hypot(*x) + math.atan2(x[0], 2)
+    ),
+    "special math": lambda x: (
+        math.erf(x[0]) + math.lgamma(x[1]) + math.pow(x[0], x[2]) + abs(cmath.exp(1j * x[0] + x[1]))
+    ),
+    "rounding": lambda x: (
+        x[0] * (int(x[1]) + math.floor(x[2]) + math.ceil(x[0]) + round(x[1])) + divmod(x[2], 0.25)[1]
+    ),
     "sums": lambda x: sum(x) * math.prod(x) + math.fsum(x) + sum([x[0], 1.0], 2) + math.dist(x, [0, 1, 2]),
     "extremes": lambda x: max(x) * min(x[0], 1) + max([x[1], 0.5]) + min(abs(v - 0.9) for v in x),
     "conversions": lambda x: float(x[0]) ** 2 + np.float64(x[1]) + complex(x[0], x[1]).imag + bool(x[0] > 1),
     "array": lambda x: np.array([[x[0], 1], [2.0, x[1] * x[2]]]).prod() + np.asarray(x, dtype=float).dot(x),
-    "lists": lambda x: np.sum([x[0], x[1]]) * np.mean((x, x**2)) + np.linalg.norm([x[0], 2]) + np.exp([x[2]])[0],
+    "lists": lambda x: (
+        np.sum([x[0], x[1]]) * np.mean((x, x**2)) + np.linalg.norm([x[0], 2]) + np.exp([x[2]])[0]
+    ),
     "r_ and c_": lambda x: np.r_[x, 1.0, 0:2, x[0]].cumsum().sum() + np.c_[x, x**2].prod(),
     "filling": lambda x: np.full(2, x[0]).sum() * np.linspace(0, x[1], 4).sum() + np.ones(3).dot(x),
-    "table": lambda x: x[0] * TABLE[int(x[2]), x.argmax()] + TABLE[x.argsort()].dot(x)[0] + TABLE.take(x.argmin()),
+    "table": lambda x: (
+        x[0] * TABLE[int(x[2]), x.argmax()] + TABLE[x.argsort()].dot(x)[0] + TABLE.take(x.argmin())
+    ),
     "choice": lambda x: [x[0], 2.0, x[2] ** 2][x.argmax()],
-    "bincount": lambda x: (np.bincount(x.astype(int), x, minlength=4) ** 2).sum() + np.bincount(x > 1, minlength=2)[1],
-    "copies": lambda x: copy.deepcopy({"a": [x]})["a"][0].sum() + functools.reduce(lambda a, b: a * b, map(math.sin, x)),
+    "bincount": lambda x: (
+        (np.bincount(x.astype(int), x, minlength=4) ** 2).sum() + np.bincount(x > 1, minlength=2)[1]
+    ),
+    "copies": lambda x: (
+        copy.deepcopy({"a": [x]})["a"][0].sum() + functools.reduce(lambda a, b: a * b, map(math.sin, x))
+    ),
     "cache": lambda x: grid(3) @ x,
     "written": written,
     "masks": masks,
     "numba": lambda x: smoothed(x, x[0]).sum() + ramp(x).sum() + np.vectorize(math.cos)(x).sum(),
-    "solve": lambda x: solve(spd(x), x).sum() + solve(np.triu(spd(x)), x, assume_a="pos")[0] + scipy.linalg.det(spd(x)),
-    "cholesky": lambda x: scipy.linalg.cholesky(spd(x))[0].sum() + scipy.linalg.cho_solve(scipy.linalg.cho_factor(spd(x)), x)[0],
-    "spectra": lambda x: scipy.linalg.eigh(spd(x))[0][0] + scipy.linalg.svdvals(spd(x))[1] + scipy.linalg.expm(-spd(x)).sum(),
-    "more linalg": lambda x: scipy.linalg.block_diag(spd(x), x).sum() + scipy.linalg.inv(spd(x))[0, 1] + scipy.linalg.norm(x),
-    "stats": lambda x: scipy.stats.norm.logpdf(x, 0, x[0]).sum() + scipy.stats.norm(x[1], 2).cdf(1) + scipy.stats.gamma(2.0).pdf(x[2]),
-    "multivariate": lambda x: scipy.stats.multivariate_normal(np.zeros(3), np.eye(3)).logpdf(x) + scipy.stats.multivariate_normal.pdf(x, cov=spd(x)),
-    "special": lambda x: scipy.special.logsumexp(x) + scipy.special.softmax(x)[0] + scipy.special.gammaln(x).sum(),
+    "solve": lambda x: (
+        solve(spd(x), x).sum() + solve(np.triu(spd(x)), x, assume_a="pos")[0] + scipy.linalg.det(spd(x))
+    ),
+    "cholesky": lambda x: (
+        scipy.linalg.cholesky(spd(x))[0].sum() + scipy.linalg.cho_solve(scipy.linalg.cho_factor(spd(x)), x)[0]
+    ),
+    "spectra": lambda x: (
+        scipy.linalg.eigh(spd(x))[0][0] + scipy.linalg.svdvals(spd(x))[1] + scipy.linalg.expm(-spd(x)).sum()
+    ),
+    "more linalg": lambda x: (
+        scipy.linalg.block_diag(spd(x), x).sum() + scipy.linalg.inv(spd(x))[0, 1] + scipy.linalg.norm(x)
+    ),
+    "stats": lambda x: (
+        scipy.stats.norm.logpdf(x, 0, x[0]).sum()
+        + scipy.stats.norm(x[1], 2).cdf(1)
+        + scipy.stats.gamma(2.0).pdf(x[2])
+    ),
+    "multivariate": lambda x: (
+        scipy.stats.multivariate_normal(np.zeros(3), np.eye(3)).logpdf(x)
+        + scipy.stats.multivariate_normal.pdf(x, cov=spd(x))
+    ),
+    "special": lambda x: (
+        scipy.special.logsumexp(x) + scipy.special.softmax(x)[0] + scipy.special.gammaln(x).sum()
+    ),
     "fft": lambda x: abs(scipy.fft.rfft(x, n=4, workers=1)).sum(),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", SCALAR_FUNCTIONS)
@@ -132,7 +163,7 @@ def test_a_numba_function_by_itself():
         (lambda s: 1 / (s - 1), ZeroDivisionError),
         (lambda s: int(np.log(s - 2)), ValueError),
         (lambda s: TABLE[int(9 * s)], IndexError),
-        (lambda s: (X[X > 2 * s]).max(), ValueError),
+        (lambda s: (X[2 * s < X]).max(), ValueError),
     ],
 )
 def test_what_python_raises_is_raised(f, error):

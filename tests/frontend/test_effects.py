@@ -145,12 +145,12 @@ def test_logging_and_warnings(caplog):
 @same
 def test_generators(compiled):
     rng = np.random.default_rng(0)
-    np.random.seed(1), random.seed(2)  # noqa: NPY002
+    np.random.seed(1), random.seed(2)
 
     @compiled
     def f(x, own):
         rows = rng.integers(0, 3, size=4)
-        noise = rng.normal(x, abs(x[0])) + own.uniform(size=3) + np.random.randn(3) + random.random()  # noqa: NPY002
+        noise = rng.normal(x, abs(x[0])) + own.uniform(size=3) + np.random.randn(3) + random.random()
         return (
             noise,
             x[rows],

@@ -1,4 +1,4 @@
-"""Random Python gives, compiled, the values and the effects of plain Python, and the slopes of differences."""
+"""Random Python gives, compiled, the values, effects and slopes of plain Python."""
 
 import copy
 import os

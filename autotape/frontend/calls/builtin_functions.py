@@ -337,10 +337,27 @@ def _sorted(session: Session, values: Any, *, key: Any = None, reverse: bool = F
 
 
 @_replaces(
-    tuple, zip, enumerate, map, filter, deque, functools.reduce, itertools.chain, itertools.chain.from_iterable, itertools.product,
-    itertools.accumulate, itertools.pairwise, itertools.islice, itertools.cycle, itertools.zip_longest, itertools.starmap,
-    itertools.combinations, itertools.permutations, itertools.combinations_with_replacement, itertools.takewhile,
-)  # fmt: skip
+    tuple,
+    zip,
+    enumerate,
+    map,
+    filter,
+    deque,
+    functools.reduce,
+    itertools.chain,
+    itertools.chain.from_iterable,
+    itertools.product,
+    itertools.accumulate,
+    itertools.pairwise,
+    itertools.islice,
+    itertools.cycle,
+    itertools.zip_longest,
+    itertools.starmap,
+    itertools.combinations,
+    itertools.permutations,
+    itertools.combinations_with_replacement,
+    itertools.takewhile,
+)
 def _passing_items_on(function: Any, session: Session, *args: Any, **kwargs: Any) -> Any:
     """These take iterables and functions, and never look into an item."""
 
@@ -382,7 +399,9 @@ _TAKING_MANY = (
 
 @_replaces(copy.copy, copy.deepcopy)
 def _copy(function: Any, session: Session, value: Any) -> Any:
-    inner = (lambda x: x) if function is copy.copy else functools.partial(session.call, function)
+    inner: Callable[[Any], Any] = (
+        (lambda x: x) if function is copy.copy else functools.partial(session.call, function)
+    )
     if method := special(session, value, f"__{function.__name__}__"):
         return method(*[{}] * (function is copy.deepcopy))
     if isinstance(value, ANY_CONTAINER):
@@ -416,16 +435,9 @@ def _replace(session: Session, value: Any, /, **changes: Any) -> Any:
     )
 
 
-for _function in (
-    functools.partial,
-    slice,
-    super,
-    issubclass,
-    defaultdict,
-    SimpleNamespace,
-    itertools.repeat,
-    object,
-):
-    BUILTINS[_function] = functools.partial(
-        lambda own, session, *args, **kwargs: session.fresh(own(*args, **kwargs)), _function
-    )
+@_replaces(
+    functools.partial, slice, super, issubclass, defaultdict, SimpleNamespace, itertools.repeat, object
+)
+def _as_it_is(function: Any, session: Session, /, *args: Any, **kwargs: Any) -> Any:
+    """These keep their arguments, and do not look into them."""
+    return session.fresh(function(*args, **kwargs))

@@ -13,10 +13,11 @@ from autotape.frontend.state.kinds import UNSET, load
 from autotape.frontend.state.places import ItemPlace, WholePlace, native_type
 from autotape.frontend.state.session import Session
 from autotape.frontend.state.stores import read, store
+from autotape.introspection.libraries import words
 
-_LOOKING = frozenset(
-    "copy keys values items index count union intersection difference symmetric_difference issubset issuperset "
-    "isdisjoint most_common total elements __iter__ __reversed__ __repr__ __eq__".split()
+_LOOKING = words(
+    "copy keys values items index count union intersection difference symmetric_difference issubset "
+    "issuperset isdisjoint most_common total elements __iter__ __reversed__ __repr__ __eq__"
 )
 
 

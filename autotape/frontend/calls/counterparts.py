@@ -8,7 +8,7 @@ import numpy as np
 
 from autotape.core.convert import cast, operand
 from autotape.core.dispatch import release
-from autotape.core.tensor import Tensor, WeakTensor
+from autotape.core.tensor import Tensor, TensorLike, WeakTensor
 from autotape.core.tree import flatten
 from autotape.core.variable import Variable
 from autotape.frontend.effects.draws import call_outside
@@ -65,7 +65,7 @@ def call_counterpart(
     return loan.tensors[0].__array_function__(function, (), args, kwargs)  # type: ignore[attr-defined]
 
 
-def _as_bool(test: Tensor) -> Any:
+def _as_bool(test: TensorLike) -> Any:
     return WeakTensor.of(test.all()) if is_traced(test) else bool(test.all())
 
 

@@ -48,7 +48,7 @@ from autotape.introspection.environment import Environment
 from autotape.introspection.libraries import is_users, title_of
 from autotape.introspection.purity import module_of
 
-_CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__  # type: ignore[arg-type]
+_CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__
 _CACHED = type(functools.cache(iter))
 _CONVERSIONS = {float: "__float__", int: "__int__", complex: "__complex__", round: "__round__"}
 _SLOTS = (MethodDescriptorType, WrapperDescriptorType)
@@ -130,7 +130,7 @@ def _call_method(
     if is_wrapper or (is_users(type(owner)) and is_users(getattr(function, "__wrapped__", None))):
         return dispatch(session, function, (owner, *args), kwargs, is_used)
     if name in ("__setattr__", "__delattr__"):
-        return assign_attribute(session, owner, *args, *[UNSET] * (name == "__delattr__"), function)
+        return assign_attribute(session, owner, args[0], (*args, UNSET)[1], function)
     if name == "_replace" and isinstance(owner, tuple):
         return function(like_tuple(type(owner), items_of(session, owner)), **kwargs)
     if isinstance(owner, ANY_CONTAINER) and hasattr(native_type(owner), name):
@@ -144,7 +144,7 @@ def _call_native_method(session: Session, method: Any, args: Sequence[Any], kwar
     owner, name = method.__self__, method.__name__
     if name in ("__setattr__", "__delattr__"):
         return assign_attribute(
-            session, owner, *args, *[UNSET] * (name == "__delattr__"), getattr(method.__objclass__, name)
+            session, owner, args[0], (*args, UNSET)[1], getattr(method.__objclass__, name)
         )
     if name == "__getattribute__":
         return look_up(session, owner, *args)

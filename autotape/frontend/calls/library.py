@@ -26,16 +26,18 @@ from autotape.frontend.state.kinds import SIMPLE, is_atom, is_live, refuse
 from autotape.frontend.state.session import Session
 from autotape.frontend.state.stores import is_outside
 from autotape.graph.ir import Value
+from autotape.introspection.libraries import words
 from autotape.introspection.purity import is_pure, is_report, is_source, module_of
 from autotape.ops.numpy.shapes import moveaxis
 from autotape.tape.tape import Tape
 
 # These write into their first argument.
-_WRITING = frozenset("fill_diagonal copyto put putmask place put_along_axis at fill resize setflags".split())
+_WRITING = words("fill_diagonal copyto put putmask place put_along_axis at fill resize setflags")
 _SORTING_METHODS = frozenset(["sort", "partition"])
 # These give views, and so need not look at an outside array's values.
-_VIEWING = frozenset(
-    "asarray asanyarray reshape ravel transpose swapaxes squeeze expand_dims moveaxis flip atleast_1d atleast_2d".split()
+_VIEWING = words(
+    "asarray asanyarray reshape ravel transpose swapaxes squeeze expand_dims moveaxis flip atleast_1d "
+    "atleast_2d"
 )
 _DESCRIBING = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 _LIKE = (np.zeros_like, np.ones_like, np.empty_like)
@@ -83,7 +85,8 @@ def _call_uncompiled(
         and (example_number()[1] != 1 or session.is_nested())
     ):
         raise TraceError(
-            f"{name} at {user_line()} would give all examples of a vmap, or all steps of a traced loop, the same "
+            f"{name} at {user_line()} would give all examples of a vmap, or all steps of a traced loop, "
+            "the same "
             "numbers. Use an at.random.Generator, or draw outside."
         )
     args, kwargs = (
@@ -146,9 +149,8 @@ def _call_pure(session: Session, function: Any, name: str, args: list[Any], kwar
             session.refuse_foreign_write(written)
             loan.tensors.append(written)
         args, kwargs = ([written, *args], kwargs) if writes_first else (args, {**kwargs, "out": written})
-    if function is np.errstate and "raise" in kwargs.values():
-        if session.reads:
-            refuse("asks NumPy to raise for floating-point errors")
+    if function is np.errstate and "raise" in kwargs.values() and session.reads:
+        refuse("asks NumPy to raise for floating-point errors")
     with noting_changes(session, loan.modules):
         if is_method_of_array:
             this = operand(args[0]) if loan.tensors and type(args[0]) is np.ndarray else args[0]

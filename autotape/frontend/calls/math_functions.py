@@ -16,15 +16,18 @@ from autotape.frontend.operations.iteration import truth
 from autotape.frontend.operations.numbers import require_of_call
 from autotape.frontend.state.kinds import is_traced
 from autotape.frontend.state.session import Session
+from autotape.introspection.libraries import words
 
 _RENAMED = {"pow": "power", "lgamma": "gammaln"}
-_NEVER_RAISING = frozenset(
-    "atan atan2 asinh tanh fabs copysign cbrt degrees radians erf erfc hypot isnan isinf isfinite".split()
+_NEVER_RAISING = words(
+    "atan atan2 asinh tanh fabs copysign cbrt degrees radians erf erfc hypot isnan isinf isfinite"
 )
-_UFUNCS = _NEVER_RAISING | set(
-    "sin cos tan asin acos sinh cosh acosh atanh exp exp2 expm1 log log2 log10 log1p sqrt pow fmod gamma lgamma".split()
+_UFUNCS = _NEVER_RAISING | words(
+    "sin cos tan asin acos sinh cosh acosh atanh exp exp2 expm1 log log2 log10 log1p sqrt pow fmod "
+    "gamma lgamma"
 )
-# For the usual functions, the arguments at which they raise. Others raise where a finite one gives no finite result.
+# For the usual functions, the arguments at which they raise. Others raise where a finite one gives no finite
+# result.
 _REFUSED: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["sin", "cos", "tan"], np.isinf),
     **dict.fromkeys(["log", "log2", "log10"], lambda x: x <= 0),
@@ -86,7 +89,7 @@ def call_math(session: Session, function: Any, *args: Any, **kwargs: Any) -> Any
         else:
             is_refused = functools.reduce(operator.and_, map(np.isfinite, numbers), ~np.isfinite(result))
         require_of_call(session, ~is_refused, f"calls {name} outside its domain")
-    return WeakTensor.of(result)
+    return WeakTensor.of(operand(result))
 
 
 def _composed(session: Session, name: str, *args: Any, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
@@ -95,4 +98,4 @@ def _composed(session: Session, name: str, *args: Any, rel_tol: float = 1e-9, ab
         b = others[0]
         is_near = abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
         return truth(session, (a == b) | (is_near & np.isfinite(a - b)))
-    return WeakTensor.of(a.sum() if name == "fsum" else np.linalg.norm(a - others[0]))
+    return WeakTensor.of(operand(a.sum() if name == "fsum" else np.linalg.norm(a - others[0])))

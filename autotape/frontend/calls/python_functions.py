@@ -70,7 +70,7 @@ def _guard(session: Session, function: FunctionType, made: FunctionType) -> None
 def _without_source(
     session: Session, function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    (args, kwargs), loan = lend(session, (args, kwargs), takes_tensors=True, looks_into_objects=False)
+    args, kwargs = lend(session, (args, kwargs), takes_tensors=True, looks_into_objects=False)[0]
     if session.reads is None:
         return function(*args, **kwargs)
     leaves = flatten((args, kwargs))[0]

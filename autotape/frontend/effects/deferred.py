@@ -13,7 +13,10 @@ from autotape.frontend.state.session import Effect, Session
 def defer(
     session: Session, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], keeps: bool = False
 ) -> None:
-    """Has each call of the compiled function make this call. Unless it `keeps` its arguments, it only looks."""
+    """Has each call of the compiled function make this call.
+
+    Unless it `keeps` its arguments, it only looks.
+    """
     session.refuse_foreign_region("has an effect")
     if example_number()[1] != 1:
         refuse("has an effect under vmap")

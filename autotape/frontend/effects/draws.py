@@ -1,4 +1,7 @@
-"""Calls whose results come from outside, such as NumPy's random draws. Each is made before the compiled code runs."""
+"""Calls whose results come from outside, such as NumPy's random draws.
+
+Each is made before the compiled code runs.
+"""
 
 from __future__ import annotations
 

@@ -77,7 +77,10 @@ class Template:
     """Makes values again for each call, from the outputs that `tensors` become."""
 
     def __init__(self, session: Session, use: Literal["shown", "kept", "final"]) -> None:
-        """Values that are shown are wanted as they are now. Kept ones are copied now, and so must not change."""
+        """Values that are shown are wanted as they are now.
+
+        Kept ones are copied now, and so must not change.
+        """
         self.session, self.use = session, use
         self.tensors: list[Tensor] = []
         self._makers: dict[int, tuple[object, Maker]] = {}
@@ -128,7 +131,7 @@ class Template:
         if self.use == "kept" and kind not in (tuple, WeakTensor):
             root = taken_over(session, value) if is_numeric_array(value) and value.ndim else value
             root = session.root_of(root) if isinstance(root, Tensor) else root
-            if not isinstance(root, Variable) and getattr(root, "ndim", 1):
+            if not isinstance(root, Variable) and getattr(root, "ndim", None) != 0:
                 session.frozen[id(root)] = root
         if kind is np.ndarray:
             value = for_ops(session, value) if is_numeric_array(value) else value

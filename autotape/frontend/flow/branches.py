@@ -155,7 +155,10 @@ def want(value: object) -> None:
 
 
 def _leave_to_python(session: Session, is_avoided: Tensor, error: Exception) -> None:
-    """A branch that raises is not compiled. A call that takes it runs uncompiled, and so raises as Python does."""
+    """A branch that raises is not compiled.
+
+    A call that takes it runs uncompiled, and so raises as Python does.
+    """
     if session.reads:
         expect(
             is_avoided,

@@ -117,7 +117,10 @@ def _too_long(failure: object) -> TooLong:
 
 
 def _roll_or_raise(loop: Loop) -> None:
-    """The first steps may be unlike the others, as where a sum starts from 0. They are then taken for granted."""
+    """The first steps may be unlike the others, as where a sum starts from 0.
+
+    They are then taken for granted.
+    """
     going = loop.going.get()
     for peeled in itertools.count():
         try:

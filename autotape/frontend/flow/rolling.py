@@ -39,7 +39,10 @@ class Unroll(NotCompilableError):
 
 
 def roll(loop: Loop, count: int | None, is_exact: bool = False) -> None:
-    """`count` is the most steps that are left, or if it `is_exact`, their number. If this raises, nothing has changed."""
+    """`count` is the most steps that are left, or if it `is_exact`, their number.
+
+    If this raises, nothing has changed.
+    """
     session, carries = loop.session, Carries(loop)
     session.has_rolled = True
     found, is_scan, is_guarded = _settled(loop, carries, count, is_exact)
@@ -74,7 +77,8 @@ def roll(loop: Loop, count: int | None, is_exact: bool = False) -> None:
             want(loop.going.get())
         if region.effects or region.draws:
             refuse(
-                "prints, appends or draws from NumPy's generators in a loop whose length depends on traced values"
+                "prints, appends or draws from NumPy's generators in a loop whose length depends on traced "
+                "values"
             )
         test = trace(lambda *values: [values[going]], inputs, Tracer(region.title))
         ends, stacked = staged_while_loop(test, body._replace(outputs=body.outputs[: len(start)]), start), ()
@@ -94,7 +98,9 @@ def roll(loop: Loop, count: int | None, is_exact: bool = False) -> None:
 
 
 def _settled(loop: Loop, carries: Carries, count: int | None, is_exact: bool) -> tuple[Round, bool, bool]:
-    """The last trace of the body, whether its steps are counted, and whether each must ask if the loop was left."""
+    """The last trace of the body, whether its steps are counted, and whether each must ask if the loop was
+    left.
+    """
     is_scan, is_guarded, aliases = count is not None and (is_exact or not loop.may_break), False, None
     for _ in range(_MOST_ROUNDS):
         found = carries.trace(loop.guarded_step if is_guarded else loop.step, count if is_scan else None)

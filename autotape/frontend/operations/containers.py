@@ -1,4 +1,7 @@
-"""Lists, tuples, dicts, sets and deques. They may be from outside, or hold stand-ins for what a loop appends."""
+"""Lists, tuples, dicts, sets and deques.
+
+They may be from outside, or hold stand-ins for what a loop appends.
+"""
 
 import copy
 import itertools
@@ -21,6 +24,7 @@ from autotape.frontend.state.kinds import (
     UNSET,
     Maybe,
     Unknown,
+    inherits,
     is_atom,
     is_sequence,
     load,
@@ -122,9 +126,7 @@ def _guard_at_once(session: Session, items: Sequence[Any], source: Source) -> bo
 def guard_identities(guards: Guards, items: Sequence[Any], source: Source, leaves: Iterable[Any]) -> None:
     """== is quickest, and is false or raises for any other object unless a leaf can equal one."""
     kept = guards.constant(copy.copy(items))
-    if all(
-        leaf.size > 1 if isinstance(leaf, Tensor) else type(leaf).__eq__ is object.__eq__ for leaf in leaves
-    ):
+    if all(leaf.size > 1 if isinstance(leaf, Tensor) else inherits(leaf, "__eq__") for leaf in leaves):
         guards.require(f"{{0}} == {kept}", source)
     else:
         guards.require(
@@ -244,14 +246,14 @@ def as_array(session: Session, items: Sequence[Any]) -> Tensor | None:
     for is_rows, run in itertools.groupby(items, lambda item: type(item) is Rows):
         for rows in run if is_rows else ():
             stacks = iter(rows.stacks)
-            columns = [_stacked(form, stacks) for form in rows.forms]
-            if any(column is None for column in columns) or len({column.shape for column in columns}) > 1:  # type: ignore[union-attr]
+            columns: list[Any] = [_stacked(form, stacks) for form in rows.forms]
+            if any(column is None for column in columns) or len({column.shape for column in columns}) > 1:
                 return None
             parts.append(
                 columns[0]
                 if len(columns) == 1
                 else stack(columns, 1).reshape(rows.size, *columns[0].shape[1:])
-            )  # type: ignore[union-attr]
+            )
         if not is_rows:
             parts.append(asarray([_plain(session, item) for item in run]))
     return concatenate(parts) if len({part.shape[1:] for part in parts}) == 1 else None

@@ -119,7 +119,7 @@ def _view(session: Session, x: Tensor, parts: tuple[Any, ...]) -> Tensor:
         return x[parts]
     skipped = x.ndim - sum(item is not None and item is not ... for item in parts)
     static = x[tuple([slice(None) if _is_traced(item) else item for item in parts])]
-    axes, positions, places, axis = [], [], [], 0
+    axes, positions, places, axis = list[int](), [], list[int](), 0
     for item in parts:
         if _is_traced(item):
             places += [axis - len(axes) + len(places)] * (type(item) is slice)

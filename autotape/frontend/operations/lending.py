@@ -26,6 +26,7 @@ from autotape.frontend.state.kinds import (
     SIMPLE,
     Unknown,
     attributes_of,
+    inherits,
     is_atom,
     is_record,
     is_sequence,
@@ -46,7 +47,7 @@ _DEEPEST = 50
 
 
 class Loan:
-    """With `arrays="inputs"` outside arrays become inputs of the trace, and otherwise only those that change."""
+    """With `arrays="inputs"` outside arrays become inputs, and otherwise only those that change."""
 
     def __init__(
         self,
@@ -224,7 +225,7 @@ def as_key(session: Session, value: Any) -> Any:
     ):
         return peek(value, "Using it as a key").item()
     if session.reads and not isinstance(value, Stateful):
-        if type(value).__hash__ is not object.__hash__ and is_record(value):
+        if not inherits(value, "__hash__") and is_record(value):
             return lend(session, value)[0]
         session.reads.pin(value)
     return value

@@ -1,4 +1,7 @@
-"""`x[mask]` for a traced mask. Its length is not known, so ops work on all of `x`, and reductions apply the mask."""
+"""`x[mask]` for a traced mask.
+
+Its length is not known, so ops work on all of `x`, and reductions apply the mask.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,11 @@ from autotape.core.convert import cast
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.errors import OutOfRangeError
 from autotape.frontend.state.kinds import expect, is_atom, refuse
+from autotape.introspection.libraries import words
 from autotape.ops.numpy.elementwise import where
 
-_REDUCTIONS = {np.sum: "sum", np.prod: "prod", np.mean: "mean", np.var: "var", np.std: "std", np.max: "max", np.min: "min", np.amax: "max", np.amin: "min", np.any: "any", np.all: "all"}  # fmt: skip
+_REDUCTIONS = {getattr(np, name): name for name in words("sum prod mean var std max min any all")}
+_REDUCTIONS |= {np.amax: "max", np.amin: "min"}
 _ELEMENTWISE = (np.clip, np.where, np.round, np.real, np.imag, np.copy, np.nan_to_num, np.asarray, np.array)
 
 
@@ -36,7 +41,8 @@ class Masked(NDArrayOperatorsMixin):
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         refuse(
-            "needs the length of a selection by a traced mask. Reduce it, assign it under the mask, or use np.where"
+            "needs the length of a selection by a traced mask. Reduce it, assign it under the mask, or use "
+            "np.where"
         )
 
     __array__ = __len__ = __iter__ = __bool__ = __setitem__ = __float__ = __repr__ = _refuse

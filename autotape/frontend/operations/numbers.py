@@ -1,4 +1,7 @@
-"""Arithmetic on traced Python numbers. Where Python raises, or needs more than 64 bits, the call is left to it."""
+"""Arithmetic on traced Python numbers.
+
+Where Python raises, or needs more than 64 bits, the call is left to it.
+"""
 
 from collections.abc import Callable
 from typing import Any

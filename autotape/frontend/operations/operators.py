@@ -28,7 +28,7 @@ from autotape.frontend.operations.methods import special
 from autotape.frontend.operations.numbers import is_python_number, on_numbers
 from autotape.frontend.operations.text import make_text, shown
 from autotape.frontend.state.buffers import for_writing, outside_root, resolved
-from autotape.frontend.state.kinds import SIMPLE, UNSET, Maybe, is_live, is_traced, load, refuse
+from autotape.frontend.state.kinds import SIMPLE, UNSET, Maybe, inherits, is_live, is_traced, load, refuse
 from autotape.frontend.state.offsets import note_offset
 from autotape.frontend.state.places import ItemPlace, WholePlace
 from autotape.frontend.state.session import Session
@@ -36,12 +36,14 @@ from autotape.frontend.state.stores import is_outside, read
 from autotape.ops.numpy.logic import logical_not
 
 # By the name of the node in a syntax tree: the method, and its reflection.
-_METHODS = {
-    **{node: (name, f"r{name}") for node, name in zip(
-        "Add Sub Mult Div FloorDiv Mod Pow MatMult LShift RShift BitAnd BitOr BitXor".split(),
-        "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split(), strict=True)},
-    "Eq": ("eq", "eq"), "NotEq": ("ne", "ne"), "Lt": ("lt", "gt"), "LtE": ("le", "ge"), "Gt": ("gt", "lt"), "GtE": ("ge", "le"),
+_ARITHMETIC = {
+    "Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "FloorDiv": "floordiv", "Mod": "mod",
+    "Pow": "pow", "MatMult": "matmul", "LShift": "lshift", "RShift": "rshift", "BitAnd": "and", "BitOr": "or",
+    "BitXor": "xor",
 }  # fmt: skip
+_METHODS = {node: (name, f"r{name}") for node, name in _ARITHMETIC.items()}
+_METHODS |= {"Eq": ("eq", "eq"), "NotEq": ("ne", "ne"), "Lt": ("lt", "gt"), "LtE": ("le", "ge")}
+_METHODS |= {"Gt": ("gt", "lt"), "GtE": ("ge", "le")}
 COMPARISONS = frozenset(["Eq", "NotEq", "Lt", "LtE", "Gt", "GtE"])
 FUNCTION_OF: dict[str, Callable[[Any, Any], Any]] = {
     node: getattr(operator, f"__{names[0]}__") for node, names in _METHODS.items()
@@ -88,7 +90,7 @@ def apply_binary(session: Session, name: str, a: Any, b: Any) -> Any:
             return session.fresh(_shallow(session, sequence) * operator.index(count))
     if isinstance(a, ANY_CONTAINER) and isinstance(b, ANY_CONTAINER) and name not in COMPARISONS:
         return session.fresh(function(_shallow(session, a), _shallow(session, b)))
-    if name in ("Eq", "NotEq") and all(type(x).__eq__ is object.__eq__ or type(x) in SIMPLE for x in (a, b)):
+    if name in ("Eq", "NotEq") and all(inherits(x, "__eq__") or type(x) in SIMPLE for x in (a, b)):
         return function(as_key(session, a), as_key(session, b))
     (a, b), _ = lend(session, (a, b), stacks=True)
     if type(b) is Masked and type(a) is not Masked:

@@ -1,4 +1,4 @@
-"""Guards for what code that is not rewritten may look at: a module's layout, a library's object, a function."""
+"""Guards what code that runs as it is may look at: a module's layout, a library's object, a function."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -32,7 +32,7 @@ def guard_layout(session: Session, root: object) -> list[Versioned]:
     """Which Variables and modules an object holds, and where. Gives the modules and optimisers among them."""
     reads = session.reads
     assert reads
-    guards, found, stack, seen = reads.guards, [], [(root, "a module")], set()
+    guards, found, stack, seen = reads.guards, list[Any](), [(root, "a module")], set()
     while stack:
         node, path = stack.pop()
         is_held = isinstance(node, (Variable, Versioned, *ANY_CONTAINER)) or is_record(node)

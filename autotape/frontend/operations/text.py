@@ -10,7 +10,7 @@ from autotape.core.tree import tree_map
 from autotape.frontend.effects.templates import Later
 from autotape.frontend.operations.lending import Loan, lend
 from autotape.frontend.operations.methods import special
-from autotape.frontend.state.kinds import SIMPLE, is_record, is_traced
+from autotape.frontend.state.kinds import SIMPLE, inherits, is_record, is_traced
 from autotape.frontend.state.places import defined_in
 from autotape.frontend.state.session import Session
 from autotape.frontend.state.stores import is_outside
@@ -24,7 +24,7 @@ def shown(session: Session, value: Any, method_name: str = "__str__") -> Any:
     has_own = defined_in(type(value).__mro__, method_name)[0] is not object
     if method := special(session, value, method_name if has_own else "__repr__"):
         return method()
-    if isinstance(value, BaseException) or (is_record(value) and type(value).__repr__ is object.__repr__):
+    if isinstance(value, BaseException) or (is_record(value) and inherits(value, "__repr__")):
         return value
     if is_outside(session, value) and not (is_record(value) or is_pure(value)):
         return value

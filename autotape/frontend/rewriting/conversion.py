@@ -50,7 +50,8 @@ def _rewrite(function: FunctionType) -> CodeType | str | None:
     try:
         made = Rewriter(original.co_freevars, first, definition.owner).visit(node)
     except Unreadable as error:
-        return f"the code at {Line(original.co_filename, error.args[1])} {error.args[0]}, which cannot be traced."
+        what, number = error.args
+        return f"the code at {Line(original.co_filename, number)} {what}, which cannot be traced."
     maker = define(
         "_maker_",
         signature(HOOKS, *original.co_freevars),
@@ -69,7 +70,10 @@ def _rewrite(function: FunctionType) -> CodeType | str | None:
 
 
 def _renamed(code: CodeType, name: str, qualified: str) -> CodeType:
-    """In a traceback, a block has the name of its function. A further constant keeps it from equalling the original."""
+    """In a traceback, a block has the name of its function.
+
+    A further constant keeps it from equalling the original.
+    """
 
     def inner(each: CodeType) -> CodeType:
         if each.co_name.startswith(BLOCK):

@@ -138,7 +138,10 @@ class ExpressionRewriter(ast.NodeTransformer):
         return hook(name, self.visit(node.func), *self.each(arguments), keywords=keywords)
 
     def iterable(self, node: ast.expr) -> ast.expr:
-        """What a loop runs over. There, `enumerate` and its like keep the sequences that they wrap in sight."""
+        """What a loop runs over.
+
+        There, `enumerate` and its like keep the sequences that they wrap in sight.
+        """
         if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in _WRAPPING):
             return self.visit(node)
         if not all(each.arg for each in node.keywords):

@@ -125,6 +125,6 @@ def _among(definitions: list[Definition], code: CodeType) -> Definition | None:
         and all(
             (body.lineno, body.col_offset) <= a and b <= (body.end_lineno, body.end_col_offset)
             for a, b in spans
-        )  # type: ignore[operator]
+        )
     ]
     return max(fitting, key=lambda pair: pair[0])[1] if fitting else None

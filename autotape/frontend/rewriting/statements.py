@@ -50,7 +50,7 @@ class Rewriter(ExpressionRewriter):
             and holds(node.body, *_CONTROL)
             and holds(node.body, ast.Return, ast.Break, ast.Continue)
         )
-        with self.inside(Scope(names | given, *declared)):
+        with self.inside(Scope(names | given, declared[0], declared[1])):
             body = self.statements(node.body)
         # Blocks need their names to be this function's, though it may not assign them itself.
         opening: list[ast.stmt] = [

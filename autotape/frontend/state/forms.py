@@ -34,7 +34,10 @@ from autotape.ops.numpy.creation import zeros
 
 @dataclass(eq=False, slots=True)
 class Form:
-    """The structure of a value. Where it `is_fixed`, that part is the same on every path, and is not carried."""
+    """The structure of a value.
+
+    Where it `is_fixed`, that part is the same on every path, and is not carried.
+    """
 
     kind: str  # "array", "node", "other", "unset", "maybe" or "unknown"
     value: Any = None
@@ -169,7 +172,7 @@ def _described(form: Form) -> str:
 
 
 def parts(form: Form, given: Form | None) -> Iterator[tuple[Form, Form | None]]:
-    """Each array and node of `form` that is not fixed, with that part of a value's own form, if it has one."""
+    """Each array and node of `form` that is not fixed, with that part of a value's own form, if any."""
     if given and given.kind in ("unset", "unknown"):
         given = None
     if form.is_fixed:
@@ -212,7 +215,8 @@ def build(session: Session, form: Form, tensors: Iterator[Tensor], made: list[An
         value, flag = (build(session, child, tensors, made) for child in form.children)
         return Maybe(value, flag)
     made.append(None)
-    position, result = len(made) - 1, None
+    position = len(made) - 1
+    result: Any
     if form.kind == "array":
         tensor = next(tensors)
         result = WeakTensor.of(tensor) if form.is_weak else wrap(tensor._data, tensor._id)

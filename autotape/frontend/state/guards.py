@@ -1,6 +1,6 @@
 """Writes the Python function that runs before each call of a trace.
 
-It checks what the trace took for granted, fetches the inputs that are no arguments, and makes the outside calls.
+It checks what the trace took for granted, fetches further inputs, and makes the outside calls.
 """
 
 from __future__ import annotations
@@ -109,4 +109,4 @@ class Guards:
         lines += [*self._lines, f"return [{', '.join(self.inputs)}], {self.kept()}"]
         body = "".join(f"  {line}\n" for line in lines)
         exec(f"def check(args, kwargs, calls):\n try:\n{body} except Exception:\n  return 0", scope)
-        return scope.pop("check")  # type: ignore[return-value]
+        return scope.pop("check")

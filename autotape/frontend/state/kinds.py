@@ -1,4 +1,4 @@
-"""The kinds of Python value that the front end tells apart, and its stand-ins for values that it cannot have."""
+"""The kinds of Python value, and the stand-ins for values that a trace cannot have."""
 
 from __future__ import annotations
 
@@ -40,7 +40,10 @@ class Failed(AutotapeError):
 
 
 class Misfit(Failed):
-    """A call needs what Python does with a number that was traced. A trace that knows the number can serve it."""
+    """A call needs what Python does with a number that was traced.
+
+    A trace that knows the number can serve it.
+    """
 
 
 def refuse(what: str) -> NoReturn:
@@ -54,7 +57,10 @@ def expect(condition: Tensor | bool, otherwise: str, error: type[Failed] = Faile
 
 
 class Unknown(Placeholder):
-    """What a place holds if that depends on traced values, and no tensor can stand for it. Using it is an error."""
+    """What a place holds if that depends on traced values, and no tensor can stand for it.
+
+    Using it is an error.
+    """
 
     def __init__(self, what: str) -> None:
         self.what = f"uses {what}"
@@ -153,7 +159,7 @@ def with_attributes(kind: type, attributes: Iterable[tuple[str, Any]]) -> Any:
     return made
 
 
-def like_tuple(kind: type, items: Iterable[Any]) -> Any:
+def like_tuple(kind: Any, items: Iterable[Any]) -> Any:
     """A list, a tuple or a named tuple."""
     return tuple.__new__(kind, items) if issubclass(kind, tuple) else kind(items)
 
@@ -162,3 +168,8 @@ def is_sequence(value: object) -> bool:
     return type(value) in (list, tuple) or (
         isinstance(value, tuple) and hasattr(value, "_fields") and type(value) is not Maybe
     )
+
+
+def inherits(value: object, name: str) -> bool:
+    """Whether its class leaves this method as `object` has it."""
+    return getattr(type(value), name) is getattr(object, name)

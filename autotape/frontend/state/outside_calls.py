@@ -1,4 +1,4 @@
-"""Calls with effects, such as a random draw, which must happen once however often a call is traced or rerun."""
+"""Calls with effects, such as draws, which must happen once however often a call is traced or rerun."""
 
 from collections.abc import Callable, Iterator
 from types import BuiltinMethodType, MethodType, MethodWrapperType

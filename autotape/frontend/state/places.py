@@ -21,7 +21,7 @@ class Place:
 
     @property
     def key(self) -> Hashable:
-        return type(self), id(self.owner), self.name
+        return type(self).__name__, id(self.owner), self.name
 
     def get(self) -> Any:
         raise NotImplementedError

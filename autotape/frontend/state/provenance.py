@@ -10,9 +10,9 @@ from autotape.graph.ir import Value
 
 
 def ancestors(value: Value, stops: Collection[object] = ()) -> set[object]:
-    """The inputs of the outermost trace behind a value, any `stops` on the way, and the class Variable for those.
+    """The inputs of the outermost trace behind a value, and any `stops` on the way.
 
-    What a loop carries is there as a value of that loop's body.
+    Variables are there as their class, and what a loop carries as a value of that loop's body.
     """
     tracer, needed = value.trace, {value}
     for node in reversed(tracer.nodes):

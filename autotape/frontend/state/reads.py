@@ -35,7 +35,7 @@ class Memory:
     """What a compiled function has learnt from its traces, by the paths of the values."""
 
     def __init__(self) -> None:
-        self.last: dict[str, object] = {}  # a number, an object's id(), or an array's checksum
+        self.last: dict[str, Any] = {}  # a number, an object's id(), or an array's checksum
         self.changes = Counter[str]()  # these become inputs, or for objects, are known by their type alone
         self.needed: set[str] = set()  # Python needs their values, so they stay guarded
         self.integers: set[str] = set()  # those that have become inputs
@@ -108,7 +108,7 @@ class Reads:
         """For numbers and other constants, which are guarded as one until some of them change."""
         whole = source.child("", "[:]")
         if has_changed := self.changes(whole, tuple(items)):
-            for position, item in enumerate(self.memory.last.get(whole.path, ())):  # type: ignore[arg-type]
+            for position, item in enumerate(self.memory.last.get(whole.path, ())):
                 self.memory.last.setdefault(f"{source.path}[{position}]", item)
         return has_changed
 
@@ -247,7 +247,10 @@ class Reads:
         return self.lent[id(array)]
 
     def is_input(self, array: Array, by_choice: bool) -> bool:
-        """Whether ops get the array as an input. Plain NumPy gets its values, unless those have changed before."""
+        """Whether ops get the array as an input.
+
+        Plain NumPy gets its values, unless those have changed before.
+        """
         source = self.objects[id(array)].source
         if source.path in self.memory.needed or not is_numeric_array(array):
             return False

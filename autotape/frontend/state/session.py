@@ -112,7 +112,10 @@ class Session:
             SESSION.reset(token)
 
     def close(self) -> None:
-        """Undoes the trace's assignments. Its graph refers to the regions, and must keep nothing else alive."""
+        """Undoes the trace's assignments.
+
+        Its graph refers to the regions, and must keep nothing else alive.
+        """
         for store in reversed(self.stores.values()):
             store.place.set(store.old)
         for region in self.all_regions:
