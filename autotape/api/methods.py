@@ -32,6 +32,7 @@ from autotape.ops.numpy import (
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.creation import array
 from autotape.ops.numpy.dtypes import to_dlpack
+from autotape.ops.numpy.flat import FlatView
 from autotape.ops.numpy.sparse import is_sparse_product
 
 # The editions of the array API standard that the package answers to, oldest first.
@@ -305,6 +306,7 @@ _install(
     imag=property(ew.imag),
     conj=lambda self: ew.conjugate(self),
     conjugate=lambda self: ew.conjugate(self),
+    flat=property(FlatView),
     clip=lambda self, min=None, max=None, out=None: ew.clip(self, min, max, out),
     round=lambda self, decimals=0, out=None: ew.round(self, decimals, out),
     swapaxes=lambda self, axis1, axis2: shapes.swapaxes(self, axis1, axis2),

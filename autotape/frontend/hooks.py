@@ -318,6 +318,18 @@ def collect(source: Any, element: Callable[..., Any], pattern: Any) -> list[Any]
     return comprehensions.collect(session, _items(session, source), step, [element])
 
 
+_SKIPPED = object()
+
+
+def term(test: Any, value: Callable[[], Any]) -> Any:
+    """Under a traced test, a term that is skipped is zero, so that the list of them has a known length."""
+    return _SKIPPED if test is False else choose(test, value, lambda: 0)
+
+
+def terms(items: list[Any]) -> list[Any]:
+    return fresh([item for item in items if item is not _SKIPPED])
+
+
 def _exactly(items: Sequence[Any], count: int) -> Sequence[Any]:
     if len(items) != count:
         raise ValueError(

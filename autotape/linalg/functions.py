@@ -81,13 +81,15 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Ten
 
 def matrix_power(a: TensorLike, n: int) -> Tensor:
     """A matrix to an integer power, by repeated squaring."""
-    a, n = square(a), static_int(n, "the exponent")
+    given, a, n = a, square(a), static_int(n, "the exponent")
+    if n == 1:  # as in NumPy, this is no copy
+        return given if type(given) is Tensor else a.copy()
     if n == 0:
         return identity_like(a).copy()
     result = base = inv(a) if n < 0 else a
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
-    return result.copy() if n == 1 else result
+    return result
 
 
 def _scalar_as_matrix(a: TensorLike) -> Tensor:

@@ -33,6 +33,7 @@ from autotape.graph.ir import Graph, Value, specs_of
 from autotape.graph.marks import varying
 from autotape.graph.prune import prune
 from autotape.graph.shape_rules import infer
+from autotape.introspection.libraries import is_users
 from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.transforms import signatures
 from autotape.transforms.boundary import fresh
@@ -107,6 +108,13 @@ class Compiled:
             for i, x in enumerate(outputs[: ending.arrays])
             if type(x) is WeakTensor or values[i] in session.as_arrays
         ]
+        # Plain NumPy would give numbers there. Arrays could be changed by a later `+=`.
+        self._scalars = [
+            i
+            for i, x in enumerate(outputs[: ending.arrays] if is_users(getattr(f, "__func__", f)) else ())
+            if (isinstance(x, np.generic) or (type(x) is Tensor and session.is_scalar(x)))
+            and values[i] not in session.as_tensors
+        ]
         self._fixed, self._structure = (
             ending.fixed,
             flatten(None)[1] if ending.structure is None else ending.structure,
@@ -145,6 +153,9 @@ class Compiled:
             results = wrap_all(results)
             if self._origins:
                 self._with_origins(results)
+        else:
+            for position in self._scalars:
+                results[position] = results[position][()]
         return self._tree(results) if self._is_simple else self._finish(results, found[1])
 
     def _failure(self, error: Exception, inputs: Sequence[Any] = ()) -> Exception:
@@ -194,7 +205,8 @@ class Compiled:
         except Exception as error:
             raise self._failure(error) from error.__cause__
         if as_arrays and not self._gives_tensors:
-            return self._finish([tensor.numpy() for tensor in tensors], found[1])
+            arrays = [x.numpy()[()] if i in self._scalars else x.numpy() for i, x in enumerate(tensors)]
+            return self._finish(arrays, found[1])
         return self._finish(self._with_origins(tensors), found[1])
 
     def _held(self, variables: list[Any]) -> list[Tensor]:

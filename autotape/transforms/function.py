@@ -5,6 +5,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
@@ -20,13 +21,14 @@ from autotape.core.variable import Stateful, Variable
 from autotape.diagnosis.pictures import DrawableGraph
 from autotape.errors import NeedsValuesError, TraceError, line_of, put_user_first, warn
 from autotape.frontend.arguments import is_keyed_by_value
+from autotape.frontend.effects.draws import Unrepeatable
 from autotape.frontend.recording import parameter_names
 from autotape.frontend.state.kinds import Failed, Misfit, is_record
 from autotape.frontend.state.outside_calls import OutsideCalls
 from autotape.frontend.state.reads import Memory
 from autotape.frontend.state.session import current, invoke
 from autotape.frontend.uncompiled import run_uncompiled
-from autotape.introspection.libraries import title_of
+from autotape.introspection.libraries import is_users, title_of
 from autotape.transforms import call_summary, signatures
 from autotape.transforms.boundary import as_tensors, to_arrays, wants_arrays
 from autotape.transforms.compiled import Call, Compiled, Fetched, OtherOrder, Rerun
@@ -47,6 +49,8 @@ class Function:
 
     def __init__(self, f: Callable[..., Any]) -> None:
         functools.update_wrapper(self, f, updated=())
+        if isinstance(f, FunctionType) and is_users(f):
+            vars(self).update({name: x for name, x in vars(f).items() if not hasattr(self, name)})
         self.py_func = f  # numba's name for the same
         self._traces: dict[Compiled, Key] = {}  # the oldest first
         self._by_key: dict[Key, list[Compiled]] = {}
@@ -188,6 +192,8 @@ class Function:
     ) -> tuple[Compiled, list[object]]:
         try:
             return traced(self.py_func, call, self._memory, calls, is_for_one_call)
+        except Unrepeatable:
+            raise
         except MakesState:
             cause: str | None = self._note_building()
         except Exception as error:

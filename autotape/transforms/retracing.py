@@ -6,6 +6,7 @@ from typing import Any
 
 from autotape.control.timing import preparing
 from autotape.errors import NeedsValuesError, NotCompilableError
+from autotape.frontend.effects.draws import Unrepeatable
 from autotape.frontend.flow.loops import TooLong
 from autotape.frontend.recording import Recording
 from autotape.frontend.state.outside_calls import OutsideCalls
@@ -35,6 +36,8 @@ def traced(
         try:
             with preparing(title_of(f), "trace"):
                 compiled = Compiled(f, call, recording)
+        except Unrepeatable:
+            raise
         except Exception as error:
             if recording.session.makes_state:
                 raise MakesState(f"it makes Variables, and {error}") from error

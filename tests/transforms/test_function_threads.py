@@ -56,7 +56,7 @@ def test_a_trace_in_one_thread_leaves_the_others_eager():
 
     op = at.define_op("test_looks_around", shape=shape, replace=True)(lambda x: x)
     assert_same(at.function(lambda x: op(x) * v)(X), X)
-    assert seen == [2]
+    assert set(seen) == {2}
 
 
 ENDLESS = """

@@ -8,7 +8,7 @@ import math
 import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,6 @@ BUILTINS: dict[Any, Builtin] = {
     setattr: set_attribute,
     delattr: lambda session, owner, name: set_attribute(session, owner, name, UNSET),
     callable: lambda session, value: callable(value),
-    id: lambda session, value: id(as_key(session, value)),
     hash: lambda session, value: hash(as_key(session, value)),
     operator.getitem: get_item,
     operator.setitem: set_item,
@@ -144,6 +143,14 @@ def _has_attribute(session: Session, owner: Any, name: str) -> bool:
     if type(owner) in (Tensor, WeakTensor):
         return hasattr(_types_of(session, owner)[0], name)
     return _get_attribute(session, owner, name, absent := object()) is not absent
+
+
+@_replaces(id)
+def _identity(session: Session, value: Any) -> int:
+    if session.reads and (known := session.borrowed.get(id(value))):
+        session.reads.guards.require(f"id({{0}}) == {id(known.original)}", known.source)
+        return id(known.original)
+    return id(as_key(session, value))
 
 
 # Text
@@ -398,12 +405,25 @@ _TAKING_MANY = (
 
 
 @_replaces(copy.copy, copy.deepcopy)
-def _copy(function: Any, session: Session, value: Any) -> Any:
-    inner: Callable[[Any], Any] = (
-        (lambda x: x) if function is copy.copy else functools.partial(session.call, function)
-    )
+def _copy(function: Any, session: Session, value: Any, memo: Any = None) -> Any:
+    memo = {} if memo is None else memo
+    if id(value) not in memo:
+        memo[id(value)] = _copy_once(function, session, value, memo)
+        memo.setdefault(id(memo), []).append(value)  # as `deepcopy` does, so that no id() is used twice
+    return memo[id(value)]
+
+
+def _copy_once(function: Any, session: Session, value: Any, memo: dict[int, Any]) -> Any:
+    def inner(part: Any) -> Any:
+        return part if function is copy.copy else _copy(function, session, part, memo)
+
+    extra = [memo] * (function is copy.deepcopy)
+    if isinstance(value, Stateful | Variable):
+        if session.reads:
+            refuse("copies a Variable or a module")
+        return function(value, *extra)
     if method := special(session, value, f"__{function.__name__}__"):
-        return method(*[{}] * (function is copy.deepcopy))
+        return method(*extra)
     if isinstance(value, ANY_CONTAINER):
         items = items_of(session, value)
         if isinstance(value, tuple):
@@ -418,11 +438,9 @@ def _copy(function: Any, session: Session, value: Any) -> Any:
                 type(value), [(name, inner(look_up(session, value, name))) for name in attributes_of(value)]
             )
         )
-    if isinstance(value, Stateful | Variable) and session.reads:
-        refuse("copies a Variable or a module")
     return (
         value
-        if type(value) is WeakTensor or callable(value)
+        if type(value) is WeakTensor or isinstance(value, FunctionType | type)
         else session.fresh(function(lend(session, value)[0]))
     )
 

@@ -14,19 +14,22 @@ from autotape.core.variable import Variable
 from autotape.frontend.effects.draws import call_outside
 from autotape.frontend.operations.lending import Loan, lend
 from autotape.frontend.operations.masks import Masked
-from autotape.frontend.operations.numbers import require_of_call
+from autotape.frontend.operations.numbers import fitted, require_of_call
 from autotape.frontend.state.kinds import is_traced
 from autotape.frontend.state.provenance import is_tensor_in_python
 from autotape.frontend.state.session import Session, current
 from autotape.frontend.state.stores import needs_values
 from autotape.introspection.purity import module_of
+from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.elementwise import stop_gradient_op
 
 _ALIASES: dict[Any, Any] = {
     np.asanyarray: np.asarray,
-    np.ascontiguousarray: np.asarray,
     np.asarray_chkfinite: np.asarray,
 }
+
+
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 def call_counterpart(
@@ -55,9 +58,16 @@ def call_counterpart(
         type(x) not in (Tensor, WeakTensor, Variable) for x in loan.tensors
     ):  # it has its own idea of what NumPy may do
         return function(*args, **kwargs)
-    if function is np.asarray and type(args[0] if args else None) is WeakTensor:
-        args[0] = operand(args[0])
+    if (
+        function in (np.array, np.asarray)
+        and isinstance(first := (*args, None)[0], Tensor)
+        and session.is_scalar(first)
+    ):
+        made = asarray(operand(first), (*args, kwargs.get("dtype"))[1], copy=True)
+        session.without_axes[id(made)] = made
+        return made.reshape((1,) * kwargs["ndmin"]) if kwargs.get("ndmin") else made
     if isinstance(ufunc := getattr(function, "__self__", function), np.ufunc):
+        args = list(fitted(session, args, ufunc in _COMPARISONS))
         method = "__call__" if ufunc is function else function.__name__
         return loan.tensors[0].__array_ufunc__(
             ufunc, method, *args, **{k: (v,) if k == "out" else v for k, v in kwargs.items()}
@@ -87,6 +97,8 @@ _OWN: dict[str, Callable[..., Any]] = {
         and not x.ndim
         and (type(x) is WeakTensor or not is_tensor_in_python(current(), x))
     ),
+    "ascontiguousarray": lambda a, dtype=None: np.atleast_1d(asarray(a, dtype, "C")),
+    "asfortranarray": lambda a, dtype=None: np.atleast_1d(asarray(a, dtype, "F")),
     "copyto": _copy_to,
     "put_along_axis": _put_along_axis,
 }
@@ -96,6 +108,8 @@ def call_tensor_method(
     session: Session, tensor: Tensor, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Those that give plain values let no gradient through, as in eager code."""
+    if name in ("conj", "conjugate") and type(tensor) is Tensor and tensor.dtype.kind in "iuf":
+        return tensor  # as in NumPy, this is no copy
     if name not in ("item", "tolist", "numpy") or not is_traced(tensor) or session.reads is None:
         return getattr(tensor, name)(*args, **kwargs)
     release(operand(tensor), f".{name}()", True)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import (
     BuiltinFunctionType,
     BuiltinMethodType,
@@ -32,7 +32,7 @@ from autotape.frontend.calls.python_functions import call_python
 from autotape.frontend.flow.loops import Indexed
 from autotape.frontend.operations.attributes import assign_attribute, look_up
 from autotape.frontend.operations.comprehensions import collect
-from autotape.frontend.operations.containers import ANY_CONTAINER, items_of
+from autotape.frontend.operations.containers import ANY_CONTAINER, item_at, items_of
 from autotape.frontend.operations.indexing import get_elements
 from autotape.frontend.operations.iteration import iterate
 from autotape.frontend.operations.iterators import Watched
@@ -40,6 +40,7 @@ from autotape.frontend.operations.lending import Loan, as_key, lend
 from autotape.frontend.operations.methods import is_read, special
 from autotape.frontend.operations.text import make_text, shown
 from autotape.frontend.rewriting.conversion import is_rewritten
+from autotape.frontend.state.guards import Source
 from autotape.frontend.state.kinds import UNSET, is_atom, is_live, is_record, like_tuple, refuse
 from autotape.frontend.state.places import instance_dict, native_type
 from autotape.frontend.state.session import Session
@@ -49,6 +50,8 @@ from autotape.introspection.libraries import is_users, title_of
 from autotape.introspection.purity import module_of
 
 _CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__
+_SINGLE_DISPATCH = functools.singledispatch(iter).__code__  # type: ignore[attr-defined]
+_PRANGE = "numba.misc.special", "prange"
 _CACHED = type(functools.cache(iter))
 _CONVERSIONS = {float: "__float__", int: "__int__", complex: "__complex__", round: "__round__"}
 _SLOTS = (MethodDescriptorType, WrapperDescriptorType)
@@ -57,6 +60,9 @@ _SLOTS = (MethodDescriptorType, WrapperDescriptorType)
 def dispatch(
     session: Session, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], is_used: bool = True
 ) -> Any:
+    if session.in_numba or module_of(function).startswith("numba"):
+        function, args = _without_numba(function), list(map(_without_numba, args))
+        kwargs = {name: _without_numba(value) for name, value in kwargs.items()}
     kind = type(function)
     if kind is FunctionType:
         if is_users(function):
@@ -65,6 +71,11 @@ def dispatch(
             return contextlib.contextmanager(
                 functools.partial(session.call, _held(session, function, inner))
             )(*args, **kwargs)
+        if function.__code__ is _SINGLE_DISPATCH and args:
+            choose = functools.partial(
+                _held(session, function, function).dispatch, session.call(type, args[0])
+            )
+            return dispatch(session, _looked_up(session, choose, title_of(function)), args, kwargs, is_used)
         if session.reads and isinstance(op := getattr(function, "_op", None), Op) and op.scalar_code:
             session.reads.guards.require(
                 "{0}()",
@@ -118,6 +129,13 @@ def dispatch(
     return call_library(session, function, args, kwargs, is_used)
 
 
+def _without_numba(value: Any) -> Any:
+    """NumPy's type for one of numba's, and `range` for `prange`."""
+    if type(value).__module__ == "numba.core.types.scalars":
+        return np.dtype(value.name).type
+    return range if type(value) is type and (value.__module__, value.__name__) == _PRANGE else value
+
+
 def _call_method(
     session: Session, function: Any, owner: Any, args: Sequence[Any], kwargs: Mapping[str, Any], is_used: bool
 ) -> Any:
@@ -166,14 +184,8 @@ def _call_wrapped(session: Session, function: Any, args: Sequence[Any], kwargs: 
     """Calls the Python behind a compiled, vectorised or cached function."""
     if type(function) is _CACHED or function is logging.getLogger:
         _held(session, function, function)
-        result = function(
-            *[as_key(session, x) for x in args], **{key: as_key(session, x) for key, x in kwargs.items()}
-        )
-        return (
-            admit(session, result, session.reads.guards.fixed(result, f"the result of {title_of(function)}"))
-            if session.reads
-            else result
-        )
+        keys = [as_key(session, x) for x in args], {key: as_key(session, x) for key, x in kwargs.items()}
+        return _looked_up(session, functools.partial(function, *keys[0], **keys[1]), title_of(function))
     if isinstance(function, np.vectorize) or hasattr(function, "_dispatcher"):
         inner = function.pyfunc if isinstance(function, np.vectorize) else function._dispatcher.py_func
         (args, kwargs), loan = lend(session, (args, kwargs))
@@ -194,6 +206,15 @@ def _call_wrapped(session: Session, function: Any, args: Sequence[Any], kwargs: 
         session.in_numba -= is_numba
 
 
+def _looked_up(session: Session, look_up: Callable[[], Any], title: str) -> Any:
+    """What a cache or a registry gives, which each call asks for again."""
+    if session.reads is None:
+        return look_up()
+    return admit(
+        session, look_up(), Source(f"{session.reads.guards.constant(look_up)}()", f"the result of {title}")
+    )
+
+
 def _call_for_each(
     session: Session, function: Any, inner: Any, args: Sequence[Any], kwargs: Mapping[str, Any], loan: Loan
 ) -> Any:
@@ -204,12 +225,14 @@ def _call_for_each(
         np.broadcast_to(x if isinstance(x, Tensor) else np.asarray(x), shape).reshape(-1) for x in args
     ]
     rows = Indexed(math.prod(shape), lambda i: [get_elements(session, x, i) for x in columns])
-    results = session.call(np.array, collect(session, rows, lambda row: session.call(inner, *row), ()))
-    return (
-        results.astype(function.otypes[0]).reshape(shape)
-        if getattr(function, "otypes", None)
-        else results.reshape(shape)
-    )
+    mixed = session.mixed_types
+    results = collect(session, rows, lambda row: session.call(inner, *row), ())
+    stacked, dtypes = session.call(np.array, results), getattr(function, "otypes", None)
+    if isinstance(function, np.vectorize) and not dtypes and results:
+        if session.mixed_types > mixed:
+            refuse(f"vectorises {title_of(inner)}, whose first result decides the dtype. Give otypes")
+        dtypes = [session.call(np.array, item_at(session, results, 0)).dtype]
+    return (stacked.astype(dtypes[0]) if dtypes else stacked).reshape(shape)
 
 
 def _held(session: Session, wrapper: object, inner: Any) -> Any:

@@ -1,9 +1,8 @@
 """Calls the functions of libraries, as they are or through our counterparts."""
 
 import functools
-import warnings
-from collections.abc import Mapping, Sequence
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Mapping, Sequence
+from types import BuiltinMethodType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,10 @@ from autotape.core.tensor import Tensor
 from autotape.core.tree import tree_map
 from autotape.core.variable import Stateful
 from autotape.core.versions import Versioned
-from autotape.errors import Line, TraceError, user_line
+from autotape.errors import TraceError, user_frame, user_line
 from autotape.frontend.calls.counterparts import call_counterpart, call_tensor_method, draw
 from autotape.frontend.effects.deferred import defer
+from autotape.frontend.operations.containers import ANY_CONTAINER
 from autotape.frontend.operations.items import refuse_change
 from autotape.frontend.operations.lending import Loan, lend
 from autotape.frontend.operations.snapshots import guard_object, noting_changes
@@ -56,24 +56,40 @@ def call_library(
     if is_source(function):
         if session.in_numba:
             refuse("draws from numba's generator")
-        return draw(session, function, *lend(session, (args, kwargs))[0])
+        if kwargs.get("out") is not None:
+            refuse(f"lets {name} write into an array")
+        if module_of(function) == "time":  # clocks are read before the compiled code runs
+            if session.has_read_clock:
+                refuse("measures time")
+            session.has_read_clock = True
+        present = functools.partial(_as_it_is_now, session)
+        return draw(session, function, list(map(present, args)), {k: present(x) for k, x in kwargs.items()})
     if is_report(function) and not (is_used and name not in ("print", "write", "warn")):
-        if name == "warn":  # it must name the line that it would have named
-            return defer(session, _warn, (user_line(), *args), kwargs)
+        if name == "exception" or kwargs.get("exc_info") or kwargs.get("stack_info"):
+            refuse("logs a traceback")
         return defer(
             session,
-            function,
-            [shown(session, x) for x in args],
+            _caller_at(user_frame()),
+            [function, *[shown(session, x) for x in args]],
             {k: shown(session, x) for k, x in kwargs.items()},
         )
     refuse(f"calls {name}, which may have effects")
 
 
-def _warn(line: Line, message: Any, category: type[Warning] = UserWarning, stacklevel: int = 1) -> None:
-    warnings.warn_explicit(message, category, line.file, line.number, registry=_warned)
+def _as_it_is_now(session: Session, value: Any) -> Any:
+    """An outside container that the function has not changed needs no guards: each call passes it on."""
+    is_changed = id(value) in session.appended or any(x.place.owner is value for x in session.stores.values())
+    if isinstance(value, ANY_CONTAINER) and is_outside(session, value) and not is_changed:
+        return value
+    return lend(session, value, copies=True)[0]
 
 
-_warned: dict[Any, Any] = {}
+def _caller_at(frame: FrameType) -> Callable[..., Any]:
+    """Makes calls that seem to come from this line, for warnings and log records name theirs."""
+    code = (lambda function, /, *args, **kwargs: function(*args, **kwargs)).__code__.replace(
+        co_filename=frame.f_code.co_filename, co_name=frame.f_code.co_name, co_firstlineno=frame.f_lineno
+    )
+    return FunctionType(code, frame.f_globals)
 
 
 def _call_uncompiled(
@@ -86,14 +102,15 @@ def _call_uncompiled(
     ):
         raise TraceError(
             f"{name} at {user_line()} would give all examples of a vmap, or all steps of a traced loop, "
-            "the same "
-            "numbers. Use an at.random.Generator, or draw outside."
+            "the same numbers. Use an at.random.Generator, or draw outside."
         )
     args, kwargs = (
         tree_map(functools.partial(resolved, session), (args, kwargs)) if session.buffers else (args, kwargs)
     )
     if is_source(function) and any(map(is_live, [*args, *kwargs.values()])):
         return draw(session, function, args, kwargs)
+    if is_report(function):
+        return _caller_at(user_frame())(function, *args, **kwargs)
     return (
         session.calls.call(function, *args, **kwargs)
         if session.calls.is_next(function)

@@ -35,6 +35,15 @@ _REFUSED: dict[str, Callable[[Any], Any]] = {
 }
 
 
+_IN_PARTS: dict[str, Callable[..., Any]] = {
+    "phase": np.angle,
+    "polar": lambda z: (abs(z), np.angle(z)),
+    "rect": lambda r, phi: r * np.exp(1j * phi),
+    "modf": lambda x: (np.where(np.isinf(x), 0.0, x - np.trunc(x)), np.trunc(x)),
+    "remainder": lambda x, y: x - y * np.rint(x / y),
+}
+
+
 def _number(value: Any, dtype: type = float) -> Tensor:
     tensor = operand(value)
     if tensor.size != 1 or (tensor.dtype.kind == "c" and dtype is not complex):
@@ -60,7 +69,11 @@ def call_math(session: Session, function: Any, *args: Any, **kwargs: Any) -> Any
     if function is float and len(args) == 1:
         return _number(args[0])
     if function is complex:
-        return _number(args[0], complex) if len(args) == 1 else args[0] + 1j * _number(args[1], complex)
+        return (
+            _number(args[0], complex)
+            if len(args) == 1
+            else _number(args[0], complex) + 1j * _number(args[1], complex)
+        )
     if function in (int, math.trunc, math.floor, math.ceil) or (
         function is round and args[1:] in ((), (None,)) and not kwargs
     ):
@@ -69,6 +82,11 @@ def call_math(session: Session, function: Any, *args: Any, **kwargs: Any) -> Any
         )
     if name in ("fsum", "dist", "isclose"):
         return _composed(session, name, *args, **kwargs)
+    if name in _IN_PARTS:
+        parts = _IN_PARTS[name](
+            *[operand(_number(x, complex if name in ("phase", "polar") else float)) for x in args]
+        )
+        return tuple(map(WeakTensor.of, parts)) if type(parts) is tuple else WeakTensor.of(parts)
     if name not in _UFUNCS:
         return NotImplemented
     numbers = [operand(_number(x, complex if function.__module__ == cmath.__name__ else float)) for x in args]

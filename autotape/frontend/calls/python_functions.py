@@ -10,6 +10,7 @@ import numpy as np
 from autotape.core.tensor import Tensor
 from autotape.core.tree import flatten
 from autotape.core.variable import Variable
+from autotape.errors import NotCompilableError
 from autotape.frontend.operations.containers import items_of
 from autotape.frontend.operations.lending import lend
 from autotape.frontend.operations.snapshots import watch
@@ -29,7 +30,12 @@ def call_python(
         if reads and is_outside(session, function):
             refuse("calls a function that an earlier call has defined")
         return function(*args, **kwargs)
-    made = rewritten(function, session.hooks_cell)
+    try:
+        made = rewritten(function, session.hooks_cell)
+    except NotCompilableError:
+        if reads:
+            raise
+        made = None
     if made is None:
         return _without_source(session, function, args, kwargs)
     made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__

@@ -15,14 +15,18 @@ import numpy as np
 from autotape.core.convert import PYTHON_NUMBERS
 from autotape.core.dispatch import example_number, interpreting
 from autotape.core.tensor import Array, Spec, Tensor, WeakTensor
-from autotape.errors import user_line
+from autotape.errors import NotCompilableError, user_line
 from autotape.frontend.effects.templates import Results, Template
 from autotape.frontend.state.guards import Source
-from autotape.frontend.state.kinds import is_number, is_numeric_array, refuse
+from autotape.frontend.state.kinds import is_number, is_numeric_array, refuse, same_atoms
 from autotape.frontend.state.outside_calls import OutsideCalls
 from autotape.frontend.state.session import Region, Session
 from autotape.frontend.state.stores import admit, needs_values
 from autotape.introspection.purity import is_draw
+
+
+class Unrepeatable(NotCompilableError):
+    """The call can be neither compiled nor run again."""
 
 
 def call_outside(session: Session, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -69,10 +73,19 @@ def next_outside(session: Session, iterator: Iterator[Any]) -> Any:
         if session.stores or session.written or session.appended or reads.tracer.writes:
             refuse("advances an iterator that might read what the function has changed. Advance it first")
         reads.start_afresh()
+    seen = [pair for pair in session.looked_at if pair[0].get() is pair[1]], reads.checksums()
     source = reads.objects[id(iterator)].source
     reads.guards.makes_calls = session.reruns = True
     with interpreting(reads.tracer.outer):
         item = session.calls.next(iterator)
+    if (
+        any(place.get() is not old and not same_atoms(place.get(), old) for place, old in seen[0])
+        or seen[1] != reads.checksums()
+    ):
+        raise Unrepeatable(
+            f"the iterator at {user_line()} changes something that the function has used before, which "
+            "compiled code cannot see twice. Advance it first, or let it yield copies."
+        )
     source = reads.guards.fetched(Source(f"calls.next({source.code})", f"next({source.path})"))
     reads.expect_change(source)
     return admit(session, item, source)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from autotape.core.tensor import Tensor, next_id
 from autotape.errors import user_line
-from autotape.frontend.flow.aliases import originals, relate
+from autotape.frontend.flow.aliases import freeze, originals, relate
 from autotape.frontend.flow.branches import changes_in, restore, tracing
 from autotape.frontend.flow.steps import Loop
 from autotape.frontend.state.forms import Form, Rows, build, form_of, join, specs_in
@@ -125,7 +125,9 @@ class Carries:
         for key, (place, end) in ends.items():
             if type(place) is not TailPlace:
                 changed |= self.widen(place, end)
-            elif key not in self.tails:
+                continue
+            freeze(self.session, end)  # the list gets copies, where Python's would see later changes
+            if key not in self.tails:
                 depth = self.session.depths.get(id(place.owner), 0)
                 self.tails[key], self.depths[key], changed = place, depth, True
                 if depth > len(place.owner) or any(

@@ -15,16 +15,13 @@ from autotape.core.tensor import Tensor
 from autotape.errors import NotCompilableError
 from autotape.frontend.effects.deferred import repeated
 from autotape.frontend.effects.draws import finish_draws
-from autotape.frontend.flow.aliases import freeze
 from autotape.frontend.flow.branches import finished, want
 from autotape.frontend.flow.carries import Carries, Round
 from autotape.frontend.flow.lookahead import known_length, known_rows
 from autotape.frontend.flow.steps import Loop
-from autotape.frontend.state.buffers import taken_over
 from autotape.frontend.state.forms import Form, Rows, specs_in, tensors_for
 from autotape.frontend.state.kinds import Unknown, load, refuse
-from autotape.frontend.state.places import ContentPlace
-from autotape.frontend.state.session import Region, Session
+from autotape.frontend.state.session import Region
 from autotape.graph.ir import Node
 from autotape.graph.tracer import Tracer
 
@@ -43,6 +40,15 @@ def roll(loop: Loop, count: int | None, is_exact: bool = False) -> None:
 
     If this raises, nothing has changed.
     """
+    frozen = dict(loop.session.frozen)
+    try:
+        _roll(loop, count, is_exact)
+    except Exception:
+        loop.session.frozen = frozen
+        raise
+
+
+def _roll(loop: Loop, count: int | None, is_exact: bool) -> None:
     session, carries = loop.session, Carries(loop)
     session.has_rolled = True
     found, is_scan, is_guarded = _settled(loop, carries, count, is_exact)
@@ -62,7 +68,7 @@ def roll(loop: Loop, count: int | None, is_exact: bool = False) -> None:
         if region.draws and is_guarded:
             refuse("draws from NumPy's generators in a loop that it may leave early")
         for form in itertools.chain(*found.rows.values()):
-            _check_row(session, form, region)
+            _require_known(form)
         picks = _picks(body, start, rows, carries, count)
         ends, stacked = staged_scan(body, start, (), count, False)
         finish_draws(session, region)
@@ -72,7 +78,7 @@ def roll(loop: Loop, count: int | None, is_exact: bool = False) -> None:
         going = inputs.index(found.inputs[loop.going.key][0])
         is_first = session.reads and not is_exact and loop.going.get() is True
         if is_first and (steps := known_length(body, start, going)):
-            return roll(loop, steps, is_exact=True)
+            return _roll(loop, steps, is_exact=True)
         if rows:
             want(loop.going.get())
         if region.effects or region.draws:
@@ -159,22 +165,11 @@ def _loosened_row(form: Form) -> Form:
     return replace(form, is_fixed=False, children=list(map(_loosened_row, form.children)))
 
 
-def _check_row(session: Session, form: Form, region: Region) -> None:
-    """The list gets a copy, which must be what Python's list would still hold."""
+def _require_known(form: Form) -> None:
     if form.kind == "unknown":
         load(form.value)
-    value = form.value
-    if form.tensor is not None and form.tensor.ndim:
-        root = session.root_of(value) if isinstance(value, Tensor) else taken_over(session, value)
-        sharing = [root, *session.partners.get(id(root), (None, {}))[1].values()]
-        if any(ContentPlace(x).key in region.before for x in sharing):
-            refuse("appends an array to a list, and also writes into it")
-    elif form.kind != "array" and any(place.owner is value for place, _ in region.before.values()):
-        refuse("appends an object to a list, and also changes it")
     for child in form.children:
-        _check_row(session, child, region)
-    if form.kind == "array" and form.tensor is not None and session.age(value) < region.first_id:
-        freeze(session, form)
+        _require_known(child)
 
 
 def _is_better_unrolled(region: Region, count: int) -> bool:

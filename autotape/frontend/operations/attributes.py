@@ -1,11 +1,14 @@
 """`x.name`, by Python's rules for descriptors, so that properties are read and all else is guarded."""
 
+import enum
 import functools
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from autotape.core.convert import operand
+from autotape.core.dispatch import active
 from autotape.core.tensor import Array, Tensor, WeakTensor
 from autotape.core.variable import Variable
 from autotape.core.versions import Versioned, own_attributes
@@ -14,12 +17,14 @@ from autotape.frontend.operations.items import refuse_change
 from autotape.frontend.operations.lending import lend
 from autotape.frontend.operations.methods import class_attribute, special
 from autotape.frontend.operations.snapshots import guard_object
-from autotape.frontend.state.buffers import note_cut, outside_root, resolved
-from autotape.frontend.state.kinds import SIMPLE, UNSET, is_atom, is_record, load, refuse
+from autotape.frontend.state.buffers import for_ops, for_writing, note_cut, outside_root, resolved
+from autotape.frontend.state.guards import Source
+from autotape.frontend.state.kinds import SIMPLE, UNSET, is_atom, is_numeric_array, is_record, load, refuse
 from autotape.frontend.state.places import AttributePlace, ItemPlace, defined_in, instance_dict
 from autotape.frontend.state.session import Session
 from autotape.frontend.state.stores import (
     admit,
+    as_part,
     attribute_source,
     is_outside,
     is_stable,
@@ -29,7 +34,8 @@ from autotape.frontend.state.stores import (
     store,
 )
 from autotape.introspection.libraries import is_users, title_of
-from autotape.introspection.purity import is_draw, is_pure
+from autotape.introspection.purity import GENERATORS, is_draw, is_pure
+from autotape.ops.numpy.flat import FlatView
 
 _VIEWS = frozenset(["T", "mT", "real", "imag"])
 _OF_MEMORY = frozenset(["flat", "data", "base", "ctypes", "flags", "strides"])
@@ -43,6 +49,12 @@ def get_attribute(session: Session, owner: Any, name: str) -> Any:
         return _of_array(session, owner, name)
     if isinstance(owner, ModuleType):
         return _of_module(session, owner, name)
+    if session.reads and is_atom(owner) and is_users(kind):  # an enum's member may hold what can change
+        session.reads.adopt(owner, str(owner))
+        if isinstance(owner, enum.Enum) and name == "value":
+            return load(read(session, AttributePlace(owner, "_value_")))
+    if isinstance(owner, GENERATORS) and name == "bit_generator" and is_outside(session, owner):
+        refuse("uses the state of a generator of random numbers")
     if isinstance(owner, Variable) and name == "trainable" and session.reads:
         session.reads.adopt(owner, owner.name or "a Variable")
         return load(read(session, AttributePlace(owner, name)))
@@ -154,6 +166,11 @@ def _of_array(session: Session, array: Array, name: str) -> Any:
     if name in _VIEWS or name in _OF_MEMORY:
         if (tensor := resolved(session, array)) is not array:
             return getattr(tensor, name)
+        if name == "flat" and (session.reads or active().records) and is_numeric_array(array):
+            is_writeable = array.flags.writeable
+            return FlatView(
+                for_writing(session, array, True) if is_writeable else operand(for_ops(session, array))
+            )
         if name in _VIEWS:
             note_cut(session, result := getattr(array, name), array)
             return result
@@ -163,7 +180,16 @@ def _of_array(session: Session, array: Array, name: str) -> Any:
     return getattr(array, name)
 
 
+def _require_absent(session: Session, owner: Source, name: str) -> None:
+    assert session.reads
+    session.reads.guards.require(
+        f"not hasattr({{0}}, {name!r})", owner._replace(path=f"{owner.path}.{name}", is_stable=False)
+    )
+
+
 def _of_module(session: Session, module: ModuleType, name: str) -> Any:
+    if session.reads and not hasattr(module, name):
+        _require_absent(session, session.reads.adopt(module, module.__name__), name)
     value = getattr(module, name)
     is_constant = not is_users(module) and (
         callable(value) or isinstance(value, ModuleType) or is_atom(value)
@@ -185,16 +211,15 @@ def _of_library_object(session: Session, owner: Any, name: str) -> Any:
         return getattr(owner, name)
     if name in instance_dict(owner) and not hasattr(type(owner), name):
         return load(read(session, AttributePlace(owner, name)))
+    if not hasattr(owner, name) and (source := source_for(session, owner)):
+        _require_absent(session, source, name)
     value = getattr(owner, name)
     if getattr(value, "__self__", None) is not owner and not isinstance(value, functools.partial):
         if not is_pure(owner) or callable(owner):
             assert session.reads
             return admit(session, value, attribute_source(session.reads.objects[id(owner)].source, name))
         guard_object(session, owner)
-        session.frozen[id(value)] = value  # it may be a part of the object
-        if isinstance(value, np.ndarray):
-            value = value.view()
-            value.flags.writeable = False
+        return as_part(session, value)
     return value
 
 

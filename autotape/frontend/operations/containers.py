@@ -174,6 +174,13 @@ def item_at(session: Session, container: Any, position: int) -> Any:
             position = _from_start(session, container, position, source)
         return load(read(session, ItemPlace(container, position)))
     added = session.appended.get(id(container), ())
+    if (
+        source
+        and position < -len(added)
+        and type(container) is list
+        and _STAND_INS.isdisjoint(map(type, added))
+    ):
+        return load(read(session, ItemPlace(container, position + len(added))))
     items = added if -len(added) <= position < 0 else stored_items(session, container)
     if type(items) is tuple or _STAND_INS.isdisjoint(map(type, items)):
         return load(items[position])

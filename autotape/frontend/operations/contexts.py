@@ -33,6 +33,15 @@ def refuse_if_tracing_raised(session: Session, error: BaseException | None) -> N
         )
 
 
+def _changes_reports(manager: Any) -> bool:
+    """Effects come after the compiled code, when the block, such as `np.printoptions`, has ended."""
+    return isinstance(
+        manager, contextlib.redirect_stdout | contextlib.redirect_stderr | warnings.catch_warnings
+    ) or (
+        module_of(manager) == "contextlib" and module_of(getattr(manager, "func", None)).startswith("numpy")
+    )
+
+
 class Context:
     def __init__(self, session: Session, manager: Any) -> None:
         self.session, self.manager, self._settings = session, manager, contextlib.ExitStack()
@@ -44,6 +53,7 @@ class Context:
             if is_outside(session, manager):
                 session.reads.pin(manager)
                 self._settings.enter_context(guarding_settings(session, [manager]))
+        self._effects = len(session.log) if session.reads and _changes_reports(manager) else None
         session.has_tapes |= isinstance(manager, Tape)
         session.reruns |= module_of(manager) == "contextlib" or is_users(type(manager))
 
@@ -57,4 +67,6 @@ class Context:
         self._settings.close()
         if is_swallowed := self._method("__exit__")(*failure):
             refuse_if_tracing_raised(self.session, failure[1])
+        if self._effects is not None and len(self.session.log) > self._effects:
+            refuse("prints or warns in a block that changes how that is done")
         return bool(is_swallowed)

@@ -12,11 +12,14 @@ from autotape.errors import OutOfRangeError
 from autotape.frontend.operations.containers import items_of
 from autotape.frontend.operations.lending import lend
 from autotape.frontend.operations.masks import Masked
+from autotape.frontend.operations.methods import special
+from autotape.frontend.operations.numbers import require_fit
 from autotape.frontend.state.buffers import for_ops, for_writing, note_cut, outside_root, resolved
 from autotape.frontend.state.kinds import Misfit, expect, is_live, is_numeric_array, is_traced, load
 from autotape.frontend.state.offsets import combined, offset_of
 from autotape.frontend.state.session import Session
-from autotape.frontend.state.stores import needs_values
+from autotape.frontend.state.stores import as_part, needs_values
+from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.indexing import picked
 from autotape.ops.numpy.shapes import moveaxis
@@ -32,7 +35,11 @@ def _parts(session: Session, index: Any) -> tuple[Any, ...]:
     def part(item: Any) -> Any:
         if type(item) is np.ndarray and item.dtype.kind != "b":
             return resolved(session, item)
+        if method := special(session, item, "__index__"):
+            item = method()
         item = lend(session, item)[0]
+        if type(item) is list and _is_traced(item):
+            return asarray(item)
         return peek(item, "") if isinstance(item, Tensor) and not is_traced(item) else item
 
     return tuple(map(part, items_of(session, index) if type(index) is tuple else (index,)))
@@ -61,7 +68,8 @@ def get_elements(session: Session, array: Any, index: Any) -> Any:
     parts, array = _parts(session, index), resolved(session, array)
     if type(array) is np.ndarray:
         if not is_numeric_array(array):
-            return session.fresh(array[index])
+            is_outside_array = outside_root(session, array) is not None
+            return as_part(session, array[index]) if is_outside_array else session.fresh(array[index])
         if not any(map(_is_traced, parts)):
             if all(map(_is_basic, parts)):
                 result = array[parts]
@@ -170,6 +178,7 @@ def set_elements(session: Session, array: Any, index: Any, value: Any) -> None:
             array[parts] = value
             return
     session.refuse_foreign_write(array)
+    require_fit(session, value, array.dtype)
     masks = [position for position, item in enumerate(parts) if _is_mask(item)]
     if len(masks) == 1 and all(map(_is_basic, parts[: masks[0]] + parts[masks[0] + 1 :])):
         _set_masked(session, array, parts, masks[0], value)

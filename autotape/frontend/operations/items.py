@@ -28,8 +28,9 @@ from autotape.frontend.state.kinds import UNSET, is_number, is_sequence, is_trac
 from autotape.frontend.state.offsets import offset_of
 from autotape.frontend.state.places import ItemPlace, native_type
 from autotape.frontend.state.session import Session
-from autotape.frontend.state.stores import admit, is_outside, needs_values, read, source_for, store
+from autotape.frontend.state.stores import admit, as_part, is_outside, needs_values, read, source_for, store
 from autotape.ops.numpy.creation import asarray
+from autotape.ops.numpy.flat import FlatView
 from autotape.ops.numpy.shapes import concatenate, stack
 
 _FEW_ARRAYS = 64  # a loop over no more arrays than these is unrolled, so that they need not be stacked
@@ -50,10 +51,11 @@ def get_item(session: Session, owner: Any, index: Any) -> Any:
         return admit(session, owner[index], source.child(f"[{index!r}]"))
     if owner is np.s_ or owner is np.index_exp:
         return owner[index]
+    is_shared = is_outside(session, owner) or id(owner) in session.frozen
     (owner, index), loan = lend(session, (owner, index), stacks=True)
     if (owner is np.r_ or owner is np.c_) and loan.tensors:
         return _joined(owner, index if type(index) is tuple else (index,))
-    return session.fresh(owner[index])
+    return as_part(session, owner[index]) if is_shared else session.fresh(owner[index])
 
 
 def get_from_container(session: Session, owner: Any, index: Any) -> Any:
@@ -71,6 +73,16 @@ def get_from_container(session: Session, owner: Any, index: Any) -> Any:
         store(session, ItemPlace(owner, key), value := session.call(factory))
         return value
     if type(index) is slice:
+        is_tail = type(index.start) is int and index.start < 0 and index.stop is index.step is None
+        if (
+            is_tail
+            and type(owner) is list
+            and len(owner) >= -index.start
+            and (source := source_for(session, owner))
+        ):
+            # The list may be growing, and the rest of it does not matter.
+            session.reads.guards.require(f"len({{0}}) >= {-index.start}", source)  # type: ignore[union-attr]
+            return session.fresh([item_at(session, owner, position) for position in range(index.start, 0)])
         part = items_of(session, owner)[index]
         return session.fresh(tuple(part) if isinstance(owner, tuple) else list(part))
     if is_traced(index):
@@ -156,6 +168,9 @@ def set_item(session: Session, owner: Any, index: Any, value: Any) -> None:
     if isinstance(owner, list | dict | deque):
         return set_in_container(session, owner, index, value)
     (index, value), loan = lend(session, (index, value))
+    if type(owner) is FlatView:
+        session.refuse_foreign_write(owner.base)
+        return owner.__setitem__(index, value)
     refuse_change(session, owner, loan)
     return operator.delitem(owner, index) if value is UNSET else operator.setitem(owner, index, value)
 
@@ -187,5 +202,6 @@ def set_in_container(session: Session, owner: Any, index: Any, value: Any) -> No
 
 def refuse_change(session: Session, owner: object, loan: Loan) -> None:
     """A library's object can be changed only as plain Python would, once and for all."""
-    if is_outside(session, owner) or session.is_older(owner) or any(map(is_traced, loan.tensors)):
+    is_shared = is_outside(session, owner) or id(owner) in session.frozen
+    if is_shared or session.is_older(owner) or any(map(is_traced, loan.tensors)):
         refuse(f"changes a {type(owner).__name__}")

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Literal
@@ -42,6 +43,7 @@ from autotape.frontend.state.session import Session, current, invoke
 from autotape.frontend.state.stores import is_outside, read, source_for
 from autotape.introspection.libraries import is_users, title_of
 from autotape.introspection.purity import GENERATORS, is_pure
+from autotape.ops.numpy.flat import FlatView
 
 _DEEPEST = 50
 
@@ -56,7 +58,9 @@ class Loan:
         *,
         stacks: bool = False,
         looks_into_objects: bool = True,
+        copies: bool = False,
     ) -> None:
+        self.copies = copies  # whether containers are wanted as they are now, for later
         self.session, self.arrays, self.stacks, self.looks_into_objects = (
             session,
             arrays,
@@ -107,6 +111,8 @@ class Loan:
             return self._container(value, depth)
         if kind is slice:
             return slice(*self((value.start, value.stop, value.step)))
+        if kind is FlatView:
+            return self(value[:]) if self.stacks else value
         if kind is Indexed:
             return [value.item(position) for position in range(value.length)]
         if isinstance(value, Stateful):
@@ -129,7 +135,7 @@ class Loan:
                 else _callback(value)
             )
         if isinstance(value, Iterator):
-            return value if kind is Watched or hasattr(value, "write") else Watched(value)
+            return value if kind in (Watched, np.flatiter) or hasattr(value, "write") else Watched(value)
         if is_outside(session, value):
             if isinstance(value, GENERATORS):
                 self.has_generator = True
@@ -146,6 +152,8 @@ class Loan:
         ):
             return self(whole)
         items = items_of(session, value)
+        if self.stacks and kind is deque:
+            return [self(item, depth) for item in items]
         values = list(items.values()) if type(items) is dict else items
         lent = values if SIMPLE.issuperset(map(type, values)) else [self(item, depth) for item in values]
         own = (
@@ -153,8 +161,10 @@ class Loan:
             if kind not in (list, tuple, dict) and not isinstance(value, tuple)
             else value
         )
-        if len(own) == len(lent) and all(
-            map(operator.is_, lent, own.values() if type(items) is dict else own)
+        if (
+            not self.copies
+            and len(own) == len(lent)
+            and all(map(operator.is_, lent, own.values() if type(items) is dict else own))
         ):
             return value
         if is_sequence(value):
@@ -175,7 +185,7 @@ class Loan:
             lent = {name: self(load(read(session, AttributePlace(value, name))), depth) for name in own}
             return (
                 value
-                if all(map(operator.is_, lent.values(), own.values()))
+                if not self.copies and all(map(operator.is_, lent.values(), own.values()))
                 else with_attributes(kind, lent.items())
             )
         if callable(value) and self.looks_into_objects:

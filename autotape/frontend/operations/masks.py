@@ -114,7 +114,13 @@ class Masked(NDArrayOperatorsMixin):
         if function is np.linalg.norm and len(args) == 1 and kwargs.keys() <= {"axis"}:
             return np.sqrt((abs(self) ** 2).sum(**kwargs))
         if function in (np.asarray, np.array) and args[0] is self:
-            return self._mapped(Tensor.astype, self, *args[1:], **kwargs) if len(args) > 1 or kwargs else self
+            return (
+                self._mapped(Tensor.astype, self, *args[1:], **kwargs)
+                if len(args) > 1 or kwargs
+                else self.copy()
+                if function is np.array
+                else self
+            )
         if function not in _ELEMENTWISE or (function is np.where and len(args) == 1):
             self._refuse()
         return self._mapped(function, *args, **kwargs)

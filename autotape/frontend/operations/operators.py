@@ -25,7 +25,7 @@ from autotape.frontend.operations.iteration import iterate, truth
 from autotape.frontend.operations.lending import as_key, lend
 from autotape.frontend.operations.masks import Masked
 from autotape.frontend.operations.methods import special
-from autotape.frontend.operations.numbers import is_python_number, on_numbers
+from autotape.frontend.operations.numbers import fitted, is_python_number, on_numbers, widened_as_in_numba
 from autotape.frontend.operations.text import make_text, shown
 from autotape.frontend.state.buffers import for_writing, outside_root, resolved
 from autotape.frontend.state.kinds import SIMPLE, UNSET, Maybe, inherits, is_live, is_traced, load, refuse
@@ -93,6 +93,9 @@ def apply_binary(session: Session, name: str, a: Any, b: Any) -> Any:
     if name in ("Eq", "NotEq") and all(inherits(x, "__eq__") or type(x) in SIMPLE for x in (a, b)):
         return function(as_key(session, a), as_key(session, b))
     (a, b), _ = lend(session, (a, b), stacks=True)
+    a, b = widened_as_in_numba(a, b) if session.in_numba else (a, b)
+    if name != "Div":
+        a, b = fitted(session, (a, b), name in COMPARISONS)
     if type(b) is Masked and type(a) is not Masked:
         return getattr(b, f"__{_METHODS[name][1]}__")(a)
     is_numeric = is_python_number(a) and is_python_number(b) and WeakTensor in (type(a), type(b))
@@ -174,6 +177,8 @@ def _contains(session: Session, container: Any, item: Any) -> Any:
         return truth(session, np.any(apply_binary(session, "Eq", container, item)))
     if isinstance(container, str | range) or (is_outside(session, container) and is_array_like(container)):
         return as_key(session, item) in lend(session, container)[0]
+    if hasattr(type(container), "__contains__") and not hasattr(type(container), "__iter__"):
+        return as_key(session, item) in lend(session, container)[0]
     found = False
     for other in iterate(session, container):
         if other is item or (test := truth(session, apply_binary(session, "Eq", other, item))) is True:
@@ -207,13 +212,13 @@ def apply_in_place(session: Session, name: str, a: Any, b: Any) -> Any:
         return IN_PLACE_OF[name](
             a, _shallow(session, b) if isinstance(b, ANY_CONTAINER) else operator.index(b)
         )
-    is_whole_argument = id(a) in session.borrowed and type(session.borrowed[id(a)].original) is np.ndarray
-    if type(a) is np.ndarray or (
-        isinstance(a, Tensor) and (a.ndim or isinstance(a, Variable) or is_whole_argument)
-    ):
+    if type(a) is Masked:
+        _write(session, name, a.rows, a.rows_for(lend(session, b, takes_tensors=True)[0]))
+        return a
+    if type(a) is np.ndarray or (isinstance(a, Tensor) and not session.is_scalar(a)):
         _write(session, name, a, b)
         return a
-    if isinstance(a, Tensor | Masked | Later) or not hasattr(type(a), f"__i{_METHODS[name][0]}__"):
+    if isinstance(a, Tensor | Later) or not hasattr(type(a), f"__i{_METHODS[name][0]}__"):
         return apply_binary(session, name, a, b)
     b, loan = lend(session, b)
     refuse_change(session, a, loan)
@@ -229,5 +234,6 @@ def _write(session: Session, name: str, target: Any, value: Any) -> None:
         IN_PLACE_OF[name](target, value)
         return
     session.refuse_foreign_write(target)
+    fitted(session, (target, value))
     if (result := IN_PLACE_OF[name](target, value)) is not target:  # it has no axes
         overwrite(target, result)

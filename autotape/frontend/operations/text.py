@@ -28,7 +28,7 @@ def shown(session: Session, value: Any, method_name: str = "__str__") -> Any:
         return value
     if is_outside(session, value) and not (is_record(value) or is_pure(value)):
         return value
-    return Loan(session, "untouched", looks_into_objects=type(value) is SimpleNamespace)(value)
+    return Loan(session, "untouched", looks_into_objects=type(value) is SimpleNamespace, copies=True)(value)
 
 
 def make_text(session: Session, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -17,6 +17,10 @@ class Unreadable(Exception):
     """The function uses something that cannot be rewritten. The arguments are that, and its line."""
 
 
+class Term(ast.IfExp):
+    """A term of a sum that counts only if its test holds."""
+
+
 class Scope(NamedTuple):
     local: set[str]
     declared_global: set[str]
@@ -128,14 +132,32 @@ class ExpressionRewriter(ast.NodeTransformer):
             and arguments
             and isinstance(first := arguments[0], ast.GeneratorExp)
         ):
+            *outer, last = first.generators
+            if (
+                called == "sum"
+                and len(arguments) == 1
+                and not node.keywords
+                and last.ifs
+                and not holds([first], *_PINNED)
+            ):
+                test = ast.BoolOp(ast.And(), last.ifs) if len(last.ifs) > 1 else last.ifs[0]
+                generators = [*outer, ast.comprehension(last.target, last.iter, [], last.is_async)]
+                term = ast.copy_location(Term(ast.copy_location(test, first), first.elt, first.elt), first)
+                terms = self.visit(ast.copy_location(ast.ListComp(term, generators), first))
+                return hook(name, self.visit(node.func), hook("terms", terms))
             arguments = [ast.copy_location(ast.ListComp(first.elt, first.generators), first), *arguments[1:]]
-        keywords = [
+        return hook(name, self.visit(node.func), *self.each(arguments), keywords=self._keywords(node))
+
+    def _keywords(self, node: ast.Call) -> list[ast.keyword]:
+        return [
             ast.keyword(
                 each.arg, self.visit(each.value) if each.arg else hook("mapping", self.visit(each.value))
             )
             for each in node.keywords
         ]
-        return hook(name, self.visit(node.func), *self.each(arguments), keywords=keywords)
+
+    def visit_Term(self, node: Term) -> ast.expr:
+        return hook("term", self.test(node.test), thunk(self.visit(node.body)))
 
     def iterable(self, node: ast.expr) -> ast.expr:
         """What a loop runs over.

@@ -19,16 +19,18 @@ from autotape.frontend.state.kinds import (
     Maybe,
     Unknown,
     attributes_of,
+    expect,
     is_atom,
     is_number,
     is_numeric_array,
     is_record,
     is_sequence,
+    is_traced,
     like_tuple,
     same_atoms,
     with_attributes,
 )
-from autotape.frontend.state.session import Session
+from autotape.frontend.state.session import Session, current
 from autotape.ops.numpy.creation import zeros
 
 
@@ -198,6 +200,8 @@ def tensors_for(form: Form, given: Form) -> list[Tensor]:
     for part, own in parts(form, given):
         if part.spec:
             shape, dtype = part.spec.shape, part.spec.dtype
+            if own and own.spec and own.spec.dtype.kind in "iu" and dtype.kind in "fc":
+                _note_conversion(own.value if own.tensor is None else own.tensor, dtype)
             tensor = (
                 zeros(shape, dtype)
                 if own is None
@@ -205,6 +209,16 @@ def tensors_for(form: Form, given: Form) -> list[Tensor]:
             )
             tensors.append(broadcast_over(tensor, placement_of(shape)))
     return tensors
+
+
+def _note_conversion(integer: Any, dtype: np.dtype[Any]) -> None:
+    """One path has an integer where another has a float."""
+    current().mixed_types += 1
+    if np.result_type(getattr(integer, "dtype", int)).itemsize == dtype.itemsize == 8:
+        expect(
+            abs(cast(integer, dtype)) <= 2.0**53 if is_traced(integer) else abs(int(integer)) <= 2**53,
+            "has an integer that a float cannot hold, where another path has a float",
+        )
 
 
 def build(session: Session, form: Form, tensors: Iterator[Tensor], made: list[Any]) -> Any:

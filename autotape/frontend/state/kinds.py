@@ -92,6 +92,8 @@ def is_atom(value: object) -> bool:
     kind = type(value)
     if kind is slice:
         return is_atom((value.start, value.stop, value.step))  # type: ignore[attr-defined]
+    if kind is np.void:  # a row of a structured array
+        return False
     return kind in _ATOMS or isinstance(value, _ATOM_BASES) or (kind is tuple and all(map(is_atom, value)))  # type: ignore[call-overload]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Hashable, Mapping, Sequence
 from types import CellType, FunctionType
 from typing import Any
@@ -91,8 +92,8 @@ class AttributePlace(Place):
 
 
 def instance_dict(owner: Any) -> Mapping[str, Any]:
-    if isinstance(owner, Versioned | type):
-        return vars(owner) if isinstance(owner, type) else own_attributes(owner)
+    if isinstance(owner, Versioned | type | threading.local):
+        return own_attributes(owner) if isinstance(owner, Versioned) else vars(owner)
     return object.__getattribute__(owner, "__dict__") if type(owner).__dictoffset__ else {}
 
 

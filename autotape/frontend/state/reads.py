@@ -182,7 +182,11 @@ class Reads:
             source = guards.fetched(source)
             guards.require(f"type({{0}}) is {guards.constant(kind)}", source)
             self.objects[id(value)] = Known(value, source)
-            if callable(value) and kind not in (FunctionType, functools.partial) and not is_users(kind):
+            if (
+                callable(value)
+                and kind is not functools.partial
+                and not is_users(value if kind is FunctionType else kind)
+            ):
                 self.pin(value)
         return value
 
@@ -255,6 +259,11 @@ class Reads:
         if source.path in self.memory.needed or not is_numeric_array(array):
             return False
         return by_choice or (id(array) not in self._compared and self.changes(source, _checksum(array)))
+
+    def checksums(self) -> dict[int, int]:
+        """Of the outside arrays whose values the trace has used."""
+        arrays = [x for some in self.by_owner.values() for x in some if is_numeric_array(x)]
+        return {id(x): _checksum(x) for x in arrays if id(x) in self.lent}
 
     def compare(self, value: Any) -> None:
         """The trace has used the values in an array, or in something like one."""

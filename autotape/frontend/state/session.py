@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from types import CellType
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from autotape.core.dispatch import active
 from autotape.core.interpreter import Interpreter
 from autotape.core.tensor import Array, Tensor, next_id
@@ -92,6 +94,10 @@ class Session:
         self.counters: set[object] = set()  # the positions of traced loops
         self.as_arrays: set[object] = set()  # the results of .numpy()
         self.as_tensors: set[object] = set()  # the results of our own functions, with None for any constant
+        self.without_axes: dict[int, Tensor] = {}  # what np.array has made of numbers
+        self.mixed_types = 0  # how often traced control flow has turned integers into floats
+        self.has_read_clock = False
+        self.looked_at: list[tuple[Place, Any]] = []  # the outside places that it has read, with their values
         self.raised: list[BaseException] = []  # by the user's own `raise`
         self.may_roll = reads is not None and reads.memory.may_roll
         self.reruns = False  # whether a failure of the compiled code must be left to Python
@@ -208,6 +214,13 @@ class Session:
         root = self.root_of(tensor)
         if not isinstance(root, Variable) and self.is_older(root):
             self.refuse_foreign_region("writes into an array from outside")
+
+    def is_scalar(self, tensor: Tensor) -> bool:
+        """Whether NumPy would have a number here, and not an array without axes, which can be written."""
+        if tensor.ndim or tensor._view is not None or isinstance(tensor, Variable):
+            return False
+        original = self.borrowed[id(tensor)].original if id(tensor) in self.borrowed else None
+        return type(original) is not np.ndarray and id(tensor) not in self.without_axes
 
     def root_of(self, tensor: Tensor) -> Tensor:
         return tensor if tensor._view is None else tensor._view.root

@@ -3,13 +3,15 @@
 import keyword
 from typing import Any
 
+import numpy as np
+
 from autotape.core.convert import operand
 from autotape.core.tensor import Placeholder, Tensor
 from autotape.core.variable import Variable
 from autotape.core.versions import Versioned
 from autotape.errors import NotCompilableError, user_line
 from autotape.frontend.state.guards import Guards, Source
-from autotape.frontend.state.kinds import UNSET
+from autotape.frontend.state.kinds import UNSET, is_atom
 from autotape.frontend.state.places import (
     AttributePlace,
     CellPlace,
@@ -49,6 +51,7 @@ def read(session: Session, place: Place) -> Any:
     value = place.get()
     if place.key not in session.stores and (owner := source_for(session, place.owner)):
         assert session.reads
+        session.looked_at.append((place, value))
         return admit(session, value, _source(session.reads.guards, place, owner, value))
     return value
 
@@ -115,3 +118,13 @@ def needs_values(tensor: Tensor, action: str) -> Exception:
         if isinstance(data, Placeholder)
         else NotCompilableError(f"{action} at {user_line()} needs values.")
     )
+
+
+def as_part(session: Session, value: Any) -> Any:
+    """For what a library's outside object gives, and may share. A change to it could not be repeated."""
+    if type(value) is np.ndarray:
+        value = value.view()
+        value.flags.writeable = False
+    if not is_atom(value):
+        session.frozen[id(value)] = value
+    return value

@@ -11,6 +11,7 @@ from autotape.core.placement import broadcast_over, placement_in, sized_constant
 from autotape.core.sharing import shared_view
 from autotape.core.sizes import static_shape
 from autotape.core.tensor import Tensor, TensorLike, wrap
+from autotape.core.views import is_contiguous
 from autotape.errors import ArgumentError
 from autotape.ops.declare import public, refuse_options
 from autotape.ops.numpy.elementwise import astype, copy_op, in_order_of
@@ -70,6 +71,8 @@ def asarray(
     _only_cpu("asarray", device)
     if isinstance(a, Tensor):
         result = astype(a, a.dtype if dtype is None else dtype, copy=bool(copy))
+        if result is a and order in ("C", "F") and not is_contiguous(operand(a if order == "C" else a.T)):
+            result = a.copy(order)
         shared = result is a
     elif isinstance(a, list | tuple) and holds_tensor(a):
         result, shared = stack([asarray(item, dtype) if dtype is not None else item for item in a]), False
