@@ -93,7 +93,7 @@ def _get_global(session: Session, anchor: FunctionType, name: str) -> Any:
                 else f"{{0}}[{name!r}] is {guards.constant(value)}",
                 source,
             )
-        value = anchor.__builtins__.get(name, UNSET) if value is UNSET else value  # type: ignore[attr-defined]
+        value = getattr(anchor, "__builtins__").get(name, UNSET) if value is UNSET else value  # noqa: B009
     else:
         value = read(session, ItemPlace(scope, name))
     if value is UNSET:

@@ -283,8 +283,10 @@ def test_a_random_op_that_runs_once_has_its_gradient():
 @pytest.mark.slow
 def test_a_random_elementwise_op_is_not_compiled():
     jitter = at.define_op("test_fidelity.jitter", elementwise=True)(lambda x: x * np.random.rand())
-    with pytest.raises(TraceError, match="draws random numbers"):
-        at.function(jitter)(np.ones(3))
+    compiled = at.function(jitter)
+    with pytest.warns(RuntimeWarning, match="draws random numbers"):
+        first = compiled(np.ones(3))
+    assert not np.array_equal(first, compiled(np.ones(3)))
 
 
 @pytest.mark.parametrize("uneven", [False, True])

@@ -56,6 +56,8 @@ def _is_mask(item: Any) -> bool:
 
 
 def _is_basic(item: Any) -> bool:
+    if isinstance(item, Tensor):
+        return not item.ndim and item.dtype.kind in "iu"
     return (
         item is None
         or item is ...

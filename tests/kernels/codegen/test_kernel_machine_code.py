@@ -60,7 +60,8 @@ def test_vector_math_is_vector_instructions_without_calls(name, dtype):
 def test_numba_kernels_are_vector_instructions_that_call_nothing(name, variant, instruction, least):
     assembly = loader.assembly(numba_kernels.sources(name, SINGLE, *variant), ["entry"])
     assert packed(instruction, assembly) >= least
-    assert assembly.count("\tcall") <= 1  # from the entry to numba's function
+    # From the entry to numba's function, and to get and free a workspace.
+    assert assembly.count("\tcall") <= 1 + 2 * ("malloc" in assembly)
     assert "numba_" not in assembly  # its runtime is absent from a process with a warm cache
 
 
@@ -69,8 +70,9 @@ def test_numba_kernels_are_vector_instructions_that_call_nothing(name, variant, 
 )
 @pytest.mark.slow
 def test_code_for_another_cpu_has_its_registers(pose, widest):
-    code = """
-from test_kernel_machine_code import SINGLE, handwritten, map_assembly, objects
+    code = f"""
+import runpy
+globals().update(runpy.run_path({__file__!r}))
 print(map_assembly("exp", SINGLE), "----")
 print(loader.assembly(numba_kernels.sources("matmul.dots", SINGLE), ["entry"]))
 """
