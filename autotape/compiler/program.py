@@ -1,25 +1,33 @@
 """The passes in order, and the compiled program that comes out of them."""
 
 import copy
+import struct
 import time
 import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from autotape.compiler.cpu.driver import HEADER_BYTES, Driver, plan_cycles
+from autotape.compiler.cpu.driver import Driver
+from autotape.compiler.cpu.function import TABLE_WORD
 from autotape.compiler.cpu.loops import schedule
+from autotape.compiler.cpu.stacks import StackMemory
+from autotape.compiler.lowering.cycles import plan_cycles
 from autotape.compiler.lowering.expressions import Expressions
 from autotape.compiler.lowering.failures import error_for
 from autotape.compiler.lowering.fusion import group
 from autotape.compiler.lowering.lower import lower
 from autotape.compiler.lowering.memory import ALIGNMENT, plan_memory
-from autotape.compiler.lowering.steps import Control, Kernel, Plan
+from autotape.compiler.lowering.steps import Kernel, Plan
+from autotape.compiler.passes.checkpoints import with_checkpoints
+from autotape.compiler.passes.links import without_links
 from autotape.compiler.passes.simplify import simplify
 from autotape.core.tensor import Array
 from autotape.graph.guesses import WrongGuess
+from autotape.graph.inline import inlined
 from autotape.graph.ir import Graph
 from autotape.graph.prune import prune
+from autotape.graph.stack import BUDGET
 from autotape.kernels.library.strided import Strided, contiguous
 from autotape.kernels.runtime import loader, pool
 from autotape.kernels.runtime.launchers import Function, Output, launcher
@@ -29,17 +37,21 @@ __all__ = ["Program", "optimise", "plan_for"]
 _BRIEF_CYCLES = 4_000  # a program this short keeps the GIL
 # The arenas that no run is using. All programs share them, so memory follows the largest and not their sum.
 _arenas: list[Array] = []
+_stack_memories: list[StackMemory] = []  # likewise
 _NO_ARENA = np.empty(0, np.uint8)
 
 
-def _drop_arenas(nbytes: int) -> None:
+def _drop_arenas(nbytes: int, has_stacks: bool) -> None:
     """When a program goes, so does the memory that may have been kept for its sake."""
     if any(arena.size <= nbytes + ALIGNMENT for arena in _arenas.copy()):
         _arenas.clear()
+    if has_stacks:
+        _stack_memories.clear()
 
 
 def optimise(graph: Graph) -> Graph:
-    return prune(simplify(prune(graph, checks=True)), checks=True)
+    simple = prune(simplify(prune(inlined(graph), checks=True)), checks=True)
+    return with_checkpoints(prune(without_links(simple), checks=True))
 
 
 def plan_for(graph: Graph, strided: Strided = ()) -> Plan:
@@ -51,13 +63,6 @@ def plan_for(graph: Graph, strided: Strided = ()) -> Plan:
         for part in schedule(step, expressions) if isinstance(step, Kernel) else [step]:
             part.origins = step.origins
             plan.steps.append(part)
-        if isinstance(step, Control):
-            for name, inner in zip(
-                [k for k, v in step.node.attributes.items() if isinstance(v, Graph)], step.plans, strict=True
-            ):
-                count = step.node.attributes.get("carries", len(inner.outputs)) if name == "body" else 0
-                first = step.node.attributes.get("shared", len(inner.inputs) - count)
-                plan_memory(inner, range(first, first + count))
     return plan
 
 
@@ -78,15 +83,16 @@ class Program:
         pool.start()  # the code refers to the pool
         self._library = loader.load(driver.source, lambda: [driver.source], ["entry"])
         self._strided = dict(strided)
-        self._kept, self._table = driver.kept, driver.table
+        self._kept, self._table = driver.function.kept, driver.function.table
         self._chunks = int(plan_cycles(plan) > _BRIEF_CYCLES)
         self._inputs = len(graph.inputs)
         self._outputs = [Output(value.shape, value.dtype) for value in graph.outputs]
         self._launch = self._launcher(self._table)
-        self._nbytes = HEADER_BYTES + plan.nbytes
-        self.groups = driver.groups
+        self._nbytes = driver.nbytes
+        self._stacks = driver.stacks.count
+        self.groups = driver.function.groups
         self.seconds = time.perf_counter() - start
-        weakref.finalize(self, _drop_arenas, self._nbytes)
+        weakref.finalize(self, _drop_arenas, self._nbytes, self._stacks > 0)
 
     def _launcher(self, table: list[int]) -> Function:
         """It takes the inputs and then the arena."""
@@ -110,16 +116,30 @@ class Program:
             del arena  # first, so that both never exist at once
             arena = np.empty(self._nbytes + ALIGNMENT, np.uint8)
             arena = arena[-arena.ctypes.data % ALIGNMENT :]
+        stacks = self._stacks and self._stacks_for(arena)
         try:
             outputs = self._launch(*inputs, arena)
             if outputs is None:  # an input is strided, or is no array, which `contiguous` refuses
                 ready = [x if i in self._strided else np.asarray(contiguous(x)) for i, x in enumerate(inputs)]
                 outputs = self._launch(*ready, arena)
             if type(outputs) is not tuple:  # a failure's status
+                stacks = None  # it may have been for want of memory
                 raise error_for(*arena[:24].view(np.int64).tolist())
             return list(outputs)
         except WrongGuess:
             assert self._exact is not None
         finally:
             _arenas.append(arena)
+            if stacks and stacks.nbytes <= 2 * BUDGET:
+                _stack_memories.append(stacks)
         return self._exact().run(inputs)
+
+    def _stacks_for(self, arena: Array) -> StackMemory:
+        try:
+            memory = _stack_memories.pop()
+        except IndexError:
+            memory = None
+        if memory is None or memory.count < self._stacks:
+            memory = StackMemory(self._stacks)
+        struct.pack_into("q", arena.data, 8 * TABLE_WORD, memory.address)
+        return memory

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from autotape.control.batching import replay_batch
 from autotape.control.callee import Callee
 from autotape.control.pullback import Upstreams, as_upstreams_are, both, present
@@ -12,7 +10,7 @@ from autotape.control.staging import Tensors
 from autotape.core.dispatch import active, is_tracing
 from autotape.core.op import ControlFlow, Family, Op, Result
 from autotape.core.placement import axis_in, placed_shape, placement_of
-from autotape.core.tensor import BORROWED, Array, Spec, Tensor, wrap
+from autotape.core.tensor import Array, Spec, Tensor
 from autotape.core.tree import flatten
 from autotape.gradients.declare import gradient_of
 from autotape.graph.evaluate import evaluate
@@ -26,18 +24,16 @@ from autotape.tape.backward import Upstream
 from autotape.tape.transposition import TRANSPOSING
 from autotape.tape.zeros.doubt import DoubtedCotangent
 
-NO_BOUND = wrap(np.array(0), BORROWED)  # for a call whose graph depends on none
 
-
-def _batched(batch: Batch, op: Op, bound: Tensor, *operands: Tensor, callee: Callee) -> Result:
+def _batched(batch: Batch, op: Op, *operands: Tensor, callee: Callee) -> Result:
     size = batch.size
     marks = tuple(map(batch.holds, operands))
     wholes = batch.wholes(operands, marks)
     specs, name = specs_of(wholes), f"{callee.__name__} under vmap"
 
-    def build(bound: int) -> Graph:
+    def build() -> Graph:
         def batched(*tensors: Tensor) -> Tensors:
-            own, graph = batch.another(), callee.graph(bound)
+            own, graph = batch.another(), callee.graph()
             return replay_batch(own, graph, own.examples(tensors, marks), [True] * len(graph.outputs))
 
         return trace_closed(batched, specs, name)
@@ -54,8 +50,7 @@ def _batched(batch: Batch, op: Op, bound: Tensor, *operands: Tensor, callee: Cal
         for spec in callee.results
     ]
     derived = callee.derived.setdefault((size, marks, batch.placement), callee.variant(name, build, results))
-    largest = batch.whole(bound).max(initial=0) if batch.holds(bound) else bound
-    return tuple(map(batch.example, call_op(largest, *wholes, callee=derived)))
+    return tuple(map(batch.example, call_op(*wholes, callee=derived)))
 
 
 @primitive(
@@ -64,23 +59,22 @@ def _batched(batch: Batch, op: Op, bound: Tensor, *operands: Tensor, callee: Cal
     control_flow=ControlFlow.CALL,
     batching_rule=_batched,
     shape_rule=lambda *_, callee: callee.results,
-    placement_rule=lambda marks, callee: callee.placed_results(tuple(marks[1:])),
+    placement_rule=lambda marks, callee: callee.placed_results(tuple(marks)),
 )
 def call_op(*inputs: Array, callee: Callee) -> Any:
-    """The first input is the bound."""
     if callee.is_inline:
-        return tuple(evaluate(callee.graph(), inputs[1:]))
-    return tuple(callee.launch(active(), int(inputs[0]), inputs[1:]))
+        return tuple(evaluate(callee.graph(), inputs))
+    return tuple(callee.launch(active(), inputs))
 
 
 @gradient_of("call")
 def call_gradient(g: Upstreams, inputs: Tensors, callee: Callee, wanted: Marks) -> Any:
     used = present(g)
-    marks = both(wanted[1:], callee.inputs_behind(used))
+    marks = both(wanted, callee.inputs_behind(used))
 
     def pulled_back(upstreams: Sequence[Upstream]) -> Sequence[Upstream]:
         leaves, structure = flatten(list(upstreams))
-        backward = callee.gradient(specs_of(inputs[1:]), specs_of(leaves), structure, marks, used)
+        backward = callee.gradient(specs_of(inputs), specs_of(leaves), structure, marks, used)
         return as_upstreams_are(
             upstreams, call_op(*inputs, *leaves, *backward.further_inputs(), callee=backward)
         )
@@ -93,4 +87,4 @@ def call_gradient(g: Upstreams, inputs: Tensors, callee: Callee, wanted: Marks) 
         found = [
             whole._replace(gradient=guess(x, whole.gradient)) for x, whole in zip(usual, found, strict=True)
         ]
-    return [None, *spread(found, marks)]
+    return spread(found, marks)

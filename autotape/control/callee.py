@@ -30,20 +30,19 @@ _MOST_LAYOUTS = 2  # beyond these, strides are taken to be changing, and inputs 
 
 
 class Callee(Subgraph):
-    """A function that is compiled on its own. Its graph may depend on a bound that is known only at run time.
+    """A function that is compiled on its own.
 
-    The gradient of a `while_loop` needs that: it is a scan over at least as many steps as the loop took.
     One that `follows_layout` is compiled for the strides of its inputs too, and so need not copy them.
     """
 
     def __init__(
-        self, name: str, build: Callable[[int], Graph], results: list[Spec], follows_layout: bool = False
+        self, name: str, build: Callable[[], Graph], results: list[Spec], follows_layout: bool = False
     ) -> None:
         self._follows_layout = follows_layout
         self.__name__, self._build, self.results = name, build, results
         self._may_guess = True
-        self._graphs: dict[int, Graph] = {}
-        self._programs: dict[tuple[int, Strided], Program] = {}
+        self._graph: Graph | None = None
+        self._programs: dict[Strided, Program] = {}
         self.derived: dict[Any, Callee] = {}
         self._behind: dict[tuple[bool, ...], list[bool]] = {}
         self.outside = Outside()
@@ -51,29 +50,28 @@ class Callee(Subgraph):
 
     def placed_results(self, inputs: tuple[bool, ...]) -> list[bool]:
         if inputs not in self._placements:
-            self._placements[inputs] = placed_outputs(self.graph(0), inputs)
+            self._placements[inputs] = placed_outputs(self.graph(), inputs)
         return self._placements[inputs]
 
     def further_inputs(self) -> list[Tensor]:
         """What its rules take from closures, once a graph has been built."""
         return [*self.outside.tensors, *map(operand, self.outside.variables)]
 
-    def graph(self, bound: int = 0) -> Graph:
-        rounded = _rounded_up(bound)
-        if rounded not in self._graphs:
-            self._graphs[rounded] = self._build(rounded)
-        return self._graphs[rounded]
+    def graph(self) -> Graph:
+        if self._graph is None:
+            self._graph = self._build()
+        return self._graph
 
-    def program(self, bound: int, arrays: Sequence[Array] = ()) -> "Program":
-        key = _rounded_up(bound), with_whole_rows(arrays) if self._follows_layout else ()
+    def program(self, arrays: Sequence[Array] = ()) -> "Program":
+        key = with_whole_rows(arrays) if self._follows_layout else ()
         if key not in self._programs and len(self._programs) >= _MOST_LAYOUTS:
-            key = key[0], ()
+            key = ()
         if key not in self._programs:
-            self._programs[key] = self._compiled(self.graph(bound), key[1])
+            self._programs[key] = self._compiled(self.graph(), key)
         return self._programs[key]
 
-    def launch(self, top: Interpreter, bound: int, arrays: Sequence[Array]) -> list[Array]:
-        program, link = self.program(bound, arrays), top.find(TimingLink)
+    def launch(self, top: Interpreter, arrays: Sequence[Array]) -> list[Array]:
+        program, link = self.program(arrays), top.find(TimingLink)
         return link.launch(self.__name__, program, arrays) if link else program.run(arrays)
 
     def _compiled(self, graph: Graph, strided: Strided) -> "Program":
@@ -98,7 +96,7 @@ class Callee(Subgraph):
 
     def inputs_behind(self, results: tuple[bool, ...]) -> list[bool]:
         if results not in self._behind:
-            self._behind[results] = used_inputs(prune(self.graph(0), results))
+            self._behind[results] = used_inputs(prune(self.graph(), results))
         return self._behind[results]
 
     def gradient(
@@ -114,10 +112,10 @@ class Callee(Subgraph):
         The upstreams are a list of this `structure`, whose leaves are `given`.
         """
 
-        def build(bound: int) -> Graph:
+        def build() -> Graph:
             def backward(*tensors: Tensor) -> Tensors:
                 upstreams = spread(structure.unflatten(tensors[len(inputs) :]), used)  # type: ignore[arg-type]
-                graph = self.graph(bound)
+                graph = self.graph()
                 with transposing(transposition):
                     found = pull_back(graph, tensors[: len(inputs)], wanted, upstreams)
                 return list(map(verified, flatten(found)[0]))
@@ -134,10 +132,10 @@ class Callee(Subgraph):
             key, Callee(name, build, results, self._follows_layout)
         )
         derived._may_guess = self._may_guess and width == 1  # a guessed reach holds only within its program
-        derived.graph(0)  # so that a faulty rule raises now, and not when the program runs
+        derived.graph()  # so that a faulty rule raises now, and not when the program runs
         return derived
 
-    def variant(self, name: str, build: Callable[[int], Graph], results: list[Spec]) -> "Callee":
+    def variant(self, name: str, build: Callable[[], Graph], results: list[Spec]) -> "Callee":
         """The same function in another form, such as batched."""
         made = Callee(name, build, results)
         made._may_guess = self._may_guess
@@ -150,8 +148,3 @@ def _follows_doubts(graph: Graph) -> bool:
     return any(
         not item._may_guess if isinstance(item, Callee) else _follows_doubts(item.graph()) for item in inner
     )
-
-
-def _rounded_up(bound: int) -> int:
-    """Few sizes, so that few programs are compiled."""
-    return 1 << max(bound - 1, 15).bit_length()

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from autotape.control.call import NO_BOUND, call_op
+from autotape.control.call import call_op
 from autotape.control.callee import Callee
 from autotape.control.staging import Tensors
 from autotape.control.timing import TimingLink
@@ -96,11 +96,11 @@ class _Composite(Callee):
             return results
 
         graph = trace_closed(body, specs, name)
-        super().__init__(name, lambda _: graph, specs_of(graph.outputs), follows_layout=True)
+        super().__init__(name, lambda: graph, specs_of(graph.outputs), follows_layout=True)
         self.is_inline = is_inline
 
     def __call__(self, tensors: Tensors) -> Any:
-        results = call_op(NO_BOUND, *tensors, callee=self)
+        results = call_op(*tensors, callee=self)
         if self.is_inline and all(is_in_c_order(x._data) for x in tensors):
             for result, value in zip(results, self.graph().outputs, strict=True):
                 result._data.in_c_order = value.in_c_order

@@ -1,10 +1,13 @@
 """The branch: its op, with staging, pruning, batching and gradient."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from autotape.control.batching import by_example, replay_batch, replay_chosen, traced_batch
-from autotape.control.pullback import Upstreams, as_upstreams_are, both, placed_apart, present, pull_back
+from autotape.control.bodies import reversed_body
+from autotape.control.pullback import Upstreams, both, placed_apart, present
+from autotape.control.reverse_pass import Surroundings, no_link, reversing
 from autotape.control.staging import Staged, Tensors, Trace, trace
 from autotape.core.op import ControlFlow, Family, Op, Result
 from autotape.core.tensor import Array, Tensor
@@ -13,7 +16,7 @@ from autotape.errors import ReplicaError, user_line
 from autotape.gradients.declare import gradient_of
 from autotape.graph.evaluate import evaluate
 from autotape.graph.ir import Graph, Node, has_collective, specs_of
-from autotape.graph.marks import Marks, placed_outputs, spread, varying
+from autotape.graph.marks import Marks, chosen, placed_outputs, spread, varying
 from autotape.graph.prune import prune, trimmed, used_inputs, with_inputs
 from autotape.graph.tracer import Tracer
 from autotape.ops.batching import Batch
@@ -98,14 +101,28 @@ def cond_with(pred: Tensor, if_true: Callable[[], Tensors], if_false: Callable[[
 
 
 @gradient_of("cond")
-def _gradient(g: Upstreams, inputs: Tensors, if_true: Graph, if_false: Graph, wanted: Marks) -> Any:
-    marks = both(wanted[1:], used_inputs(prune(if_true, present(g)), prune(if_false, present(g))))
-    operands = placed_apart(inputs[1:], marks, g)
+def _gradient(
+    g: Upstreams, inputs: Tensors, out: Tensors, if_true: Graph, if_false: Graph, wanted: Marks
+) -> Any:
+    def differentiate(g: Upstreams, around: Surroundings) -> list[Any]:
+        marks = both(wanted[1:], used_inputs(prune(if_true, present(g)), prune(if_false, present(g))))
+        pred, operands = inputs[0], placed_apart(inputs[1:], marks, g)
+        sources, marks = around.sources(operands, marks, 1)
+        totals = around.totals(chosen(operands, marks), [*inputs, *flatten(list(g))[0]])
+        first, second = (
+            reversed_body(branch, sources, marks, (), lambda pullback, _: pullback(g, totals))
+            for branch in (if_true, if_false)
+        )
+        links = [*first.links, *second.links]
+        attributes = {
+            name: replace(
+                body.forward,
+                outputs=[*[x if x in body.links else no_link() for x in links], *body.forward.outputs],
+            )
+            for name, body in (("if_true", first), ("if_false", second))
+        }
+        around.run_forward(cond_op.op, [pred, *operands], attributes, [first, second])
+        found: Any = first.structure.unflatten(staged_cond(pred, first.backward, second.backward))
+        return [None, *spread(found, marks)]
 
-    def backward(branch: Graph) -> Any:
-        return lambda: flatten(pull_back(branch, operands, marks, g))[0]
-
-    return [
-        None,
-        *spread(as_upstreams_are(g, cond_with(inputs[0], backward(if_true), backward(if_false))), marks),
-    ]
+    return reversing(differentiate, g, out, if_true, if_false)

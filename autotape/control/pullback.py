@@ -1,10 +1,11 @@
 """Differentiates a graph, by running it again under a tape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from autotape.control.staging import Tensors
-from autotape.core.dispatch import run
+from autotape.core.dispatch import active, run
 from autotape.core.placement import broadcast_over, is_placed, placement_of
 from autotape.core.tensor import Tensor
 from autotape.core.tree import flatten
@@ -22,14 +23,24 @@ from autotape.tape.zeros.doubt import DoubtedCotangent
 Upstreams = Sequence[Upstream | None]
 
 
-def pull_back(graph: Graph, inputs: Tensors, wanted: Marks, upstreams: Upstreams) -> list[Any]:
-    """The gradients of the wanted inputs, of the kind that the upstreams are. None contributes nothing."""
+def pull_back(
+    graph: Graph,
+    inputs: Tensors,
+    wanted: Marks,
+    upstreams: Upstreams,
+    sweeping: Callable[[Any], AbstractContextManager[object]] = nullcontext,
+) -> list[Any]:
+    """The gradients of the wanted inputs, of the kind that the upstreams are. None contributes nothing.
+
+    `sweeping` gets the tracer after the forward pass, and gives a context for the backward pass.
+    """
     aliases = [run(copy_op.op, (tensor,), {}) for tensor in inputs]
     sources = chosen(aliases, wanted)
     with InnerTape(watch_accessed_variables=False) as tape:
         tape.watch(sources)
         outputs = replay(graph_for_rerun(graph), aliases)
-    found = tape.pull_back(outputs, sources, upstreams)
+    with sweeping(active()):
+        found = tape.pull_back(outputs, sources, upstreams)
     return [no_gradient(x, upstreams) if g is None else g for x, g in zip(sources, found, strict=True)]
 
 

@@ -1,39 +1,35 @@
 """The loop over rows: its op, with staging, pruning, batching and gradient."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from autotape.control.batching import replay_batch, traced_batch
-from autotape.control.pullback import Upstreams, both, no_gradient, placed_apart, present, pull_back
+from autotape.control.pullback import Upstreams
+from autotape.control.reverse_pass import Surroundings, reversing, with_link_carries
 from autotape.control.staging import Staged, Tensors, Trace, trace
+from autotape.control.steps import reversed_loop, row_specs
 from autotape.core.op import ControlFlow, Family, Op, Result
-from autotape.core.placement import trailing_shape
+from autotape.core.placement import sized_constant
+from autotape.core.sizes import upper_bound
 from autotape.core.tensor import Array, Spec, Tensor
-from autotape.core.tree import flatten, tree_map
 from autotape.gradients.declare import gradient_of
 from autotape.graph.evaluate import evaluate
 from autotape.graph.ir import Graph, Node, specs_of
 from autotape.graph.marks import (
     Marks,
-    chosen,
     placed_outputs,
-    spread,
     through_carries,
     varying,
     varying_in_loop,
 )
 from autotape.graph.prune import pruned_body, trimmed
+from autotape.graph.stack import BUDGET
 from autotape.graph.tracer import Tracer
 from autotape.ops.batching import Batch
 from autotape.ops.declare import primitive
 from autotape.ops.numpy.shapes import swapaxes
-
-
-def row_specs(xs: Sequence[Any]) -> list[Spec]:
-    return [Spec(trailing_shape(x.shape, x.shape[1:]), x.dtype) for x in xs]
 
 
 def _scan_specs(
@@ -99,8 +95,6 @@ def staged_scan(
 ) -> tuple[Tensors, Tensors]:
     staged = Staged(body)
     (graph,), shared, carry = staged.graphs, staged.shared(), [*staged.state(), *carry]
-    # Each step also gives the carries that it started from, for the gradient. The compiler drops the unused.
-    graph.outputs = [*graph.outputs, *graph.inputs[len(shared) : len(shared) + len(carry)]]
     inputs = [*shared, *carry, *xs]
     results = scan_op(
         *inputs, body=graph, shared=len(shared), carries=len(carry), length=length, reverse=reverse
@@ -110,7 +104,7 @@ def staged_scan(
         marks = varying_in_loop(graph, marks, len(shared), len(carry))
         return marks[len(shared) :][: len(carry)] + varying(graph, marks)[len(carry) :]
 
-    results = staged.finish(inputs, results[: len(results) - len(carry)], varies)
+    results = staged.finish(inputs, results, varies)
     return results[: len(carry) - len(staged.written)], results[len(carry) - len(staged.written) :]
 
 
@@ -135,36 +129,22 @@ def _gradient(
     reverse: bool,
     wanted: Marks,
 ) -> Any:
-    marks = both(
-        varying_in_loop(body, wanted, shared, carries),
-        pruned_body(body, shared, carries, list(present(g)))[1],
-    )
-    inputs = placed_apart(inputs, marks, [*chosen(out[:carries], marks[shared : shared + carries]), *g])
-    summed, carried = marks[:shared], marks[shared : shared + carries]
-    finals = [
-        no_gradient(x, g) if upstream is None else upstream
-        for x, upstream in zip(out, g[:carries], strict=False)
-    ]
-    sums = [no_gradient(x, g) for x in chosen(inputs[:shared], summed)]
-    rows, used = [*out[len(out) - carries :], *inputs[shared + carries :]], present(g[carries:])
-    start, carry_structure = flatten((sums, chosen(finals, carried)))
-    given, row_structure = flatten((rows, chosen(g[carries:], used)))
-    structures = []
-
-    def step(*tensors: Tensor) -> Tensors:
-        trees: Any = (
-            carry_structure.unflatten(tensors[: len(start)]),
-            row_structure.unflatten(tensors[len(start) :]),
+    def differentiate(g: Upstreams, around: Surroundings) -> list[Any]:
+        count, steps = sized_constant(np.array, length), upper_bound(length)
+        loop = reversed_loop(
+            g, inputs, out[:carries], body, shared, wanted, steps, *specs_of([count]), around
         )
-        (totals, g_carry), (row, g_row) = trees
-        upstreams = spread(g_carry, carried) + spread(g_row, used)
-        found = pull_back(body, [*inputs[:shared], *row], marks, upstreams)
-        leaves, structure = flatten(
-            [*tree_map(operator.add, totals, found[: len(totals)]), *found[len(totals) :]]
-        )
-        structures.append(structure)
-        return leaves
+        links = loop.body.links
+        attributes = {
+            "body": with_link_carries(loop.body.forward, links, shared),
+            "shared": shared,
+            "carries": carries + len(links),
+            "length": length,
+            "reverse": reverse,
+        }
+        is_vast = steps * loop.body.nbytes > BUDGET / 2
+        around.run_forward(scan_op.op, loop.inputs, attributes, [loop.body], steps, shared, is_vast)
+        ends, rows = staged_scan(loop.body.backward, [count, *loop.start], loop.rows, length, not reverse)
+        return loop.gradients([*ends, *rows])
 
-    ends, stacked = scan_with(step, start, given, length, not reverse)
-    gradients: Any = structures[-1].unflatten([*ends, *stacked])
-    return spread(gradients, marks)
+    return reversing(differentiate, g, out, body)

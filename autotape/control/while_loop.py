@@ -5,24 +5,26 @@ from typing import Any
 import numpy as np
 
 from autotape.control.batching import by_example, replay_batch, replay_chosen, traced_batch
-from autotape.control.call import call_gradient
-from autotape.control.callee import Callee
-from autotape.control.cond import cond_with, diverging
+from autotape.control.cond import diverging
 from autotape.control.pullback import Upstreams
-from autotape.control.scan import scan_with
-from autotape.control.staging import Staged, Tensors, Trace
+from autotape.control.reverse_pass import Surroundings, reversing, with_link_carries
+from autotape.control.staging import Staged, Tensors, Trace, trace
+from autotape.control.steps import reversed_loop
 from autotape.core.op import ControlFlow, Family, Op, Result
 from autotape.core.tensor import Array, Spec, Tensor, wrap
 from autotape.errors import TraceError
 from autotape.gradients.declare import gradient_of
-from autotape.graph.evaluate import evaluate, replay
+from autotape.graph.evaluate import evaluate
 from autotape.graph.ir import Graph, Node, specs_of
 from autotape.graph.marks import Marks, placed_outputs, through_carries, varying_in_loop
 from autotape.graph.prune import prune, pruned_body, trimmed, with_inputs
-from autotape.graph.tracer import trace_closed
+from autotape.graph.residuals import nbytes
+from autotape.graph.tracer import Tracer
 from autotape.ops.batching import Batch
 from autotape.ops.declare import primitive
-from autotape.ops.numpy.creation import arange
+
+_USUAL_STEPS = 8  # for weighing what is kept once against what is kept in each step
+_VAST_STEP = 2**15  # bytes of residuals, with which a loop inside another may soon outgrow the budget
 
 
 def _placements(marks: Marks, *, test: Graph, body: Graph) -> list[bool]:
@@ -105,20 +107,21 @@ def staged_while_loop(test: Trace, body: Trace, carry: Tensors) -> Tensors:
 
 
 @gradient_of("while_loop")
-def _gradient(g: Upstreams, inputs: Tensors, out: Tensors, body: Graph, wanted: Marks) -> Any:
-    shared, specs = len(inputs) - len(body.outputs), specs_of([out[-1], *inputs])
+def _gradient(g: Upstreams, inputs: Tensors, out: Tensors, test: Graph, body: Graph, wanted: Marks) -> Any:
+    shared, ends = len(inputs) - len(body.outputs), out[:-1]
 
-    def as_scan(bound: int) -> Graph:
-        def loop(steps: Tensor, *values: Tensor) -> Tensors:
-            def step(*tensors: Tensor) -> Tensors:
-                *carry, position = tensors
-                return cond_with(
-                    position < steps, lambda: replay(body, [*values[:shared], *carry]), lambda: carry
-                )
+    def differentiate(g: Upstreams, around: Surroundings) -> list[Any]:
+        (counter,) = specs_of(out[-1:])
+        loop = reversed_loop(g[:-1], inputs, ends, body, shared, wanted, _USUAL_STEPS, counter, around)
+        links = loop.body.links
+        attributes = {
+            "test": with_link_carries(test, links, shared, gives=False),
+            "body": with_link_carries(loop.body.forward, links, shared),
+        }
+        is_vast = loop.body.nbytes >= max(_VAST_STEP, sum(map(nbytes, body.outputs)) / _USUAL_STEPS)
+        count = around.run_forward(while_op.op, loop.inputs, attributes, [loop.body], 1, shared, is_vast)[-1]
+        backward = loop.body.backward
+        going = trace(lambda left, *_: [left > 0], backward.inputs, Tracer("a loop"))
+        return loop.gradients(staged_while_loop(going, backward, [count, *loop.start]))
 
-            return scan_with(step, values[shared:], [arange(bound)], bound)[0]
-
-        return trace_closed(loop, specs, "a while_loop")
-
-    callee = Callee("a while_loop", as_scan, specs_of(body.outputs))
-    return call_gradient(g[:-1], [out[-1], out[-1], *inputs], callee, (False, False, *wanted))[2:]
+    return reversing(differentiate, g, out, body)

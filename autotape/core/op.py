@@ -47,6 +47,7 @@ class ControlFlow(enum.Enum):
     COND = enum.auto()
     WHILE = enum.auto()
     CALL = enum.auto()
+    REVERSE = enum.auto()  # once, with stacks of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +133,7 @@ class Op:
     has_effects: bool = False  # two calls may differ, so it is neither folded, merged nor hoisted
     may_raise: bool = False  # for some values, so compiled code runs it even if its result is not used
     is_collective: bool = False  # all parts of a placement must run it together
+    uses_stack: bool = False  # it is neither folded, merged nor moved; see graph/stack.py
     must_run: bool = False  # the compiler neither drops, merges, folds nor moves it
 
     # Users' ops

@@ -77,7 +77,7 @@ class _Link(DeviceLink):
     def _within(self, item: Any) -> Any:
         """The body of a loop or a branch, after its ops have passed through the device."""
         if isinstance(item, Callee):
-            return item.variant(item.__name__, lambda bound: self._within(item.graph(bound)), item.results)
+            return item.variant(item.__name__, lambda: self._within(item.graph()), item.results)
         if not isinstance(item, Graph):
             return item
 

@@ -31,9 +31,7 @@ def replay(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
     for node in graph.nodes:
         attributes = node.attributes
         if inner := composite_graph(node.op, attributes):
-            tensors.update(
-                zip(node.outputs, replay(inner, list(map(tensor_of, node.inputs[1:]))), strict=True)
-            )
+            tensors.update(zip(node.outputs, replay(inner, list(map(tensor_of, node.inputs))), strict=True))
             continue
         if rule := custom_rule(node.op, attributes):
             attributes = {**attributes, "backward": _translating(rule, translate)}

@@ -79,7 +79,7 @@ class Subgraph:
 
     is_inline = False  # it is a composite, whose ops take its place when it is differentiated or compiled
 
-    def graph(self, bound: int = 0) -> Graph:
+    def graph(self) -> Graph:
         raise NotImplementedError
 
 
@@ -93,8 +93,11 @@ class Graph(Subgraph):
     # While an enclosing graph is replayed: from the tensors of its trace to those of this run.
     enclosing: Callable[[Tensor], Tensor] | None = None
     singularity: int | None = None  # the cache of poles.in_graph
+    augments: list[Node] | None = (
+        None  # the nodes of the body that this one repeats while it pushes residuals
+    )
 
-    def graph(self, bound: int = 0) -> Graph:
+    def graph(self) -> Graph:
         return self
 
     @property
@@ -152,7 +155,7 @@ def with_graphs(change: Callable[[Graph], Graph], op: Op, attributes: Attributes
 
 
 def composite_graph(op: Op, attributes: Attributes) -> Graph | None:
-    """If the op calls a composite, the graph of that. It takes the op's inputs but the first."""
+    """If the op calls a composite, the graph of that."""
     return next((item.graph() for item in subgraphs(op, attributes) if item.is_inline), None)
 
 

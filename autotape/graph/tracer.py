@@ -205,7 +205,7 @@ class Tracer(VariableLink, GuardLink, ExampleLink):
 
 def _may_fold(op: Op, inputs: Inputs) -> bool:
     """A user's opaque op may differ from call to call, and a broadcast constant may be vast."""
-    if op.holds_graphs or op.is_collective or op.is_guess or op.has_effects:
+    if op.holds_graphs or op.is_collective or op.is_guess or op.has_effects or op.uses_stack:
         return False
     arrays = [arrays_in(x._data)[0] for x in inputs]
     return op.family is Family.VIEW or not any(x.size > _VAST and 0 in x.strides for x in arrays)

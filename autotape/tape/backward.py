@@ -1,6 +1,7 @@
 """A backward pass: the sweep, with what poles, branches, placements and the links of the chain add to it."""
 
 from collections.abc import Collection
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from autotape.core.placement import Placement, broadcast_over, is_placed, placem
 from autotape.core.tensor import Tensor, wrap
 from autotape.graph.guesses import may_not_be_finite, verified
 from autotape.graph.marks import chosen
-from autotape.tape.branches import guarded_rules
+from autotape.tape.branches import MAY_BE_UNUSED, guarded_rules
 from autotape.tape.partials import with_partials
 from autotape.tape.record import Entries, Entry, Record, as_ids, has_unknown_poles
 from autotape.tape.rules import HALF, SHOWS_POLES, apply_rules, cotangent_dtype
@@ -23,6 +24,7 @@ from autotape.tape.zeros.poles import Singularity, may_be_singular
 from autotape.tape.zeros.squares import with_smooth_squares
 
 Upstream = Tensor | DoubtedCotangent
+SWEEP: ContextVar[Sweep] = ContextVar("autotape_sweep")  # the innermost that runs
 
 
 class Pass(NamedTuple):
@@ -133,10 +135,17 @@ def _in_any_process(singular: list[Entry], suspects: list[Entry]) -> list[Entry]
 
 def _run(backward: Pass) -> dict[int, Any]:
     record, entries, seeds, sweep = backward
-    if record.has_branches:
+    if record.has_branches or MAY_BE_UNUSED.get():
         sweep.rules = guarded_rules(sweep.rules, entries, dict(seeds))
-    if not record.is_placed:
-        return backward.run_through(active())
+    token = SWEEP.set(sweep)
+    try:
+        return _with_placement(backward) if record.is_placed else backward.run_through(active())
+    finally:
+        SWEEP.reset(token)
+
+
+def _with_placement(backward: Pass) -> dict[int, Any]:
+    _, entries, _, sweep = backward
     sweep.placed = with_partials(entries, sweep.relevant)
     sweep.rules = sweep.placed(sweep.rules)
     with interpreting(Interpreter(active())):  # no kernel may stand in for ops

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.dispatch import run
+from autotape.core.dispatch import is_tracing, run
+from autotape.core.placement import is_placed, placement_of
 from autotape.core.tensor import Array, Shape, Tensor, wrap
 from autotape.kernels.library.strided import transfer
 from autotape.kernels.runtime.probes import has_finite_factors
@@ -14,12 +15,14 @@ from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.creation import zeros
 from autotape.ops.numpy.indexing import Slices
 from autotape.ops.numpy.products import matmul_op
-from autotape.ops.numpy.shapes import transpose_op
+from autotape.ops.numpy.shapes import broadcast_to, transpose_op
+from autotape.ops.numpy.windows import add_window, flat_strides, sliced_window
 from autotape.tape.deferred import Deferred, Pieces, Products, of_used_rows
 from autotape.tape.record import Entry
 from autotape.tape.rules import Parts, Piece, cotangent_dtype, fitted
 
 _SMALL = 4096
+_SLIVERS = 8  # a slice is small if so many of them fit into its array
 
 
 class Cotangents:
@@ -50,9 +53,21 @@ class Cotangents:
         for position, part in parts:
             shape, dtype = entry.specs[position]
             if type(part) is Piece:
-                self.hold(entry.input_ids[position], shape, Pieces, part)
+                self.add_piece(entry.input_ids[position], shape, part)
             else:
                 self.add(entry.input_ids[position], fitted(part, shape, dtype))
+
+    def add_piece(self, tensor_id: int, shape: Shape, piece: Piece) -> None:
+        """Compiled code adds a window in place. That goes for a small slice too, if there is a total."""
+        values, slices, indices, strides = piece
+        if not indices and tensor_id in self.totals and is_tracing() and _is_sliver(values, shape):
+            start, strides = sliced_window(slices, flat_strides(shape))
+            indices = (wrap(np.array(start)),)
+        if strides is None:
+            return self.hold(tensor_id, shape, Pieces, piece)
+        total = self.take(tensor_id)
+        total = broadcast_to(zeros((), values.dtype), shape) if total is None else total
+        return self.add(tensor_id, add_window(total, values, indices[0], strides))
 
     def finish(self, tensor_id: int) -> Tensor | None:
         """The whole cotangent, which is kept only if it is a source's."""
@@ -144,3 +159,9 @@ class ArrayCotangents(Cotangents):
 
 def _are_contiguous(first: Array, second: Array) -> bool:
     return first.flags.c_contiguous and second.flags.c_contiguous
+
+
+def _is_sliver(part: Tensor, shape: Shape) -> bool:
+    return not (is_placed(part) or placement_of(shape)) and 0 < _SLIVERS * max(part.size, 8) <= math.prod(
+        shape
+    )

@@ -24,11 +24,15 @@ from autotape.tape.transposition import TRANSPOSING, call_rule
 
 
 class Piece(NamedTuple):
-    """A gradient that is zero but for `values`, which belong at a slice or at integer indices."""
+    """A gradient that is zero but for `values`, which belong at a slice or at integer indices.
+
+    With `strides`, they belong in a window, whose offset is the one index.
+    """
 
     values: Tensor
     slices: Any = None
     indices: tuple[Tensor, ...] = ()
+    strides: Shape | None = None
 
 
 Parts = list[tuple[int, Any]]

@@ -39,6 +39,10 @@ class Sweep:
         if (g := self.gradients.upstream(entry)) is not None:
             self.gradients.add_parts(entry, self.rules(entry, plan, g))
 
+    def take(self, tensor_id: int) -> Any:
+        """Takes out a cotangent so far, if it has dense terms, for a rule that will give it back with more."""
+        return self.gradients.take(tensor_id)
+
     def results(self) -> dict[int, Any]:
         return self.gradients.of_sources()
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.control.call import NO_BOUND, call_op
+from autotape.control.call import call_op
 from autotape.control.callee import Callee
 from autotape.control.staging import Staged, Trace
 from autotape.core.convert import operand, owned
@@ -95,7 +95,7 @@ class Compiled:
         self._captured = [tensor._data for tensor in staged.captured]
         self.holds_traced_tensors = not all(map(is_concrete, self._captured))
         self._takes_inputs_alone = not (self._captured or self._variables or self._needs_c_order)
-        self._callee = Callee(tracer.title, lambda _: graph, specs_of(graph.outputs))
+        self._callee = Callee(tracer.title, lambda: graph, specs_of(graph.outputs))
         self._run: Any = None
         self._specs: Any = None
         self._placement = placement_of(*[value.shape for value in graph.inputs])
@@ -135,7 +135,7 @@ class Compiled:
         A small step notices each Python call here, so the usual case makes few.
         """
         if self._run is None:
-            self._run = self._on_placement if self._placement else self._callee.program(0).run
+            self._run = self._on_placement if self._placement else self._callee.program().run
         if more := found[0]:
             for position in self._tensor_places:
                 more[position] = more[position]._data
@@ -184,9 +184,7 @@ class Compiled:
         arrays += inputs
         if self._needs_c_order:
             self._check_order(arrays)
-        results = (
-            self._run(arrays) if top is EAGER or self._placement else self._callee.launch(top, 0, arrays)
-        )
+        results = self._run(arrays) if top is EAGER or self._placement else self._callee.launch(top, arrays)
         if written := self._staged.written:
             EAGER.store_all(written, results)
             del results[: len(written)]
@@ -194,7 +192,7 @@ class Compiled:
 
     def _on_placement(self, inputs: list[Any]) -> list[Any]:
         assert self._placement
-        call = call_op.op, [NO_BOUND._data, *inputs], {"callee": self._callee}
+        call = call_op.op, [*inputs], {"callee": self._callee}
         self._specs = self._specs or infer(*call)
         return list(self._placement.compute(*call, self._specs))
 
@@ -223,9 +221,7 @@ class Compiled:
         used = self._callee.inputs_behind((True,) * len(self.graph.outputs))
         operands = [x if is_used else _unused(x) for x, is_used in zip(operands, used, strict=True)]
         results = (
-            call_op(NO_BOUND, *operands, callee=self._callee)
-            if compiled
-            else map(fresh, replay(self.graph, operands))
+            call_op(*operands, callee=self._callee) if compiled else map(fresh, replay(self.graph, operands))
         )
         return staged.finish(operands, list(results), lambda marks: varying(self.graph, marks))
 

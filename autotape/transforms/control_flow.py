@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from autotape.control.cond import staged_cond
-from autotape.control.scan import row_specs, staged_scan
+from autotape.control.scan import staged_scan
 from autotape.control.staging import Trace, trace
+from autotape.control.steps import row_specs
 from autotape.control.while_loop import staged_while_loop
 from autotape.core.convert import PYTHON_NUMBERS, cast, number_like, operand, snapshot
 from autotape.core.dispatch import is_tracing, run_unary

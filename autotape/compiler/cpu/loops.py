@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from autotape.compiler.cpu.chunks import in_chunks
 from autotape.compiler.lowering.elements import cycles_of
-from autotape.compiler.lowering.expressions import Affine, Buffer, Expr, Expressions, strides_of
+from autotape.compiler.lowering.expressions import Affine, Buffer, Expr, Expressions
 from autotape.compiler.lowering.steps import Kernel, Loops, Stage, Step
 from autotape.compiler.lowering.storing import SHORT
 from autotape.core.tensor import Shape
 from autotape.kernels.codegen.host import cpu
+from autotape.ops.numpy.windows import flat_strides
 
 _MOST_UNROLLED_NODES = 700
 _CACHED_BYTES = 2**18
@@ -163,9 +164,9 @@ def _repacked(kernel: Kernel, loops: Loops, expressions: Expressions) -> tuple[l
             domain, copy = tuple([loops.extents[axis] for axis in axes]), Buffer(size, node.dtype)
             source = Affine(tuple([node.offset.steps[axis] for axis in axes]), node.offset.start)
             stages.append(
-                Stage(domain, expressions.load(node.detail, source), copy, Affine(strides_of(domain)))
+                Stage(domain, expressions.load(node.detail, source), copy, Affine(flat_strides(domain)))
             )
-            steps = dict(zip(axes, strides_of(domain), strict=True))
+            steps = dict(zip(axes, flat_strides(domain), strict=True))
             replacements[node] = expressions.load(
                 copy, Affine(tuple([steps.get(a, 0) for a in range(len(loops.extents))]))
             )

@@ -32,7 +32,7 @@ def groups_of(plan: Plan) -> Iterator[tuple[Group, list[Step]]]:
         kind = {Kernel: "fused", Copy: "copy", Control: "control", Callback: "eager"}.get(
             type(main), "kernel"
         )
-        written = {b for step in steps for b in (step.writes[:-1] if type(step) is Control else step.writes)}
+        written = {b for step in steps for b in step.writes}
         nbytes = sum(buffer.nbytes for buffer in written)
         yield Group(kind, sorted(nodes, key=places.__getitem__), nbytes, _fallbacks(steps)), steps
 

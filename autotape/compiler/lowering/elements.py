@@ -17,7 +17,6 @@ from autotape.compiler.lowering.expressions import (
     Layout,
     combined,
     domain_of,
-    strides_of,
     walk,
 )
 from autotape.compiler.lowering.failures import requirement_number
@@ -27,6 +26,7 @@ from autotape.core.tensor import Shape
 from autotape.graph.ir import Node, Value
 from autotape.kernels.codegen.formulas import FORMULAS, is_native
 from autotape.ops.numpy.shapes import broadcast_op, reshape_op, transpose_op
+from autotape.ops.numpy.windows import flat_strides
 
 _BOOL = np.dtype(bool)
 
@@ -46,6 +46,7 @@ class Elements:
     def __init__(self, kinds: dict[Node, str], expressions: Expressions) -> None:
         self.expressions = expressions
         self.layouts: dict[Value, Layout] = {}
+        self.sources: dict[Node, Layout] = {}  # of windows, in C order
         self._kinds = kinds
         self.producers = {value: node for node in kinds for value in node.outputs}
         self._made: dict[object, Expr] = {}
@@ -93,15 +94,23 @@ class Elements:
         self, indices: Sequence[Value], rank: int, index: Index, domain: Shape, guard: Expr | None = None
     ) -> Index:
         """The index into a source of this rank, for an `index` into what is gathered from it."""
-        picked, zero = len(index) - (rank - len(indices)), (0,) * len(domain)
+        picked = len(index) - (rank - len(indices))
         found = [self.of(each, index[picked - each.ndim : picked], domain, guard) for each in indices]
-        leading = [
-            Affine(zero, int(np.frombuffer(e.detail, e.dtype)[0]))
-            if e.kind == "constant"
-            else Affine(zero, 0, ((e, 1),))
-            for e in found
-        ]
-        return (*leading, *index[picked:])
+        return (*[_as_affine(e, domain) for e in found], *index[picked:])
+
+    def window(
+        self, offset: Value, strides: Shape, index: Index, domain: Shape, guard: Expr | None = None
+    ) -> Affine:
+        """Where an element of a window lies in its array."""
+        start = _as_affine(self.of(offset, index[: offset.ndim], domain, guard), domain)
+        return combined([start, *index[offset.ndim :]], [1, *strides], 0, len(domain))
+
+    def _window(self, node: Node, value: Value, index: Index, domain: Shape, guard: Expr | None) -> Expr:
+        source, place = (
+            self.sources[node],
+            self.window(node.inputs[1], node.attributes["strides"], index, domain, guard),
+        )
+        return self.expressions.load(source.buffer, place.shifted(source.start), guard)
 
     def _map(self, node: Node, value: Value, index: Index, domain: Shape, guard: Expr | None) -> Expr:
         arguments = tuple([self.of(x, _broadcast(index, x.shape), domain, guard) for x in node.inputs])
@@ -113,7 +122,9 @@ class Elements:
 
     def _check(self, node: Node, value: Value, index: Index, domain: Shape, guard: Expr | None) -> Expr:
         kind, given = storing.formula_of(node), self.of(node.inputs[0], index, domain)
-        (detail,) = [requirement_number(**node.attributes)] if kind == "require" else node.attributes.values()
+        detail, *_ = (
+            [requirement_number(**node.attributes)] if kind == "require" else node.attributes.values()
+        )
         return self.expressions.make(kind, value.dtype, (given,), detail)
 
     def _gather(self, node: Node, value: Value, index: Index, domain: Shape, guard: Expr | None) -> Expr:
@@ -129,7 +140,7 @@ class Elements:
             inner += [index[how.index(axis)] for axis in range(source.ndim)]
         elif node.op.is_(reshape_op):
             for group in split_axes(source.shape, how) or ():
-                factors = strides_of(tuple([how[axis] for axis in group]))
+                factors = flat_strides(tuple([how[axis] for axis in group]))
                 inner.append(combined([index[axis] for axis in group], factors, 0, rank))
         else:
             outer = iter(index)
@@ -180,6 +191,7 @@ class Elements:
         "map": _map,
         "check": _check,
         "gather": _gather,
+        "window": _window,
         "view": _view,
         "fold": _fold,
         "padding": _padding,
@@ -187,6 +199,13 @@ class Elements:
 
     def _joined(self, formula: str, terms: list[Expr]) -> Expr:
         return functools.reduce(lambda a, b: self.expressions.make(formula, a.dtype, (a, b)), terms)
+
+
+def _as_affine(number: Expr, domain: Shape) -> Affine:
+    zero = (0,) * len(domain)
+    if number.kind == "constant":
+        return Affine(zero, int(np.frombuffer(number.detail, number.dtype)[0]))
+    return Affine(zero, 0, ((number, 1),))
 
 
 def _broadcast(index: Index, shape: Shape) -> Index:
@@ -203,4 +222,4 @@ def _constant_layout(value: Value) -> Layout:
     """Each element is kept once, however the array was broadcast."""
     array = np.asarray(value.constant)
     kept = array[(*[slice(0, 1) if step == 0 else slice(None) for step in array.strides], ...)]
-    return Layout(Buffer(kept.size, value.dtype, kept.ravel()), value.shape, strides_of(kept.shape))
+    return Layout(Buffer(kept.size, value.dtype, kept.ravel()), value.shape, flat_strides(kept.shape))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.tensor import Array, Shape
+from autotape.ops.numpy.windows import flat_strides
 
 Dtype = np.dtype[Any]
 
@@ -70,11 +70,6 @@ def domain_of(shape: Shape) -> tuple[Shape, Index]:
     return tuple([shape[axis] for axis in axes]), index
 
 
-def strides_of(shape: Shape) -> Shape:
-    """In C order, in elements, and zero for axes of size 1."""
-    return tuple([0 if size == 1 else math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape)])
-
-
 class Layout(NamedTuple):
     """Where a value lies in a buffer, in elements."""
 
@@ -85,11 +80,11 @@ class Layout(NamedTuple):
 
     @classmethod
     def whole(cls, buffer: Buffer, shape: Shape) -> Layout:
-        return cls(buffer, shape, strides_of(shape))
+        return cls(buffer, shape, flat_strides(shape))
 
     @property
     def is_contiguous(self) -> bool:
-        return self.strides == strides_of(self.shape)
+        return self.strides == flat_strides(self.shape)
 
     def offset(self, index: Index, rank: int) -> Affine:
         return combined(index, self.strides, self.start, rank)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from autotape.compiler.lowering.expressions import Buffer, Expr, Expressions, walk
 from autotape.compiler.lowering.failures import CHECKING
-from autotape.compiler.lowering.steps import Copy, Kernel, Stage, Step
+from autotape.compiler.lowering.steps import Kernel, Stage, Step
 from autotape.core.tensor import Shape
 
 Position = tuple[int, int]
@@ -35,9 +35,7 @@ def group(items: Sequence[Stage | Step], outputs: Sequence[Buffer], expressions:
     based: dict[Buffer, list[_Cluster]] = {}  # the writers that later pieces of a buffer must follow
     for count, item in enumerate(items, 1):
         if isinstance(item, Step):
-            groups.append(
-                chosen := _Cluster((-1 if isinstance(item, Copy) and item.first else count, 0), item)
-            )
+            groups.append(chosen := _Cluster((count, 0), item))
             for buffer in item.writes:
                 writers[buffer][chosen] = None
                 based[buffer] = [chosen]

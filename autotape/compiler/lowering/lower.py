@@ -1,23 +1,25 @@
 """Turns a simplified graph into stages and steps, in the program's order."""
 
-import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from autotape.compiler.lowering import storing
+from autotape.compiler.lowering.blocks import is_tiny, nest_for
 from autotape.compiler.lowering.elements import Elements
-from autotape.compiler.lowering.expressions import Affine, Buffer, Expressions, Layout, domain_of
+from autotape.compiler.lowering.expressions import Buffer, Expressions, Layout, domain_of, walk
 from autotape.compiler.lowering.products import product_steps
 from autotape.compiler.lowering.steps import Callback, Control, Copy, Native, Plan, Stage, Step
+from autotape.compiler.passes.checkpoints import LoopParts
 from autotape.compiler.passes.merging import split_axes
-from autotape.compiler.passes.rewrites import ACCUMULATE_AT
+from autotape.core.op import ControlFlow
 from autotape.graph.ir import Graph, Node, Value
 from autotape.kernels.codegen.formulas import is_native
 from autotape.kernels.library import small_linalg
 from autotape.kernels.library.strided import Strided
 from autotape.ops.numpy.shapes import reshape_op
+from autotape.ops.numpy.windows import ADD_WINDOW, sliced_window
 
 Lowered = tuple[list[Buffer], list[Stage | Step], list[Buffer]]
 
@@ -46,13 +48,7 @@ class _Lowering:
             span = 1 + sum((size - 1) * step for size, step in zip(value.shape, strides, strict=True))
             inputs[position] = Buffer(span, value.dtype)
             self.layouts[value] = Layout(inputs[position], value.shape, strides)
-        whole = {value for value in graph.inputs if self.layouts[value].is_contiguous}
         outputs = [Buffer(value.size, value.dtype) for value in graph.outputs]
-        # Inputs that are outputs go first, which lets a loop overwrite its carries.
-        pending = sorted(zip(graph.outputs, outputs, strict=True), key=lambda pair: pair[0] not in whole)
-        early = sum(value in whole for value in graph.outputs)
-        for value, buffer in pending[:early]:
-            self.items.append(Copy([self.layouts[value].buffer], [buffer], first=True))
         for node, kind in self.kinds.items():
             start = len(self.items)
             if handler := self._BY_KIND.get(kind):
@@ -60,7 +56,7 @@ class _Lowering:
             for value in filter(stored.__contains__, node.outputs):
                 self.layouts[value] = self.computed(value)
             self.credit(node, start)
-        for value, buffer in pending[early:]:
+        for value, buffer in zip(graph.outputs, outputs, strict=True):
             start = len(self.items)
             self.fill(buffer, value)
             self.credit(self.elements.producers.get(value), start)
@@ -147,27 +143,30 @@ class _Lowering:
             )
 
     def lower_update(self, node: Node) -> None:
-        (base, values, *indices), (value,) = node.inputs, node.outputs
-        layout = Layout.whole(Buffer(value.size, value.dtype), value.shape)
-        scatters_numbers = bool(indices) and math.prod(value.shape[len(indices) :]) <= storing.SHORT
-        if values.constant is None and not self.elements.layout_of(values):
+        (base, values, offset), (value,) = node.inputs, node.outputs
+        buffer, elements, adds = Buffer(value.size, value.dtype), self.elements, node.op.is_(ADD_WINDOW)
+        old = elements.layout_of(base)
+        if values.constant is None and not elements.layout_of(values):
             # Computed first, the values free the base to be updated in place, and are computed in vectors.
-            small = 4 * values.size <= value.size and self.elements.layout_of(base)
-            if small or (scatters_numbers and self.elements.cycles(values) > 8):
+            scatters_numbers = offset.shape and values.size <= storing.SHORT * offset.size
+            if (4 * values.size <= value.size and old) or (scatters_numbers and elements.cycles(values) > 8):
                 self.layouts[values] = self.computed(values)
-        self.fill(layout.buffer, base)
-        if indices:
-            domain, index = domain_of(values.shape)
-            offset = layout.offset(self.elements.gathered(indices, value.ndim, index, domain), len(domain))
-            adds = node.op.is_(ACCUMULATE_AT)
-            element = self.elements.of(values, index, domain)
-            # A constant term marks the stage as a scatter, whose places may repeat, whatever its indices are.
-            marker = (self.elements.expressions.constant(0, np.dtype(np.int32)), 0)
-            offset = Affine(offset.steps, offset.start, offset.terms or (marker,))
-            self.items.append(Stage(domain, element, layout.buffer, offset, "add" if adds else None, adds))
-        else:
-            self.write(values, _window(layout, node.attributes["index"], values))
-        self.layouts[value] = layout
+        self.fill(buffer, base)
+        domain, index = domain_of(values.shape)
+        place = elements.window(offset, node.attributes["strides"], index, domain)
+        element, expressions = elements.of(values, index, domain), elements.expressions
+        if offset.shape:
+            # A constant term marks the stage as a scatter, whose places may repeat, whatever its offsets are.
+            place = place._replace(terms=place.terms or ((expressions.constant(0, np.dtype(np.int32)), 0),))
+        elif old and old.is_contiguous and old.buffer.size == value.size and not adds:
+            # As in `x[1:] *= 2`. Reading the old element from the copy frees the base too.
+            moved = {expressions.load(old.buffer, place): expressions.load(buffer, place)}
+            element = expressions.substituter(walk([element]), moved)(element)
+        self.items.append(Stage(domain, element, buffer, place, "add" if adds else None, adds))
+        self.layouts[value] = Layout.whole(buffer, value.shape)
+
+    def lower_window(self, node: Node) -> None:
+        self.elements.sources[node] = self.place(node.inputs[0], contiguous=True)
 
     def lower_matmul(self, node: Node) -> None:
         (x, y), (value,) = node.inputs, node.outputs
@@ -214,17 +213,25 @@ class _Lowering:
         )
 
     def lower_control(self, node: Node) -> None:
-        inputs = [self.place(value, contiguous=True) for value in node.inputs]
-        plans = [self.plan_for(item) for item in node.attributes.values() if isinstance(item, Graph)]
-        self.items.append(
-            Control([x.buffer for x in inputs], list(map(self.allocate, node.outputs)), node, inputs, plans)
-        )
+        shared, carries, _ = (0, 0, 0) if node.op.control_flow is ControlFlow.COND else LoopParts.of(node)
+        outputs, inputs = list(map(self.allocate, node.outputs)), list[Layout | None]()
+        reads = []
+        for position, value in enumerate(node.inputs, -shared):
+            if 0 <= position < carries and not is_tiny(value):
+                self.fill(outputs[position], value)
+                inputs.append(None)
+                reads.append(outputs[position])
+            else:
+                inputs.append(self.place(value, contiguous=True) if value.constant is None else None)
+        reads += [x.buffer for x in inputs if x]
+        self.items.append(Control(reads, outputs, nest_for(node, self.plan_for), inputs))
 
     _BY_KIND: ClassVar = {
         "view": lower_view,
         "reduction": lower_reduction,
         "pieces": lower_pieces,
         "update": lower_update,
+        "window": lower_window,
         "matmul": lower_matmul,
         "linalg": lower_linalg,
         "native": lower_native,
@@ -234,9 +241,6 @@ class _Lowering:
 
 
 def _window(layout: Layout, index: Any, part: Value) -> Layout:
-    start, strides, sizes, steps = layout.start, [], iter(part.shape), iter(layout.strides)
-    for item, step in zip(index, (0 if item is None else next(steps) for item in index), strict=True):
-        start += step * (item if type(item) is int else 0 if item is None else item.start)
-        if type(item) is not int:
-            strides.append(0 if next(sizes) == 1 else step * item.step)
-    return Layout(layout.buffer, part.shape, tuple(strides), start)
+    start, strides = sliced_window(index, layout.strides)
+    kept = tuple([0 if size == 1 else step for size, step in zip(part.shape, strides, strict=True)])
+    return Layout(layout.buffer, part.shape, kept, layout.start + start)

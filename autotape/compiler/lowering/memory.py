@@ -1,11 +1,10 @@
 """Plans memory: drops the copies whose source is no longer needed, and lays the buffers out in one arena."""
 
 import bisect
-
-import numpy as np
+from collections.abc import Sequence
 
 from autotape.compiler.lowering.expressions import Buffer
-from autotape.compiler.lowering.steps import Control, Copy, Kernel, Plan, Step
+from autotape.compiler.lowering.steps import Copy, Kernel, Plan, Step
 
 ALIGNMENT = 64
 
@@ -14,21 +13,15 @@ def aligned(nbytes: int) -> int:
     return nbytes + -nbytes % ALIGNMENT
 
 
-def plan_memory(plan: Plan, carries: range = range(0)) -> None:
-    """`carries` are the inputs that the first outputs replace in the next step of a loop."""
-    for step in plan.steps:
-        if isinstance(step, Control):
-            step.writes.append(Buffer(max(inner.nbytes for inner in step.plans), np.dtype(np.uint8)))
+def plan_memory(plan: Plan, overwrites: Sequence[tuple[Buffer, Buffer]] = ()) -> None:
+    """Each of `overwrites` is an output, and an input whose memory it may take. The first that work are used."""
     _elide_copies(plan)
-    spans = _spans(plan)
-    for position, output in zip(carries, plan.outputs, strict=False):
-        carry = plan.inputs[position]
-        if _can_overwrite(plan, carry, output, spans):
-            plan.aliases[output] = carry
-    # A new carry that cannot overwrite the old one waits in the arena until the step ends.
-    waiting = {buffer for buffer in plan.outputs[: len(carries)] if buffer not in plan.aliases}
-    spans.update({buffer: (spans.get(buffer, (0, 0))[0], len(plan.steps)) for buffer in waiting})
-    outside = {*plan.inputs, *plan.outputs} - waiting
+    spans, taken = _spans(plan), set[Buffer]()
+    for new, old in overwrites:
+        if new not in taken and old not in taken and _can_overwrite(plan, old, new, spans):
+            plan.aliases[new] = old
+            taken |= {new, old}
+    outside = {*plan.inputs, *plan.outputs}
     _lay_out(plan, {b: span for b, span in spans.items() if b not in outside and b.constant is None})
 
 

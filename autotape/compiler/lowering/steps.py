@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from autotape.compiler.lowering.expressions import Affine, Buffer, Expr, Layout, walk
 from autotape.core.tensor import Shape
-from autotape.graph.ir import Node
+from autotape.graph.ir import Graph, Node, Value
 
 
 class Stage(NamedTuple):
@@ -81,7 +82,6 @@ class Copy(Step):
     """Fills the one buffer that it writes from consecutive elements of the one that it reads."""
 
     start: int = 0
-    first: bool = False  # whether it goes before all other steps
 
 
 @dataclass(eq=False)
@@ -106,11 +106,14 @@ class Callback(Step):
 
 @dataclass(eq=False)
 class Control(Step):
-    """A scan, cond or while_loop. It writes its results, and then the scratch space of its plans."""
+    """A scan, cond or while_loop. An input is None if it is a constant, or a carry in its result's buffer."""
 
-    node: Node
-    inputs: list[Layout]
-    plans: list[Plan]
+    nest: Nest
+    inputs: list[Layout | None]
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [item.plan for item in nested_items(self.nest) if isinstance(item, Segment)]
 
 
 @dataclass(eq=False)
@@ -123,3 +126,32 @@ class Plan:
     aliases: dict[Buffer, Buffer] = field(default_factory=dict)
     offsets: dict[Buffer, int] = field(default_factory=dict)
     nbytes: int = 0
+
+
+class Segment(NamedTuple):
+    """Consecutive ops on arrays, inside a loop or a branch."""
+
+    plan: Plan
+
+
+class Nest(NamedTuple):
+    """A loop or a branch, with a block for each of its graphs."""
+
+    node: Node
+    blocks: dict[str, Block]
+
+
+Item = Node | Segment | Nest  # a Node is scalar code, a small write, a push or a pop
+
+
+class Block(NamedTuple):
+    graph: Graph
+    items: list[Item]
+    dying: list[list[Value]]  # the values that are no longer needed: at the start, and after each item
+    placed: set[Value]  # those that are computed straight onto a stack, or into a scan's result
+
+
+def nested_items(nest: Nest) -> Iterator[Item]:
+    for block in nest.blocks.values():
+        for item in block.items:
+            yield from nested_items(item) if isinstance(item, Nest) else [item]

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from autotape.compiler.lowering.failures import CHECKING
 from autotape.compiler.passes.merging import split_axes
-from autotape.compiler.passes.rewrites import ACCUMULATE_AT
 from autotape.core.op import ControlFlow, Family
 from autotape.graph.ir import Graph, Node, Value
 from autotape.kernels.codegen.formulas import FORMULAS, has_formula, is_native
 from autotape.kernels.library import small_linalg
-from autotape.ops.numpy.indexing import add_slices, gather, scatter, setitem_op, sliced_shape
+from autotape.ops.numpy.indexing import add_slices, gather, sliced_shape
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import broadcast_op, reshape_op
+from autotape.ops.numpy.windows import ADD_WINDOW, WINDOW, WITH_WINDOW
 
 # An axis this short is unrolled: reducing over it is an expression, and broadcasting along it is free.
 SHORT = 4
@@ -25,16 +25,16 @@ _DEEPEST, _MOST_STREAMS = 24, 10
 
 # The ops that the compiler has code of its own for. All others are lowered by what they declare.
 _KINDS = {
-    setitem_op.op: "update",
-    scatter.op: "update",
-    ACCUMULATE_AT: "update",
+    WITH_WINDOW: "update",
+    ADD_WINDOW: "update",
+    WINDOW: "window",
     gather.op: "gather",
     matmul_op.op: "matmul",
 }
 
 
 def kind_of(node: Node) -> str:
-    """ "map", "view", "gather", "padding", "fold" and "check" are expressions; the others make steps."""
+    """ "map", "view", "gather", "window", "padding", "fold" and "check" are expressions; others make steps."""
     op = node.op
     if op.holds_graphs:  # which may be kept for a check alone, and have no outputs
         return "callback" if op.control_flow is ControlFlow.CALL else "control"
@@ -104,7 +104,7 @@ def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
                 needed.add(output)
         if kind in ("control", "callback", "matmul", "linalg", "native"):
             needed.update(node.inputs)
-        elif kind == "gather" or (kind == "view" and (output in needed or _merges(node))):
+        elif kind in ("gather", "window") or (kind == "view" and (output in needed or _merges(node))):
             needed.add(node.inputs[0])
         for value in dict.fromkeys(node.inputs):
             times = output.size // value.size if kind == "map" or node.op.is_(broadcast_op) else 1
@@ -116,7 +116,7 @@ def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
     stored, outputs, costs = set(), set(graph.outputs), dict[Value, _VectorCost]()
     for node in graph.nodes:
         kind = kinds[node]
-        if kind not in ("map", "view", "gather", "padding", "fold", "check"):
+        if kind not in ("map", "view", "gather", "window", "padding", "fold", "check"):
             continue
         parts = [
             costs.get(x) or _VectorCost(0, frozenset([x] if x.constant is None else []), 0)
@@ -153,6 +153,8 @@ def _merges(node: Node) -> bool:
 def _own_cycles(node: Node, kind: str) -> float:
     if kind == "map":
         return FORMULAS[formula_of(node)].cost / 2 if node.op.is_built_in else 100  # two ports or more
+    if kind == "window":
+        return 1 if node.attributes["shape"] or not node.inputs[1].shape else 16
     if kind == "gather":
         return 1 if node.inputs[0].ndim >= len(node.inputs) else 16
     return 3 * len(node.inputs) if kind == "padding" else 0 if kind == "view" else 1

@@ -26,7 +26,8 @@ def without_products(inputs: Sequence[Tensor], attributes: Attributes, emit: Emi
     shared, carries = attributes["shared"], attributes["carries"]
     fixed = dict(zip(body.inputs[:shared], inputs, strict=False))
     stacks = dict(zip(body.inputs[shared + carries :], inputs[shared + carries :], strict=True))
-    room = _GROWTH * sum(value.size for value in (*stacks, *body.outputs[carries:]))
+    residuals = [x for node in body.nodes if node.op.uses_stack for x in (*node.inputs, *node.outputs)]
+    room = _GROWTH * sum(value.size for value in (*stacks, *body.outputs[carries:], *residuals))
     nodes, rows = [], []
     for node in body.nodes:
         if (

@@ -13,17 +13,16 @@ import numpy as np
 
 from autotape.compiler.passes import merging
 from autotape.core.convert import cast
-from autotape.core.op import Declared, Family, Op
+from autotape.core.op import Declared, Op
 from autotape.core.primitives import ASTYPE
 from autotape.core.sizes import broadcast_shapes, reduced_shape
-from autotape.core.tensor import Array, Shape, Spec, Tensor, wrap
+from autotape.core.tensor import Shape, Tensor, wrap
 from autotape.graph.guesses import REFUSE_NAN, WrongGuess
-from autotape.kernels.library import gathers
 from autotape.kernels.library.reductions import accumulator
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy import logic, reductions
 from autotape.ops.numpy.checks import require
-from autotape.ops.numpy.indexing import add_slices, gather, getitem_op, scatter, scatter_add
+from autotape.ops.numpy.indexing import add_slices, gather, getitem_op, scatter, scatter_add, setitem_op
 from autotape.ops.numpy.logic import isfinite, isnan
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import (
@@ -36,6 +35,14 @@ from autotape.ops.numpy.shapes import (
     transpose_op,
 )
 from autotape.ops.numpy.ufuncs import where_op
+from autotape.ops.numpy.windows import (
+    ADD_WINDOW,
+    CHECKED_INDEX,
+    add_window,
+    flat_strides,
+    sliced_window,
+    with_window,
+)
 
 __all__ = ["REWRITES", "uniform"]
 
@@ -49,30 +56,8 @@ def _index_dtype(size: int) -> np.dtype[Any]:
     return np.dtype(np.int32 if size < 2**31 else np.int64)
 
 
-def _checked_index(index: Array, *, size: int) -> Array:
-    return gathers.flat_places([index], (size,)).astype(_index_dtype(size))
-
-
-def _accumulate_at(x: Array, values: Array, *indices: Array) -> Array:
-    return x + gathers.scatter_add(values, indices, x.shape)
-
-
-# An index that is known to lie in range(size).
-CHECKED_INDEX = Op(
-    "checked_index",
-    _checked_index,
-    Family.ELEMENTWISE,
-    ("index",),
-    shape_rule=lambda x, size: Spec(x.shape, _index_dtype(size)),
-    formula="index",
-    may_raise=True,
-)
-# `x` plus a scatter_add. In a loop it updates the carry in place, and not a table of zeros.
-ACCUMULATE_AT = Op(
-    "accumulate_at", _accumulate_at, Family.GATHER, ("x", "values", "indices"), shape_rule=lambda x, *_: x
-)
 # With indices that have been checked.
-_GATHER, _SCATTER = (replace(each.op, may_raise=False) for each in (gather, scatter))
+_GATHER = replace(gather.op, may_raise=False)
 
 
 def uniform(data: Any) -> Any:
@@ -151,11 +136,11 @@ def _add(s: Simplifier, x: Tensor, y: Tensor) -> Any:
             )
         ):
             return _as(total, part)  # adding zero changes only -0, and the first has seen to that
-        scattered = s.made_by(part, ACCUMULATE_AT)
+        scattered = s.made_by(part, ADD_WINDOW)
         if scattered and (total.shape, total.dtype) == (part.shape, part.dtype):
-            (base, *rest), _ = scattered
+            (base, *rest), attributes = scattered
             if uniform(base._data) == 0 and 4 * rest[0].size <= total.size:
-                return s.emit(ACCUMULATE_AT, (total, *rest), {})
+                return s.emit(ADD_WINDOW, (total, *rest), attributes)
     return None
 
 
@@ -360,9 +345,22 @@ def _checked(s: Simplifier, indices: tuple[Tensor, ...], shape: Shape) -> list[T
     def checked(index: Tensor, size: int) -> Tensor:
         if (done := s.made_by(index, CHECKED_INDEX)) and done[1]["size"] == size:
             return index
-        return s.apply(CHECKED_INDEX, (index,), {"size": size})
+        return s.apply(CHECKED_INDEX, (index,), {"size": size, "dtype": _index_dtype(size)})
 
     return list(map(checked, indices, shape))
+
+
+def _as_window(s: Simplifier, indices: tuple[Tensor, ...], shape: Shape) -> tuple[Tensor, Shape]:
+    """The offset and the strides of what the indices pick."""
+    strides, dtype = flat_strides(shape), _index_dtype(math.prod(shape))
+    terms = [cast(x, dtype) * step for x, step in zip(_checked(s, indices, shape), strides, strict=False)]
+    return sum(terms[1:], terms[0]), strides[len(indices) :]
+
+
+@_rewrite(setitem_op)
+def _setitem(_: Simplifier, x: Tensor, values: Tensor, *, index: Any) -> Tensor:
+    start, strides = sliced_window(index, flat_strides(x.shape))
+    return with_window(x, values, wrap(np.array(start)), strides, may_repeat=False)
 
 
 @_rewrite(gather)
@@ -372,7 +370,7 @@ def _gather(s: Simplifier, x: Tensor, *indices: Tensor) -> Tensor:
 
 @_rewrite(scatter)
 def _scatter(s: Simplifier, x: Tensor, values: Tensor, *indices: Tensor) -> Tensor:
-    return s.emit(_SCATTER, (x, values, *_checked(s, indices, x.shape)), {})
+    return with_window(x, values, *_as_window(s, indices, x.shape), may_repeat=True)
 
 
 @_rewrite(scatter_add)
@@ -384,7 +382,7 @@ def _scatter_add(s: Simplifier, values: Tensor, *indices: Tensor, shape: Shape) 
     dtype = accumulator(values.dtype, terms if math.prod(shape) <= values.size else terms // 4)
     wide = cast(values, dtype) if values.dtype.kind == "f" else values
     zeros = broadcast_to(np.zeros((), wide.dtype), shape)
-    return cast(s.emit(ACCUMULATE_AT, (zeros, wide, *_checked(s, indices, shape)), {}), values.dtype)
+    return cast(add_window(zeros, wide, *_as_window(s, indices, shape)), values.dtype)
 
 
 @_rewrite(ASTYPE)

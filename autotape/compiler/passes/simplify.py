@@ -14,6 +14,8 @@ from autotape.core.op import Attributes, ControlFlow, Declared, Family, Inputs, 
 from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import BORROWED, Array, Tensor, wrap
 from autotape.graph.evaluate import replay
+from autotape.graph.indexing import with_windows
+from autotape.graph.inline import inlined
 from autotape.graph.ir import Graph, Node, Value
 from autotape.graph.prune import prune
 from autotape.graph.tracer import Tracer
@@ -31,6 +33,10 @@ def simplify(graph: Graph, known: Sequence[Array | None] = ()) -> Graph:
         given = [x if array is None else wrap(array) for x, array in zip(inputs, known, strict=False)]
         outputs = replay(graph, given + inputs[len(given) :])
         return Graph([x._data for x in inputs], tracer.nodes, list(map(tracer.value_of, outputs)))
+
+
+def _simple_body(graph: Graph, known: Sequence[Array | None]) -> Graph:
+    return prune(simplify(prune(with_windows(graph), checks=True), known), checks=True)
 
 
 class _Simplifier(Tracer):
@@ -105,7 +111,7 @@ class _Simplifier(Tracer):
 
     def emit(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         """The op as it is. A user's opaque op is never merged with its twin: it may draw random numbers."""
-        mergeable = not (op.holds_graphs or op.must_run or op.has_effects)
+        mergeable = not (op.holds_graphs or op.must_run or op.has_effects or op.uses_stack)
         shows_all = op.is_built_in or all(
             type(item) in (int, float, bool, str) for item in attributes.values()
         )
@@ -146,22 +152,24 @@ class _Simplifier(Tracer):
     def _control(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         known = [x._data if self._is_constant(x) else None for x in inputs]
         if op.control_flow is ControlFlow.CALL:
-            if known[0] is None:
-                return self.emit(op, inputs, attributes)
-            return tuple(replay(attributes["callee"].graph(int(known[0])), inputs[1:]))
+            return tuple(replay(inlined(attributes["callee"].graph()), inputs))
         if op.control_flow is ControlFlow.COND:
             if known[0] is not None:
                 return tuple(replay(attributes["if_true" if known[0] else "if_false"], inputs[1:]))
-            return self.emit(op, inputs, {name: simplify(g, known[1:]) for name, g in attributes.items()})
-        if op.control_flow is ControlFlow.WHILE:
-            known = known[: len(inputs) - len(attributes["body"].outputs)]
-            return self.emit(op, inputs, {name: simplify(g, known) for name, g in attributes.items()})
-        shared, carries = attributes["shared"], attributes["carries"]
+            return self.emit(op, inputs, {name: _simple_body(g, known[1:]) for name, g in attributes.items()})
         body = attributes["body"]
+        carries = attributes.get("carries", len(body.outputs))
+        shared = attributes.get("shared", len(inputs) - carries)
+        if op.control_flow is ControlFlow.WHILE:
+            test, body = (_simple_body(attributes[name], known[:shared]) for name in ("test", "body"))
+            before, body = hoist.split_invariants(body, shared, may_not_run=True)
+            unused = [Value(x.shape, x.dtype) for x in before.outputs]
+            test = Graph([*unused, *test.inputs], test.nodes, test.outputs)
+            return self.emit(op, (*replay(before, inputs[:shared]), *inputs), {"test": test, "body": body})
         if same := [i for i in range(carries) if body.outputs[i] is body.inputs[shared + i]]:
             return self._without_carry(op, inputs, attributes, same[0])
         rows = [None if x is None or uniform(x) is None else x[0, ...] for x in known[shared + carries :]]
-        body = prune(simplify(body, [*known[:shared], *[None] * carries, *rows]), checks=True)
+        body = _simple_body(body, [*known[:shared], *[None] * carries, *rows])
         if not attributes["length"]:
             return self.emit(op, inputs, {**attributes, "body": body})
         before, body = hoist.split_invariants(body, shared)

@@ -71,9 +71,7 @@ def _computed(function: Callable[[], Tensor]) -> Array | None:
     with interpreting(EAGER):
         graph = trace_closed(lambda: [function()], (), "the length of a loop")
         try:
-            return (
-                Callee("the length of a loop", lambda _: graph, specs_of(graph.outputs)).program(0).run([])[0]
-            )
+            return Callee("the length of a loop", lambda: graph, specs_of(graph.outputs)).program().run([])[0]
         except (IndexError, Failed):  # the loop itself will find that
             return None
 

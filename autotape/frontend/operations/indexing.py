@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import cast, operand, peek
+from autotape.core.dispatch import run
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.errors import OutOfRangeError
 from autotape.frontend.operations.containers import items_of
@@ -23,6 +24,7 @@ from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.indexing import picked
 from autotape.ops.numpy.shapes import moveaxis
+from autotape.ops.numpy.windows import SLICE_POSITIONS
 
 _LARGE = (
     2**12
@@ -165,7 +167,8 @@ def _window(session: Session, item: slice, size: int) -> Tensor:
         Misfit,
     )
     session.reruns = True
-    return first + np.arange(0, span.constant, step)
+    count = len(range(0, span.constant, step))
+    return run(SLICE_POSITIONS, (first,), {"count": count, "step": step, "size": max(size, span.constant)})
 
 
 def set_elements(session: Session, array: Any, index: Any, value: Any) -> None:

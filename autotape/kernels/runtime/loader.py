@@ -25,7 +25,7 @@ _PYTHON_SYMBOLS = (
     "PyEval_SaveThread PyEval_RestoreThread PyLong_AsLongLong PyLong_FromLongLong PyFloat_AsDouble "
     "PyFloat_Type PyThread_acquire_lock PyThread_release_lock PyGILState_Ensure PyGILState_Release "
     "PyErr_CheckSignals PyObject_CallOneArg Py_DecRef Py_IncRef PyTuple_New PyTuple_SetItem "
-    "PyObject_Vectorcall PyBytes_FromStringAndSize PyDict_GetItem"
+    "PyObject_Vectorcall PyBytes_FromStringAndSize PyDict_GetItem PyMem_RawRealloc"
 )
 
 llvm.initialize_native_target()

@@ -127,6 +127,9 @@ class DoubtingSweep(Sweep):
         finally:
             IS_AUXILIARY.reset(token)
 
+    def take(self, tensor_id: int) -> Any:
+        return _filled([each.take(tensor_id) for each in (self.gradients, self._reaches, self._doubts)])
+
     def results(self) -> dict[int, Any]:
         found: dict[int, Any] = {}
         for source in self.sources:
@@ -213,22 +216,27 @@ class DoubtingSweep(Sweep):
 
     def _through_inner_sweep(self, entry: Entry, plan: RulePlan, g: tuple[Tensor | None, ...]) -> Parts:
         nothing = (None,) * len(g)
-        upstreams: list[DoubtedCotangent | None] = []
-        for parts in zip(g, self._reach or nothing, self._doubt or nothing, strict=True):
-            model = next((part for part in parts if part is not None), None)
-            filled = [] if model is None else [everywhere(model, 0) if x is None else x for x in parts]
-            upstreams.append(DoubtedCotangent(*filled) if filled else None)
+        upstreams = map(_filled, zip(g, self._reach or nothing, self._doubt or nothing, strict=True))
         found = bare_rules(entry, plan, tuple(upstreams))
-        self._reach_parts = [(i, guess(1, indicator(part.reach))) for i, part in found]
+        self._reach_parts = [(i, guess(1, part.reach)) for i, part in found]
         self._doubt_parts = [(i, part.doubt) for i, part in found]
         return [(i, part.gradient) for i, part in found]
+
+
+def _filled(parts: Sequence[Tensor | None]) -> DoubtedCotangent | None:
+    model = next((part for part in parts if part is not None), None)
+    return (
+        None
+        if model is None
+        else DoubtedCotangent(*[everywhere(model, 0) if x is None else x for x in parts])
+    )
 
 
 def holds_ops(entry: Entry) -> bool:
     """Whether its gradient is an inner sweep, which takes and gives `DoubtedCotangent`s."""
     assert entry.op is not None
     rule = custom_rule(entry.op, entry.attributes)
-    return entry.op.holds_graphs or (rule is not None and rule.singularity is not None)
+    return entry.op.holds_graphs or entry.op.uses_stack or (rule is not None and rule.singularity is not None)
 
 
 def _alarmed(part: Tensor, is_doubtful: Tensor) -> Tensor:

@@ -142,7 +142,8 @@ def reach_rules(
         if type(part) is Piece:
             found.append((i, part._replace(values=indicator(part.values))))
         elif is_cheap and part.shape == entry.specs[i][0]:
-            found.append((i, indicator(part)))
+            # What only moves stays positive, and a write into a large array must not cost a pass over it.
+            found.append((i, part if op.moves_values and plan.is_built_in else indicator(part)))
         else:
             found.append((i, guess(1, indicator(part))))
     return found

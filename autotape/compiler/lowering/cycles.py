@@ -1,0 +1,53 @@
+"""Estimates of how long steps take."""
+
+from autotape.compiler.lowering.steps import (
+    Block,
+    Control,
+    Copy,
+    Item,
+    Kernel,
+    Native,
+    Nest,
+    Plan,
+    Segment,
+    Step,
+)
+from autotape.core.op import ControlFlow
+from autotape.kernels.codegen.formulas import FORMULAS
+
+_CALLBACK_CYCLES = 30_000
+_WHILE_STEPS = 1000
+
+
+def plan_cycles(plan: Plan) -> float:
+    return 10 + sum(map(_step_cycles, plan.steps))
+
+
+def block_cycles(block: Block) -> float:
+    return 2 + sum(map(item_cycles, block.items))
+
+
+def item_cycles(item: Item) -> float:
+    """A while_loop is taken to have many steps."""
+    if isinstance(item, Segment):
+        return plan_cycles(item.plan)
+    if isinstance(item, Nest):
+        steps = _WHILE_STEPS if item.node.op.control_flow is ControlFlow.WHILE else 1
+        return item.node.attributes.get("length", steps) * sum(map(block_cycles, item.blocks.values()))
+    formula = FORMULAS.get(item.op.formula or "")
+    size = (
+        item.inputs[1].size
+        if len(item.inputs) == 3
+        else max(x.size for x in (*item.outputs, *item.inputs[-1:]))
+    )
+    return size * (formula.cost / 2 if formula else 1 if item.op.is_built_in else 100)
+
+
+def _step_cycles(step: Step) -> float:
+    if isinstance(step, Control):
+        return item_cycles(step.nest)
+    if isinstance(step, Copy):
+        return step.writes[0].nbytes / 16
+    if isinstance(step, Kernel):
+        return step.loops.cycles
+    return step.cycles if isinstance(step, Native) else _CALLBACK_CYCLES

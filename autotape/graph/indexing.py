@@ -1,0 +1,289 @@
+"""Turns chains of views, gathers and writes into single windows of the array at their root.
+
+`a[:, j][i] = v` is traced as a read of a column, a write into that, and a write of the column. In a loop,
+that would take the time of a column in each step, and its gradient the time of all of `a`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from autotape.core.op import Op
+from autotape.core.placement import is_placed
+from autotape.core.primitives import ASTYPE
+from autotape.core.sizes import broadcast_shapes
+from autotape.core.tensor import Array, Shape, Spec
+from autotape.graph.ir import Graph, Node, Value
+from autotape.graph.shape_rules import infer
+from autotape.ops.numpy import elementwise as ew
+from autotape.ops.numpy.indexing import gather, getitem_op, scatter, scatter_add, setitem_op
+from autotape.ops.numpy.shapes import reshape_op, transpose_op
+from autotape.ops.numpy.windows import (
+    ADD_WINDOW,
+    CHECKED_INDEX,
+    SLICE_POSITIONS,
+    WINDOW,
+    WITH_WINDOW,
+    flat_strides,
+    places,
+    sliced_window,
+)
+
+_INTEGER = np.dtype(np.int64)
+# A slice is read as a window if its array is at least this many times as large, or it has so few elements.
+_FRACTION, _FEW = 8, 16
+
+
+class _Places(NamedTuple):
+    """`start`, plus each traced term times its factor, plus the dot product of a position with `strides`."""
+
+    terms: tuple[tuple[Value, int], ...]
+    start: int
+    shape: Shape
+    strides: Shape
+
+    def tidied(self) -> "_Places":
+        strides = [0 if size == 1 else step for size, step in zip(self.shape, self.strides, strict=True)]
+        return self._replace(strides=tuple(strides))
+
+
+class _View(NamedTuple):
+    root: Value
+    places: _Places
+
+    @classmethod
+    def whole(cls, root: Value) -> "_View":
+        return cls(root, _Places((), 0, root.shape, flat_strides(root.shape)))
+
+
+def with_windows(graph: Graph) -> Graph:
+    """All its values stay defined, since a custom gradient may have closed over any."""
+    if any(is_placed(value) for node in graph.nodes for value in (*node.inputs, *node.outputs)):
+        return graph
+    rewriter = _Rewriter()
+    for node in graph.nodes:
+        rewriter.visit(node)
+    return replace(graph, nodes=rewriter.nodes, outputs=[rewriter.same.get(x, x) for x in graph.outputs])
+
+
+class _Rewriter:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.same: dict[Value, Value] = {}
+        self._views: dict[Value, _View] = {}
+        # For a view that was written into: what it is of the new root, and the view before the writes.
+        self._written: dict[Value, tuple[_View, _View]] = {}
+        self._indices: dict[Value, _Places] = {}  # integers that are known not to be negative
+        self._limits: dict[Value, int] = {}  # and a size that they stay below
+        self._scattered: dict[Value, Node] = {}
+        self._made: dict[object, Value] = {}
+
+    def visit(self, node: Node) -> None:
+        node = replace(node, inputs=tuple([self.same.get(x, x) for x in node.inputs]))
+        op = node.op
+        is_plain = all(rule.built_in for rule in op.gradient.rules) and all(
+            x.size for x in (*node.inputs, *node.outputs)
+        )
+        found = None
+        if is_plain and op.is_(ew.copy_op):
+            found = node.inputs[0]
+        elif is_plain and op.is_(getitem_op, transpose_op, reshape_op):
+            found = self._view(node)
+        elif is_plain and op.is_(gather):
+            found = self._read(node)
+        elif is_plain and op.is_(setitem_op, scatter):
+            found = self._write(node)
+        elif is_plain and op.is_(scatter_add):
+            self._scattered[node.outputs[0]] = node
+        elif is_plain and op.is_(ew.add):
+            found = self._accumulation(node)
+        elif op.is_(SLICE_POSITIONS) and not node.inputs[0].shape:
+            self._note_positions(node)
+        if found is not None:
+            self.same[node.outputs[0]] = found
+            node = Node(ew.copy_op.op, (found,), {}, node.outputs)
+        self.nodes.append(node)
+
+    def _emit(self, op: Op, *inputs: Value | int, **attributes: object) -> Value:
+        key = (op.op, inputs, *attributes.values())
+        if key not in self._made:
+            values = tuple(
+                [x if isinstance(x, Value) else Value((), _INTEGER, None, np.array(x)) for x in inputs]
+            )
+            spec = infer(op, values, attributes)
+            assert isinstance(spec, Spec)
+            self._made[key] = Value(spec.shape, spec.dtype)
+            self.nodes.append(Node(op, values, attributes, (self._made[key],)))
+        return self._made[key]
+
+    def _offset(self, where: _Places) -> Value | int:
+        terms: list[Value | int] = [
+            term if factor == 1 else self._emit(ew.multiply.op, term, factor) for term, factor in where.terms
+        ]
+        total, *rest = [*terms, where.start] if where.start or not terms else terms
+        for term in rest:
+            total = self._emit(ew.add.op, total, term)
+        return total
+
+    def _view_of(self, value: Value) -> _View:
+        return self._views.get(value) or _View.whole(value)
+
+    def _view(self, node: Node) -> Value | None:
+        (source,), (result,) = node.inputs, node.outputs
+        if source in self._indices and (moved := _viewed(node, self._indices[source])):
+            self._indices[result], self._limits[result] = moved, self._limits[source]
+        if source in self._written and (moved := _viewed(node, self._written[source][0].places)):
+            after, before = self._written[source]
+            if _View(after.root, moved) == _View.whole(after.root):
+                return after.root
+            self._written[result] = _View(after.root, moved), before
+        root, where = self._view_of(source)
+        moved = _viewed(node, where)
+        return None if moved is None else self._noted(result, _View(root, moved))
+
+    def _noted(self, result: Value, view: _View) -> Value | None:
+        root, where = view
+        if view == _View.whole(root):
+            return root
+        if where.terms or _FRACTION * result.size <= root.size or result.size <= _FEW < root.size:
+            found = self._emit(WINDOW, root, self._offset(where), shape=where.shape, strides=where.strides)
+            self._views[found] = view
+            return found
+        self._views[result] = view
+        return None
+
+    def _note_positions(self, node: Node) -> None:
+        count, step, size = (node.attributes[name] for name in ("count", "step", "size"))
+        start = self._emit(ASTYPE, node.inputs[0], dtype=_INTEGER)
+        start = self._emit(ew.minimum.op, self._emit(ew.maximum.op, start, 0), size - 1 - (count - 1) * step)
+        self._indices[node.outputs[0]] = _Places(((start, 1),), 0, (count,), (step,)).tidied()
+        self._limits[node.outputs[0]] = size
+
+    def _regular(self, index: Value, size: int) -> _Places | None:
+        """The index as evenly spaced positions that lie in range, if it is such."""
+        if index.constant is not None:
+            return _evenly_spaced(index.constant, size)
+        if index in self._indices and self._limits[index] <= size:
+            return self._indices[index]
+        root, where = self._view_of(index)
+        if root.constant is not None and root.size <= size and _is_arange(root.constant):
+            return where
+        return None
+
+    def _indexed(self, node: Node, base: _Places, indices: Sequence[Value]) -> tuple[_Places, int]:
+        """What the indices pick. The second number counts the leading axes that come from arrays of terms."""
+        picked = broadcast_shapes(*[index.shape for index in indices])
+        regular = [self._regular(index, size) for index, size in zip(indices, base.shape, strict=False)]
+        is_irregular = any(found is None and x.shape for found, x in zip(regular, indices, strict=True))
+        terms, start, strides = list(base.terms), base.start, np.zeros(len(picked), int)
+        for index, found, size, step in zip(indices, regular, base.shape, base.strides, strict=False):
+            if found is None or (is_irregular and index.shape):
+                check = replace(CHECKED_INDEX, may_raise=node.op.may_raise)
+                terms.append((self._emit(check, index, size=size, dtype=_INTEGER), step))
+            else:
+                terms += [(term, factor * step) for term, factor in found.terms]
+                start += found.start * step
+                strides[len(picked) - index.ndim :] += np.array(found.strides, int) * step
+        rest = len(indices)
+        shape, steps = (*picked, *base.shape[rest:]), (*strides.tolist(), *base.strides[rest:])
+        return _Places(tuple(terms), start, shape, steps).tidied(), len(picked) * is_irregular
+
+    def _read(self, node: Node) -> Value | None:
+        source, *indices = node.inputs
+        root, base = self._view_of(source)
+        where, lead = self._indexed(node, base, indices)
+        if not lead:
+            return self._noted(node.outputs[0], _View(root, where)) or self._window(root, where, 0)
+        return self._window(root, where, lead)
+
+    def _window(self, root: Value, where: _Places, lead: int) -> Value:
+        offset = self._offset(where)
+        return self._emit(WINDOW, root, offset, shape=where.shape[lead:], strides=where.strides[lead:])
+
+    def _write(self, node: Node) -> Value | None:
+        target, values, *indices = node.inputs
+        view = self._view_of(target)
+        view, before = self._written.get(target, (view, view))
+        root, lead = view.root, 0
+        if indices:
+            where, lead = self._indexed(node, view.places, indices)
+        else:
+            start, strides = sliced_window(node.attributes["index"], view.places.strides)
+            where = _Places(view.places.terms, view.places.start + start, values.shape, strides).tidied()
+        if not lead and _overlaps_itself(where):
+            return None
+        inner = self._written.get(values)
+        if inner and not lead and inner[1] == _View(root, where) and inner[0].places == where:
+            changed = inner[0].root  # a view is put back where it was taken
+        else:
+            changed = self._emit(
+                WITH_WINDOW,
+                root,
+                values,
+                self._offset(where),
+                strides=where.strides[lead:],
+                may_repeat=bool(lead),
+            )
+        if view == _View.whole(root):
+            return changed
+        self._written[node.outputs[0]] = _View(changed, view.places), before
+        return None
+
+    def _accumulation(self, node: Node) -> Value | None:
+        """`x + scatter_add(...)`, as `np.add.at` gives."""
+        for total, part in (node.inputs, node.inputs[::-1]):
+            scattered = self._scattered.get(part)
+            if scattered and (total.shape, total.dtype) == (part.shape, part.dtype):
+                values, *indices = scattered.inputs
+                if 4 * values.size <= total.size:
+                    where, lead = self._indexed(scattered, _View.whole(total).places, indices)
+                    if lead or not _overlaps_itself(where):
+                        offset = self._offset(where)
+                        return self._emit(ADD_WINDOW, total, values, offset, strides=where.strides[lead:])
+        return None
+
+
+def _viewed(node: Node, where: _Places) -> _Places | None:
+    """None for a reshape that needs a copy."""
+    shape, start = node.outputs[0].shape, 0
+    if node.op.is_(getitem_op):
+        start, strides = sliced_window(node.attributes["index"], where.strides)
+    elif node.op.is_(transpose_op):
+        strides = tuple([where.strides[axis] for axis in node.attributes["axes"]])
+    else:
+        try:
+            strides = (
+                as_strided(np.empty(1, bool), where.shape, where.strides).reshape(shape, copy=False).strides
+            )
+        except ValueError:
+            return None
+    return _Places(where.terms, where.start + start, shape, strides).tidied()
+
+
+def _evenly_spaced(index: Array, size: int) -> _Places | None:
+    if index.min() < 0 or index.max() >= size:
+        return None
+    start = int(index.flat[0])
+    strides = [
+        int(index.flat[step]) - start if count > 1 else 0
+        for count, step in zip(index.shape, flat_strides(index.shape), strict=True)
+    ]
+    is_even = np.array_equal(places(np.array(start), index.shape, tuple(strides)), index)
+    return _Places((), start, index.shape, tuple(strides)) if is_even else None
+
+
+def _is_arange(array: Array) -> bool:
+    return bool(array.flat[-1] == array.size - 1) and np.array_equal(array.ravel(), np.arange(array.size))
+
+
+def _overlaps_itself(where: _Places) -> bool:
+    """It may say so of places that do not."""
+    reach = 0
+    for step, size in sorted(zip(map(abs, where.strides), where.shape, strict=True)):
+        if size > 1 and step <= reach:
+            return True
+        reach += step * (size - 1)
+    return False
