@@ -121,7 +121,7 @@ def has_guesses(graph: Graph) -> bool:
 
 def _holds_guess(node: Node) -> bool:
     inner = [item for item in node.inner() if isinstance(item, Graph)]
-    return node.op.is_guess or any(map(has_guesses, inner))
+    return node.op.is_guess or node.op.resolves_doubt or any(map(has_guesses, inner))
 
 
 def without_guesses(graph: Graph) -> Graph:

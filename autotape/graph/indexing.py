@@ -79,6 +79,7 @@ class _Rewriter:
         self._indices: dict[Value, _Places] = {}  # integers that are known not to be negative
         self._limits: dict[Value, int] = {}  # and a size that they stay below
         self._scattered: dict[Value, Node] = {}
+        self._sums: dict[Value, Node] = {}
         self._made: dict[object, Value] = {}
 
     def visit(self, node: Node) -> None:
@@ -98,8 +99,9 @@ class _Rewriter:
             found = self._write(node)
         elif is_plain and op.is_(scatter_add):
             self._scattered[node.outputs[0]] = node
-        elif is_plain and op.is_(ew.add):
-            found = self._accumulation(node)
+        elif is_plain and op.is_(ew.add, ew.subtract):
+            self._sums[node.outputs[0]] = node
+            found = self._accumulation(node) if op.is_(ew.add) else None
         elif op.is_(SLICE_POSITIONS) and not node.inputs[0].shape:
             self._note_positions(node)
         if found is not None:
@@ -218,6 +220,8 @@ class _Rewriter:
         inner = self._written.get(values)
         if inner and not lead and inner[1] == _View(root, where) and inner[0].places == where:
             changed = inner[0].root  # a view is put back where it was taken
+        elif not lead and (term := self._added_to(_View(root, where), values)):
+            changed = self._emit(ADD_WINDOW, root, term, self._offset(where), strides=where.strides)
         else:
             changed = self._emit(
                 WITH_WINDOW,
@@ -231,6 +235,16 @@ class _Rewriter:
             return changed
         self._written[node.outputs[0]] = _View(changed, view.places), before
         return None
+
+    def _added_to(self, old: _View, new: Value) -> Value | None:
+        """What `+=` or `-=` adds. Its gradient only reads, where that of a write would also write twice."""
+        node = self._sums.get(new)
+        if node is None or any((x.shape, x.dtype) != (new.shape, new.dtype) for x in node.inputs):
+            return None
+        first, second = node.inputs
+        if self._views.get(first) == old:
+            return second if node.op.is_(ew.add) else self._emit(ew.negative.op, second)
+        return first if node.op.is_(ew.add) and self._views.get(second) == old else None
 
     def _accumulation(self, node: Node) -> Value | None:
         """`x + scatter_add(...)`, as `np.add.at` gives."""

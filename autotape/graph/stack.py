@@ -27,13 +27,13 @@ _STACKS: ContextVar[dict["Site", list[Array]]] = ContextVar("autotape_stacks")
 class Frame:
     """The residuals that one run of a body pushes. They lie together, and are popped by one reverse step."""
 
+    def __repr__(self) -> str:
+        return "frame"
+
 
 class Site(NamedTuple):
     frame: Frame
     field: int
-
-    def __repr__(self) -> str:
-        return str(self.field)
 
 
 @contextmanager

@@ -5,18 +5,21 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from llvmlite import ir
 
 from autotape.compiler.lowering.failures import BAD_INDEX, BAD_LABEL, NOT_MET, requirement_number
 from autotape.compiler.lowering.storing import formula_of, kind_of, user_formulas
 from autotape.core.tensor import Array, Shape
 from autotape.graph.ir import Node
-from autotape.kernels.codegen.builder import INT64, Code, Lanes
+from autotape.kernels.codegen.builder import FLOAT64, INT64, Cell, Code, Lanes, from_libm
 from autotape.kernels.codegen.formulas import FORMULAS, apply_formula
 from autotape.kernels.codegen.host import cpu
 
 Elements = list[Lanes]
 Fail = Callable[[Lanes, int, Lanes | int, int], None]  # leaves with an error record, if the condition holds
 _VECTOR_CYCLES = range(10, 100)  # the formulas that are worth packing elements into a vector for
+# For one number, tables give a result sooner than polynomials do.
+_FROM_LIBM = {"exp": "exp", "log": "log", "power": "pow"}
 
 
 def compute(code: Code, node: Node, inputs: Sequence[Elements], fail: Fail) -> list[Elements]:
@@ -44,6 +47,10 @@ def compute(code: Code, node: Node, inputs: Sequence[Elements], fail: Fail) -> l
     if not node.op.is_built_in:
         return [list(map(formula, *columns)) for formula in user_formulas(node)]
     name = formula_of(node)
+    if name == "zero_rule":
+        return [[_zero_rule(x.astype(result.dtype), g) for x, g in zip(*columns, strict=True)]]
+    if result.size == 1 and name in _FROM_LIBM and result.dtype == FLOAT64:
+        return [[from_libm(_FROM_LIBM[name])(*[x.astype(FLOAT64) for (x,) in columns])]]
     if result.size == 1 or FORMULAS[name].cost not in _VECTOR_CYCLES:
         return [[apply_formula(name, row, result.dtype) for row in zip(*columns, strict=True)]]
     width, found = min(cpu().lanes(result.dtype.itemsize), 1 << (result.size - 1).bit_length()), []
@@ -72,6 +79,15 @@ def _packed(elements: Elements, width: int) -> Lanes:
 
 def _joined(formula: str, terms: Elements) -> Lanes:
     return functools.reduce(lambda a, b: apply_formula(formula, (a, b), a.dtype), terms)
+
+
+def _zero_rule(x: Lanes, upstream: Lanes) -> Lanes:
+    """A branch that is never taken adds no latency to a recurrence, as a selection would."""
+    result = Cell(x)
+    with x.code.when(x != x, likely=False):
+        x.code.call("llvm.sideeffect", ir.VoidType())  # or LLVM would make a selection of it
+        result.value = (upstream == 0).select(0.0, x)
+    return result.value
 
 
 def _checked(node: Node, given: Lanes, fail: Fail) -> Lanes:

@@ -188,7 +188,9 @@ def _zero_rule(s: Simplifier, x: Tensor, upstream: Tensor) -> Any:
     if factors is None:
         return None
     # Where the upstream is zero, a multiple of it is zero or NaN.
-    return x if _are_ordinary(factors) else ew.where(upstream != 0, x, 0)
+    if _are_ordinary(factors):
+        return x
+    return ew.where(upstream != 0, x, 0) if x.shape else None  # scalar code has a quicker way
 
 
 @_rewrite(logic.bitwise_and)
