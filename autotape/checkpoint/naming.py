@@ -11,6 +11,7 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from autotape.checkpoint import header, streams
+from autotape.control.vmap_axis import Batched
 from autotape.core.convert import PYTHON_NUMBERS, is_array_like, peek
 from autotape.core.dispatch import is_tracing
 from autotape.core.tensor import Array, Tensor
@@ -21,7 +22,6 @@ from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
 from autotape.graph.ir import Value
 from autotape.nn.contents import Found, contents_and_references, dotted
 from autotape.nn.trained import Label, Trainer
-from autotape.transforms.batching import Batched
 
 UNTRACK = "name the attribute in its module's `untracked`"
 

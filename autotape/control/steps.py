@@ -70,7 +70,7 @@ def reversed_loop(
     upstream_rows, row_structure = flatten(chosen(g[carries:], used))
     first_row = 1 + len(start)
 
-    for first, end, increment in zip(inputs[shared:], ends, _increments(body, shared, carries), strict=False):
+    for first, end, increment in zip(inputs[shared:], ends, increments(body, shared, carries), strict=False):
         recall = None if increment is None else functools.partial(_counted, first, increment)
         sources.append(Source(end, recall, around.price(first) / max(steps, 1)))
     for position, (x, spec) in enumerate(zip(xs, row_specs(xs), strict=True), first_row):
@@ -92,7 +92,7 @@ def _counted(first: Tensor, increment: int, given: Tensors) -> Tensor:
     return first + (given[0] - 1) * increment
 
 
-def _increments(body: Graph, shared: int, carries: int) -> list[int | None]:
+def increments(body: Graph, shared: int, carries: int) -> list[int | None]:
     """For each carry that is a counter, what a step adds to it. Those need not be kept."""
     producers = {node.outputs[0]: node for node in body.nodes if node.op.is_(add, copy_op)}
     found: list[int | None] = []

@@ -34,6 +34,7 @@ from autotape.frontend.operations.operators import (
     apply_unary,
     negated,
 )
+from autotape.frontend.operations.ragged import Ragged
 from autotape.frontend.state.kinds import CONTAINERS, SIMPLE, UNSET, Maybe, is_record, refuse
 from autotape.frontend.state.kinds import load as load
 from autotape.frontend.state.places import CellPlace, ItemPlace, cells_of
@@ -215,6 +216,15 @@ def update(place: tuple[Target, Any], name: str, value: Any) -> None:
         # Writing through the view as well would do the work twice.
         new = binary(name, old, value)
         target.value = conformed(old, new) if old.ndim else new
+    elif (
+        type(old) is Ragged
+        and target.get is get_item
+        and isinstance(target.owner, Tensor | np.ndarray | Ragged)
+    ):
+        if old.is_view:
+            in_place(name, old, value)
+        else:
+            target.value = binary(name, old, value)
     else:
         target.value = in_place(name, old, value)
 

@@ -22,8 +22,8 @@ from autotape.frontend.calls.dispatch import adopt_callable
 from autotape.frontend.effects.templates import Results, Template
 from autotape.frontend.operations.containers import stored_items
 from autotape.frontend.operations.lending import lend
-from autotape.frontend.operations.masks import Masked
 from autotape.frontend.operations.snapshots import guarding_settings, watch
+from autotape.frontend.operations.stand_ins import ArrayStandIn
 from autotape.frontend.state.kinds import UNSET, Maybe, attributes_of, is_atom, is_record, is_sequence
 from autotape.frontend.state.outside_calls import OutsideCalls
 from autotape.frontend.state.places import AttributePlace, ItemPlace, WholePlace
@@ -136,7 +136,7 @@ class Recording:
     def _is_plain(self, value: Any, template: Template, depth: int = 32) -> bool:
         """Whether it is a tree of arrays and constants, which nothing else refers to."""
         if is_atom(value) or is_array_like(value):
-            return type(value) is not Masked
+            return not isinstance(value, ArrayStandIn)
         outside = self.reads.objects.get(id(value))
         if not depth or template.has(value) or (outside and not isinstance(value, tuple)):
             return False

@@ -9,14 +9,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from autotape.core.op import Op
 from autotape.core.placement import is_placed
 from autotape.core.primitives import ASTYPE
 from autotape.core.sizes import broadcast_shapes
-from autotape.core.tensor import Array, Shape, Spec
+from autotape.core.tensor import Array, Spec
 from autotape.graph.ir import Graph, Node, Value
+from autotape.graph.places import Places
 from autotape.graph.shape_rules import infer
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.indexing import gather, getitem_op, scatter, scatter_add, setitem_op
@@ -28,7 +28,6 @@ from autotape.ops.numpy.windows import (
     WINDOW,
     WITH_WINDOW,
     flat_strides,
-    places,
     sliced_window,
 )
 
@@ -37,26 +36,13 @@ _INTEGER = np.dtype(np.int64)
 _FRACTION, _FEW = 8, 16
 
 
-class _Places(NamedTuple):
-    """`start`, plus each traced term times its factor, plus the dot product of a position with `strides`."""
-
-    terms: tuple[tuple[Value, int], ...]
-    start: int
-    shape: Shape
-    strides: Shape
-
-    def tidied(self) -> "_Places":
-        strides = [0 if size == 1 else step for size, step in zip(self.shape, self.strides, strict=True)]
-        return self._replace(strides=tuple(strides))
-
-
 class _View(NamedTuple):
     root: Value
-    places: _Places
+    places: Places
 
     @classmethod
     def whole(cls, root: Value) -> "_View":
-        return cls(root, _Places((), 0, root.shape, flat_strides(root.shape)))
+        return cls(root, Places((), 0, root.shape, flat_strides(root.shape)))
 
 
 def with_windows(graph: Graph) -> Graph:
@@ -76,7 +62,7 @@ class _Rewriter:
         self._views: dict[Value, _View] = {}
         # For a view that was written into: what it is of the new root, and the view before the writes.
         self._written: dict[Value, tuple[_View, _View]] = {}
-        self._indices: dict[Value, _Places] = {}  # integers that are known not to be negative
+        self._indices: dict[Value, Places] = {}  # integers that are known not to be negative
         self._limits: dict[Value, int] = {}  # and a size that they stay below
         self._scattered: dict[Value, Node] = {}
         self._sums: dict[Value, Node] = {}
@@ -121,7 +107,7 @@ class _Rewriter:
             self.nodes.append(Node(op, values, attributes, (self._made[key],)))
         return self._made[key]
 
-    def _offset(self, where: _Places) -> Value | int:
+    def _offset(self, where: Places) -> Value | int:
         terms: list[Value | int] = [
             term if factor == 1 else self._emit(ew.multiply.op, term, factor) for term, factor in where.terms
         ]
@@ -135,15 +121,15 @@ class _Rewriter:
 
     def _view(self, node: Node) -> Value | None:
         (source,), (result,) = node.inputs, node.outputs
-        if source in self._indices and (moved := _viewed(node, self._indices[source])):
+        if source in self._indices and (moved := self._indices[source].viewed(node)):
             self._indices[result], self._limits[result] = moved, self._limits[source]
-        if source in self._written and (moved := _viewed(node, self._written[source][0].places)):
+        if source in self._written and (moved := self._written[source][0].places.viewed(node)):
             after, before = self._written[source]
             if _View(after.root, moved) == _View.whole(after.root):
                 return after.root
             self._written[result] = _View(after.root, moved), before
         root, where = self._view_of(source)
-        moved = _viewed(node, where)
+        moved = where.viewed(node)
         return None if moved is None else self._noted(result, _View(root, moved))
 
     def _noted(self, result: Value, view: _View) -> Value | None:
@@ -161,13 +147,14 @@ class _Rewriter:
         count, step, size = (node.attributes[name] for name in ("count", "step", "size"))
         start = self._emit(ASTYPE, node.inputs[0], dtype=_INTEGER)
         start = self._emit(ew.minimum.op, self._emit(ew.maximum.op, start, 0), size - 1 - (count - 1) * step)
-        self._indices[node.outputs[0]] = _Places(((start, 1),), 0, (count,), (step,)).tidied()
+        self._indices[node.outputs[0]] = Places(((start, 1),), 0, (count,), (step,)).tidied()
         self._limits[node.outputs[0]] = size
 
-    def _regular(self, index: Value, size: int) -> _Places | None:
+    def _regular(self, index: Value, size: int) -> Places | None:
         """The index as evenly spaced positions that lie in range, if it is such."""
         if index.constant is not None:
-            return _evenly_spaced(index.constant, size)
+            found = Places.of(index.constant)
+            return found if found and found.lies_in(0, size - 1) else None
         if index in self._indices and self._limits[index] <= size:
             return self._indices[index]
         root, where = self._view_of(index)
@@ -175,7 +162,7 @@ class _Rewriter:
             return where
         return None
 
-    def _indexed(self, node: Node, base: _Places, indices: Sequence[Value]) -> tuple[_Places, int]:
+    def _indexed(self, node: Node, base: Places, indices: Sequence[Value]) -> tuple[Places, int]:
         """What the indices pick. The second number counts the leading axes that come from arrays of terms."""
         picked = broadcast_shapes(*[index.shape for index in indices])
         regular = [self._regular(index, size) for index, size in zip(indices, base.shape, strict=False)]
@@ -191,7 +178,7 @@ class _Rewriter:
                 strides[len(picked) - index.ndim :] += np.array(found.strides, int) * step
         rest = len(indices)
         shape, steps = (*picked, *base.shape[rest:]), (*strides.tolist(), *base.strides[rest:])
-        return _Places(tuple(terms), start, shape, steps).tidied(), len(picked) * is_irregular
+        return Places(tuple(terms), start, shape, steps).tidied(), len(picked) * is_irregular
 
     def _read(self, node: Node) -> Value | None:
         source, *indices = node.inputs
@@ -201,7 +188,7 @@ class _Rewriter:
             return self._noted(node.outputs[0], _View(root, where)) or self._window(root, where, 0)
         return self._window(root, where, lead)
 
-    def _window(self, root: Value, where: _Places, lead: int) -> Value:
+    def _window(self, root: Value, where: Places, lead: int) -> Value:
         offset = self._offset(where)
         return self._emit(WINDOW, root, offset, shape=where.shape[lead:], strides=where.strides[lead:])
 
@@ -214,8 +201,8 @@ class _Rewriter:
             where, lead = self._indexed(node, view.places, indices)
         else:
             start, strides = sliced_window(node.attributes["index"], view.places.strides)
-            where = _Places(view.places.terms, view.places.start + start, values.shape, strides).tidied()
-        if not lead and _overlaps_itself(where):
+            where = Places(view.places.terms, view.places.start + start, values.shape, strides).tidied()
+        if not lead and where.may_repeat():
             return None
         inner = self._written.get(values)
         if inner and not lead and inner[1] == _View(root, where) and inner[0].places == where:
@@ -254,50 +241,11 @@ class _Rewriter:
                 values, *indices = scattered.inputs
                 if 4 * values.size <= total.size:
                     where, lead = self._indexed(scattered, _View.whole(total).places, indices)
-                    if lead or not _overlaps_itself(where):
+                    if lead or not where.may_repeat():
                         offset = self._offset(where)
                         return self._emit(ADD_WINDOW, total, values, offset, strides=where.strides[lead:])
         return None
 
 
-def _viewed(node: Node, where: _Places) -> _Places | None:
-    """None for a reshape that needs a copy."""
-    shape, start = node.outputs[0].shape, 0
-    if node.op.is_(getitem_op):
-        start, strides = sliced_window(node.attributes["index"], where.strides)
-    elif node.op.is_(transpose_op):
-        strides = tuple([where.strides[axis] for axis in node.attributes["axes"]])
-    else:
-        try:
-            strides = (
-                as_strided(np.empty(1, bool), where.shape, where.strides).reshape(shape, copy=False).strides
-            )
-        except ValueError:
-            return None
-    return _Places(where.terms, where.start + start, shape, strides).tidied()
-
-
-def _evenly_spaced(index: Array, size: int) -> _Places | None:
-    if index.min() < 0 or index.max() >= size:
-        return None
-    start = int(index.flat[0])
-    strides = [
-        int(index.flat[step]) - start if count > 1 else 0
-        for count, step in zip(index.shape, flat_strides(index.shape), strict=True)
-    ]
-    is_even = np.array_equal(places(np.array(start), index.shape, tuple(strides)), index)
-    return _Places((), start, index.shape, tuple(strides)) if is_even else None
-
-
 def _is_arange(array: Array) -> bool:
     return bool(array.flat[-1] == array.size - 1) and np.array_equal(array.ravel(), np.arange(array.size))
-
-
-def _overlaps_itself(where: _Places) -> bool:
-    """It may say so of places that do not."""
-    reach = 0
-    for step, size in sorted(zip(map(abs, where.strides), where.shape, strict=True)):
-        if size > 1 and step <= reach:
-            return True
-        reach += step * (size - 1)
-    return False

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autotape.control.composite import composite
+from autotape.control.vmap_axis import Batched
 from autotape.core.convert import cast, operand
 from autotape.core.options import flag, refuse_boolean
 from autotape.core.placement import Placement, placement_of
@@ -18,7 +19,6 @@ from autotape.nn.building import bounded
 from autotape.ops.nn.normalisation import mean_and_spread, rescaling
 from autotape.ops.numpy.elementwise import absolute, sqrt, square, stop_gradient_op, where
 from autotape.ops.numpy.shapes import stack
-from autotape.transforms.batching import Batched
 
 
 def batch_norm(

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape.control.vmap_axis import Batched
 from autotape.core.convert import owned, snapshot
 from autotape.core.dispatch import active, example_number, interpreting
 from autotape.core.interpreter import VariableLink
@@ -29,7 +30,6 @@ from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.tape.leaks import LeakWatch, first_order_only
 from autotape.tape.record import as_ids
 from autotape.tape.transposition import call_rule
-from autotape.transforms.batching import Batched
 from autotape.transforms.boundary import Arguments, tensors_of
 from autotape.transforms.observers import Observer, Past
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape.control.vmap_axis import VmapAxis
 from autotape.core.convert import cast
 from autotape.core.dispatch import is_tracing, run
 from autotape.core.op import ZERO_SLOPE, Family, Op
@@ -19,7 +20,6 @@ from autotape.ops.numpy.creation import zeros, zeros_like
 from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.ops.numpy.shapes import broadcast_to, moveaxis, stack
 from autotape.tape.tape import Pullback, Tape, Workload
-from autotape.transforms.batching import VmapAxis
 from autotape.transforms.boundary import fresh, is_differentiable, to_arrays, wants_arrays
 from autotape.transforms.control_flow import scan
 from autotape.transforms.forward import transposed

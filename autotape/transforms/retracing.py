@@ -85,6 +85,9 @@ def know_more(memory: Memory) -> bool:
     if memory.integers - memory.needed:
         memory.needed |= memory.integers
         return True
+    if memory.has_windows and memory.windows_fit:
+        memory.windows_fit = False
+        return True
     could_roll, memory.may_roll = memory.may_roll, False
     return could_roll
 

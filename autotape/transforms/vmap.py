@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from autotape.control.vmap_axis import VmapAxis
 from autotape.core.convert import is_array_like, operand, snapshot
 from autotape.core.layout import is_in_c_order
 from autotape.core.origins import origin_of, set_origin
@@ -13,7 +14,6 @@ from autotape.core.tree import Structure, describe, flatten, leaf_names
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.frontend.state.session import invoke
 from autotape.ops.numpy.shapes import moveaxis
-from autotape.transforms.batching import VmapAxis
 from autotape.transforms.boundary import as_tensors, is_numeric, to_arrays, wants_arrays
 
 _ARGUMENTS = "the arguments"

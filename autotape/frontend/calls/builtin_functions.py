@@ -27,7 +27,6 @@ from autotape.frontend.operations.items import get_item, set_item
 from autotape.frontend.operations.iteration import counted, iterate, length_of, truth
 from autotape.frontend.operations.iterators import Watched
 from autotape.frontend.operations.lending import as_key, lend
-from autotape.frontend.operations.masks import Masked
 from autotape.frontend.operations.methods import special
 from autotape.frontend.operations.numbers import is_python_number
 from autotape.frontend.operations.operators import (
@@ -38,6 +37,7 @@ from autotape.frontend.operations.operators import (
     apply_unary,
     negated,
 )
+from autotape.frontend.operations.stand_ins import ArrayStandIn
 from autotape.frontend.operations.text import format_field, make_text, shown
 from autotape.frontend.state.kinds import (
     SIMPLE,
@@ -98,8 +98,8 @@ def _types_of(session: Session, value: Any) -> list[type]:
     """Those that uncompiled code could find. Under a tape, an array is a tensor too."""
     if type(value) is WeakTensor:
         return [type(number_like(value))]
-    if type(value) is Masked or type(value) is Later or type(value) is Indexed:
-        return [{Masked: np.ndarray, Later: str, Indexed: range}[type(value)]]
+    if isinstance(value, ArrayStandIn | Later | Indexed):
+        return [{Later: str, Indexed: range}.get(type(value), np.ndarray)]
     if type(value) is not Tensor or is_tensor_in_python(session, value):
         return [type(value)]
     original = session.borrowed[id(value)].original if id(value) in session.borrowed else None
@@ -229,7 +229,7 @@ def _rows(session: Session, values: Any) -> Tensor | None:
 @_replaces(sum, math.prod)
 def _total(function: Any, session: Session, values: Any, start: Any = UNSET) -> Any:
     name, total = ("Add", 0) if function is sum else ("Mult", 1)
-    rows = values if type(values) is Masked else _rows(session, values)
+    rows = values if isinstance(values, ArrayStandIn) else _rows(session, values)
     if rows is not None:
         whole = getattr(rows, function.__name__)(0)
         if type(values) is list and is_python_number(item_at(session, values, -1)):
@@ -246,7 +246,7 @@ def _total(function: Any, session: Session, values: Any, start: Any = UNSET) -> 
 @_replaces(min, max)
 def _extreme(function: Any, session: Session, *args: Any, key: Any = None, **default: Any) -> Any:
     if len(args) == 1 and key is None:
-        if type(args[0]) is Masked and args[0].ndim == 1:
+        if isinstance(args[0], ArrayStandIn) and args[0].ndim == 1:
             return getattr(args[0], function.__name__)()
         if (rows := _rows(session, args[0])) is not None and rows.ndim == 1:
             # As in Python, NaN wins only in the first place.
@@ -265,7 +265,7 @@ def _extreme(function: Any, session: Session, *args: Any, key: Any = None, **def
 
 @_replaces(any, all)
 def _quantifier(function: Any, session: Session, values: Any) -> Any:
-    rows = values if type(values) is Masked else _rows(session, values)
+    rows = values if isinstance(values, ArrayStandIn) else _rows(session, values)
     if rows is not None and rows.ndim == 1:
         return truth(session, getattr(rows, function.__name__)())
     decisive, found = function is any, None

@@ -13,8 +13,9 @@ from autotape.core.tree import flatten
 from autotape.core.variable import Variable
 from autotape.frontend.effects.draws import call_outside
 from autotape.frontend.operations.lending import Loan, lend
-from autotape.frontend.operations.masks import Masked
 from autotape.frontend.operations.numbers import fitted, require_of_call
+from autotape.frontend.operations.ragged import Ragged, scatter
+from autotape.frontend.operations.stand_ins import ArrayStandIn
 from autotape.frontend.state.kinds import is_traced
 from autotape.frontend.state.provenance import is_tensor_in_python
 from autotape.frontend.state.session import Session, current
@@ -40,10 +41,12 @@ def call_counterpart(
         if isinstance(function, BuiltinFunctionType | FunctionType)
         else function
     )
-    for masked in [x for x in loan.stand_ins if type(x) is Masked]:
+    for array in [x for x in loan.stand_ins if isinstance(x, ArrayStandIn)]:
         if isinstance(function, np.ufunc):
-            return masked.__array_ufunc__(function, "__call__", *args, **kwargs)
-        return masked.__array_function__(function, (), args, kwargs)
+            return array.__array_ufunc__(function, "__call__", *args, **kwargs)
+        if function == np.add.at and isinstance(array, Ragged) and isinstance(args[0], Tensor):
+            return scatter(args[0], args[1] if type(args[1]) is tuple else args[1:2], args[2], adds=True)
+        return array.__array_function__(function, (), args, kwargs)
     if loan.stand_ins:
         return function(*args, **kwargs)
     if isinstance(function, type) and issubclass(function, np.generic):

@@ -161,7 +161,7 @@ def _call_pure(session: Session, function: Any, name: str, args: list[Any], kwar
     if subject is not None:
         _prepare_owner(session, subject, name, kwargs, loan)
     if target is not None:
-        written = for_writing(session, target, any(map(is_live, loan.tensors)))
+        written = for_writing(session, target, bool(loan.stand_ins) or any(map(is_live, loan.tensors)))
         if isinstance(written, Tensor):
             session.refuse_foreign_write(written)
             loan.tensors.append(written)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from autotape.control.scan import staged_scan
+from autotape.control.independent import run_steps
 from autotape.control.staging import Trace, trace
 from autotape.control.while_loop import staged_while_loop
 from autotape.core.tensor import Tensor
@@ -70,7 +70,7 @@ def _roll(loop: Loop, count: int | None, is_exact: bool) -> None:
         for form in itertools.chain(*found.rows.values()):
             _require_known(form)
         picks = _picks(body, start, rows, carries, count)
-        ends, stacked = staged_scan(body, start, (), count, False)
+        ends, stacked = run_steps(body, start, count)
         finish_draws(session, region)
     else:
         if not found.inputs.get(loop.going.key):

@@ -15,9 +15,11 @@ from autotape.frontend.operations.lending import lend
 from autotape.frontend.operations.masks import Masked
 from autotape.frontend.operations.methods import special
 from autotape.frontend.operations.numbers import require_fit
+from autotape.frontend.operations.ragged import Ragged, gathered, scatter
 from autotape.frontend.state.buffers import for_ops, for_writing, note_cut, outside_root, resolved
 from autotape.frontend.state.kinds import Misfit, expect, is_live, is_numeric_array, is_traced, load
 from autotape.frontend.state.offsets import combined, offset_of
+from autotape.frontend.state.provenance import ancestors
 from autotape.frontend.state.session import Session
 from autotape.frontend.state.stores import as_part, needs_values
 from autotape.ops.numpy.creation import asarray
@@ -50,7 +52,11 @@ def _parts(session: Session, index: Any) -> tuple[Any, ...]:
 def _is_traced(item: Any) -> bool:
     if type(item) is slice:
         return any(map(is_traced, (item.start, item.stop, item.step)))
-    return is_traced(item) or (isinstance(item, list | tuple) and any(map(_is_traced, item)))
+    return (
+        is_traced(item)
+        or type(item) is Ragged
+        or (isinstance(item, list | tuple) and any(map(_is_traced, item)))
+    )
 
 
 def _is_mask(item: Any) -> bool:
@@ -58,7 +64,7 @@ def _is_mask(item: Any) -> bool:
 
 
 def _is_basic(item: Any) -> bool:
-    if isinstance(item, Tensor):
+    if isinstance(item, Tensor | Ragged):
         return not item.ndim and item.dtype.kind in "iu"
     return (
         item is None
@@ -70,6 +76,13 @@ def _is_basic(item: Any) -> bool:
 
 def get_elements(session: Session, array: Any, index: Any) -> Any:
     parts, array = _parts(session, index), resolved(session, array)
+    if type(array) is Ragged:
+        found = _span(array, parts)
+        if (
+            found.ndim and not any(map(is_traced, found.sizes)) and found.is_view
+        ):  # it must go on being a view
+            return found
+        return found.as_tensor() if type(found) is Ragged else found
     if type(array) is np.ndarray:
         if not is_numeric_array(array):
             is_outside_array = outside_root(session, array) is not None
@@ -96,6 +109,10 @@ def get_elements(session: Session, array: Any, index: Any) -> Any:
     )
     if not any(map(_is_traced, parts)):
         return array[parts]
+    if Ragged in map(type, parts):
+        return gathered(array, parts)
+    if _varies(session, parts):
+        return _span(Ragged.of(array), parts)
     if _is_mask(parts[0]) and all(map(_is_basic, parts[1:])):
         return Masked.of(_view(session, array, (slice(None),) * parts[0].ndim + parts[1:]), operand(parts[0]))
     return _view(session, array, parts) if all(map(_is_basic, parts)) else array[parts]
@@ -106,7 +123,7 @@ def _as_tensor_for(array: Any, parts: tuple[Any, ...]) -> Any:
 
 
 def _for_traced_index(session: Session, array: Array, parts: tuple[Any, ...]) -> Tensor:
-    is_view = (
+    is_view = Ragged not in map(type, parts) and (
         all(map(_is_basic, parts))
         and sum(np.ndim(x) == 0 for x in parts if type(x) is not slice and x is not None and x is not ...)
         < array.ndim
@@ -148,33 +165,64 @@ def _view(session: Session, x: Tensor, parts: tuple[Any, ...]) -> Tensor:
     return result if places == list(range(len(places))) else moveaxis(result, range(len(places)), places)
 
 
+def _span(array: Ragged, parts: tuple[Any, ...]) -> Any:
+    return array.sliced(parts) if all(map(_is_basic, parts)) else array.refuse()
+
+
+def _fixed_length(session: Session, item: slice) -> int | None:
+    """Of a slice that moves and keeps its length, if it does not run over the end."""
+    start, stop = offset_of(session, item.start), offset_of(session, item.stop)
+    span = combined(stop, start, -1) if start and stop else None
+    if span is None or span.terms or span.constant <= 0 or operator.index(item.step or 1) < 0:
+        return None
+    return span.constant if session.reads is None or session.reads.memory.windows_fit else None
+
+
+def _varies(session: Session, parts: tuple[Any, ...]) -> bool:
+    """Whether the length of a slice is traced. Where arguments settle it, a trace that knows them is better."""
+    slices = [x for x in parts if type(x) is slice and _is_traced(x) and _fixed_length(session, x) is None]
+    bounds = [x for item in slices for x in (item.start, item.stop, item.step) if is_traced(x)]
+    if not bounds:
+        return False
+    origins, paths = (
+        [x for bound in bounds for x in ancestors(operand(bound)._data)],
+        session.reads and session.reads.paths,
+    )
+    if not all(map(_is_basic, parts)) or (
+        paths and all(x in paths and not x.shape and x.dtype.kind in "iu" for x in origins)
+    ):
+        raise needs_values(bounds[0], "A slice whose length varies")
+    session.reruns = True
+    return True
+
+
 def _window(session: Session, item: slice, size: int) -> Tensor:
     """The positions of a slice that moves, and keeps its length."""
-    start, stop, step = (
-        offset_of(session, item.start),
-        offset_of(session, item.stop),
-        operator.index(item.step or 1),
-    )
-    span = combined(stop, start, -1) if start and stop else None
-    if span is None or span.terms or span.constant <= 0 or step < 0:
+    length, step = _fixed_length(session, item), operator.index(item.step or 1)
+    if length is None:
         raise needs_values(
             next(x for x in (item.stop, item.start) if is_traced(x)), "A slice whose length varies"
         )
+    if session.reads:
+        session.reads.memory.has_windows = True
     first = operand(item.start)
     expect(
-        (first >= 0) & (first + span.constant <= size),
+        (first >= 0) & (first + length <= size),
         "takes a slice that runs over the end of its array",
         Misfit,
     )
     session.reruns = True
-    count = len(range(0, span.constant, step))
-    return run(SLICE_POSITIONS, (first,), {"count": count, "step": step, "size": max(size, span.constant)})
+    count = len(range(0, length, step))
+    return run(SLICE_POSITIONS, (first,), {"count": count, "step": step, "size": max(size, length)})
 
 
 def set_elements(session: Session, array: Any, index: Any, value: Any) -> None:
     parts, array = _parts(session, index), resolved(session, array)
     is_outside_array = type(array) is np.ndarray and outside_root(session, array) is not None
     (parts, value), loan = lend(session, (parts, value), takes_tensors=False, stacks=True)
+    if type(array) is Ragged:
+        array.storage()
+        return _span(array, parts).write(value)
     if type(array) is np.ndarray:
         array = for_writing(
             session, array, is_outside_array or bool(loan.stand_ins) or any(map(is_live, loan.tensors))
@@ -185,7 +233,11 @@ def set_elements(session: Session, array: Any, index: Any, value: Any) -> None:
     session.refuse_foreign_write(array)
     require_fit(session, value, array.dtype)
     masks = [position for position, item in enumerate(parts) if _is_mask(item)]
-    if len(masks) == 1 and all(map(_is_basic, parts[: masks[0]] + parts[masks[0] + 1 :])):
+    if Ragged in map(type, parts):
+        scatter(array, parts, value)
+    elif _varies(session, parts):
+        _span(Ragged.of(array), parts).write(value)
+    elif len(masks) == 1 and all(map(_is_basic, parts[: masks[0]] + parts[masks[0] + 1 :])):
         _set_masked(session, array, parts, masks[0], value)
     elif any(type(item) is slice and _is_traced(item) for item in parts) and all(map(_is_basic, parts)):
         _view(session, array, parts)[...] = value

@@ -23,6 +23,7 @@ from autotape.frontend.operations.containers import (
 from autotape.frontend.operations.indexing import get_elements, set_elements
 from autotape.frontend.operations.lending import Loan, as_key, lend
 from autotape.frontend.operations.methods import special
+from autotape.frontend.operations.ragged import Ragged
 from autotape.frontend.state.forms import Rows, build, form_of, join, tensors_for
 from autotape.frontend.state.kinds import UNSET, is_number, is_sequence, is_traced, like_tuple, load, refuse
 from autotape.frontend.state.offsets import offset_of
@@ -39,7 +40,7 @@ _FEW_ARRAYS = 64  # a loop over no more arrays than these is unrolled, so that t
 def get_item(session: Session, owner: Any, index: Any) -> Any:
     if session.hooks is None:
         return owner[index]
-    if type(owner) is np.ndarray or (
+    if type(owner) in (np.ndarray, Ragged) or (
         isinstance(owner, Tensor) and type(owner).__getitem__ is Tensor.__getitem__
     ):
         return get_elements(session, owner, index)
@@ -161,7 +162,7 @@ def set_item(session: Session, owner: Any, index: Any, value: Any) -> None:
     """With UNSET for the value, it deletes."""
     if session.hooks is None:
         return operator.delitem(owner, index) if value is UNSET else operator.setitem(owner, index, value)
-    if value is not UNSET and (type(owner) is np.ndarray or isinstance(owner, Tensor)):
+    if value is not UNSET and (type(owner) in (np.ndarray, Ragged) or isinstance(owner, Tensor)):
         return set_elements(session, owner, index, value)
     if method := special(session, owner, "__delitem__" if value is UNSET else "__setitem__"):
         return method(index) if value is UNSET else method(index, value)

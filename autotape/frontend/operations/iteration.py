@@ -18,8 +18,9 @@ from autotape.frontend.operations.indexing import get_elements
 from autotape.frontend.operations.items import can_be_chosen_from, get_from_container
 from autotape.frontend.operations.iterators import Watched
 from autotape.frontend.operations.lending import lend
-from autotape.frontend.operations.masks import Masked
 from autotape.frontend.operations.methods import special
+from autotape.frontend.operations.ragged import Ragged
+from autotape.frontend.operations.stand_ins import ArrayStandIn
 from autotape.frontend.state.forms import Rows
 from autotape.frontend.state.guards import Source
 from autotape.frontend.state.kinds import SIMPLE, Maybe, Unknown, is_numeric_array, is_traced, load, refuse
@@ -38,6 +39,7 @@ SEQUENCES = frozenset(
         np.ndarray,
         Tensor,
         Variable,
+        Ragged,
         type({}.keys()),
         type({}.values()),
         type({}.items()),
@@ -82,6 +84,8 @@ def indexed(session: Session, value: Any) -> Indexed | None:
         return counted(session, value.start, value.step, len(value))
     if (is_numeric_array(value) or type(value) in (Tensor, Variable)) and value.ndim:
         return Indexed(len(value), functools.partial(get_elements, session, value))
+    if type(value) is Ragged:
+        return Indexed(value.count, functools.partial(get_elements, session, value))
     if isinstance(value, _FINITE) and session.reads and not is_outside(session, value):
         value = list(Watched(value))
     elif isinstance(value, KeysView | ValuesView | ItemsView | dict | set | str) and not is_users(
@@ -117,8 +121,8 @@ def length_of(session: Session, value: Any) -> Any:
         return method()
     if isinstance(value, ANY_CONTAINER):
         return length(session, value)
-    if type(value) is Masked or type(value) is Indexed:
-        return value.count if type(value) is Masked else value.length
+    if isinstance(value, ArrayStandIn | Indexed):
+        return value.length if isinstance(value, Indexed) else value.count
     return len(
         value
         if isinstance(value, np.ndarray | Tensor) and type(value) is not np.matrix

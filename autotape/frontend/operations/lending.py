@@ -19,8 +19,8 @@ from autotape.frontend.effects.templates import Later
 from autotape.frontend.flow.loops import Indexed
 from autotape.frontend.operations.containers import ANY_CONTAINER, as_array, items_of, stored_items
 from autotape.frontend.operations.iterators import Watched
-from autotape.frontend.operations.masks import Masked
 from autotape.frontend.operations.snapshots import guard_layout, guard_object, watch
+from autotape.frontend.operations.stand_ins import ArrayStandIn
 from autotape.frontend.rewriting.conversion import is_rewritten
 from autotape.frontend.state.buffers import for_ops, outside_root, resolved
 from autotape.frontend.state.kinds import (
@@ -68,7 +68,7 @@ class Loan:
             looks_into_objects,
         )
         self.tensors: list[Tensor] = []
-        self.stand_ins: list[Masked | Later] = []
+        self.stand_ins: list[ArrayStandIn | Later] = []
         self.outside_arrays: list[Array] = []
         self.modules: list[Versioned] = []
         self.has_generator = False
@@ -95,7 +95,7 @@ class Loan:
                 load(root)
             self.tensors.append(value)
             return value
-        if kind is Masked or kind is Later:
+        if isinstance(value, ArrayStandIn | Later):
             self.stand_ins.append(value)
             return value
         if not depth:

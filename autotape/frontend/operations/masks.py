@@ -11,21 +11,16 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from autotape.core.convert import cast
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.errors import OutOfRangeError
+from autotape.frontend.operations.stand_ins import ELEMENTWISE, REDUCTIONS, ArrayStandIn, neutral_for
 from autotape.frontend.state.kinds import expect, is_atom, refuse
-from autotape.introspection.libraries import words
 from autotape.ops.numpy.elementwise import where
 
-_REDUCTIONS = {getattr(np, name): name for name in words("sum prod mean var std max min any all")}
-_REDUCTIONS |= {np.amax: "max", np.amin: "min"}
-_ELEMENTWISE = (np.clip, np.where, np.round, np.real, np.imag, np.copy, np.nan_to_num, np.asarray, np.array)
 
-
-class Masked(NDArrayOperatorsMixin):
+class Masked(ArrayStandIn):
     """The rows of `rows` where `mask` holds."""
 
     description = "a selection by a traced mask, whose length depends on data"
@@ -48,7 +43,7 @@ class Masked(NDArrayOperatorsMixin):
     __array__ = __len__ = __iter__ = __bool__ = __setitem__ = __float__ = __repr__ = _refuse
 
     def __getattr__(self, name: str) -> Any:
-        if name in _REDUCTIONS.values():
+        if name in REDUCTIONS.values():
             return functools.partial(self._reduced, name)
         if name in ("astype", "copy", "clip", "round", "conj", "dot"):
             return (
@@ -109,8 +104,8 @@ class Masked(NDArrayOperatorsMixin):
         return self._mapped(ufunc, *inputs)
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
-        if function in _REDUCTIONS and args[0] is self:
-            return self._reduced(_REDUCTIONS[function], *args[1:], **kwargs)
+        if function in REDUCTIONS and args[0] is self:
+            return self._reduced(REDUCTIONS[function], *args[1:], **kwargs)
         if function is np.linalg.norm and len(args) == 1 and kwargs.keys() <= {"axis"}:
             return np.sqrt((abs(self) ** 2).sum(**kwargs))
         if function in (np.asarray, np.array) and args[0] is self:
@@ -121,7 +116,7 @@ class Masked(NDArrayOperatorsMixin):
                 if function is np.array
                 else self
             )
-        if function not in _ELEMENTWISE or (function is np.where and len(args) == 1):
+        if function not in ELEMENTWISE or (function is np.where and len(args) == 1):
             self._refuse()
         return self._mapped(function, *args, **kwargs)
 
@@ -142,11 +137,4 @@ class Masked(NDArrayOperatorsMixin):
             return variance if name == "var" else np.sqrt(variance)
         if name in ("max", "min"):
             expect(self.mask.any(), f"takes the {name} of an empty selection")
-            limits = {"f": (-np.inf, np.inf), "b": (False, True)}.get(rows.dtype.kind) or (
-                np.iinfo(rows.dtype).min,
-                np.iinfo(rows.dtype).max,
-            )
-            neutral = limits[name == "min"]
-        else:
-            neutral = name in ("prod", "all")
-        return getattr(where(mask, rows, rows.dtype.type(neutral)), name)(axis, keepdims=keepdims)
+        return getattr(where(mask, rows, neutral_for(name, rows.dtype)), name)(axis, keepdims=keepdims)

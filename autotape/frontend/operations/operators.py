@@ -26,6 +26,8 @@ from autotape.frontend.operations.lending import as_key, lend
 from autotape.frontend.operations.masks import Masked
 from autotape.frontend.operations.methods import special
 from autotape.frontend.operations.numbers import fitted, is_python_number, on_numbers, widened_as_in_numba
+from autotape.frontend.operations.ragged import Ragged
+from autotape.frontend.operations.stand_ins import ArrayStandIn
 from autotape.frontend.operations.text import make_text, shown
 from autotape.frontend.state.buffers import for_writing, outside_root, resolved
 from autotape.frontend.state.kinds import SIMPLE, UNSET, Maybe, inherits, is_live, is_traced, load, refuse
@@ -96,7 +98,7 @@ def apply_binary(session: Session, name: str, a: Any, b: Any) -> Any:
     a, b = widened_as_in_numba(a, b) if session.in_numba else (a, b)
     if name != "Div":
         a, b = fitted(session, (a, b), name in COMPARISONS)
-    if type(b) is Masked and type(a) is not Masked:
+    if isinstance(b, ArrayStandIn) and not isinstance(a, ArrayStandIn):
         return getattr(b, f"__{_METHODS[name][1]}__")(a)
     is_numeric = is_python_number(a) and is_python_number(b) and WeakTensor in (type(a), type(b))
     result = on_numbers(session, name, function, a, b) if is_numeric else function(a, b)
@@ -212,6 +214,9 @@ def apply_in_place(session: Session, name: str, a: Any, b: Any) -> Any:
         return IN_PLACE_OF[name](
             a, _shallow(session, b) if isinstance(b, ANY_CONTAINER) else operator.index(b)
         )
+    if type(a) is Ragged:
+        a.update(FUNCTION_OF[name], lend(session, b, takes_tensors=True, stacks=True)[0])
+        return a
     if type(a) is Masked:
         _write(session, name, a.rows, a.rows_for(lend(session, b, takes_tensors=True)[0]))
         return a

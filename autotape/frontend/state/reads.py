@@ -40,6 +40,8 @@ class Memory:
         self.needed: set[str] = set()  # Python needs their values, so they stay guarded
         self.integers: set[str] = set()  # those that have become inputs
         self.may_roll = True  # whether a loop may be traced as a loop
+        # Whether slices such as `x[i : i + 3]` were traced, and are still taken to lie inside their arrays.
+        self.has_windows, self.windows_fit = False, True
 
 
 class Known(NamedTuple):
