@@ -208,7 +208,7 @@ _install(
     __iter__=lambda self: (self[i] for i in range(len(self))),
     __contains__=lambda self, value: bool((self == value).any()),
     __getitem__=indexing.getitem,
-    __setitem__=lambda self, index, value: overwrite(self, indexing.with_item(self, index, value)),
+    __setitem__=indexing.setitem,
     fill=lambda self, value: self.__setitem__(..., value),
 )
 

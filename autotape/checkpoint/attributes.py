@@ -13,6 +13,7 @@ from autotape.checkpoint.header import TensorEntry
 from autotape.checkpoint.naming import UNTRACK, Inventory, Item
 from autotape.core.convert import PYTHON_NUMBERS, peek
 from autotape.core.tensor import Array, Tensor, wrap
+from autotape.core.views import reference_to
 from autotape.nn.contents import Container, Found
 
 Change = Callable[[], object]
@@ -117,7 +118,7 @@ def _view_like(old: Value, base: Value) -> Value | None:
     """The view of `base` that is cut as `old` was cut from its own base."""
     if isinstance(old, Tensor):
         data = peek(base, "Restoring it")
-        view = old._view._replace(root=base, root_data=data)
+        view = old._view._replace(root=base, root_data=reference_to(data))
         for step in view.steps():
             data = np.asarray(step.op.compute(data, **step.attributes))
         tensor = wrap(data)

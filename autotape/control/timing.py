@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
+from autotape.control.progress import showing_progress
 from autotape.core.dispatch import active
 from autotape.core.interpreter import Interpreter
 from autotape.core.tensor import Array
 
 if TYPE_CHECKING:
     from autotape.compiler.program import Program
+
+_PHASES = {"trace": "tracing", "compile": "compiling"}
 
 
 class TimingLink(Interpreter):
@@ -35,7 +38,7 @@ class TimingLink(Interpreter):
 
 def preparing(name: str, phase: str) -> AbstractContextManager[None]:
     link = active().find(TimingLink)
-    return link.preparing(name, phase) if link else nullcontext()
+    return link.preparing(name, phase) if link else showing_progress(f"{_PHASES[phase]} {name}")
 
 
 def note(name: str, lines: Sequence[str]) -> None:

@@ -124,6 +124,9 @@ class Op:
     permutes: bool = False  # its result's axes lie in another order in memory
     may_copy: bool = False  # a view only if the strides allow
     is_read_only: bool = False  # a view that cannot be written into
+    in_place: Callable[..., Array] | None = (
+        None  # as `compute`, overwriting the first input: core/writable.py
+    )
     put_back: Op | None = None  # writes a view's values into its input, given the view's attributes
 
     # Effects

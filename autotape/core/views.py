@@ -1,13 +1,17 @@
 """In-place writes, and the views that must see them.
 
-No array is ever written into: the Tensor object takes a new array and a new ID. A view remembers
-how it was cut from its root. When the root has changed, the view is cut again; when the view is
-written, the new values are put into the root.
+No array that anything else holds is ever written into: the Tensor object takes a new array and a new ID. A
+view remembers how it was cut from its root. When the root has changed, the view is cut again; when the view
+is written, the new values are put into the root.
 """
 
+import functools
 import itertools
 import math
 import operator
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,17 +20,19 @@ from numpy.lib.stride_tricks import as_strided
 from autotape.core.dispatch import active, run
 from autotape.core.interpreter import GuardLink, VariableLink
 from autotape.core.layout import Witness, assumed_orders, is_in_c_order, note_reshape
-from autotape.core.op import Attributes, Op
+from autotape.core.op import Attributes, Gradient, Inputs, Op
 from autotape.core.placement import placement_of
 from autotape.core.tensor import BORROWED, Array, Shape, Tensor, wrap
+from autotape.core.writable import LEAST_ELEMENTS, is_alone, writable_copy
 from autotape.errors import ArgumentError, ArgumentTypeError, NotCompilableError, user_line
 
 T = TypeVar("T")
+Runner = Callable[[Op, Inputs, Attributes], Tensor]
 
 
 class View(NamedTuple):
     root: Tensor
-    root_data: Any  # what the root held when the view was cut
+    root_data: Callable[[], Any]  # gives what the root held when the view was cut, unless that is gone
     parent: "View | None"
     op: Op
     attributes: Attributes
@@ -40,6 +46,11 @@ class View(NamedTuple):
         return chain[::-1]
 
 
+def reference_to(data: Any) -> Callable[[], Any]:
+    """Weak for an array, so that a view does not keep its root from being written in place."""
+    return weakref.ref(data) if type(data) is np.ndarray else lambda: data
+
+
 def note_view(
     result: Tensor,
     original: Tensor,
@@ -50,11 +61,15 @@ def note_view(
 ) -> None:
     """Mark `result` as cut from the user's `original`, which entered the op as `source`."""
     parent = source._view
-    fields = (original, source._data) if parent is None else parent[:2]
+    fields = (original, reference_to(source._data)) if parent is None else parent[:2]
     witness = None
     if op.may_copy:
-        copies, (root, root_data) = reshape_copies(source, result.shape), fields
-        if type(root_data) is not np.ndarray and _merges_axes(source.shape, result.shape):
+        copies, root, root_data = reshape_copies(source, result.shape), fields[0], fields[1]()
+        if (
+            root_data is not None
+            and type(root_data) is not np.ndarray
+            and _merges_axes(source.shape, result.shape)
+        ):
             witness, is_sure = Witness(), is_in_c_order(root_data)
             note_reshape(root_data, result if copies else witness, is_sure)
             if copies:
@@ -89,9 +104,11 @@ def reshape_copies(tensor: Tensor, shape: Shape) -> bool:
 
 def _laid_out_like(tensor: Tensor) -> Array:
     """A traced tensor has no array. Its root then counts as being in C order."""
-    if type(tensor._data) is np.ndarray:
-        return tensor._data
     view: View | None = tensor._view
+    if type(tensor._data) is np.ndarray:  # a slice of writable memory may be a copy
+        whole = view.root._data if view else None
+        is_plain = type(whole) is not np.ndarray or whole.base is None or _is_variable(view.root)  # type: ignore[union-attr]
+        return tensor._data if is_plain else _cut(view, whole.view())  # type: ignore[arg-type, union-attr]
     shape = _example(tensor.shape if view is None else view.root.shape)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     model = as_strided(np.empty(1, bool), shape, strides)  # no view of it reads its memory
@@ -130,11 +147,48 @@ def refreshed(tensor: Tensor) -> Tensor:
     """
     view: View = tensor._view
     root = view.root
-    if root._data is view.root_data or _is_variable(root):
+    if root._data is view.root_data() or _is_variable(root):
         return tensor
     fresh = _cut_again(view, root)
-    fresh._view = view._replace(root_data=root._data)
+    fresh._view = view._replace(root_data=reference_to(root._data))
     return fresh
+
+
+def write(target: Tensor, update: Callable[[Runner], Tensor]) -> None:
+    """`overwrite` for a write into a part. `update` runs its last op by the function that it gets.
+
+    If nothing but tapes looks on, that op writes in place, so that it costs what it changes.
+    """
+
+    def last(op: Op, inputs: Inputs, attributes: Attributes) -> Tensor:
+        if not (
+            op.in_place
+            and not op.overridden
+            and all(rule.built_in for rule in op.gradient.rules)
+            and _may_own(inputs)
+        ):
+            return run(op, inputs, attributes)
+        active().nearest(GuardLink).check_write(target)
+        if not is_alone(target):
+            target._data = writable_copy(target._data)
+        return run(_in_place(op, op.gradient), inputs, attributes)
+
+    overwrite(target, update(last))
+
+
+@functools.cache
+def _in_place(op: Op, gradient: Gradient) -> Op:
+    return replace(op, compute=op.in_place, gradient=gradient)  # type: ignore[arg-type]
+
+
+def _may_own(inputs: Inputs) -> bool:
+    top = active()
+    has_only_tapes = len(list(top.chain())) == len(top.records) + 1
+    if not (has_only_tapes and all(type(x._data) is np.ndarray for x in inputs)):
+        return False
+    target, *others = inputs
+    is_large = target._data.size >= LEAST_ELEMENTS and target._data.flags.c_contiguous
+    return is_large and all(x is not target for x in others)
 
 
 def overwrite(target: Tensor, value: Tensor) -> None:
@@ -188,7 +242,7 @@ def conformed(target: Tensor, value: Tensor) -> Tensor:
 def _write_into_root(view: View, value: Tensor) -> View:
     root = view.root
     current = active().nearest(VariableLink).read(root) if _is_variable(root) else root
-    if _is_variable(root) and current._data is not view.root_data:
+    if _is_variable(root) and current._data is not view.root_data():
         raise ArgumentError(
             "this tensor was cut from a Variable that has been assigned since. "
             "Write into the Variable itself, or into a copy of the tensor."
@@ -197,16 +251,27 @@ def _write_into_root(view: View, value: Tensor) -> View:
         raise ArgumentError(
             "a broadcast view, and the real or imaginary part of a tensor, is read-only. Write into a copy."
         )
-    if view.parent is None and view.op.put_back:
-        updated = run(view.op.put_back, (current, value, *view.indices), view.attributes)
+    if all(step.op.put_back for step in view.steps()):
+        first, inner = view, value
+        while first.parent:
+            above = _cut_again(first.parent, current)
+            first, inner = (
+                first.parent,
+                run(first.op.put_back, (above, inner, *first.indices), first.attributes),
+            )  # type: ignore[arg-type]
+        above = None
+
+        def update(last: Runner) -> Tensor:
+            return last(first.op.put_back, (current, inner, *first.indices), first.attributes)  # type: ignore[arg-type]
+
+        overwrite(root, update(run)) if _is_variable(root) else write(root, update)
     else:
         flat, places = current.flatten(), np.arange(root.size).reshape(root.shape)
         is_traced = any(step.indices for step in view.steps())
         flat[_cut_again(view, wrap(places)) if is_traced else wrap(_cut(view, places), BORROWED)] = value
-        updated = flat.reshape(root.shape)
-    overwrite(root, updated)
+        overwrite(root, flat.reshape(root.shape))
     return (
-        view._replace(root_data=active().nearest(VariableLink).read(root)._data)
+        view._replace(root_data=reference_to(active().nearest(VariableLink).read(root)._data))
         if _is_variable(root)
         else view
     )

@@ -21,7 +21,7 @@ from autotape.tape.deferred import Deferred, Pieces, Products, of_used_rows
 from autotape.tape.record import Entry
 from autotape.tape.rules import Parts, Piece, cotangent_dtype, fitted
 
-_SMALL = 4096
+_FEW, _SMALL = 64, 4096
 _SLIVERS = 8  # a slice is small if so many of them fit into its array
 
 
@@ -135,6 +135,17 @@ class ArrayCotangents(Cotangents):
         else:
             self.totals[tensor_id] = np.asarray(ew.add.op.compute(earlier, part))
             self.own.add(tensor_id)
+
+    def add_own(self, tensor_id: int, part: Array) -> None:
+        """An array that nothing else refers to."""
+        self.add_array(tensor_id, part)
+        self.own.add(tensor_id)
+
+    def add_piece(self, tensor_id: int, shape: Shape, piece: Piece) -> None:
+        if tensor_id in self.own and piece.indices and piece.strides is None and piece.values.size <= _FEW:
+            np.add.at(self.totals[tensor_id], tuple([x._data for x in piece.indices]), piece.values._data)
+        else:
+            super().add_piece(tensor_id, shape, piece)
 
     def add_slice(self, tensor_id: int, shape: Shape, index: Slices, g: Array) -> None:
         if tensor_id in self.own:

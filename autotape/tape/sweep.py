@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.sizes import stretched_axes
-from autotape.core.tensor import Tensor, wrap
+from autotape.core.tensor import Array, Tensor, wrap
 from autotape.kernels.library.reductions import reduce
 from autotape.ops.numpy.indexing import getitem_op
 from autotape.ops.numpy.products import matmul_op
@@ -43,6 +43,17 @@ class Sweep:
         """Takes out a cotangent so far, if it has dense terms, for a rule that will give it back with more."""
         return self.gradients.take(tensor_id)
 
+    def undo_write(self, entry: Entry, plan: RulePlan, g: Array) -> None:
+        """The step for a write into a part, which clears that part of its upstream in place."""
+        assert entry.op is not None
+        if plan.wanted[1]:
+            of_values = plan_for(entry.op, entry.gradient, (False, *plan.wanted[1:]))
+            parts = apply_rules(entry, of_values, wrap(g))
+            self.gradients.add_parts(entry, [(i, wrap(part._data.copy())) for i, part in parts])
+        if plan.wanted[0]:
+            g[entry.attributes["index"] if entry.attributes else tuple(entry.saved)] = 0
+            self.gradients.add_own(entry.input_ids[0], g)
+
     def results(self) -> dict[int, Any]:
         return self.gradients.of_sources()
 
@@ -74,10 +85,14 @@ class Sweep:
             g = totals.get(output_id) if output_id in sources else totals.pop(output_id, None)
             if g is None:
                 continue
-            if output_id in own:
+            if is_own := output_id in own:
                 own.remove(output_id)
+                is_own = output_id not in sources
             if op is _GETITEM and plan.is_built_in:
                 gradients.add_slice(input_ids[0], specs[0][0], attributes["index"], g)
+                continue
+            if op.in_place is not None and plan.is_built_in:
+                self.undo_write(as_entry(fields), plan, g if is_own else g.copy())
                 continue
             if (
                 op is _MATMUL

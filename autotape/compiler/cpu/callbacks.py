@@ -4,18 +4,38 @@ import contextlib
 import ctypes
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
+from autotape.compiler.cpu.function import Function
 from autotape.compiler.lowering.expressions import Layout
 from autotape.compiler.lowering.steps import Callback
 from autotape.core.tensor import Array
 from autotape.errors import TraceError, is_internal
+from autotape.kernels.codegen.builder import INT64, Lanes, Pointer, llvm_type
 
 
-def python_function(step: Callback) -> Callable[[int], None]:
+def emit_callback(function: Function, step: Callback, places: Sequence[Pointer]) -> None:
+    """`places` are those of the inputs and of the outputs."""
+    code, callback, word = function.code, _python_function(step), llvm_type(INT64)
+    block = function.block(places).as_integer()
+
+    def failed() -> Lanes:
+        argument = code.call("PyLong_FromLongLong", word, block.ir)
+        result = code.call(
+            "PyObject_CallOneArg", word, function.address(step, id(callback), callback).ir, argument
+        )
+        for reference in (argument, result):
+            code.call("Py_DecRef", ir.VoidType(), reference)
+        return Lanes(code, result, INT64) == 0
+
+    function.in_python(failed)
+
+
+def _python_function(step: Callback) -> Callable[[int], None]:
     """It takes the address of a block with the addresses of the inputs and of the outputs."""
     op, attributes, expected = step.node.op, step.node.attributes, step.node.outputs
     layouts = [

@@ -83,7 +83,7 @@ class Values:
                 lambda at, width, mask: self.slots.store(at, self._filler(value, width), mask),
             )
         elif self.place(value) is not target:
-            self.function.copy(target.pointer.view(BYTE), self.place(value).pointer.view(BYTE), nbytes(value))
+            self.code.copy(target.pointer, self.place(value).pointer, nbytes(value))
 
     def taken(self, value: Value, is_last: bool) -> Held:
         """The value in a slot that is the caller's: its own if nothing else needs it, or else a copy."""

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,11 @@ _STREAM_BYTES = 2**21
 Copy = tuple[int, ...]  # a position along each unrolled axis
 
 
-def interface(kernel: Kernel) -> tuple[Any, dict[Buffer, int]]:
-    """A key that equal kernels share, and each buffer with the offset at which its pointer is passed."""
+def interface(kernel: Kernel) -> tuple[Any, dict[Buffer, int], list[Expr]]:
+    """A key, each buffer with the offset at which its pointer is passed, and the constants not in the key."""
+    constants = dict.fromkeys(
+        x for x in kernel.nodes if x.kind == "constant" and x.dtype.kind == "f" and any(x.detail)
+    )
     bases: dict[Buffer, int] = {}
     slots: dict[Buffer, int] = {}
     numbers = {node: number for number, node in enumerate(kernel.nodes)}
@@ -40,7 +44,7 @@ def interface(kernel: Kernel) -> tuple[Any, dict[Buffer, int]]:
             node.kind,
             node.dtype,
             *map(numbers.get, node.arguments),
-            None if node.kind == "load" else node.detail,
+            None if node.kind == "load" or node in constants else node.detail,
             node.offset and place(node.detail if node.kind == "load" else None, node.offset),
         )
         for node in kernel.nodes
@@ -48,15 +52,21 @@ def interface(kernel: Kernel) -> tuple[Any, dict[Buffer, int]]:
     stages = [
         (numbers[s.value], place(s.target, s.offset), s.combine, s.onto, s.chunk_step) for s in kernel.stages
     ]
-    return (kernel.loops._replace(cycles=0), tuple(nodes), tuple(stages)), bases
+    return (kernel.loops._replace(cycles=0), tuple(nodes), tuple(stages)), bases, list(constants)
 
 
-def emit_kernel(module: Any, name: str, kernel: Kernel, bases: dict[Buffer, int]) -> Any:
+def emit_kernel(
+    module: Any, name: str, kernel: Kernel, bases: dict[Buffer, int], constants: Sequence[Expr]
+) -> Any:
+    """The bits of the `constants` follow the buffers."""
     code, block, chunk = Code.entry(module, name, internal=True)
     heavy = sum(FORMULAS[node.kind].cost > 12 for node in kernel.nodes if node.kind in FORMULAS)
     code.inlines = heavy <= (12 if kernel.loops.cycles > 2000 else 3)
     pointers = {b: code.pointer(block[slot], b.dtype) for slot, b in enumerate(bases, 1)}
-    _Writer(code, kernel, pointers, bases, code.pointer(block[0], INT64), chunk).level(0, Tail())
+    writer = _Writer(code, kernel, pointers, bases, code.pointer(block[0], INT64), chunk)
+    for slot, node in enumerate(constants, 1 + len(bases)):
+        writer.given[node] = block[slot].astype(f"i{node.dtype.itemsize}").view(node.dtype)
+    writer.level(0, Tail())
     code.finish()
     return code.builder.function
 
@@ -83,6 +93,7 @@ class _Writer:
         self.totals: dict[tuple[int, Copy], Cell] = {}
         self.guards = [node for node in kernel.nodes if node.kind == "inside"]
         self.known_true: set[Expr] = set()
+        self.given: dict[Expr, Lanes] = {}
 
     def copies(self, axes: int) -> list[Copy]:
         ranges = [range(self.loops.extents[axis] if axes >> axis & 1 else 1) for axis in self.loops.unrolled]
@@ -255,6 +266,8 @@ class _Writer:
         return scalar, sum(vectors[1:], vectors[0]) if vectors else None
 
     def compute(self, node: Expr, copy: Copy, tail: Tail) -> Lanes:
+        if node in self.given:
+            return self.given[node]
         if node.kind == "constant":
             return self.code.constant(np.frombuffer(node.detail, node.dtype)[0], node.dtype)
         arguments = [self.value(argument, copy) for argument in node.arguments]

@@ -10,11 +10,11 @@ import numpy as np
 from autotape.compiler.cpu import registers
 from autotape.compiler.cpu.function import Function
 from autotape.compiler.cpu.held import Held, Values
-from autotape.compiler.cpu.plans import run_plan
+from autotape.compiler.cpu.segments import emit_segment
 from autotape.compiler.cpu.slots import Place, Region, Slot, Slots
 from autotape.compiler.cpu.stacks import Stack, Stacks, packed
 from autotape.compiler.lowering.blocks import is_tiny
-from autotape.compiler.lowering.cycles import block_cycles, item_cycles, plan_cycles
+from autotape.compiler.lowering.cycles import block_cycles, item_cycles
 from autotape.compiler.lowering.memory import aligned, home
 from autotape.compiler.lowering.steps import Block, Item, Nest, Segment, nested_items
 from autotape.compiler.lowering.storing import kind_of
@@ -27,7 +27,6 @@ from autotape.kernels.codegen.builder import BYTE, INT64, Cell, Lanes, Pointer
 from autotape.kernels.codegen.formulas import is_native
 
 _UNWATCHED_CYCLES = 5_000_000  # a loop that is sure to be shorter does not look for Ctrl-C itself
-_TIMED_CYCLES = 5_000  # a shorter plan is timed as a part of its loop
 Variable = Slot | list[Cell]  # holds a value across the steps of a loop, or the ends of branches
 
 
@@ -179,7 +178,7 @@ class NestWriter:
                 assert held.place
                 given[buffer] = held.place.pointer.view(BYTE)
             values.held[value] = held
-        run_plan(self.function, plan, self._scratch, given, plan_cycles(plan) > _TIMED_CYCLES)
+        emit_segment(self.function, plan, self._scratch, given)
 
     def is_in_memory(self, value: Value) -> bool:
         return not is_tiny(value) or (value.size > 1 and value.shape in self._indexed)

@@ -43,8 +43,11 @@ def run_for(
 ) -> None:
     if not isinstance(items, Indexed):
         loop = Loop(blocks, exit_kind, jump, lambda _: body(item), lambda _: True)
+        start = loop.nodes()
         for item in items:  # noqa: B007
             loop.guarded_step()
+            if loop.nodes() - start > _MOST_NODES:
+                raise _too_long("it takes its items from an iterator.")
             if not isinstance(now := loop.jump.get(), Tensor) and now:
                 break
             if loop.may_break:  # Python would take no further item

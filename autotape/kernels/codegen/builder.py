@@ -386,6 +386,12 @@ class Code:
         )
         return self.builder.call(function, arguments)
 
+    def copy(self, target: Pointer, source: Pointer, nbytes: Lanes | int) -> None:
+        addresses = [x.view(BYTE).ir for x in (target, source)]
+        self.call(
+            "llvm.memcpy.p0.p0.i64", ir.VoidType(), *addresses, self.integer(nbytes).ir, ir.IntType(1)(0)
+        )
+
     def nanoseconds(self) -> Lanes:
         """The monotonic clock."""
         moment = self.scratch(INT64, 2)

@@ -74,8 +74,10 @@ def scatter_add(values: Array, indices: Sequence[Array], shape: tuple[int, ...])
     return out.astype(values.dtype, copy=False)
 
 
-def scatter(x: Array, values: Array, indices: Sequence[Array]) -> Array:
-    places, out, rest = flat_places(indices, x.shape), x.copy(), x.shape[len(indices) :]
+def scatter(x: Array, values: Array, indices: Sequence[Array], out: Array | None = None) -> Array:
+    """`out` may be `x` itself, if that is contiguous."""
+    places, rest = flat_places(indices, x.shape), x.shape[len(indices) :]
+    out = x.copy() if out is None else out
     # Flat, forward-running indices make NumPy write in order, whatever the layout of the given ones.
     rows = out.reshape((math.prod(x.shape[: len(indices)]), *rest))
     rows[places.ravel()] = np.ascontiguousarray(values).reshape((places.size, *rest))

@@ -1,16 +1,19 @@
 """NumPy's indexing and item assignment, reduced to static slices and to integer indices on leading axes."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autotape.core.convert import cast, holds_tensor, operand, peek, snapshot, to_array
+from autotape.core.convert import cast, holds_tensor, operand, owned, peek, snapshot, to_array
+from autotape.core.dispatch import run
 from autotape.core.op import ALL_INPUTS, FIRST_INPUT, Case, Family, Op
 from autotape.core.sizes import NotOneSizeError, broadcast_shapes, map_sizes
 from autotape.core.tensor import Array, Shape, Spec, Tensor, TensorLike, wrap
-from autotape.core.views import note_view
+from autotape.core.views import Runner, note_view, overwrite, write
+from autotape.core.writable import detached, renewed
 from autotape.errors import ArgumentError, OutOfRangeError
 from autotape.kernels.library import gathers
 from autotape.kernels.library.strided import transfer
@@ -76,7 +79,8 @@ def _sliced_axis(axis: int, *_: Shape, index: Slices) -> int | None:
     cases=[Case((2, 3), index=_SAMPLE), Case((3,), index=(1,))],
 )
 def getitem_op(x: Array, *, index: Slices) -> Any:
-    return x[(*index, ...)]  # a view, even of one element
+    part = x[(*index, ...)]  # an array, even for one element
+    return part if x.base is None else detached(part, x)
 
 
 @primitive(
@@ -164,6 +168,18 @@ def scatter(x: Array, values: Array, *indices: Array) -> Array:
 
 
 gather.op.put_back = scatter.op
+
+
+def _set_in_place(x: Array, values: Array, *, index: Slices) -> Array:
+    x[index] = values
+    return renewed(x)
+
+
+def _scatter_in_place(x: Array, values: Array, *indices: Array) -> Array:
+    return renewed(gathers.scatter(x, values, indices, x))
+
+
+setitem_op.op.in_place, scatter.op.in_place = _set_in_place, _scatter_in_place
 
 
 def picked(x: Tensor, *indices: Tensor) -> Tensor:
@@ -333,9 +349,20 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     return result
 
 
+def setitem(x: Tensor, index: Any, value: TensorLike) -> None:
+    if type(x) is Tensor and x._view is None and x._id:
+        write(x, functools.partial(_with_item, x, index, value))
+    else:
+        overwrite(x, with_item(x, index, value))
+
+
 def with_item(x: TensorLike, index: Any, value: TensorLike) -> Tensor:
     """What `x` would be after `x[index] = value`."""
-    x = operand(x)
+    return _with_item(operand(x), index, value, run)
+
+
+def _with_item(x: Tensor, index: Any, value: TensorLike, last: Runner) -> Tensor:
+    """`last` runs an op that takes `x` itself first, and gives the result."""
     if isinstance(value, list | tuple) and not holds_tensor(value):
         value = to_array(value, x.dtype)  # which checks the range of integers
     value = cast(value, x.dtype)
@@ -349,11 +376,13 @@ def with_item(x: TensorLike, index: Any, value: TensorLike) -> Tensor:
         return where(mask, reshape(value, ()), x)
     slices, axes, indices, place = _parse(x.shape, index)
     if not indices:
-        return setitem_op(x, _fitted(value, sliced_shape(slices)), index=slices)
+        return last(setitem_op.op, (x, owned(_fitted(value, sliced_shape(slices)))), {"index": slices})
     window = _sliced(x, slices)
     front, picked = _to_front(window, axes), _index_shape(indices)
     rest = front.shape[len(axes) :]
     value = _to_front(_fitted(value, rest[:place] + picked + rest[place:]), range(place, place + len(picked)))
+    if front is x:
+        return last(scatter.op, (x, *map(operand, (value, *indices))), {})
     result = _to_front(scatter(front, value, *indices), axes, undo=True)
     return result if window is x else setitem_op(x, result, index=slices)
 
