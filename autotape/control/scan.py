@@ -15,6 +15,7 @@ from autotape.core.placement import sized_constant
 from autotape.core.sizes import upper_bound
 from autotape.core.tensor import Array, Spec, Tensor
 from autotape.gradients.declare import gradient_of
+from autotape.graph import stack
 from autotape.graph.evaluate import evaluate
 from autotape.graph.ir import Graph, Node, specs_of
 from autotape.graph.marks import (
@@ -25,7 +26,6 @@ from autotape.graph.marks import (
     varying_in_loop,
 )
 from autotape.graph.prune import pruned_body, trimmed
-from autotape.graph.stack import BUDGET
 from autotape.graph.tracer import Tracer
 from autotape.ops.batching import Batch
 from autotape.ops.declare import primitive
@@ -142,7 +142,7 @@ def _gradient(
             "length": length,
             "reverse": reverse,
         }
-        is_vast = steps * loop.body.nbytes > BUDGET / 2
+        is_vast = steps * loop.body.nbytes > stack.BUDGET / 2
         around.run_forward(scan_op.op, loop.inputs, attributes, [loop.body], steps, shared, is_vast)
         ends, rows = staged_scan(loop.body.backward, [count, *loop.start], loop.rows, length, not reverse)
         return loop.gradients([*ends, *rows])

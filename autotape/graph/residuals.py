@@ -11,10 +11,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from autotape.core.op import Family
 from autotape.core.sizes import upper_bound
 from autotape.graph.ir import Node, Value
-from autotape.kernels.codegen.formulas import FORMULAS
+from autotape.introspection.libraries import words
 from autotape.ops.numpy.windows import CHECKED_INDEX, WINDOW
 
-_CHEAP_CYCLES = 3
+# These take less time than storing and loading their result.
+_CHEAP = words(
+    "add subtract multiply negative square absolute sign copysign signbit maximum minimum where relu zero_rule "
+    "floor ceil trunc rint astype copy positive stop_gradient isnan isinf isfinite equal not_equal less "
+    "less_equal greater greater_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or "
+    "bitwise_xor invert left_shift right_shift"
+)
 _End = tuple[Value, bool]  # a value's side towards its uses, or if true, towards its inputs
 
 
@@ -26,8 +32,7 @@ def is_cheap(node: Node) -> bool:
     op = node.op
     if op.family is Family.VIEW or op.is_(WINDOW, CHECKED_INDEX):
         return True
-    formula = FORMULAS.get(op.formula or "") if op.is_built_in and op.family is Family.ELEMENTWISE else None
-    return formula is not None and formula.cost <= _CHEAP_CYCLES
+    return op.is_built_in and op.family is Family.ELEMENTWISE and op.formula in _CHEAP
 
 
 class Residuals:

@@ -196,7 +196,7 @@ def test_a_loop_on_constants_runs_in_python_unless_it_is_long(steps, is_rolled):
     def f(x):
         total = 0.0
         for i in range(steps):
-            total += i / 7
+            total = total / 2 + i / 7
         return x * total
 
     assert ("scan" in ops(f, X)) == is_rolled

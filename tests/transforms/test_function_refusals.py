@@ -21,7 +21,7 @@ NEEDS_VALUES = {
     "mask": lambda x: np.sort(x[x > 0]),
     "nonzero": lambda x: np.nonzero(x),
     "where": lambda x: np.where(x > 0),
-    "slice": lambda x: x[: x.argmax()],
+    "slice": lambda x: np.sort(x[: x.argmax()]),
     "zeros": lambda x: np.zeros(x.argmax()),
     "arange": lambda x: at.arange(x.argmax()),
     "reshape": lambda x: x.reshape(x.argmax() + 1),

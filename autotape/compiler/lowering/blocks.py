@@ -29,7 +29,7 @@ def is_tiny(value: Value) -> bool:
 def nest_for(node: Node, plan_for: Planner, owned: Collection[int] = ()) -> Nest:
     """A branch may overwrite the inputs at the positions that are `owned`."""
     if node.op.control_flow is ControlFlow.COND:
-        positions, rows = [i - 1 for i in owned], 0
+        positions, rows = [i - 1 for i in owned if i], 0
     else:
         shared, carries, _ = LoopParts.of(node)
         positions = list(range(shared, shared + carries))

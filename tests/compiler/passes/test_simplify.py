@@ -118,7 +118,7 @@ def test_a_gradient_of_a_sparse_gather_is_added_to_its_total_directly():
 
     table = np.tile(X, (3, 1))
     graph = optimised(f, table, np.array([1, 3, 1]))
-    assert only(graph, "accumulate_at").inputs[0] is graph.inputs[0]
+    assert only(graph, "add_window").inputs[0] is graph.inputs[0]
     assert op_names(graph).count("checked_index") == 1
     assert_as_eager(f, table, [1, 3, 1])
 
