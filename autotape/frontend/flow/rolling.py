@@ -18,11 +18,10 @@ from autotape.frontend.effects.draws import finish_draws
 from autotape.frontend.flow.branches import finished, want
 from autotape.frontend.flow.carries import Carries, Round
 from autotape.frontend.flow.lookahead import known_length, known_rows
-from autotape.frontend.flow.steps import Loop
+from autotape.frontend.flow.steps import Loop, size_of
 from autotape.frontend.state.forms import Form, Rows, specs_in, tensors_for
 from autotape.frontend.state.kinds import Unknown, load, refuse
 from autotape.frontend.state.session import Region
-from autotape.graph.ir import Node
 from autotape.graph.tracer import Tracer
 
 UNROLLED_NODES = 600  # a loop that would come to no more nodes than this is better unrolled
@@ -175,12 +174,4 @@ def _require_known(form: Form) -> None:
 def _is_better_unrolled(region: Region, count: int) -> bool:
     if not (region.captures or region.reads or region.effects or region.draws) and count <= _CONSTANT_STEPS:
         return True
-    return _size(region.nodes) * count <= UNROLLED_NODES
-
-
-def _size(nodes: Sequence[Node]) -> int:
-    """A node that holds graphs counts for more, since it cannot fuse with its neighbours."""
-    return sum(
-        1 + sum(_size(item.graph().nodes) * (1 if item.is_inline else 4) for item in node.inner())
-        for node in nodes
-    )
+    return size_of(region.nodes, 4) * count <= UNROLLED_NODES  # a loop or a branch cannot fuse with others

@@ -11,6 +11,7 @@ from autotape.frontend.flow.branches import branch
 from autotape.frontend.rewriting.statements import BREAK, CONTINUE, JUMP, RETURN
 from autotape.frontend.state.places import CellPlace, cells_of
 from autotape.frontend.state.session import current
+from autotape.graph.ir import Node
 from autotape.graph.tracer import Tracer
 from autotape.ops.numpy.elementwise import where
 
@@ -37,6 +38,8 @@ class Loop:
         )
         self.count: int | None = None  # at most, if that is known
         self.may_break = False
+        self._seen: int | None = None
+        self._size = 0
 
     def step(self) -> None:
         self.run(self.position.get())
@@ -63,8 +66,23 @@ class Loop:
             branch(_is_zero(jump), otherwise, lambda: None, self.cells)
 
     def nodes(self) -> int:
+        """How many have been traced since the loop began, also inside the graphs of others."""
         tracer = self.session.tracer()
-        return len(tracer.nodes) if isinstance(tracer, Tracer) else 0
+        nodes = tracer.nodes if isinstance(tracer, Tracer) else []
+        self._size += size_of(nodes[len(nodes) if self._seen is None else self._seen :], 1)
+        self._seen = len(nodes)
+        return self._size
+
+
+def size_of(nodes: Sequence[Node], weight: int) -> int:
+    """With the nodes inside loops and branches `weight` times."""
+    return sum(
+        1
+        + sum(
+            size_of(item.graph().nodes, weight) * (1 if item.is_inline else weight) for item in node.inner()
+        )
+        for node in nodes
+    )
 
 
 def _without(jump: Any, kind: int) -> Any:
