@@ -37,6 +37,7 @@ nav:
       - Checkpoints: checkpoints.md
       - Custom gradients: custom-gradients.md
       - Compiling: compiling.md
+      - Loops that write: loops.md
       - Transforms: transforms.md
       - Fitting and SciPy: scipy.md
       - NumPy and SciPy code: numpy.md

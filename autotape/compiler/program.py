@@ -116,7 +116,7 @@ class Program:
             del arena  # first, so that both never exist at once
             arena = np.empty(self._nbytes + ALIGNMENT, np.uint8)
             arena = arena[-arena.ctypes.data % ALIGNMENT :]
-        stacks = self._stacks and self._stacks_for(arena)
+        stacks = self._stacks_for(arena) if self._stacks else None
         try:
             outputs = self._launch(*inputs, arena)
             if outputs is None:  # an input is strided, or is no array, which `contiguous` refuses

@@ -1,4 +1,4 @@
-"""Differentiates the body of a loop or a branch, into a graph that pushes residuals and one that pops them."""
+"""Differentiates a body of a loop or a branch, into a graph that pushes residuals and one that pops them."""
 
 from __future__ import annotations
 
@@ -207,7 +207,10 @@ class _Backward(Tracer):
         return list(dict.fromkeys(x for x, _ in self._residuals().values()))
 
     def usual_needs(self, gradients: Tensors, links: set[Value]) -> list[Value]:
-        """Those of the program with guesses. They are chosen first, so that the exact one costs it nothing."""
+        """Those of the program with guesses.
+
+        They are chosen first, so that the exact one costs it nothing.
+        """
         outputs, pairs = list(map(self.value_of, gradients)), self._residuals().values()
         used = used_inputs(with_guesses(Graph([own for _, own in pairs], self.nodes, outputs)))
         return [x for x, _ in chosen(list(pairs), used) if x not in links]

@@ -105,7 +105,7 @@ def _gradient(
     g: Upstreams, inputs: Tensors, out: Tensors, if_true: Graph, if_false: Graph, wanted: Marks
 ) -> Any:
     def differentiate(g: Upstreams, around: Surroundings) -> list[Any]:
-        marks = both(wanted[1:], used_inputs(prune(if_true, present(g)), prune(if_false, present(g))))
+        marks: Marks = both(wanted[1:], used_inputs(prune(if_true, present(g)), prune(if_false, present(g))))
         pred, operands = inputs[0], placed_apart(inputs[1:], marks, g)
         sources, marks = around.sources(operands, marks, 1)
         totals = around.totals(chosen(operands, marks), [*inputs, *flatten(list(g))[0]])

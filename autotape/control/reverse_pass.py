@@ -83,7 +83,7 @@ class Surroundings:
         starts = [] if first_carry is None else [no_link() for _ in links]
         at = first_carry or 0
         if forward is None or (is_vast and not uses_stack(forward.tracer.nodes[self.position])):
-            given = (*inputs[:at], *[wrap(x.constant) for x in starts], *inputs[at:])
+            given = (*inputs[:at], *[wrap(np.zeros((), LINK)) for _ in starts], *inputs[at:])
             results = list(run(op, given, attributes))
         else:
             node = forward.tracer.nodes[self.position]

@@ -132,7 +132,7 @@ def _gradient(
     def differentiate(g: Upstreams, around: Surroundings) -> list[Any]:
         count, steps = sized_constant(np.array, length), upper_bound(length)
         loop = reversed_loop(
-            g, inputs, out[:carries], body, shared, wanted, steps, *specs_of([count]), around
+            g, inputs, out[:carries], body, shared, wanted, steps, specs_of([count])[0], around
         )
         links = loop.body.links
         attributes = {

@@ -102,6 +102,6 @@ def increments(body: Graph, shared: int, carries: int) -> list[int | None]:
             first, *rest = node.inputs
             if first.dtype != old.dtype or any(x.constant is None for x in rest):
                 break
-            total, value = total + sum(int(x.constant) for x in rest), first  # type: ignore[arg-type]
+            total, value = total + sum([x.constant.item() for x in rest if x.constant is not None]), first
         found.append(total if value is old and old.dtype == np.int64 and not old.shape else None)
     return found

@@ -252,18 +252,10 @@ def _write_into_root(view: View, value: Tensor) -> View:
             "a broadcast view, and the real or imaginary part of a tensor, is read-only. Write into a copy."
         )
     if all(step.op.put_back for step in view.steps()):
-        first, inner = view, value
-        while first.parent:
-            above = _cut_again(first.parent, current)
-            first, inner = (
-                first.parent,
-                run(first.op.put_back, (above, inner, *first.indices), first.attributes),
-            )  # type: ignore[arg-type]
-        above = None
-
-        def update(last: Runner) -> Tensor:
-            return last(first.op.put_back, (current, inner, *first.indices), first.attributes)  # type: ignore[arg-type]
-
+        step, inner = view, value
+        while step.parent:
+            step, inner = step.parent, _put_back(step, _cut_again(step.parent, current), inner, run)
+        update = functools.partial(_put_back, step, current, inner)
         overwrite(root, update(run)) if _is_variable(root) else write(root, update)
     else:
         flat, places = current.flatten(), np.arange(root.size).reshape(root.shape)
@@ -275,6 +267,11 @@ def _write_into_root(view: View, value: Tensor) -> View:
         if _is_variable(root)
         else view
     )
+
+
+def _put_back(step: View, whole: Tensor, part: Tensor, runner: Runner) -> Tensor:
+    assert step.op.put_back
+    return runner(step.op.put_back, (whole, part, *step.indices), step.attributes)
 
 
 def _is_variable(tensor: Tensor) -> bool:

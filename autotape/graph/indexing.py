@@ -93,6 +93,8 @@ class _Rewriter:
         if found is not None:
             self.same[node.outputs[0]] = found
             node = Node(ew.copy_op.op, (found,), {}, node.outputs)
+        elif node.outputs and node.outputs[0] in self._written:
+            _drop_check(node)
         self.nodes.append(node)
 
     def _emit(self, op: Op, *inputs: Value | int, **attributes: object) -> Value:
@@ -207,6 +209,8 @@ class _Rewriter:
         inner = self._written.get(values)
         if inner and not lead and inner[1] == _View(root, where) and inner[0].places == where:
             changed = inner[0].root  # a view is put back where it was taken
+        elif not lead and _View(root, where) == _View.whole(root):
+            changed = values
         elif not lead and (term := self._added_to(_View(root, where), values)):
             changed = self._emit(ADD_WINDOW, root, term, self._offset(where), strides=where.strides)
         else:
@@ -243,8 +247,14 @@ class _Rewriter:
                     where, lead = self._indexed(scattered, _View.whole(total).places, indices)
                     if lead or not where.may_repeat():
                         offset = self._offset(where)
+                        _drop_check(scattered)
                         return self._emit(ADD_WINDOW, total, values, offset, strides=where.strides[lead:])
         return None
+
+
+def _drop_check(node: Node) -> None:
+    """A window checks its indices now, and the node goes if nothing else needs it."""
+    node.op = replace(node.op, may_raise=False)
 
 
 def _is_arange(array: Array) -> bool:

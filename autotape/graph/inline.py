@@ -10,14 +10,15 @@ from autotape.graph.stack import uses_stack
 from autotape.ops.numpy.elementwise import copy_op
 
 
-def inlined(graph: Graph) -> Graph:
-    copier = _Copier()
+def inlined(graph: Graph, composites: bool = True) -> Graph:
+    copier = _Copier(composites)
     outputs = copier.copy(graph, {}, renames=False)
     return Graph(graph.inputs, copier.nodes, outputs)
 
 
 class _Copier:
-    def __init__(self) -> None:
+    def __init__(self, composites: bool) -> None:
+        self._composites = composites
         self.nodes: list[Node] = []
         self._originals: dict[Value, Value] = {}  # of copies
         self._plain: dict[
@@ -29,19 +30,20 @@ class _Copier:
         for node in graph.nodes:
             inputs, outputs = tuple([values.get(x, x) for x in node.inputs]), node.outputs
             is_reverse = node.op.control_flow is ControlFlow.REVERSE
-            if inner := node.attributes["graph"] if is_reverse else composite_graph(node.op, node.attributes):
+            inner = composite_graph(node.op, node.attributes) if self._composites else None
+            if inner := node.attributes["graph"] if is_reverse else inner:
                 given = dict(zip(inner.inputs, inputs, strict=True))
                 values.update(zip(outputs, self.copy(inner, given, renames=True), strict=True))
                 continue
             if renames:
                 outputs = tuple([Value(x.shape, x.dtype, x.trace) for x in outputs])
-            attributes = with_graphs(inlined, node.op, node.attributes)
+            attributes = with_graphs(lambda x: inlined(x, self._composites), node.op, node.attributes)
             made = self._added(Node(node.op, inputs, attributes, outputs, node.returns_tuple), node)
             values.update(zip(node.outputs, made, strict=True))
         return [values.get(value, value) for value in graph.outputs]
 
     def _added(self, node: Node, source: Node) -> tuple[Value, ...]:
-        """A loop that pushes residuals takes the place of the loop that it repeats, which so runs only once."""
+        """A loop that pushes residuals takes the place of the one that it repeats."""
         if node.op.is_(copy_op):
             self._originals[node.outputs[0]] = self._originals.get(node.inputs[0], node.inputs[0])
         body = (
@@ -51,6 +53,7 @@ class _Copier:
             self._plain.setdefault(id(body.nodes), []).append(len(self.nodes))
         candidates = self._plain.get(id(body.augments), []) if body else []
         for position in candidates:
+            assert body
             plain = self.nodes[position]
             links, starts = len(node.outputs) - len(plain.outputs), len(node.inputs) - len(plain.inputs)
             first = node.attributes.get("shared", len(node.inputs) - len(body.outputs)) if starts else 0

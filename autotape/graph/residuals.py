@@ -16,7 +16,8 @@ from autotape.ops.numpy.windows import CHECKED_INDEX, WINDOW
 
 # These take less time than storing and loading their result.
 _CHEAP = words(
-    "add subtract multiply negative square absolute sign copysign signbit maximum minimum where relu zero_rule "
+    "add subtract multiply negative square absolute sign copysign signbit maximum minimum where relu "
+    "zero_rule "
     "floor ceil trunc rint astype copy positive stop_gradient isnan isinf isfinite equal not_equal less "
     "less_equal greater greater_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or "
     "bitwise_xor invert left_shift right_shift"
@@ -36,7 +37,7 @@ def is_cheap(node: Node) -> bool:
 
 
 class Residuals:
-    """`prices` has the bytes that it costs the reverse pass to have an input, where that is below its size."""
+    """`prices` has the bytes that it costs to have an input again, where that is below its size."""
 
     def __init__(self, nodes: Sequence[Node], prices: Mapping[Value, float]) -> None:
         self._prices, self._least = dict(prices), dict(prices)

@@ -40,7 +40,7 @@ class Sweep:
             self.gradients.add_parts(entry, self.rules(entry, plan, g))
 
     def take(self, tensor_id: int) -> Any:
-        """Takes out a cotangent so far, if it has dense terms, for a rule that will give it back with more."""
+        """Takes out the dense terms of a cotangent, for a rule that will give them back with more."""
         return self.gradients.take(tensor_id)
 
     def undo_write(self, entry: Entry, plan: RulePlan, g: Array) -> None:

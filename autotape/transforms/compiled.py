@@ -29,6 +29,7 @@ from autotape.frontend.state.kinds import Failed, is_live
 from autotape.frontend.state.session import Session
 from autotape.graph.evaluate import replay
 from autotape.graph.guesses import with_guesses
+from autotape.graph.inline import inlined
 from autotape.graph.ir import Graph, Value, specs_of
 from autotape.graph.marks import varying
 from autotape.graph.prune import prune
@@ -260,7 +261,7 @@ class Compiled:
         return self._structure.unflatten(results)
 
     def named_graph(self, retraces: Sequence[str]) -> DrawableGraph:
-        graph = with_guesses(prune(self.graph, checks=True))
+        graph = with_guesses(prune(inlined(self.graph, composites=False), checks=True))
         variables = dict(zip(graph.inputs[len(self._captured) :], self._held(self._variables), strict=False))
         return DrawableGraph(
             graph.inputs, graph.nodes, graph.outputs, variables=variables, notes=self.notes(retraces)

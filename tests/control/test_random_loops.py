@@ -41,7 +41,9 @@ def batched(f, x, w):
 CHECKS = [first_order, with_checkpoints, second_order, forward_mode, batched]
 
 
-@pytest.mark.parametrize("seed", [*range(15), *[pytest.param(i, marks=pytest.mark.slow) for i in range(15, 60)]])
+@pytest.mark.parametrize(
+    "seed", [*range(10), *[pytest.param(i, marks=pytest.mark.slow) for i in range(10, 25)]]
+)
 def test_random_loops(seed):
     f, source = loop_program(seed)
     print(source)

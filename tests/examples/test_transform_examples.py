@@ -81,3 +81,11 @@ def test_only_clipping_each_example_resists_corrupt_labels(run):
     each /= np.maximum(np.linalg.norm(each, axis=1, keepdims=True), 1)
     mean = scope["mean_of_clipped"]({"w": np.zeros(4), "b": 0.0}, x, y)
     np.testing.assert_allclose([*mean["w"], mean["b"]], each.mean(axis=0))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_roughness_of_the_river_is_recovered(run):
+    output, _ = run("flood_wave")
+    found, truth = np.array(re.findall(r"n = (\S+) \(true value (\S+)\)", output), float).T
+    np.testing.assert_allclose(found, truth, rtol=0.02)
+    assert len(found) == 3

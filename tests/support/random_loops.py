@@ -13,7 +13,8 @@ def program(x, w):
     s, t = x[3, 3] * 1.0, x[4, 4] * 1.0
 """
 _TAIL = """
-    return np.sum(np.sin(a) * x) + np.sum(b * w) + np.sum(u * w) + np.sum(np.cos(v)) + tiny[1] * s + tiny.sum() + t
+    total = tiny[1] * s + tiny.sum() + t
+    return np.sum(np.sin(a) * x) + np.sum(b * w) + np.sum(u * w) + np.sum(np.cos(v)) + total
 """
 
 
@@ -30,14 +31,21 @@ class _Writer:
         if not self.counters or self.random.random() < 0.15:
             return str(self.random.randrange(-1, 17))
         i, j = self.pick(*self.counters, self.counters[-1]), self.pick(*self.counters)
-        return self.pick(i, i, i, i, f"{i} - 1", f"{i} + 1", f"({i} * 5 + {j}) % 17", f"16 - {i}", f"{i} // 2")
+        return self.pick(
+            i, i, i, i, f"{i} - 1", f"{i} + 1", f"({i} * 5 + {j}) % 17", f"16 - {i}", f"{i} // 2"
+        )
 
     def element(self):
         i, j, matrix = self.index(), self.index(), self.pick("a", "b")
         return self.pick(
-            *[f"{matrix}[{i}, {j}]"] * 3, f"u[{i}]", f"v[{i}]", f"{matrix}[{i}][{j}]", f"{matrix}.T[{i}, {j}]",
-            f"tiny[({i}) % 3]", f"{matrix}[:, {j}][{i}]",
-        )  # fmt: skip
+            *[f"{matrix}[{i}, {j}]"] * 3,
+            f"u[{i}]",
+            f"v[{i}]",
+            f"{matrix}[{i}][{j}]",
+            f"{matrix}.T[{i}, {j}]",
+            f"tiny[({i}) % 3]",
+            f"{matrix}[:, {j}][{i}]",
+        )
 
     def row(self):
         return self.pick("u", "v", "w", f"a[{self.index()}]", f"b[{self.index()}]", f"x[{self.index()}]")
@@ -48,16 +56,27 @@ class _Writer:
 
     def number(self, depth=2):
         if not depth:
-            return self.pick(self.element, self.element, "s", "t", "0.3", f"x[{self.index()}, {self.index()}]")
+            return self.pick(
+                self.element, self.element, "s", "t", "0.3", f"x[{self.index()}, {self.index()}]"
+            )
         p, q, part = self.number(depth - 1), self.number(depth - 1), self.part()
         return self.pick(
-            f"({p} * {q})", f"({p} + {q})", f"({p} - {q})", f"({p} / (2 + np.cos({q})))", p, p,
-            f"np.sqrt(1 + {p} ** 2)", f"({p} if {self.test()} else {q})", f"np.mean({self.row()} * {self.row()})",
+            f"({p} * {q})",
+            f"({p} + {q})",
+            f"({p} - {q})",
+            f"({p} / (2 + np.cos({q})))",
+            p,
+            p,
+            f"np.sqrt(1 + {p} ** 2)",
+            f"({p} if {self.test()} else {q})",
+            f"np.mean({self.row()} * {self.row()})",
             f"np.sum({self.row()}[{part}] * {self.row()}[{part}]) / 9",
-        )  # fmt: skip
+        )
 
     def test(self):
-        return self.pick(f"{self.element()} > 0.123", "s < 0.21", f"({self.index()}) % 3 == 0", f"w[{self.index()}] > 0")
+        return self.pick(
+            f"{self.element()} > 0.123", "s < 0.21", f"({self.index()}) % 3 == 0", f"w[{self.index()}] > 0"
+        )
 
     def statement(self, depth):
         value, part, row = f"np.sin({self.number()})", self.part(), self.pick("u", "v", f"a[{self.index()}]")
@@ -69,22 +88,32 @@ class _Writer:
             f"{row}[:] = 0.5 * np.sin({self.row()} + {self.row()})",
             f"b[:, {self.index()}] *= 0.9",
             f"{self.pick('a', 'b')}[1:-1, 1:] = 0.5 * np.sin(a[2:, :-1] + b[1:-1, 1:])",
-            self.pick("a, b = b, a", "u, v = v, u", f"tiny = np.sin(tiny + {value})", f"u = np.sin(v * {value})"),
+            self.pick(
+                "a, b = b, a", "u, v = v, u", f"tiny = np.sin(tiny + {value})", f"u = np.sin(v * {value})"
+            ),
         ]
         kind = self.random.random()
         if not depth or kind < 0.4 * bool(self.counters):
             return [self.pick(*simple)]
-        if kind < 0.6 and self.counters or self.steps > 30:
-            return [f"if {self.test()}:", *self.block(depth - 1), *self.pick([], ["else:", *self.block(depth - 1)])]
+        if (kind < 0.6 and self.counters) or self.steps > 30:
+            return [
+                f"if {self.test()}:",
+                *self.block(depth - 1),
+                *self.pick([], ["else:", *self.block(depth - 1)]),
+            ]
         self.names += 1
         name, outer = f"i{self.names}", self.pick(*self.counters or ["9"])
         head = self.pick(
-            *[[f"for {name} in range(1, 17):"]] * 3, [f"for {name} in range(16, 0, -1):"], [f"for {name} in range({outer}):"],
+            *[[f"for {name} in range(1, 17):"]] * 3,
+            [f"for {name} in range(16, 0, -1):"],
+            [f"for {name} in range({outer}):"],
             [f"{name} = 0", f"while {name} < 14 and ({name} < 3 or {self.test()}):", f"    {name} += 1"],
-        )  # fmt: skip
+        )
         self.counters.append(name)
         self.steps *= 16
-        body = self.block(depth - 1) + self.pick([], [], [], [], [f"    if {self.test()} and {name} > 4:", "        break"])
+        body = self.block(depth - 1) + self.pick(
+            [], [], [], [], [f"    if {self.test()} and {name} > 4:", "        break"]
+        )
         self.steps //= 16
         self.counters.pop()
         return head + body

@@ -14,7 +14,10 @@ from autotape.kernels.codegen.builder import BYTE, Pointer
 
 
 class Driver:
-    """`source` is the LLVM module. The arena needs `nbytes`: a header, the plan's buffers, and those of loops."""
+    """`source` is the LLVM module.
+
+    The arena needs `nbytes`: a header, the plan's buffers, and those of loops.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._given = plan, {b: i for i, b in enumerate((*plan.outputs, *plan.inputs), 1)}
@@ -63,7 +66,9 @@ class Driver:
             schedule.add(step.address, step.chunks, [self._arena] * step.may_fail + words)
         elif isinstance(step, Callback):
             schedule.emit()
-            emit_callback(function, step, list(map(self._pointer, (*step.inputs, *step.writes))))
+            emit_callback(
+                function, step, [*map(self._pointer, step.inputs), *map(self._pointer, step.writes)]
+            )
         elif isinstance(step, Control):
             schedule.emit()
             start = ALIGNMENT + self._plan.nbytes

@@ -285,8 +285,9 @@ class NestWriter:
         (shared, count, _), length = LoopParts.of(node), node.attributes.get("length")
         models, ends = body.graph.inputs[shared:], body.graph.outputs
         is_reserved = length is not None and not (before_step or stretch)
-        for frame in dict.fromkeys(x.attributes["site"].frame for x in _stack_nodes(body) if x.op.is_(PUSH)):
-            self.stacks.of[frame].reserve(length) if is_reserved else None
+        pushed = [x.attributes["site"].frame for x in _stack_nodes(body) if x.op.is_(PUSH) and is_reserved]
+        for frame in dict.fromkeys(pushed):
+            self.stacks.of[frame].reserve(node.attributes["length"])
         busy = self.slots.busy.copy()
 
         def state() -> list[Held]:
@@ -304,7 +305,7 @@ class NestWriter:
         ):
             if before_step:
                 before_step(position)
-            row = length - 1 - position if node.attributes.get("reverse") else position
+            row = node.attributes["length"] - 1 - position if node.attributes.get("reverse") else position
             xs = [
                 Held(None, _row(x.place, model, row))
                 for x, model in zip(fixed[shared:], models[count:], strict=True)

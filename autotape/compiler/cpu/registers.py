@@ -53,7 +53,7 @@ def compute(code: Code, node: Node, inputs: Sequence[Elements], fail: Fail) -> l
         return [[from_libm(_FROM_LIBM[name])(*[x.astype(FLOAT64) for (x,) in columns])]]
     if result.size == 1 or FORMULAS[name].cost not in _VECTOR_CYCLES:
         return [[apply_formula(name, row, result.dtype) for row in zip(*columns, strict=True)]]
-    width, found = min(cpu().lanes(result.dtype.itemsize), 1 << (result.size - 1).bit_length()), []
+    width, found = min(cpu().lanes(result.dtype.itemsize), 1 << (result.size - 1).bit_length()), list[Lanes]()
     for start in range(0, result.size, width):
         vector = apply_formula(
             name, [_packed(x[start : start + width], width) for x in columns], result.dtype

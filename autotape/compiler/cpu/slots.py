@@ -105,7 +105,9 @@ class Slots:
         code, module, nbytes = self.code, self.code.module, 0
         with code.builder.goto_block(self._setup):
             for slot in self._all:
-                home = slot.home or (code.scratch(BYTE, slot.nbytes) if slot.nbytes <= _ON_STACK_BYTES else None)
+                home = slot.home or (
+                    code.scratch(BYTE, slot.nbytes) if slot.nbytes <= _ON_STACK_BYTES else None
+                )
                 slot.set(home or self._scratch + nbytes)
                 nbytes += 0 if home else aligned(slot.nbytes)
             code.builder.branch(self._start)

@@ -84,7 +84,10 @@ class Stack:
 
 
 def _grow(module: Any) -> Any:
-    """A function of a stack's entry in the table, its top and the bytes to add. It gives the new top, or 0."""
+    """A function of a stack's entry in the table, its top and the bytes to add.
+
+    It gives the new top, or 0.
+    """
     if "grow_stack" not in module.globals:
         word = llvm_type(INT64)
         code = Code.define(module, "grow_stack", word, word, word, word, internal=True)

@@ -148,7 +148,7 @@ class _Scheduler:
         for node in [*_readers_first(self.graph.nodes), None]:
             waits = node is not None and not pending.isdisjoint(node.inputs)
             if node and node.op.uses_stack:
-                (pushes if waits else groups).append(node)  # type: ignore[union-attr]
+                (pushes if waits else groups).append(node)
             elif node is None or _is_control(node) or self.writes_little(node):
                 groups += [*([plan] if plan else []), *pushes, *([node] if node else [])]
                 plan, pushes, pending = [], [], set()

@@ -14,7 +14,10 @@ def aligned(nbytes: int) -> int:
 
 
 def plan_memory(plan: Plan, overwrites: Sequence[tuple[Buffer, Buffer]] = ()) -> None:
-    """Each of `overwrites` is an output, and an input whose memory it may take. The first that work are used."""
+    """Each of `overwrites` is an output, and an input whose memory it may take.
+
+    The first that work are used.
+    """
     _elide_copies(plan)
     spans, taken = _spans(plan), set[Buffer]()
     for new, old in overwrites:

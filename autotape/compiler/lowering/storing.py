@@ -34,7 +34,7 @@ _KINDS = {
 
 
 def kind_of(node: Node) -> str:
-    """ "map", "view", "gather", "window", "padding", "fold" and "check" are expressions; others make steps."""
+    """A map, view, gather, window, padding, fold or check is an expression. The other kinds make steps."""
     op = node.op
     if op.holds_graphs:  # which may be kept for a check alone, and have no outputs
         return "callback" if op.control_flow is ControlFlow.CALL else "control"

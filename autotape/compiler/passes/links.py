@@ -1,6 +1,7 @@
 """Takes out the links between pushes and pops. Once dead code is gone, the order of the program is enough."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ def without_links(graph: Graph) -> Graph:
     nodes = []
     for node in graph.nodes:
         inputs = tuple([same.get(x, x) for x in node.inputs])
-        site = node.attributes["site"] if node.op.uses_stack else None
+        site: Any = node.op.uses_stack and node.attributes["site"]
         if node.op.is_(PUSH):
             (link,) = node.outputs
             same[link] = Value(link.shape, link.dtype, None, np.zeros(link.shape, link.dtype))

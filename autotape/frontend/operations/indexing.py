@@ -179,7 +179,10 @@ def _fixed_length(session: Session, item: slice) -> int | None:
 
 
 def _varies(session: Session, parts: tuple[Any, ...]) -> bool:
-    """Whether the length of a slice is traced. Where arguments settle it, a trace that knows them is better."""
+    """Whether the length of a slice is traced.
+
+    Where arguments settle it, a trace that knows them is better.
+    """
     slices = [x for x in parts if type(x) is slice and _is_traced(x) and _fixed_length(session, x) is None]
     bounds = [x for item in slices for x in (item.start, item.stop, item.step) if is_traced(x)]
     if not bounds:

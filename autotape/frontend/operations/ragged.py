@@ -46,7 +46,7 @@ class Ragged(Span):
         return math.prod(self.shape)
 
     @property
-    def T(self) -> Ragged:  # noqa: N802
+    def T(self) -> Ragged:
         return self.viewed(range(self.ndim)[::-1])
 
     def dot(self, other: Any) -> Any:
@@ -138,7 +138,7 @@ class Ragged(Span):
             def step(inner: Position, state: Tensors) -> Tensors:
                 term = formula([a if b is None else b for a, b in zip(outer, inner, strict=True)], {})
                 term = getattr(term, name)(whole, keepdims=True) if whole else term
-                return [_COMBINERS[name](state[0], cast(term, wide))]
+                return [operand(_COMBINERS[name](state[0], cast(term, wide)))]
 
             sizes = [size if i in axes else 1 for i, size in enumerate(self.sizes)]
             return cast(repeated(sizes, step, [full(shape, neutral_for(name, wide), wide)])[0], dtype)
@@ -178,8 +178,7 @@ def mapped(function: Callable[..., Tensor], *operands: Any, **options: Any) -> A
             if type(known := sizes[axis]) is int and (known == 1 or type(size) is not int):
                 sizes[axis], bounds[axis] = size, bound
     parts: list[tuple[Formula, frozenset[int]]] = [
-        x.aligned(sizes) if isinstance(x, Span) else (lambda *_, x=x: x, frozenset())
-        for x in operands  # type: ignore[misc]
+        x.aligned(sizes) if isinstance(x, Span) else (lambda *_, x=x: x, frozenset()) for x in operands
     ]
 
     def formula(position: Position, memo: Memo) -> Tensor:

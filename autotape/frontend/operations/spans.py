@@ -77,7 +77,9 @@ def repeated(sizes: Sequence[Size], step: Callable[[Position, Tensors], Tensors]
 
 
 class Span(ArrayStandIn):
-    """It has a `storage`, or else a formula, which reads the tensors in `roots` as they were when it was made."""
+    """It has a `storage`, or else a formula, which reads the tensors in `roots` as they were when it was
+    made.
+    """
 
     description = "a slice whose length is traced"
 
@@ -105,7 +107,7 @@ class Span(ArrayStandIn):
 
     @property
     def shape(self) -> tuple[Size, ...]:
-        return tuple([x if type(x) is int else WeakTensor.of(x) for x in self.sizes])
+        return tuple([WeakTensor.of(x) if isinstance(x, Tensor) else x for x in self.sizes])
 
     @property
     def is_view(self) -> bool:
@@ -152,10 +154,9 @@ class Span(ArrayStandIn):
     def viewed(self, axes: Sequence[int | None]) -> Self:
         """With these of its axes. None adds one."""
         stored = self.storage()
-        sizes, bounds, strides = (
-            tuple([new if axis is None else old[axis] for axis in axes])
-            for old, new in ((self.sizes, 1), (self.bounds, 1), (stored.strides, 0))
-        )
+        sizes = [1 if axis is None else self.sizes[axis] for axis in axes]
+        bounds = tuple([1 if axis is None else self.bounds[axis] for axis in axes])
+        strides = tuple([0 if axis is None else stored.strides[axis] for axis in axes])
         return type(self)(sizes, bounds, self.dtype, stored._replace(strides=strides))
 
     def sliced(self, parts: Sequence[Any]) -> Any:
@@ -171,7 +172,7 @@ class Span(ArrayStandIn):
             return self.formula()[0](position, {})[
                 tuple([i if k is None else 0 for i, k in zip(indices, position, strict=True)])
             ]
-        stored, axis, kept = self.storage(), 0, []
+        stored, axis, kept = self.storage(), 0, list[tuple[Size, int, int]]()
         offset, rest = stored.offset, [slice(None)] * (self.ndim - given)
         parts = parts if any(item is ... for item in parts) else [*parts, ...]
         for item in itertools.chain(*[rest if item is ... else [item] for item in parts]):
@@ -301,7 +302,7 @@ def _resolved(item: slice, size: Size) -> tuple[Size, Size, int]:
     step = 1 if item.step is None else operator.index(item.step)
     start, stop = (None if x is None else _integer(x) for x in (item.start, item.stop))
     if Tensor not in (type(start), type(stop), type(size)) or not step:
-        positions = range(size if step else 0)[slice(start, stop, step)]  # type: ignore[arg-type]
+        positions = range(size if step else 0)[slice(start, stop, step)]
         return positions.start if positions else 0, len(positions), step
     if start is stop is None and step == 1:
         return 0, size, 1

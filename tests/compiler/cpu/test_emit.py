@@ -149,3 +149,15 @@ for seed in range(10):
     check_program(source, arrays)
 """
     run_apart(prelude + code, pose)
+
+
+def test_straight_code_shares_its_kernels_and_takes_no_code_for_each_call():
+    def code(steps):
+        def f(u):
+            for rate in iter(np.linspace(0.1, 0.2, steps).tolist()):
+                u = u + rate * (np.roll(u, 1) - u)
+            return u
+
+        return source(f, np.ones(500))
+
+    assert len(code(50).splitlines()) == len(code(10).splitlines())
