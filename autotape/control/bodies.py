@@ -196,7 +196,7 @@ class _Backward(Tracer):
         return super().apply(op, inputs, attributes) if found is None else wrap(found)
 
     def _residuals(self) -> dict[Any, tuple[Value, Value]]:
-        """Under the key of each such capture, the value of the forward pass and the one that stands for it."""
+        """By the key of each such capture: the forward value, and the one that stands for it."""
         return {
             key: (x._data, own)
             for key, (x, own) in self.captures.items()

@@ -248,7 +248,7 @@ class SideBySide:
         elif (
             not op.is_(ew.add, ew.subtract)
             or specs_of([result]) != specs_of([start])
-            or result.dtype.kind == "b"
+            or result.dtype.char in "?e"
         ):
             raise Dependent
         if op.is_(WINDOW):

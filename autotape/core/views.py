@@ -254,7 +254,8 @@ def _write_into_root(view: View, value: Tensor) -> View:
     if all(step.op.put_back for step in view.steps()):
         step, inner = view, value
         while step.parent:
-            step, inner = step.parent, _put_back(step, _cut_again(step.parent, current), inner, run)
+            inner = _put_back(step, _cut_again(step.parent, current), inner, run)
+            step = step.parent
         update = functools.partial(_put_back, step, current, inner)
         overwrite(root, update(run)) if _is_variable(root) else write(root, update)
     else:

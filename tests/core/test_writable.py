@@ -22,9 +22,9 @@ def written(values=X):
 @pytest.mark.parametrize("index", [3, slice(2, 9), [4, 1]])
 def test_a_second_write_keeps_the_memory(size, is_in_place, index):
     t, expected = written(np.ones(size)), np.ones(size)
-    before = t.numpy().ctypes.data
+    before = t._data.ctypes.data
     t[index] = expected[index] = 5
-    assert (t.numpy().ctypes.data == before) == is_in_place
+    assert (t._data.ctypes.data == before) == is_in_place
     assert np.array_equal(t, expected)
 
 

@@ -410,3 +410,14 @@ def test_a_list_whose_length_depends_on_data_is_returned():
         return found
 
     assert_as_written(f, X, -X)
+
+
+@pytest.mark.parametrize(("steps", "is_rolled"), [(24, False), (25, True)])
+def test_a_short_loop_inside_another(steps, is_rolled):
+    def f(x):
+        for _ in range(1000):
+            for _ in range(steps):
+                x = np.sin(x)
+        return x
+
+    assert repr(at.function(f).trace(X)).count("scan") == 1 + is_rolled

@@ -220,3 +220,22 @@ def test_a_scalar_result_is_a_number():
     total += f(X)
     assert (first, total) == (3, 6)
     assert type(at.function(lambda x: np.array(x[0]))(X)) is np.ndarray
+
+
+def test_pythons_sum_keeps_a_small_dtype():
+    with np.errstate(over="ignore"):
+        assert_as_written(lambda x: sum(x + 1), np.full(30, 100, np.uint8))
+
+
+def test_an_array_stays_one_after_tensors_are_written_into_it():
+    def f(x):
+        for _ in range(3):
+            if isinstance(x, np.ndarray):
+                x[:] = np.asarray(at.scan(lambda c, v: (np.sin(c + v), c), x[0], x)[1])
+        return x
+
+    assert_as_written(f, np.linspace(0, 1, 5))
+
+
+def test_a_tensor_on_the_left_of_a_selection():
+    assert_as_written(lambda x: (x[0] * x[x > 0]).sum(), np.linspace(-1, 1, 5))

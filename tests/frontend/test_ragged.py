@@ -42,6 +42,8 @@ USES = {
         np.where(a[5, :n] > 0, a[0, :n], 2).sum() * (a[:n, 7] < 0).any() + (a[6, :n] > 0).sum()
     ),
     "items": lambda a, n: (2 * a[3, :n])[-1] + a[:n][0, 1] + a[4, :n][::-1][0] * a[:n].size,
+    "on the right": lambda a, n: (a[0, n] * a[1, :n] - np.flip(a[2, :n])).sum() + (a[:, n] @ a[:, n:]).sum(),
+    "zero norms": lambda a, n: np.linalg.norm(a[:n] - a[n - 1], axis=1).sum() + np.std(a[0, :n]),
     "iteration": lambda a, n: sum_of_squares(a[1, :n]),
     "indices": lambda a, n: (a[0][SIZES[:n]] * a[SIZES[1 : n + 1], 2]).sum(),
 }
@@ -160,3 +162,38 @@ def test_numpy_errors():
     for start in ([2.0, 3], [0.0, 0]):
         with pytest.raises(ValueError):
             compiled(np.array([*start, 5]))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "f2", "f4"])
+def test_narrow_dtypes(dtype):
+    def f(x):
+        part = x[: (x > 0).sum()]
+        return (
+            np.linalg.norm(part * (dtype != "f2")),
+            part.mean(),
+            part.max(),
+            sum(part) if dtype[0] != "f" else 0,
+        )
+
+    assert_as_written(f, np.full(40, {"u1": 200, "i4": 80_000}.get(dtype, 8000), dtype))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda x: x.astype(float, copy=False),
+        lambda x: x.astype(float),
+        np.real,
+        np.asarray,
+        np.array,
+        lambda x: x.conj(),
+    ],
+)
+def test_a_conversion_is_a_view_where_it_is_one_in_numpy(convert):
+    def f(x):
+        for n in SIZES:
+            part = convert(x[:n])
+            part *= 0.99
+        return x
+
+    assert_as_written(f, X)

@@ -232,6 +232,9 @@ def _total(function: Any, session: Session, values: Any, start: Any = UNSET) -> 
     rows = values if isinstance(values, ArrayStandIn) else _rows(session, values)
     if rows is not None:
         whole = getattr(rows, function.__name__)(0)
+        whole = (
+            whole.astype(rows.dtype) if rows.dtype.kind in "iu" else whole
+        )  # unlike NumPy, it does not widen
         if type(values) is list and is_python_number(item_at(session, values, -1)):
             whole = WeakTensor.of(whole)
         return whole if start is UNSET else apply_binary(session, name, start, whole)

@@ -25,6 +25,7 @@ from autotape.frontend.state.session import Region
 from autotape.graph.tracer import Tracer
 
 UNROLLED_NODES = 600  # a loop that would come to no more nodes than this is better unrolled
+_MOST_INNER_STEPS = 24  # inside another loop, unrolling more gains no speed
 _CONSTANT_STEPS = 10_000  # a loop on constants alone runs in Python, up to this many steps
 _MOST_ROUNDS = 8
 _MOST_SPARE_BYTES = 2**29  # for what a loop computes in every step, and appends in only some
@@ -174,4 +175,6 @@ def _require_known(form: Form) -> None:
 def _is_better_unrolled(region: Region, count: int) -> bool:
     if not (region.captures or region.reads or region.effects or region.draws) and count <= _CONSTANT_STEPS:
         return True
+    if count > _MOST_INNER_STEPS and any(outer.is_loop for outer in region.session.regions):
+        return False
     return size_of(region.nodes, 4) * count <= UNROLLED_NODES  # a loop or a branch cannot fuse with others

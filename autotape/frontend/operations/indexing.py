@@ -224,7 +224,8 @@ def set_elements(session: Session, array: Any, index: Any, value: Any) -> None:
     is_outside_array = type(array) is np.ndarray and outside_root(session, array) is not None
     (parts, value), loan = lend(session, (parts, value), takes_tensors=False, stacks=True)
     if type(array) is Ragged:
-        array.storage()
+        if array.storage().is_copy:
+            array.refuse()
         return _span(array, parts).write(value)
     if type(array) is np.ndarray:
         array = for_writing(

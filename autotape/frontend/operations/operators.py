@@ -59,6 +59,13 @@ FUNCTION_OF |= {
     "In": lambda a, b: a in b,
     "NotIn": lambda a, b: a not in b,
 }
+_UFUNCS = {
+    "Add": np.add, "Sub": np.subtract, "Mult": np.multiply, "Div": np.divide, "FloorDiv": np.floor_divide,
+    "Mod": np.remainder, "Pow": np.power, "MatMult": np.matmul, "LShift": np.left_shift,
+    "RShift": np.right_shift, "BitAnd": np.bitwise_and, "BitOr": np.bitwise_or, "BitXor": np.bitwise_xor,
+    "Eq": np.equal, "NotEq": np.not_equal, "Lt": np.less, "LtE": np.less_equal, "Gt": np.greater,
+    "GtE": np.greater_equal,
+}  # fmt: skip
 _UNARY = {"USub": "neg", "UAdd": "pos", "Invert": "invert", "abs": "abs"}
 
 
@@ -99,7 +106,7 @@ def apply_binary(session: Session, name: str, a: Any, b: Any) -> Any:
     if name != "Div":
         a, b = fitted(session, (a, b), name in COMPARISONS)
     if isinstance(b, ArrayStandIn) and not isinstance(a, ArrayStandIn):
-        return getattr(b, f"__{_METHODS[name][1]}__")(a)
+        return b.__array_ufunc__(_UFUNCS[name], "__call__", a, b)  # or a tensor would be asked first
     is_numeric = is_python_number(a) and is_python_number(b) and WeakTensor in (type(a), type(b))
     result = on_numbers(session, name, function, a, b) if is_numeric else function(a, b)
     if name in ("Add", "Sub", "Mult") and isinstance(result, Tensor) and not result.shape:

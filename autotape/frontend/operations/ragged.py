@@ -20,7 +20,7 @@ from autotape.frontend.state.kinds import expect
 from autotape.frontend.state.session import current
 from autotape.graph.tracer import Tracer
 from autotape.ops.numpy.creation import full
-from autotape.ops.numpy.elementwise import stop_gradient, where
+from autotape.ops.numpy.elementwise import root_with_flat_zero, stop_gradient, where
 from autotape.ops.numpy.indexing import with_item
 
 _COMBINERS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -36,7 +36,7 @@ class Ragged(Span):
         if name in (*REDUCTIONS.values(), "argmax", "argmin"):
             return functools.partial(self.reduced, name)
         if name in _METHODS:
-            return functools.partial(mapped, getattr(Tensor, name), self)
+            return functools.partial(self.converted, getattr(Tensor, name))
         if name.startswith("_"):
             raise AttributeError(name)
         self.refuse()
@@ -78,9 +78,10 @@ class Ragged(Span):
         ):
             return getattr(self, "T" if function is np.transpose else function.__name__)
         if function is np.linalg.norm and len(args) == 1 and kwargs.keys() <= {"axis"}:
-            return np.sqrt((abs(self) ** 2).sum(**kwargs))
-        if function is np.asarray and is_first and len(args) + len(kwargs) == 1:
-            return self
+            squares = (abs(self.widened()) ** 2).sum(**kwargs)
+            return self.narrowed(_each(root_with_flat_zero, squares))
+        if function is np.flip and is_first and self.ndim == 1:
+            return self.sliced([slice(None, None, -1)])
         if function in _FILLS and len(args) + len(kwargs) == 1:
             return mapped(lambda x: full(x.shape, _FILLS[function], x.dtype), self)
         if len(args) == 2 and not kwargs:
@@ -89,9 +90,11 @@ class Ragged(Span):
                 return _product(*args)
             if function is np.outer and is_flat:
                 return _as_ragged(args[0]).viewed([0, None]) * args[1]
-        if function not in ELEMENTWISE or function is np.asarray or (function is np.where and len(args) == 1):
+        if function not in ELEMENTWISE or (function is np.where and len(args) == 1):
             self.refuse()
-        return mapped(function, *args, **kwargs)
+        return (
+            self.converted(function, *args[1:], **kwargs) if is_first else mapped(function, *args, **kwargs)
+        )
 
     def reduced(self, name: str, axis: Any = None, *, keepdims: bool = False, ddof: int = 0) -> Any:
         axes = normalize_axis_tuple(range(self.ndim) if axis is None else axis, self.ndim)
@@ -101,14 +104,14 @@ class Ragged(Span):
         if name in ("argmax", "argmin"):
             return self._position_of(name) if self.ndim == 1 and not keepdims else self.refuse()
         if name == "mean":
-            x = self if self.dtype.kind in "fc" else self.astype(float)
-            found = x.reduced("sum", axes, keepdims=True) / count
+            found = self.narrowed(self.widened().reduced("sum", axes, keepdims=True) / count)
         elif name in ("var", "std"):
-            squares = abs(self - self.reduced("mean", axes, keepdims=True)) ** 2
+            x = self.widened()
+            squares = abs(x - x.reduced("mean", axes, keepdims=True)) ** 2
             found = squares.sum(axes, keepdims=True) / where(count > ddof, count - ddof, 0).astype(
                 squares.dtype
             )
-            found = found if name == "var" else np.sqrt(found)
+            found = self.narrowed(found if name == "var" else _each(root_with_flat_zero, found))
         elif name in ("max", "min") and self.dtype.kind == "f":
             # Ties share the gradient equally, as they do in an array.
             best = mapped(stop_gradient, self)._folded(name, axes)
@@ -125,6 +128,26 @@ class Ragged(Span):
         return (
             found.viewed(kept) if isinstance(found, Span) else found.reshape([found.shape[i] for i in kept])
         )
+
+    def widened(self) -> Ragged:
+        """In a dtype in which squares and sums do not overflow soon."""
+        return self.astype(np.result_type(self.dtype, np.float32) if self.dtype.kind in "fc" else float)
+
+    def narrowed(self, result: Any) -> Any:
+        return result.astype(self.dtype) if self.dtype == np.float16 else result
+
+    def converted(self, function: Callable[..., object], *args: Any, **options: Any) -> Any:
+        """An elementwise function of itself alone, for which NumPy may give a view and not a copy."""
+        is_part = function in (np.real, np.imag)
+        if self.dtype.kind == "c" and is_part and self.is_view:
+            self.refuse()
+        if self.dtype.kind != "c" and function in (np.real, Tensor.conj, Tensor.conjugate):
+            return self
+        may_share = options.pop("copy", function is not np.asarray) is not True
+        found = mapped(function, self, *args, **options)  # type: ignore[arg-type]
+        if may_share and found.dtype == self.dtype:
+            return self.refuse() if function is np.nan_to_num else self
+        return found
 
     def _folded(self, name: str, axes: Sequence[int]) -> Any:
         """With the axes kept."""
@@ -187,6 +210,10 @@ def mapped(function: Callable[..., Tensor], *operands: Any, **options: Any) -> A
     roots = frozenset[int]().union(*[roots for _, roots in parts])
     dtype = _sample(functools.partial(function, **options), *operands).dtype
     return Ragged(sizes, tuple(bounds), dtype, formula, roots).as_tensor()
+
+
+def _each(function: Callable[[Tensor], Tensor], x: Any) -> Any:
+    return mapped(function, x) if isinstance(x, Span) else function(x)
 
 
 def gathered(x: Tensor, parts: Sequence[Any]) -> Any:

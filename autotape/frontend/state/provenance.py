@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from autotape.core.convert import operand
 from autotape.core.tensor import Tensor
 from autotape.core.variable import Variable
@@ -32,6 +34,12 @@ def is_tensor_in_python(session: Session, tensor: Tensor) -> bool:
     data, reads = operand(tensor)._data, session.reads
     if reads is None or isinstance(tensor, Variable):
         return True
+    root = session.root_of(tensor)
+    is_lent_array = id(root) in session.borrowed and type(session.borrowed[id(root)].original) is np.ndarray
+    if is_lent_array or any(
+        root is own for _, own in session.buffers.values()
+    ):  # whatever was written into it
+        return False
     has_tensors = bool(session.as_tensors or reads.tensor_inputs or reads.tracer.reads)
     if type(data) is not Value or not has_tensors:
         return has_tensors
