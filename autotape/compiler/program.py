@@ -1,7 +1,6 @@
 """The passes in order, and the compiled program that comes out of them."""
 
 import copy
-import struct
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -9,19 +8,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from autotape.compiler.cpu.driver import Driver
-from autotape.compiler.cpu.function import TABLE_WORD
 from autotape.compiler.cpu.loops import schedule
-from autotape.compiler.cpu.stacks import StackMemory
 from autotape.compiler.lowering.cycles import plan_cycles
 from autotape.compiler.lowering.expressions import Expressions
 from autotape.compiler.lowering.failures import error_for
 from autotape.compiler.lowering.fusion import group
 from autotape.compiler.lowering.lower import lower
-from autotape.compiler.lowering.memory import ALIGNMENT, plan_memory
+from autotape.compiler.lowering.memory import plan_memory
 from autotape.compiler.lowering.steps import Kernel, Plan
 from autotape.compiler.passes.checkpoints import with_checkpoints
 from autotape.compiler.passes.links import without_links
 from autotape.compiler.passes.simplify import simplify
+from autotape.compiler.workspace import IDLE, Workspace, drop_workspaces
 from autotape.core.tensor import Array
 from autotape.graph.guesses import WrongGuess
 from autotape.graph.inline import inlined
@@ -35,18 +33,6 @@ from autotape.kernels.runtime.launchers import Function, Output, launcher
 __all__ = ["Program", "optimise", "plan_for"]
 
 _BRIEF_CYCLES = 4_000  # a program this short keeps the GIL
-# The arenas that no run is using. All programs share them, so memory follows the largest and not their sum.
-_arenas: list[Array] = []
-_stack_memories: list[StackMemory] = []  # likewise
-_NO_ARENA = np.empty(0, np.uint8)
-
-
-def _drop_arenas(nbytes: int, has_stacks: bool) -> None:
-    """When a program goes, so does the memory that may have been kept for its sake."""
-    if any(arena.size <= nbytes + ALIGNMENT for arena in _arenas.copy()):
-        _arenas.clear()
-    if has_stacks:
-        _stack_memories.clear()
 
 
 def optimise(graph: Graph) -> Graph:
@@ -92,7 +78,7 @@ class Program:
         self._stacks = driver.stacks.count
         self.groups = driver.function.groups
         self.seconds = time.perf_counter() - start
-        weakref.finalize(self, _drop_arenas, self._nbytes, self._stacks > 0)
+        weakref.finalize(self, drop_workspaces, self._nbytes, self._stacks > 0)
 
     def _launcher(self, table: list[int]) -> Function:
         """It takes the inputs and then the arena."""
@@ -109,37 +95,29 @@ class Program:
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs are new arrays."""
         try:
-            arena = _arenas.pop()
+            space: Workspace | None = IDLE.pop()
         except IndexError:
-            arena = _NO_ARENA
-        if arena.size < self._nbytes:
-            del arena  # first, so that both never exist at once
-            arena = np.empty(self._nbytes + ALIGNMENT, np.uint8)
-            arena = arena[-arena.ctypes.data % ALIGNMENT :]
-        stacks = self._stacks_for(arena) if self._stacks else None
+            space = None
+        if space is None or space.nbytes < self._nbytes or space.count < self._stacks:
+            sizes = (space.nbytes, space.count) if space else (0, 0)
+            space = None  # first, so that both never exist at once
+            space = Workspace(max(self._nbytes, sizes[0]), max(self._stacks, sizes[1]))
+        arena = space.arena
         try:
             outputs = self._launch(*inputs, arena)
             if outputs is None:  # an input is strided, or is no array, which `contiguous` refuses
                 ready = [x if i in self._strided else np.asarray(contiguous(x)) for i, x in enumerate(inputs)]
                 outputs = self._launch(*ready, arena)
             if type(outputs) is not tuple:  # a failure's status
-                stacks = None  # it may have been for want of memory
                 raise error_for(*arena[:24].view(np.int64).tolist())
             return list(outputs)
         except WrongGuess:
             assert self._exact is not None
+        except MemoryError:
+            space.stacks.release()
+            raise
         finally:
-            _arenas.append(arena)
-            if stacks and stacks.nbytes <= 2 * BUDGET:
-                _stack_memories.append(stacks)
+            if self._stacks and space.stacks.table[0] > 2 * BUDGET:
+                space.stacks.release()
+            IDLE.append(space)
         return self._exact().run(inputs)
-
-    def _stacks_for(self, arena: Array) -> StackMemory:
-        try:
-            memory = _stack_memories.pop()
-        except IndexError:
-            memory = None
-        if memory is None or memory.count < self._stacks:
-            memory = StackMemory(self._stacks)
-        struct.pack_into("q", arena.data, 8 * TABLE_WORD, memory.address)
-        return memory

@@ -19,7 +19,7 @@ from network_support import (
 
 import autotape as at
 from autotape import nn
-from autotape.compiler import program
+from autotape.compiler import workspace
 from autotape.testing import check_op
 
 ARRAYS = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
@@ -232,7 +232,7 @@ def test_memory_grows_linearly(compiled):
     def peak(length):
         """The arrays that the first call keeps, which leaves out the compiler, and what the second adds."""
         arrays = operands(length, length, "f4", (2,), (2,), depth=16)
-        program._arenas.clear()  # which earlier programs left for this one to use
+        workspace.IDLE.clear()  # which earlier programs left for this one to use
         tracemalloc.start()
         try:
             step(*arrays)

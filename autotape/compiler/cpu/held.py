@@ -7,17 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotape.compiler.cpu.function import Function
-from autotape.compiler.cpu.registers import Elements
+from autotape.compiler.cpu.registers import FEWEST_PACKED, Elements, Packed
 from autotape.compiler.cpu.slots import Place, Region, Slot, Slots
 from autotape.compiler.lowering.blocks import TINY, is_tiny
 from autotape.compiler.passes.rewrites import uniform
 from autotape.core.tensor import Shape
 from autotape.graph.ir import Node, Value
+from autotape.graph.places import Places
 from autotape.graph.residuals import nbytes
 from autotape.kernels.codegen.builder import BYTE, INT64, Lanes
 from autotape.kernels.codegen.formulas import apply_formula, is_native
 from autotape.kernels.codegen.host import cpu
-from autotape.ops.numpy.windows import ADD_WINDOW, places
+from autotape.ops.numpy.windows import ADD_WINDOW, flat_strides, places
 
 
 @dataclass
@@ -55,7 +56,10 @@ class Values:
             held.elements = [self.code.constant(x, value.dtype) for x in value.constant.flat]
         elif held.elements is None:
             assert held.place
-            held.elements = [self.slots.load(held.place.moved(i)) for i in range(value.size)]
+            if value.size >= FEWEST_PACKED:
+                held.elements = Packed(self.slots.load(held.place, value.size))
+            else:
+                held.elements = [self.slots.load(held.place.moved(i)) for i in range(value.size)]
         return held.elements
 
     def place(self, value: Value) -> Place:
@@ -73,7 +77,9 @@ class Values:
 
     def write(self, value: Value, target: Place | None) -> None:
         assert target
-        if is_tiny(value) or self[value].elements:
+        if is_tiny(value) and isinstance(elements := self.elements(value), Packed):
+            self.slots.store(target, elements.vector)
+        elif is_tiny(value) or self[value].elements:
             for position, x in enumerate(self.elements(value)):
                 self.slots.store(target.moved(position), x)
         elif is_native(value.dtype) and uniform(value.constant) is not None:
@@ -99,6 +105,13 @@ class Values:
         shape, strides = node.attributes["shape"], node.attributes["strides"]
         if is_tiny(source) and offset.constant is not None:
             return Held([self.elements(source)[i] for i in places(offset.constant, shape, strides).flat])
+        if (
+            not offset.shape
+            and math.prod(shape) >= FEWEST_PACKED
+            and Places((), 0, shape, strides).tidied().strides == flat_strides(shape)
+        ):
+            start = self.place(source).moved(self.elements(offset)[0].astype(INT64))
+            return Held(Packed(self.slots.load(start, math.prod(shape))))
         return Held(list(map(self.slots.load, self._tiny_window(self.place(source), offset, shape, strides))))
 
     def update(self, node: Node, is_last: bool) -> Held:

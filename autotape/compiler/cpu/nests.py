@@ -10,6 +10,7 @@ import numpy as np
 from autotape.compiler.cpu import registers
 from autotape.compiler.cpu.function import Function
 from autotape.compiler.cpu.held import Held, Values
+from autotape.compiler.cpu.registers import FEWEST_PACKED, Elements, Packed, as_vector
 from autotape.compiler.cpu.segments import emit_segment
 from autotape.compiler.cpu.slots import Place, Region, Slot, Slots
 from autotape.compiler.cpu.stacks import Stack, Stacks, packed
@@ -195,7 +196,10 @@ class NestWriter:
             if found[position] is None:
                 found[position] = values.taken(value, value in spare).slot
             else:
-                found[position] = list(map(Cell, found[position]))
+                is_packed = value.size >= FEWEST_PACKED
+                found[position] = list(
+                    map(Cell, [as_vector(found[position])] if is_packed else found[position])
+                )
         return found
 
     def assign(self, variables: Sequence[Variable], values: Values, ends: Sequence[Value]) -> None:
@@ -210,7 +214,7 @@ class NestWriter:
     def read(self, variables: Sequence[Variable], models: Sequence[Value]) -> list[Held]:
         values = self.values()
         return [
-            values.in_slot(model, x) if isinstance(x, Slot) else Held([cell.value for cell in x])
+            values.in_slot(model, x) if isinstance(x, Slot) else Held(_elements_in(x))
             for x, model in zip(variables, models, strict=False)
         ]
 
@@ -370,6 +374,11 @@ class NestWriter:
             self.slots.busy = busy
 
         return before_step
+
+
+def _elements_in(cells: list[Cell]) -> Elements:
+    found = [cell.value for cell in cells]
+    return Packed(found[0]) if found and found[0].width else found
 
 
 def _typed(place: Place, value: Value) -> Place:

@@ -1,8 +1,9 @@
-"""Ops on scalars and tiny arrays, as straight code. An array is a list of its elements in C order."""
+"""Ops on scalars and tiny arrays, as straight code. An array is a sequence of its elements in C order."""
 
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -13,13 +14,35 @@ from autotape.core.tensor import Array, Shape
 from autotape.graph.ir import Node
 from autotape.kernels.codegen.builder import FLOAT64, INT64, Cell, Code, Lanes, from_libm
 from autotape.kernels.codegen.formulas import FORMULAS, apply_formula
-from autotape.kernels.codegen.host import cpu
 
-Elements = list[Lanes]
+Elements = Sequence[Lanes]
+FEWEST_PACKED = 4  # elements, from which an array is held in one vector where it can be
 Fail = Callable[[Lanes, int, Lanes | int, int], None]  # leaves with an error record, if the condition holds
 _VECTOR_CYCLES = range(10, 100)  # the formulas that are worth packing elements into a vector for
 # For one number, tables give a result sooner than polynomials do.
 _FROM_LIBM = {"exp": "exp", "log": "log", "power": "pow"}
+
+
+class Packed(Sequence[Lanes]):
+    """Elements that are the lanes of one vector."""
+
+    def __init__(self, vector: Lanes) -> None:
+        self.vector = vector
+
+    def __len__(self) -> int:
+        return self.vector.width
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.vector.lane(range(len(self))[position])
+
+
+def as_vector(elements: Elements) -> Lanes:
+    if isinstance(elements, Packed):
+        return elements.vector
+    vector = elements[0].spread(len(elements))
+    for lane, x in enumerate(elements):
+        vector = vector if x is elements[0] else vector.with_lane(lane, x)
+    return vector
 
 
 def compute(code: Code, node: Node, inputs: Sequence[Elements], fail: Fail) -> list[Elements]:
@@ -35,7 +58,7 @@ def compute(code: Code, node: Node, inputs: Sequence[Elements], fail: Fail) -> l
         )
         return [[_joined(formula_of(node), _picked(inputs[0], row)) for row in rows]]
     if kind in ("padding", "pieces"):
-        terms: list[Elements] = [[] for _ in range(result.size)]
+        terms: list[list[Lanes]] = [[] for _ in range(result.size)]
         for part, index in zip(inputs, node.attributes["indices"], strict=True):
             for x, position in zip(part, np.ravel(_positions(result.shape)[index]), strict=True):
                 terms[position].append(x)
@@ -47,19 +70,16 @@ def compute(code: Code, node: Node, inputs: Sequence[Elements], fail: Fail) -> l
     if not node.op.is_built_in:
         return [list(map(formula, *columns)) for formula in user_formulas(node)]
     name = formula_of(node)
+    is_costly = FORMULAS[name].cost in _VECTOR_CYCLES
+    if result.size >= FEWEST_PACKED and (is_costly or any(isinstance(x, Packed) for x in columns)):
+        return [Packed(apply_formula(name, list(map(as_vector, columns)), result.dtype))]
+    if result.size > 1 and is_costly:
+        return [list(Packed(apply_formula(name, list(map(as_vector, columns)), result.dtype)))]
     if name == "zero_rule":
         return [[_zero_rule(x.astype(result.dtype), g) for x, g in zip(*columns, strict=True)]]
     if result.size == 1 and name in _FROM_LIBM and result.dtype == FLOAT64:
         return [[from_libm(_FROM_LIBM[name])(*[x.astype(FLOAT64) for (x,) in columns])]]
-    if result.size == 1 or FORMULAS[name].cost not in _VECTOR_CYCLES:
-        return [[apply_formula(name, row, result.dtype) for row in zip(*columns, strict=True)]]
-    width, found = min(cpu().lanes(result.dtype.itemsize), 1 << (result.size - 1).bit_length()), list[Lanes]()
-    for start in range(0, result.size, width):
-        vector = apply_formula(
-            name, [_packed(x[start : start + width], width) for x in columns], result.dtype
-        )
-        found += map(vector.lane, range(min(width, result.size - start)))
-    return [found]
+    return [[apply_formula(name, row, result.dtype) for row in zip(*columns, strict=True)]]
 
 
 def _positions(shape: Shape) -> Array:
@@ -67,14 +87,10 @@ def _positions(shape: Shape) -> Array:
 
 
 def _picked(elements: Elements, positions: Array) -> Elements:
-    return [elements[position] for position in np.ravel(positions)]
-
-
-def _packed(elements: Elements, width: int) -> Lanes:
-    vector = elements[0].spread(width)
-    for lane, x in enumerate(elements[1:], 1):
-        vector = vector.with_lane(lane, x)
-    return vector
+    order = np.ravel(positions).tolist()
+    if isinstance(elements, Packed) and len(order) >= FEWEST_PACKED:
+        return elements if order == list(range(len(elements))) else Packed(elements.vector.shuffle(order))
+    return [elements[position] for position in order]
 
 
 def _joined(formula: str, terms: Elements) -> Lanes:

@@ -1,6 +1,6 @@
 """The stacks of residuals in native code: one for each frame, which grows by itself.
 
-The arena's header has the address of a table, with the base and the end of each stack.
+The arena's header has the address of a table, with the bytes of all stacks, and the base and the end of each.
 """
 
 import ctypes
@@ -23,17 +23,17 @@ class StackMemory:
     """The table, and the memory that it points to. Both are kept from call to call."""
 
     def __init__(self, count: int) -> None:
-        self.count, self._table = count, (ctypes.c_int64 * (2 * count))()
-        self.address = ctypes.addressof(self._table)
-        weakref.finalize(self, _release, self._table).atexit = False
+        self.table = (ctypes.c_int64 * (1 + 2 * count))()
+        self.address = ctypes.addressof(self.table)
+        weakref.finalize(self, _release, self.table).atexit = False
 
-    @property
-    def nbytes(self) -> int:
-        return sum(self._table[1::2]) - sum(self._table[::2])
+    def release(self) -> None:
+        _release(self.table)
 
 
 def _release(table: Any) -> None:
-    for base in table[::2]:
+    bases, table[:] = table[1::2], [0] * len(table)
+    for base in bases:
         _free(base)
 
 
@@ -47,7 +47,7 @@ class Stack:
             self.empty()
 
     def _entry(self) -> Pointer:
-        return self._function.stack_table + 2 * self._number
+        return self._function.stack_table + (1 + 2 * self._number)
 
     @property
     def top(self) -> Pointer:
@@ -68,7 +68,9 @@ class Stack:
         needed = min(records * self.size, 2**60)
         with code.when(top + needed > entry[1], likely=False):
             arguments = [x.ir for x in (entry.as_integer(), top, code.integer(needed))]
+            before = entry[1] - entry[0]
             moved = top.like(code.builder.call(_grow(code.module), arguments))
+            self._function.stack_table[0] += entry[1] - entry[0] - before
             self._function.fail_if(moved == 0, NO_MEMORY, self.used() + needed, 0)
             self.top = code.pointer(moved, BYTE)
 
