@@ -26,8 +26,8 @@ INTRODUCTION = """\
 Every array function of `at`, `at.linalg`, `at.fft`, `at.special` and `at.stats`.
 [Using NumPy and SciPy code](numpy.md) explains how calls reach them.
 `python tools/coverage_page.py` writes this page, by differentiating and tracing each function on small
-float64 inputs with default options. Other options, dtypes and sizes may compile differently: complex values
-never fuse, and large matrices go to BLAS and LAPACK.
+float64 inputs with default options. Other options, dtypes and sizes may compile differently: only the common
+functions of complex values fuse, and large matrices go to BLAS and LAPACK.
 
 | Column | Entry | Meaning |
 |---|---|---|

@@ -252,11 +252,13 @@ def _write_into_root(view: View, value: Tensor) -> View:
             "a broadcast view, and the real or imaginary part of a tensor, is read-only. Write into a copy."
         )
     if all(step.op.put_back for step in view.steps()):
-        step, inner = view, value
-        while step.parent:
-            inner = _put_back(step, _cut_again(step.parent, current), inner, run)
-            step = step.parent
-        update = functools.partial(_put_back, step, current, inner)
+        first, *rest = view.steps()
+        wholes, inner = [current], value
+        for step in view.steps()[:-1]:
+            wholes.append(run(step.op, (wholes[-1], *step.indices), step.attributes))
+        for step in reversed(rest):
+            inner = _put_back(step, wholes.pop(), inner, run)
+        update = functools.partial(_put_back, first, current, inner)
         overwrite(root, update(run)) if _is_variable(root) else write(root, update)
     else:
         flat, places = current.flatten(), np.arange(root.size).reshape(root.shape)

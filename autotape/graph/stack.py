@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,18 +51,18 @@ def _push(x: Array, *, site: Site, batch: Shape) -> tuple[Array]:
     return (np.zeros(batch, LINK),)
 
 
-def _pop(link: Array, *, site: Site, spec: Spec) -> tuple[Array]:
+def _pop(link: Array, *, site: Site, shape: Shape, dtype: np.dtype[Any]) -> tuple[Array]:
     """A site that nothing pushes to holds a cotangent that is zero."""
     stack = _STACKS.get()[site]
-    return (stack.pop() if stack else np.zeros(spec.shape, spec.dtype),)
+    return (stack.pop() if stack else np.zeros(shape, dtype),)
 
 
 def _batched_push(axis: Batch, op: Op, x: Tensor, *, site: Site, batch: Shape) -> tuple[Tensor]:
     return axis.run_on_wholes(op, [x], site=site, batch=(axis.size, *batch))
 
 
-def _batched_pop(axis: Batch, op: Op, link: Tensor, *, site: Site, spec: Spec) -> tuple[Tensor]:
-    return axis.run_on_wholes(op, [link], site=site, spec=Spec((axis.size, *spec.shape), spec.dtype))
+def _batched_pop(axis: Batch, op: Op, link: Tensor, *, shape: Shape, **attributes: object) -> tuple[Tensor]:
+    return axis.run_on_wholes(op, [link], shape=(axis.size, *shape), **attributes)
 
 
 PUSH = Op(
@@ -82,8 +82,8 @@ POP = Op(
     _pop,
     Family.OPAQUE,
     ("link",),
-    attributes=("site", "spec"),
-    shape_rule=lambda link, site, spec: [spec],
+    attributes=("site", "shape", "dtype"),
+    shape_rule=lambda link, site, shape, dtype: [Spec(shape, dtype)],
     batching_rule=_batched_pop,
     selects=True,
     holomorphic=False,
@@ -97,7 +97,7 @@ def push(x: Tensor, site: Site, batch: Shape = ()) -> Tensor:
 
 
 def pop(link: Tensor, site: Site, spec: Spec) -> Tensor:
-    return run(POP, (link,), {"site": site, "spec": spec})[0]
+    return run(POP, (link,), {"site": site, "shape": spec.shape, "dtype": spec.dtype})[0]
 
 
 def stack_nodes(nodes: Sequence[Node]) -> Iterator[Node]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import operand
+from autotape.core.dispatch import run
 from autotape.core.op import Family
 from autotape.core.tensor import Array, Spec, Tensor, wrap
 from autotape.core.tree import flatten
@@ -87,7 +88,13 @@ def shapes_are_inferred(trial: Trial) -> None:
 
 def expansion_agrees(trial: Trial) -> None:
     if (op := trial.subject.op) and (expand := op.expand):
-        expanded = trial.point_of(lambda *inputs, **attributes: expand(*map(operand, inputs), **attributes))
+
+        def where_it_expands(*inputs: Tensor, **attributes: object) -> object:
+            tensors = tuple(map(operand, inputs))
+            found = expand(*tensors, **attributes)
+            return run(op, tensors, attributes) if found is None else found
+
+        expanded = trial.point_of(where_it_expands)
         # An opaque op expands into calls of kernels, which have no gradients of their own.
         trial.require_same(expanded, "its expansion", gradients=op.family is not Family.OPAQUE)
 

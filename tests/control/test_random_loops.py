@@ -41,10 +41,14 @@ def batched(f, x, w):
 CHECKS = [first_order, with_checkpoints, second_order, forward_mode, batched]
 
 
+SEEDS = [seed for seed in range(200) if len(loop_program(seed)[1]) < 900]  # longer ones are slow to compile
+
+
 @pytest.mark.parametrize(
-    "seed", [*range(10), *[pytest.param(i, marks=pytest.mark.slow) for i in range(10, 25)]]
+    "number", [*range(15), *[pytest.param(i, marks=pytest.mark.slow) for i in range(15, 40)]]
 )
-def test_random_loops(seed):
+def test_random_loops(number):
+    seed = SEEDS[number]
     f, source = loop_program(seed)
     print(source)
-    CHECKS[seed % len(CHECKS)](f, *arguments(seed))
+    CHECKS[number % len(CHECKS)](f, *arguments(seed))

@@ -421,3 +421,15 @@ def test_a_short_loop_inside_another(steps, is_rolled):
         return x
 
     assert repr(at.function(f).trace(X)).count("scan") == 1 + is_rolled
+
+
+def test_a_range_whose_step_changes():
+    def f(x):
+        for step in range(1, 2000):
+            for i in range(step % 3, len(x), step):
+                x[i] += 1
+            for i in range(len(x) - 1, 2, -step):
+                x[i] *= 0.9
+        return x
+
+    assert len(assert_as_written(f, np.ones(50)).trace(np.ones(50)).nodes) < 20

@@ -175,7 +175,8 @@ def test_narrow_dtypes(dtype):
             sum(part) if dtype[0] != "f" else 0,
         )
 
-    assert_as_written(f, np.full(40, {"u1": 200, "i4": 80_000}.get(dtype, 8000), dtype))
+    with np.errstate(over="ignore"):
+        assert_as_written(f, np.full(40, {"u1": 200, "i4": 80_000}.get(dtype, 8000), dtype))
 
 
 @pytest.mark.parametrize(

@@ -168,6 +168,10 @@ class _Lowering:
     def lower_window(self, node: Node) -> None:
         self.elements.sources[node] = self.place(node.inputs[0], contiguous=True)
 
+    def lower_bytes(self, node: Node) -> None:
+        source = self.place(node.inputs[0], contiguous=True)
+        self.items.append(Copy([source.buffer], [self.allocate(node.outputs[0])], source.start))
+
     def lower_matmul(self, node: Node) -> None:
         (x, y), (value,) = node.inputs, node.outputs
         self.items += product_steps(
@@ -232,6 +236,7 @@ class _Lowering:
         "pieces": lower_pieces,
         "update": lower_update,
         "window": lower_window,
+        "bytes": lower_bytes,
         "matmul": lower_matmul,
         "linalg": lower_linalg,
         "native": lower_native,

@@ -43,7 +43,7 @@ def _elide_copies(plan: Plan) -> None:
             (source,), (target,) = step.reads, step.writes
             if (
                 last[source] is step
-                and source.size == target.size
+                and source.nbytes == target.nbytes
                 and source.constant is None
                 and source not in inputs
             ):
@@ -73,6 +73,8 @@ def _can_overwrite(plan: Plan, old: Buffer, new: Buffer, spans: dict[Buffer, tup
         return True
     # A kernel loads all that it needs of a position before it stores anything there.
     stages = [stage for stage in step.stages if home(plan, stage.target) is new]
+    if any(stage.target.dtype != old.dtype for stage in stages):
+        return False
     loads = [node for node in step.nodes if node.kind == "load" and node.detail is old]
     return len(stages) == 1 and stages[0].is_store and all(load.offset == stages[0].offset for load in loads)
 

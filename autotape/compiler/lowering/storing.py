@@ -8,6 +8,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from autotape.compiler.lowering.failures import CHECKING
+from autotape.compiler.passes.complex_parts import AS_PAIRS, FROM_PAIRS
 from autotape.compiler.passes.merging import split_axes
 from autotape.core.op import ControlFlow, Family
 from autotape.graph.ir import Graph, Node, Value
@@ -39,6 +40,8 @@ def kind_of(node: Node) -> str:
     if op.holds_graphs:  # which may be kept for a check alone, and have no outputs
         return "callback" if op.control_flow is ControlFlow.CALL else "control"
     output = node.outputs[0]
+    if op.is_(AS_PAIRS, FROM_PAIRS) and output.size:
+        return "bytes"
     if not all(is_native(value.dtype) and value.size for value in (*node.inputs, *node.outputs)):
         return "callback"
     if not op.is_built_in:
@@ -102,7 +105,7 @@ def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
             )
             if views_after[node.inputs[0]] > _DEEPEST:
                 needed.add(output)
-        if kind in ("control", "callback", "matmul", "linalg", "native"):
+        if kind in ("control", "callback", "matmul", "linalg", "native", "bytes"):
             needed.update(node.inputs)
         elif kind in ("gather", "window") or (kind == "view" and (output in needed or _merges(node))):
             needed.add(node.inputs[0])

@@ -13,7 +13,8 @@ import numpy as np
 
 from autotape.compiler.passes import merging
 from autotape.core.convert import cast
-from autotape.core.op import Declared, Op
+from autotape.core.dispatch import run
+from autotape.core.op import Declared, Family, Op
 from autotape.core.primitives import ASTYPE
 from autotape.core.sizes import broadcast_shapes, reduced_shape
 from autotape.core.tensor import Shape, Tensor, wrap
@@ -21,7 +22,7 @@ from autotape.graph.guesses import REFUSE_NAN, WrongGuess
 from autotape.kernels.library.reductions import accumulator
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy import logic, reductions
-from autotape.ops.numpy.checks import require
+from autotape.ops.numpy.checks import checked, require
 from autotape.ops.numpy.indexing import add_slices, gather, getitem_op, scatter, scatter_add, setitem_op
 from autotape.ops.numpy.logic import isfinite, isnan
 from autotape.ops.numpy.products import matmul_op
@@ -144,9 +145,15 @@ def _add(s: Simplifier, x: Tensor, y: Tensor) -> Any:
     return None
 
 
+WHOLE_POWER = Op("whole_power", np.power, Family.ELEMENTWISE, ("x", "y"), formula="whole_power")
+
+
 @_rewrite(ew.power)
 def _power(_: Simplifier, x: Tensor, y: Tensor) -> Any:
     exponent, dtype = _number(y), np.result_type(x.dtype, y.dtype)
+    if exponent is None and dtype.kind in "iu":
+        message = "Integers to negative integer powers are not allowed."
+        return run(WHOLE_POWER, (cast(x, dtype), cast(checked(y, y >= 0, message, ValueError), dtype)), {})
     if exponent is None or dtype.kind == "b" or not abs(exponent) <= 16 or (2 * float(exponent)) % 1:
         return None
     if exponent < 0 and dtype.kind != "f":
@@ -344,12 +351,12 @@ def _stack(_: Simplifier, *parts: Tensor, axis: int) -> Tensor:
 
 
 def _checked(s: Simplifier, indices: tuple[Tensor, ...], shape: Shape) -> list[Tensor]:
-    def checked(index: Tensor, size: int) -> Tensor:
+    def one(index: Tensor, size: int) -> Tensor:
         if (done := s.made_by(index, CHECKED_INDEX)) and done[1]["size"] == size:
             return index
         return s.apply(CHECKED_INDEX, (index,), {"size": size, "dtype": _index_dtype(size)})
 
-    return list(map(checked, indices, shape))
+    return list(map(one, indices, shape))
 
 
 def _as_window(s: Simplifier, indices: tuple[Tensor, ...], shape: Shape) -> tuple[Tensor, Shape]:

@@ -6,6 +6,14 @@ from typing import Any
 import numpy as np
 
 from autotape.compiler.passes import hoist
+from autotape.compiler.passes.complex_parts import (
+    Parts,
+    in_parts,
+    is_complex,
+    joined,
+    parts_of,
+    with_real_ends,
+)
 from autotape.compiler.passes.loop_products import without_products
 from autotape.compiler.passes.merging import before_merging
 from autotape.compiler.passes.rewrites import REWRITES, uniform
@@ -16,8 +24,9 @@ from autotape.core.tensor import BORROWED, Array, Tensor, wrap
 from autotape.graph.evaluate import replay
 from autotape.graph.indexing import with_windows
 from autotape.graph.inline import inlined
-from autotape.graph.ir import Graph, Node, Value
+from autotape.graph.ir import Graph, Node, Value, with_graphs
 from autotape.graph.prune import prune
+from autotape.graph.shape_rules import infer
 from autotape.graph.tracer import Tracer
 from autotape.kernels.codegen.formulas import is_native
 from autotape.ops.custom import custom_op
@@ -45,6 +54,7 @@ class _Simplifier(Tracer):
         self._results: dict[Any, Any] = {}
         self._constants: dict[Any, Value] = {}
         self._producers: dict[Value, Node] = {}
+        self.parts: dict[Value, Parts] = {}
         self._must_check: bool | None = None  # as the op does that is being rewritten into others
 
     def keeps_checks(self) -> bool:
@@ -100,6 +110,8 @@ class _Simplifier(Tracer):
             return result
         if op.original is custom_op.op:
             return inputs[: attributes["count"]]
+        if (result := in_parts(self, op, inputs, attributes)) is not None:
+            return result
         if all(is_native(x.dtype) and x.size for x in inputs) and not op.must_run:
             if (rewrite := REWRITES.get(op.op)) and (
                 result := rewrite(self, *inputs, **attributes)
@@ -153,6 +165,9 @@ class _Simplifier(Tracer):
         known = [x._data if self._is_constant(x) else None for x in inputs]
         if op.control_flow is ControlFlow.CALL:
             return tuple(replay(inlined(attributes["callee"].graph()), inputs))
+        graphs = [item for item in attributes.values() if isinstance(item, Graph)]
+        if any(is_complex(x) for graph in graphs for x in (*graph.inputs, *graph.outputs)):
+            return self._in_parts(op, inputs, attributes)
         if op.control_flow is ControlFlow.COND:
             if known[0] is not None:
                 return tuple(replay(attributes["if_true" if known[0] else "if_false"], inputs[1:]))
@@ -177,6 +192,20 @@ class _Simplifier(Tracer):
         attributes = {**attributes, "body": body, "shared": shared + len(hoisted)}
         return without_products(
             (*hoisted, *inputs), attributes, lambda xs, left: self.emit(op, tuple(xs), left)
+        )
+
+    def _in_parts(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
+        """A loop or a branch on the parts of its complex values."""
+        changed = with_graphs(with_real_ends, op, attributes)
+        if op.control_flow is ControlFlow.SCAN:
+            shared, carries = attributes["shared"], attributes["carries"]
+            changed["shared"] += sum(map(is_complex, inputs[:shared]))
+            changed["carries"] += sum(map(is_complex, inputs[shared : shared + carries]))
+        given = [part for x in inputs for part in (parts_of(self, x) if is_complex(x) else [x])]
+        found, specs = iter(self._control(op, tuple(given), changed)), infer(op, inputs, attributes)
+        assert isinstance(specs, list)
+        return tuple(
+            [joined(self, [next(found), next(found)], x) if is_complex(x) else next(found) for x in specs]
         )
 
     def _without_carry(self, op: Op, inputs: Inputs, attributes: Attributes, position: int) -> Any:

@@ -28,7 +28,7 @@ from autotape.frontend.operations.iteration import counted, iterate, length_of, 
 from autotape.frontend.operations.iterators import Watched
 from autotape.frontend.operations.lending import as_key, lend
 from autotape.frontend.operations.methods import special
-from autotape.frontend.operations.numbers import is_python_number
+from autotape.frontend.operations.numbers import is_python_number, require_of_call
 from autotape.frontend.operations.operators import (
     FUNCTION_OF,
     IN_PLACE_OF,
@@ -181,6 +181,16 @@ def _divide(session: Session, a: Any, b: Any) -> Any:
 @_replaces(range)
 def _range(session: Session, *args: Any) -> Any:
     start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
+    if (
+        len(args) == 3
+        and is_traced(step)
+        and session.is_nested()
+        and all(offset_of(session, x) for x in args)
+    ):
+        start, stop, step = (_integer(session, x) for x in args)
+        require_of_call(session, step != 0, "has a range whose step is zero")
+        count = WeakTensor.of(np.maximum(-((start - stop) // step), 0))
+        return Indexed(count, lambda position: start + step * position)
     if not (is_traced(start) or is_traced(stop)) or len(args) > 3:
         return range(*args)
     first, last, step = offset_of(session, start), offset_of(session, stop), operator.index(step)

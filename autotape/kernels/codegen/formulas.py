@@ -10,7 +10,7 @@ import numpy as np
 from autotape.kernels import Dtype
 from autotape.kernels.codegen import special_math as sm
 from autotape.kernels.codegen import vector_math as vm
-from autotape.kernels.codegen.builder import BOOL, Lanes, from_libm
+from autotape.kernels.codegen.builder import BOOL, Cell, Lanes, from_libm
 from autotape.kernels.codegen.gelu import gelu_logit
 
 
@@ -74,6 +74,15 @@ def _shift(shift: Callable[[Lanes, Lanes], Lanes]) -> Callable[[Lanes, Lanes], L
     return emit
 
 
+def _whole_power(x: Lanes, y: Lanes) -> Lanes:
+    x, y = x.code.matched(x, y)
+    result, square, left = Cell(x.full(1)), Cell(x), Cell(y.view(f"u{y.dtype.itemsize}"))
+    with x.code.repeat(lambda: (left.value != 0).any()):
+        result.value = ((left.value & 1) != 0).select(result.value * square.value, result.value)
+        square.value, left.value = square.value * square.value, left.value >> 1
+    return result.value
+
+
 def _logaddexp(x: Lanes, y: Lanes) -> Lanes:
     return maximum(x, y) + vm.softplus((x == y).select(0.0, -abs(x - y)))
 
@@ -106,6 +115,7 @@ FORMULAS: dict[str, Formula] = {
     "reciprocal": Formula(lambda x: 1 / x, "f", 12),
     "sqrt": Formula(lambda x: x.intrinsic("sqrt"), "f", 20),
     "power": Formula(vm.power, "f", _SLOW),
+    "whole_power": Formula(_whole_power, "iu", 30),
     "maximum": Formula(maximum, _ALL, 2),
     "minimum": Formula(minimum, _ALL, 2),
     "where": Formula(lambda condition, x, y: condition.select(x, y), _ALL, 1),

@@ -9,7 +9,7 @@ import numpy as np
 from autotape.core.op import Case, Family
 from autotape.core.tensor import Array, Spec, Tensor
 from autotape.ops.declare import POSITIVE, Primitive, primitive
-from autotape.ops.numpy.shapes import broadcast_to
+from autotape.ops.numpy.shapes import broadcast_to, stack
 
 # Test inputs: random matrices may be nearly singular, which no tolerance would survive.
 REGULAR = np.array([[3.0, -1.0, 0.5], [0.7, 2.0, -0.4], [-1.2, 0.3, 4.0]])
@@ -44,7 +44,7 @@ def map_matrices(function: Callable[..., Array], *stacks: Array) -> Array:
     """A function of single matrices over stacks of them. Its result is like its last argument."""
     result = np.empty(stacks[-1].shape, stacks[-1].dtype)
     for index in np.ndindex(result.shape[:-2]) if result.size else ():
-        result[index] = function(*[stack[index] for stack in stacks])
+        result[index] = function(*[each[index] for each in stacks])
     return result
 
 
@@ -116,8 +116,30 @@ def slogdet_op(a: Array) -> tuple[Array, ...]:
     return tuple(np.linalg.slogdet(a))
 
 
+def _written_cofactors(a: Tensor) -> Tensor | None:
+    """Of a matrix of two or three rows."""
+    n = a.shape[-1]
+    if n == 2:
+        return a[..., ::-1, ::-1] * np.array([[1, -1], [-1, 1]], a.dtype)
+    if n != 3:
+        return None
+
+    def cofactor(i: int, j: int) -> Tensor:
+        return a[..., i - 2, j - 2] * a[..., i - 1, j - 1] - a[..., i - 2, j - 1] * a[..., i - 1, j - 2]
+
+    return stack([cofactor(i, j) for i in range(3) for j in range(3)], -1).reshape(a.shape)
+
+
+def _written_det(a: Tensor) -> Tensor | None:
+    cofactors = _written_cofactors(a)
+    return None if cofactors is None else (a[..., 0, :] * cofactors[..., 0, :]).sum(-1)
+
+
 @matrix_op(
-    "det", [Case((3, 3)), Case((2, 2, 2)), Case((1, 1)), Case((0, 0))], lambda a: Spec(a.shape[:-2], a.dtype)
+    "det",
+    [Case((3, 3)), Case((2, 2, 2)), Case((1, 1)), Case((0, 0))],
+    lambda a: Spec(a.shape[:-2], a.dtype),
+    expand=_written_det,
 )
 def det_op(a: Array) -> Array:
     return np.linalg.det(a)
@@ -140,7 +162,7 @@ def _products_without(s: Array, pairs: bool) -> Array:
     return np.exp(np.where(count, -np.inf, log))
 
 
-@matrix_op("cofactors", [*SQUARES, Case(REGULAR[:1, :1])])
+@matrix_op("cofactors", [*SQUARES, Case(REGULAR[:1, :1])], expand=_written_cofactors)
 def cofactors_op(a: Array) -> Array:
     """The derivative of the determinant, which a singular matrix has too."""
     with np.errstate(all="ignore"):

@@ -11,10 +11,11 @@ from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import primitive, public
 from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.creation import full
-from autotape.ops.numpy.elementwise import minimum
+from autotape.ops.numpy.elementwise import minimum, where
 from autotape.ops.numpy.indexing import scatter_add, take
 from autotape.ops.numpy.shapes import ravel
 from autotape.ops.numpy.sorting import sort
+from autotape.ops.numpy.windows import window
 
 __all__ = [
     "argwhere",
@@ -33,9 +34,28 @@ __all__ = [
 Side = Literal["left", "right"]
 
 
+def _bisection(a: Tensor, v: Tensor, *, side: Side) -> Tensor | None:
+    """Without branches: each round halves a stretch, whose length does not depend on the values."""
+    if a.dtype != v.dtype and "f" not in (a.dtype.kind, v.dtype.kind):
+        return None
+    left = a.shape[-1]
+    first = place = wrap(np.arange(0, a.size, left).reshape(*a.shape[:-1], 1))
+
+    def is_before(offset: Tensor) -> Tensor:
+        """NaN is sorted last."""
+        x = window(a, offset, (), ())
+        return (x < v) | ((v != v) & (x == x)) if side == "left" else (x <= v) | (v != v)
+
+    while left > 1:
+        middle, left = place + left // 2, left - left // 2
+        place = where(is_before(middle), middle, place)
+    return place + is_before(place) - first
+
+
 @primitive(
     "searchsorted",
     Family.STACKED,
+    expand=_bisection,
     differentiable=False,
     shape_rule=lambda a, v, side: Spec(v.shape, np.dtype(np.intp)),
     cases=[Case([-1, 0, 0, 2], (5,), side="left"), Case([-1, 0, 0, 2], (3,), side="right")],

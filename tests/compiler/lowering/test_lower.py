@@ -34,7 +34,7 @@ def test_a_product_reads_a_transposed_operand_where_it_lies():
 
 def test_an_op_without_a_native_form_runs_between_kernels():
     def f(x):
-        return ((x + 1).T[::-1] * 1j).imag * 2
+        return np.partition((x + 1).T[::-1], 1) * 2
 
     steps = planned(f, X).steps
     assert [type(steps[0]), type(steps[1]), type(steps[-1])] == [Kernel, Callback, Kernel]

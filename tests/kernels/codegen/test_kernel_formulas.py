@@ -50,6 +50,16 @@ def random_bits(seed, position):
 
 
 # The reference, and which of (x, y) it takes.
+
+
+def whole_power(x, y):
+    """The exponent's bits are read as unsigned."""
+    dtype = np.result_type(x, y)
+    if dtype.kind not in "iu":
+        return np.power(x, y)
+    return np.power(x.astype("u8"), y.astype(f"u{dtype.itemsize}").astype("u8")).astype(dtype)
+
+
 OWN = {
     "where": (np.where, (1, 0, 1)),
     "zero_rule": (lambda x, g: np.where((g == 0) & np.isnan(x), 0, x), (0, 1)),
@@ -66,6 +76,7 @@ OWN = {
         in_float64(lambda x: np.where(abs(x) < 1e-300, -np.log(abs(x)), special.gammaln(x))),
         (0,),
     ),
+    "whole_power": (whole_power, (0, 1)),
     **dict.fromkeys(["astype", "copy", "stop_gradient"], (np.copy, (0,))),
 }
 REFERENCES = {
