@@ -24,6 +24,9 @@ class Checkpoints:
     frames: Sequence[Frame]
     budget: int
 
+    def __repr__(self) -> str:
+        return f"every {self.budget} bytes"
+
 
 class LoopParts(NamedTuple):
     """The numbers of a loop's inputs, in their order."""

@@ -102,6 +102,8 @@ def in_parts(s: Simplifier, op: Op, inputs: Inputs, attributes: Attributes) -> A
         first, second = (push(x, site, attributes["batch"]) for x, site in pairs)
         return (first + second,)
     spec = infer(op, inputs, attributes)
+    if not isinstance(spec, Spec):
+        return None
     if op.is_(*_LINEAR) or op.family in (Family.VIEW, Family.GATHER):
         found = _each_part(s, op, inputs, attributes, spec)
     elif op.op in _RULES:
@@ -123,7 +125,6 @@ def in_parts(s: Simplifier, op: Op, inputs: Inputs, attributes: Attributes) -> A
         )
     else:
         return op.expand(*inputs, **attributes) if op.expand else None
-    assert isinstance(spec, Spec)
     return joined(s, found, spec) if type(found) is tuple else found
 
 
