@@ -31,7 +31,14 @@ from autotape import gradients as _gradients  # noqa: F401 (registers the rules)
 from autotape.api.gradient_tape import GradientTape
 from autotape.api.lazy import LAZY_MODULES as _LAZY_MODULES
 from autotape.api.methods import API_VERSIONS as _API_VERSIONS
-from autotape.api.registry import not_differentiable, override_gradient, register_gradient, registered_ops
+from autotape.api.registry import (
+    not_differentiable,
+    override_gradient,
+    register_batching,
+    register_gradient,
+    register_jvp,
+    registered_ops,
+)
 from autotape.core.tensor import Tensor
 from autotape.core.tree import tree_map
 from autotape.core.variable import Variable
@@ -107,7 +114,9 @@ __all__ = [
     "profile",
     "random",
     "recompute_grad",
+    "register_batching",
     "register_gradient",
+    "register_jvp",
     "registered_ops",
     "scan",
     "set_num_threads",

@@ -8,9 +8,19 @@ from typing import Any, TypeVar
 
 from autotape.api.lazy import load_lazy_modules
 from autotape.core.op import ZERO_SLOPE, Gradient, Op
-from autotape.core.registry import OPS, OVERRIDES, add_rule, changes, overriding, parse_rule
+from autotape.core.registry import (
+    OPS,
+    OVERRIDES,
+    add_forward_rule,
+    add_rule,
+    changes,
+    overriding,
+    parse_rule,
+    same_function,
+)
 from autotape.errors import ArgumentError, ArgumentTypeError, UnknownOpError
 from autotape.ops.declare import FUNCTIONS
+from autotape.ops.user_batching import UsersBatchingRule
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -48,6 +58,42 @@ def register_gradient(name: str, *, wrt: str | None = None, replace: bool = Fals
 
     def register(function: F) -> F:
         add_rule(op, parse_rule(op, function, wrt), replace)
+        return function
+
+    return register
+
+
+def register_jvp(name: str, *, replace: bool = False) -> Callable[[F], F]:
+    """Register the decorated function as the forward rule of the op `name`, where that is cheaper.
+
+    The rule takes the tangent of the input, or a tuple with one for each input, and then names what it
+    needs, as a backward rule does. It returns one tangent per result.
+    """
+    op = find_op(name)
+
+    def register(function: F) -> F:
+        add_forward_rule(op, parse_rule(op, function, None), replace)
+        return function
+
+    return register
+
+
+def register_batching(name: str, *, replace: bool = False) -> Callable[[F], F]:
+    """Register the decorated function as the way in which the op `name` runs on a whole batch.
+
+    It takes a tuple that says which inputs are batched, and then arrays and attributes, as the op does.
+    The batched inputs have the examples along their first axis, and so must all results.
+    """
+    op = find_op(name)
+    if op.is_built_in or op.scalar_code:
+        raise ArgumentError(f"{name!r} is built in or elementwise, and runs on whole batches already.")
+
+    def register(function: F) -> F:
+        old = op.batching_rule
+        if isinstance(old, UsersBatchingRule) and not (replace or same_function(old.function, function)):
+            raise ArgumentError(f"{name!r} already has a batching rule. Pass replace=True to replace it.")
+        changes["registry"] += 1
+        op.batching_rule = UsersBatchingRule(function)
         return function
 
     return register

@@ -21,7 +21,6 @@ from autotape.graph.tracer import Outside, trace_closed
 from autotape.kernels.library.strided import Strided, with_whole_rows
 from autotape.kernels.runtime.building import BUILDING
 from autotape.tape.rules import cotangent_dtype
-from autotape.tape.transposition import TRANSPOSING, transposing
 
 if TYPE_CHECKING:
     from autotape.compiler.program import Program
@@ -44,6 +43,7 @@ class Callee(Subgraph):
         self._graph: Graph | None = None
         self._programs: dict[Strided, Program] = {}
         self.derived: dict[Any, Callee] = {}
+        self.pushforwards: dict[Any, Any] = {}  # see call.py
         self._behind: dict[tuple[bool, ...], list[bool]] = {}
         self.outside = Outside()
         self._placements: dict[tuple[bool, ...], list[bool]] = {}
@@ -115,15 +115,13 @@ class Callee(Subgraph):
         def build() -> Graph:
             def backward(*tensors: Tensor) -> Tensors:
                 upstreams = spread(structure.unflatten(tensors[len(inputs) :]), used)  # type: ignore[arg-type]
-                graph = self.graph()
-                with transposing(transposition):
-                    found = pull_back(graph, tensors[: len(inputs)], wanted, upstreams)
+                found = pull_back(self.graph(), tensors[: len(inputs)], wanted, upstreams)
                 return list(map(verified, flatten(found)[0]))
 
             return trace_closed(backward, inputs + given, name, derived.outside)
 
-        name, transposition = f"the gradient of {self.__name__}", TRANSPOSING.get()
-        key = (wanted, used, transposition, *map(is_placed, inputs + given))
+        name = f"the gradient of {self.__name__}"
+        key = (wanted, used, *map(is_placed, inputs + given))
         width = len(given) // sum(used)
         results = [
             Spec(x.shape, cotangent_dtype(x.dtype)) for x in chosen(inputs, wanted) for _ in range(width)

@@ -1,18 +1,21 @@
 """The branch: its op, with staging, pruning, batching and gradient."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from autotape.control.batching import by_example, replay_batch, replay_chosen, traced_batch
 from autotape.control.bodies import reversed_body
 from autotape.control.pullback import Upstreams, both, placed_apart, present
+from autotape.control.pushforward import Pushed, Slots, moving, push_through
 from autotape.control.reverse_pass import Surroundings, no_link, reversing
 from autotape.control.staging import Staged, Tensors, Trace, trace
 from autotape.core.op import ControlFlow, Family, Op, Result
 from autotape.core.tensor import Array, Tensor
 from autotape.core.tree import flatten
 from autotape.errors import ReplicaError, user_line
+from autotape.forward.tangents import Carried
 from autotape.gradients.declare import gradient_of
 from autotape.graph.evaluate import evaluate
 from autotape.graph.ir import Graph, Node, has_collective, specs_of
@@ -71,12 +74,30 @@ def _batched(
     return tuple(batch.examples(staged_cond(pred, *branches), marks))
 
 
+def _forward(
+    inputs: Tensors, tangents: Sequence[Carried], is_rerun: bool, *, if_true: Graph, if_false: Graph
+) -> Pushed:
+    graphs = if_true, if_false
+    slots = Slots([*map(any, zip(*[varying(graph, moving(tangents[1:])) for graph in graphs], strict=True))])
+
+    def branch(graph: Graph) -> Tensors:
+        ys, found = push_through(graph, inputs[1:], tangents[1:], is_rerun)
+        return [*ys, *slots.pack(ys, found)]
+
+    traced = slots.settled(
+        lambda: [trace(functools.partial(branch, g), (), Tracer("a branch")) for g in graphs]
+    )
+    results, count = staged_cond(inputs[0], *traced), len(if_true.outputs)
+    return results[:count], slots.unpack(results[count:])
+
+
 @primitive(
     "cond",
     Family.OPAQUE,
     control_flow=ControlFlow.COND,
     prune_rule=_prune,
     batching_rule=_batched,
+    forward_rule=_forward,
     shape_rule=lambda *_, if_true, if_false: specs_of(if_true.outputs),
     placement_rule=_placements,
 )

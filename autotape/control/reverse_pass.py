@@ -14,13 +14,15 @@ import numpy as np
 from autotape.control.batching import replay_batch, traced_batch
 from autotape.control.bodies import FORWARD, Forward, Reversed, Source, link_shape, setting
 from autotape.control.pullback import Upstreams, both, placed_apart, present, pull_back
+from autotape.control.pushforward import Pushed, Slots, moving, push_through
 from autotape.control.staging import Staged, Tensors, Trace, trace
 from autotape.core.dispatch import run
 from autotape.core.op import Attributes, ControlFlow, Family, Op, Result
 from autotape.core.placement import is_placed
 from autotape.core.registry import add_rule, parse_rule
-from autotape.core.tensor import Array, Spec, Tensor, wrap
+from autotape.core.tensor import Array, Shape, Spec, Tensor, wrap
 from autotape.core.tree import flatten
+from autotape.forward.tangents import Carried, Tangent, reach_of
 from autotape.gradients.declare import gradient_of
 from autotape.graph.evaluate import evaluate
 from autotape.graph.ir import Graph, Node, Value, specs_of
@@ -34,7 +36,7 @@ from autotape.tape.backward import SWEEP, Upstream
 from autotape.tape.zeros.doubt import DoubtedCotangent, everywhere, resolved
 from autotape.tape.zeros.poles import in_graph
 
-# While a reverse pass is itself differentiated: the sites of the cotangents of its residuals.
+# While a reverse pass is itself differentiated: the sites of the tangents or cotangents of its residuals.
 _MIRRORS: ContextVar[dict[Any, Any]] = ContextVar("autotape_mirrors")
 
 
@@ -171,12 +173,25 @@ def _batched(batch: Batch, op: Op, *inputs: Tensor, graph: Graph) -> Result:
     )
 
 
+def _forward(inputs: Tensors, tangents: Sequence[Carried], is_rerun: bool, *, graph: Graph) -> Pushed:
+    slots = Slots(varying(graph, moving(tangents)))
+
+    def both() -> Tensors:
+        ys, found = push_through(graph, inputs, tangents, is_rerun)
+        return [*ys, *slots.pack(ys, found)]
+
+    with setting(_MIRRORS, {}):
+        results = _staged(trace(both, (), Tracer("the gradient of a loop or a branch")))
+    return results[: len(graph.outputs)], slots.unpack(results[len(graph.outputs) :])
+
+
 @primitive(
     "reverse_pass",
     Family.OPAQUE,
     control_flow=ControlFlow.REVERSE,
     prune_rule=_prune,
     batching_rule=_batched,
+    forward_rule=_forward,
     shape_rule=lambda *_, graph: specs_of(graph.outputs),
     placement_rule=lambda marks, graph: placed_outputs(graph, marks),
 )
@@ -214,5 +229,27 @@ def _push_gradient(g: Upstreams, site: Site) -> list[Any]:
     return [structure.unflatten(popped) if popped else None]
 
 
+def _push_forward(
+    inputs: Tensors, tangents: Sequence[Carried], _: bool, *, site: Site, batch: Shape
+) -> Pushed:
+    """The tangent of a residual goes on a stack of its own, and the tangent of the link is the link to that."""
+    (tangent,), mirrors, link = tangents, _MIRRORS.get(), push(inputs[0], site, batch)
+    if not isinstance(tangent, Tangent):
+        return [link], [tangent]
+    frame, parts = mirrors.setdefault(site.frame, Frame()), [tangent.value, reach_of(tangent)]
+    mirrors[site] = [(Site(frame, 2 * site.field + i), x) for i, x in enumerate(specs_of(parts))]
+    return [link], [Tangent(*[push(x, own, batch) for x, (own, _) in zip(parts, mirrors[site], strict=True)])]
+
+
+def _pop_forward(
+    inputs: Tensors, tangents: Sequence[Carried], _: bool, *, site: Site, shape: Shape, dtype: np.dtype[Any]
+) -> Pushed:
+    (links,), sites, value = tangents, _MIRRORS.get().get(site), pop(inputs[0], site, Spec(shape, dtype))
+    if not isinstance(links, Tangent) or sites is None:
+        return [value], [links if isinstance(links, Exception) else None]
+    return [value], [Tangent(pop(links.value, *sites[0]), pop(reach_of(links), *sites[1]))]
+
+
+PUSH.forward_rule, POP.forward_rule = _push_forward, _pop_forward
 add_rule(POP, parse_rule(POP, _pop_gradient, None, built_in=True))
 add_rule(PUSH, parse_rule(PUSH, _push_gradient, None, built_in=True))

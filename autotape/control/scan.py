@@ -7,6 +7,7 @@ import numpy as np
 
 from autotape.control.batching import replay_batch, traced_batch
 from autotape.control.pullback import Upstreams
+from autotape.control.pushforward import Pushed, Slots, moving, push_through
 from autotape.control.reverse_pass import Surroundings, reversing, with_link_carries
 from autotape.control.staging import Staged, Tensors, Trace, trace
 from autotape.control.steps import reversed_loop, row_specs
@@ -14,6 +15,7 @@ from autotape.core.op import ControlFlow, Family, Op, Result
 from autotape.core.placement import sized_constant
 from autotape.core.sizes import upper_bound
 from autotape.core.tensor import Array, Spec, Tensor
+from autotape.forward.tangents import Carried
 from autotape.gradients.declare import gradient_of
 from autotape.graph import stack
 from autotape.graph.evaluate import evaluate
@@ -69,12 +71,54 @@ def _batched(
     return tuple(batch.examples([*ends, *ys], marks))
 
 
+def _forward(
+    inputs: Tensors,
+    tangents: Sequence[Carried],
+    is_rerun: bool,
+    *,
+    body: Graph,
+    shared: int,
+    carries: int,
+    length: int,
+    reverse: bool,
+) -> Pushed:
+    marks, first_row = varying_in_loop(body, moving(tangents), shared, carries), shared + carries
+    init, xs = inputs[shared:first_row], inputs[first_row:]
+    carried, rows_in = Slots(marks[shared:first_row]), Slots(marks[first_row:])
+    rows_out, sequences = (
+        Slots(varying(body, marks)[carries:]),
+        [*xs, *rows_in.pack(xs, tangents[first_row:])],
+    )
+
+    def traced() -> tuple[Trace, Tensors]:
+        start = [*init, *carried.pack(init, tangents[shared:first_row])]
+
+        def step(*tensors: Tensor) -> Tensors:
+            carry, rows = tensors[: len(start)], tensors[len(start) :]
+            given = [*tangents[:shared], *carried.unpack(carry[carries:]), *rows_in.unpack(rows[len(xs) :])]
+            ys, found = push_through(
+                body, [*inputs[:shared], *carry[:carries], *rows[: len(xs)]], given, is_rerun
+            )
+            ends, rows_found = (
+                carried.pack(ys[:carries], found[:carries]),
+                rows_out.pack(ys[carries:], found[carries:]),
+            )
+            return [*ys[:carries], *ends, *ys[carries:], *rows_found]
+
+        return trace(step, specs_of(start) + row_specs(sequences), Tracer("a loop")), start
+
+    ends, ys = staged_scan(*carried.settled(traced), sequences, length, reverse)
+    count = len(body.outputs) - carries
+    return [*ends[:carries], *ys[:count]], [*carried.unpack(ends[carries:]), *rows_out.unpack(ys[count:])]
+
+
 @primitive(
     "scan",
     Family.OPAQUE,
     control_flow=ControlFlow.SCAN,
     prune_rule=_prune,
     batching_rule=_batched,
+    forward_rule=_forward,
     shape_rule=_scan_specs,
     placement_rule=_placements,
 )

@@ -1,5 +1,6 @@
 """The loop of unknown length: its op, with staging, pruning, batching and gradient."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,16 @@ import numpy as np
 from autotape.control.batching import by_example, replay_batch, replay_chosen, traced_batch
 from autotape.control.cond import diverging
 from autotape.control.pullback import Upstreams
+from autotape.control.pushforward import Pushed, Slots, moving, push_through
 from autotape.control.reverse_pass import Surroundings, reversing, with_link_carries
 from autotape.control.staging import Staged, Tensors, Trace, trace
 from autotape.control.steps import reversed_loop
 from autotape.core.op import ControlFlow, Family, Op, Result
 from autotape.core.tensor import Array, Spec, Tensor, wrap
 from autotape.errors import TraceError
+from autotape.forward.tangents import Carried
 from autotape.gradients.declare import gradient_of
-from autotape.graph.evaluate import evaluate
+from autotape.graph.evaluate import evaluate, replay
 from autotape.graph.ir import Graph, Node, specs_of
 from autotape.graph.marks import Marks, placed_outputs, through_carries, varying_in_loop
 from autotape.graph.prune import prune, pruned_body, trimmed, with_inputs
@@ -71,12 +74,42 @@ def _batched(batch: Batch, op: Op, *inputs: Tensor, test: Graph, body: Graph) ->
     return tuple(batch.examples(staged_while_loop(tested, stepped, carry), marks + differs))
 
 
+def _forward(
+    inputs: Tensors, tangents: Sequence[Carried], is_rerun: bool, *, test: Graph, body: Graph
+) -> Pushed:
+    count = len(body.outputs)
+    shared = len(inputs) - count
+    carried = Slots(varying_in_loop(body, moving(tangents), shared, count)[shared:])
+
+    def step(*carry: Tensor) -> Tensors:
+        """The number of steps follows the values."""
+        given = [*tangents[:shared], *carried.unpack(carry[count + 1 :])]
+        ys, found = push_through(body, [*inputs[:shared], *carry[:count]], given, is_rerun)
+        return [*ys, carry[count] + 1, *carried.pack(ys, found)]
+
+    def traced() -> tuple[Trace, Tensors]:
+        start = [
+            *inputs[shared:],
+            wrap(np.zeros((), np.int64)),
+            *carried.pack(inputs[shared:], tangents[shared:]),
+        ]
+        return trace(step, specs_of(start), Tracer("a loop")), start
+
+    stepped, start = carried.settled(traced)
+    going = trace(
+        lambda *carry: replay(test, [*inputs[:shared], *carry[:count]]), specs_of(start), Tracer("a loop")
+    )
+    ends = staged_while_loop(going, stepped, start)
+    return ends[: count + 1], [*carried.unpack(ends[count + 1 :]), None]
+
+
 @primitive(
     "while_loop",
     Family.OPAQUE,
     control_flow=ControlFlow.WHILE,
     prune_rule=_prune,
     batching_rule=_batched,
+    forward_rule=_forward,
     shape_rule=lambda *_, test, body: [*specs_of(body.outputs), Spec((), np.dtype(np.int64))],
     placement_rule=_placements,
 )

@@ -52,7 +52,7 @@ class ControlFlow(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """A backward rule."""
+    """A backward rule, or a forward one."""
 
     function: Callable[..., Any]
     arguments: tuple[str, ...]  # the names that follow the upstream gradient
@@ -61,12 +61,18 @@ class Rule:
     built_in: bool  # and so trusted: its results need no checks, and it has no side effects
     kernel: Callable[..., Array] | None = None  # the same on arrays, with its attributes last
 
+    def called(self, first: object, arguments: Sequence[object]) -> Any:
+        if self.by_keyword:
+            return self.function(first, **dict(zip(self.arguments, arguments, strict=True)))
+        return self.function(first, *arguments)
+
 
 @dataclass(frozen=True, eq=False)
 class Gradient:
     """An op's rules. Registering replaces the whole object, so a tape keeps the rules that it saw."""
 
     rules: tuple[Rule, ...] = ()
+    forward: Rule | None = None  # from the inputs' tangents to the results'. By default it is derived.
     plans: dict[Any, Any] = field(default_factory=dict)  # the sweep's cache
 
 
@@ -107,6 +113,7 @@ class Op:
 
     # Derivatives
     gradient: Gradient = field(default_factory=Gradient)
+    forward_rule: Callable[..., Any] | None = None  # in the op's place: see control/pushforward.py
     linear_in: slice | None = None  # the inputs in which, together, it is linear
     bilinear: bool = False  # a product, or a sum of products, of its two inputs
     selects: bool = False  # its rules only move the upstream about, and so cannot make a NaN

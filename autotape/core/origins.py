@@ -1,4 +1,8 @@
-"""Lets a gradient tell an optimiser which Variable it is for, also after it has been scaled or clipped."""
+"""Marks on the ID of a tensor.
+
+An origin tells an optimiser which Variable a gradient is for, also after it has been scaled or clipped.
+A lease tells forward mode for how long to keep a tangent.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,33 +16,45 @@ class Origin(NamedTuple):
     may_be_unused: bool  # whether zeros throughout mean that the target did not depend on the Variable
 
 
-class _GradientId(int):
-    """The origin rides on the ID, so that other tensors pay nothing for it."""
+class Lease:
+    """Lives for as long as any tensor or tape has the ID that it rides on."""
 
-    origin: Origin
+
+class _MarkedId(int):
+    """The marks ride on the ID, so that other tensors pay nothing for them."""
+
+    origin: Origin | None = None
+    lease: Lease | None = None
 
 
 def origin_of(tensor: Tensor) -> Origin | None:
     tensor_id = tensor._id
-    return tensor_id.origin if type(tensor_id) is _GradientId else None
+    return tensor_id.origin if type(tensor_id) is _MarkedId else None
 
 
 def set_origin(tensor: Tensor, origin: Origin | None) -> Tensor:
-    if origin is None:
+    lease = tensor._id.lease if type(tensor._id) is _MarkedId else None
+    if origin is None and lease is None:
         tensor._id = int(tensor._id)
     else:
-        tensor._id = marked = _GradientId(tensor._id)
-        marked.origin = origin
+        tensor._id = marked = _MarkedId(tensor._id)
+        marked.origin, marked.lease = origin, lease
     return tensor
+
+
+def lease_of(tensor: Tensor) -> Lease:
+    """For a tensor that has just been made, whose ID nothing else has yet."""
+    marked = tensor._id if type(tensor._id) is _MarkedId else _MarkedId(tensor._id)
+    tensor._id, marked.lease = marked, marked.lease or Lease()
+    return marked.lease
 
 
 def pass_origin_on(inputs: Sequence[Tensor], result: Tensor) -> None:
     """To a result whose last axes are the Variable's: a stack of gradients, say, but not a norm."""
     found, data = None, result._data
     for x in inputs:
-        if type(x._id) is not _GradientId:
+        if type(x._id) is not _MarkedId or (origin := x._id.origin) is None:
             continue
-        origin = x._id.origin
         if data.shape[len(data.shape) - len(origin.shape) :] != origin.shape:
             continue
         if found is None or len(found.shape) < len(origin.shape):

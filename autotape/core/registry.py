@@ -18,12 +18,14 @@ OVERRIDES: ContextVar[Mapping[str, Op]] = ContextVar("autotape_overrides", defau
 
 def add_op(op: Op, replace: bool = False) -> Op:
     if old := OPS.get(op.name):
-        redefined = old.body and op.body and _same_function(old.body, op.body)
+        redefined = old.body and op.body and same_function(old.body, op.body)
         if not (replace or redefined):
             raise ArgumentError(f"an op named {op.name!r} exists. Pick another name, or pass replace=True.")
         # The rules of another function would give a wrong gradient.
         if redefined and (old.inputs, old.attributes) == (op.inputs, op.attributes):
-            op.gradient = old.gradient if old.gradient is ZERO_SLOPE else Gradient(old.gradient.rules)
+            rules = old.gradient
+            op.gradient = rules if rules is ZERO_SLOPE else Gradient(rules.rules, rules.forward)
+            op.batching_rule = op.batching_rule or old.batching_rule
         changes["registry"] += 1
     OPS[op.name] = op
     return op
@@ -32,7 +34,7 @@ def add_op(op: Op, replace: bool = False) -> Op:
 def add_rule(op: Op, rule: Rule, replace: bool = False) -> None:
     old = op.gradient.rules
     rivals = [r for r in old if r.wrt is None or rule.wrt is None or r.wrt == rule.wrt]
-    redefines = rivals and all(_same_function(r.function, rule.function) for r in rivals)
+    redefines = rivals and all(same_function(r.function, rule.function) for r in rivals)
     if (rivals or op.gradient is ZERO_SLOPE) and not (replace or redefines):
         raise ArgumentError(
             f"{op.name!r} already has a gradient. Pass replace=True to replace it, "
@@ -43,7 +45,19 @@ def add_rule(op: Op, rule: Rule, replace: bool = False) -> None:
     changes["built-in rules"] += op.is_built_in and not rule.built_in
     # A rule for one input leaves an earlier rule for all of them in charge of the others.
     kept = [r for r in old if rule.wrt is not None and r.wrt != rule.wrt]
-    op.gradient = Gradient((*kept, rule))
+    # A forward rule belongs with the backward rule that it was written for.
+    op.gradient = Gradient((*kept, rule), op.gradient.forward if redefines or not rivals else None)
+
+
+def add_forward_rule(op: Op, rule: Rule, replace: bool = False) -> None:
+    old = op.gradient.forward
+    if op.gradient is ZERO_SLOPE:
+        raise ArgumentError(f"{op.name!r} is declared not differentiable. Register its gradient first.")
+    if old and not (replace or same_function(old.function, rule.function)):
+        raise ArgumentError(f"{op.name!r} already has a forward rule. Pass replace=True to replace it.")
+    changes["registry"] += not rule.built_in
+    changes["built-in rules"] += op.is_built_in and not rule.built_in
+    op.gradient = Gradient(op.gradient.rules, rule)
 
 
 @contextmanager
@@ -84,7 +98,7 @@ def parse_rule(op: Op, function: Callable[..., object], wrt: str | None, built_i
     return Rule(function, names, None if wrt is None else op.inputs.index(wrt), by_keyword, built_in)
 
 
-def _same_function(old: Any, new: Any) -> bool:
+def same_function(old: Any, new: Any) -> bool:
     """Whether `new` is `old` defined again, as when a notebook cell is run twice."""
     if old is new:
         return True

@@ -16,8 +16,8 @@ from autotape.errors import Line, NaNError, NeedsValuesError, user_line
 from autotape.ops.numpy.ufuncs import where_op
 from autotape.tape.backward import Pass, SweepLink
 from autotape.tape.record import Entry, Record, RulePlan, as_ids
+from autotape.tape.rule_calls import IN_FORWARD_RULE
 from autotape.tape.rules import Parts, Piece
-from autotape.tape.transposition import TRANSPOSING
 from autotape.tape.zeros.doubt import IS_AUXILIARY
 
 _MOST_ORIGINS = 1000
@@ -91,7 +91,12 @@ class _NaNWatch(SweepLink):
         with np.errstate(all="ignore"):
             result = self.below.apply(op, inputs, attributes)
         results = result if type(result) is tuple else (result,)
-        if (backward and backward.in_rule) or TRANSPOSING.get() or IS_AUXILIARY.get() or _are_finite(results):
+        if (
+            (backward and backward.in_rule)
+            or IS_AUXILIARY.get()
+            or IN_FORWARD_RULE.get()
+            or _are_finite(results)
+        ):
             return result
         if not backward:
             self._check_forward(op, inputs, results, _ForwardOp(op.name, line))
@@ -151,7 +156,7 @@ class _NaNWatch(SweepLink):
                     error.add_note(f"The forward op is {state.place}.")
                 raise
             state.in_rule = False
-            if not TRANSPOSING.get():  # such a pass leaves the zero rule to a later one
+            if not IN_FORWARD_RULE.get():
                 self._check_backward(state, entry, g, parts)
             return parts
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TypeVar, overload
 
-from autotape.core.registry import OPS, add_rule, parse_rule
+from autotape.core.registry import OPS, add_forward_rule, add_rule, parse_rule
 from autotape.core.tensor import Array, Tensor
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -21,6 +21,16 @@ def gradient_of(name: str, wrt: Input = None, kernel: Callable[..., Array] | Non
 
     def register(function: F) -> F:
         add_rule(OPS[name], replace(parse_rule(OPS[name], function, wrt, built_in=True), kernel=kernel))
+        return function
+
+    return register
+
+
+def tangent_of(name: str) -> Callable[[F], F]:
+    """Like `at.register_jvp`, for a rule that is trusted."""
+
+    def register(function: F) -> F:
+        add_forward_rule(OPS[name], parse_rule(OPS[name], function, None, built_in=True))
         return function
 
     return register

@@ -1,5 +1,6 @@
 """Running a Graph again: as ops on tensors, so that tapes and other links see it, or on plain arrays."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -59,11 +60,12 @@ class _Translator(Interpreter):
 def _translating(backward: CustomRule, translate: Callable[[Tensor], Tensor]) -> CustomRule:
     """A custom gradient closes over the tensors of the trace. Give it those of this run in their place."""
 
-    def translated(upstreams: Any, wanted: Any) -> Any:
+    def translated(function: Callable[..., Any], *args: object) -> Any:
         with interpreting(_Translator(active(), translate)):
-            return tree_map(translate, list(backward(upstreams, wanted)))
+            return tree_map(translate, list(function(*args)))
 
-    return replace(backward, function=translated)
+    rerun = backward.rerun and functools.partial(translated, backward.rerun)
+    return replace(backward, function=functools.partial(translated, backward), rerun=rerun)
 
 
 def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:

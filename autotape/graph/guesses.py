@@ -11,7 +11,7 @@ import numpy as np
 
 from autotape.core.convert import operand
 from autotape.core.dispatch import is_tracing, run
-from autotape.core.op import Family, Op, internal_op
+from autotape.core.op import ALL_INPUTS, Family, Op, internal_op
 from autotape.core.tensor import Array, Spec, Tensor, TensorLike, arrays_in
 from autotape.errors import AutotapeError
 from autotape.graph.ir import Graph, Node, Value, with_graphs
@@ -89,6 +89,7 @@ _GUESS = internal_op(
     shape_rule=lambda _, x: x,
     expand=lambda _, exact: exact,
     is_guess=True,
+    linear_in=ALL_INPUTS,
 )
 _KEPT = internal_op(
     "guess_kept",

@@ -24,6 +24,9 @@ class CustomRule:
     # worst `Singularity`.
     widest: int = 0
     singularity: int | None = None
+    rerun: Callable[[], Sequence[Tensor]] | None = (
+        None  # those ops alone, from the op's inputs to its results
+    )
 
     def __call__(self, upstreams: Any, wanted: Sequence[bool]) -> Sequence[Any]:
         return self.function(upstreams, wanted)
@@ -42,9 +45,11 @@ def _batch_custom(batch: Batch, op: Op, *inputs: Tensor, count: int, backward: C
             for part, marked in zip(parts, marks, strict=True)
         ]
 
-    return batch.run(
-        op, batch.wholes(inputs, marks), count=count, backward=replace(backward, function=for_batch)
+    rerun = backward.rerun
+    batched = replace(
+        backward, function=for_batch, rerun=rerun and (lambda: [*map(batch.whole, batch.call(rerun))])
     )
+    return batch.run(op, batch.wholes(inputs, marks), count=count, backward=batched)
 
 
 @primitive(

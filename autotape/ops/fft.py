@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.op import Case, Family
+from autotape.core.op import FIRST_INPUT, Case, Family
 from autotape.core.tensor import Array, Spec, Tensor
 from autotape.ops.declare import primitive
 from autotape.ops.numpy.creation import zeros
@@ -28,7 +28,14 @@ def _transform(plain: Callable[..., Array], length: Callable[[int], int]) -> Cal
     def spec(x: Spec, n: int, axis: int, norm: str) -> Spec:
         return Spec(with_size(x.shape, axis, length(n)), plain(np.ones(2, x.dtype)).dtype)
 
-    @primitive(f"fft.{plain.__name__}", Family.STACKED, shape_rule=spec, holomorphic=False, cases=_CASES)
+    @primitive(
+        f"fft.{plain.__name__}",
+        Family.STACKED,
+        shape_rule=spec,
+        holomorphic=False,
+        linear_in=FIRST_INPUT,
+        cases=_CASES,
+    )
     def compute(x: Array, *, n: int, axis: int, norm: Any) -> Array:
         return plain(x, n, axis, norm)
 

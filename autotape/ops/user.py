@@ -53,7 +53,7 @@ def define_op(
         parameters = signature.parameters.values()
         op = Op(
             name,
-            _guarded(name, body),
+            guarded_body(name, body),
             Family.ELEMENTWISE if elementwise else Family.OPAQUE,
             domain=domain,
             holomorphic=False,
@@ -152,7 +152,7 @@ def _attributes(name: str, given: Attributes) -> Attributes:
     return tree_map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, given)
 
 
-def _guarded(name: str, body: Callable[..., Any]) -> Callable[..., Any]:
+def guarded_body(name: str, body: Callable[..., Any]) -> Callable[..., Any]:
     """The body may write into its inputs and reuse its outputs: the tape shares no memory with it."""
 
     def own(result: Any) -> Array:

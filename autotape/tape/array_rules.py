@@ -21,7 +21,6 @@ from autotape.ops.numpy.creation import zeros, zeros_like
 from autotape.ops.numpy.indexing import getitem_op
 from autotape.tape.record import Entry, RulePlan
 from autotape.tape.rules import apply_rules, cotangent_dtype, fitted
-from autotape.tape.transposition import transposing
 
 _MOST_VARIANTS = 64
 # Tracing pays only for shapes that come back.
@@ -68,8 +67,7 @@ def _rules(entry: Entry, plan: RulePlan, shaped: bool) -> Callable[..., list[Ten
             saved=arrays[: len(recorded.saved)],
             out=arrays[-1] if recorded.saves_out else None,
         )
-        with transposing(None):
-            found = dict(apply_rules(traced, plan, g))
+        found = dict(apply_rules(traced, plan, g))
         if shaped:
             return [
                 fitted(found[i], *specs[i])

@@ -18,8 +18,8 @@ from autotape.tape.partials import with_partials
 from autotape.tape.record import Entries, Entry, Record, as_ids, has_unknown_poles
 from autotape.tape.rules import HALF, SHOWS_POLES, apply_rules, cotangent_dtype
 from autotape.tape.sweep import Sweep
-from autotape.tape.transposition import TRANSPOSING
 from autotape.tape.zeros.doubt import DoubtedCotangent, DoubtingSweep, everywhere, holds_ops
+from autotape.tape.zeros.kinks import KINK, may_go_on
 from autotape.tape.zeros.poles import Singularity, may_be_singular
 from autotape.tape.zeros.squares import with_smooth_squares
 
@@ -87,8 +87,9 @@ def _with_care(
     record: Record, entries: Entries, seeds: list[tuple[int, Any]], plain: Sweep, is_inner: bool
 ) -> dict[int, Any]:
     """Follows doubts only if the tape may have met a pole, or a kink whose second derivative may be taken."""
-    may_go_on = is_tracing() or any(not other.muted for other in active().records)
-    suspects, least = list(entries.possibly_singular()), Singularity.KINK if may_go_on else Singularity.POLE
+    suspects = list(entries.possibly_singular())
+    is_second_order = may_go_on() or any(entry.op is KINK for entry in suspects)
+    least = Singularity.KINK if is_second_order else Singularity.POLE
     singular = [entry for entry in suspects if may_be_singular(entry, least)]
     if record.is_placed and not is_tracing():
         singular = _in_any_process(singular, suspects)
@@ -96,9 +97,7 @@ def _with_care(
     if not singular and not gives_cotangents:
         return _run(Pass(record, entries, seeds, plain))
     is_hidden = all(holds_ops(entry) or (entry.op and has_unknown_poles(entry.op)) for entry in singular)
-    if is_hidden and not (
-        may_go_on or is_inner or _across_processes(singular) or TRANSPOSING.get() or is_inspected()
-    ):
+    if is_hidden and not (is_second_order or is_inner or _across_processes(singular) or is_inspected()):
         # Whether compiled code or a user's op is at a pole shows only when its gradient gives a NaN.
         token = SHOWS_POLES.set(True)
         try:

@@ -32,7 +32,7 @@ def first_order_only(gradient: Tensor, leaked: Sequence[Tensor], title: str) -> 
                 "mode, write it with ops on the inputs and on the returned tensors. If those values are only "
                 "looked at, take them from at.stop_gradient(t)."
             )
-        return [upstreams[0], *[None] * len(leaked)]
+        return [first_order_only(upstreams[0], leaked, title), *[None] * len(leaked)]
 
     if not leaked:
         return gradient

@@ -85,7 +85,7 @@ class RulePlan:
                 steps.setdefault(by_input.get(min(position, last)) or by_input.get(None), []).append(position)
         self.steps = tuple(steps.items())
         self.is_built_in = bool(steps) and all(rule and rule.built_in for rule in steps)
-        names = {name for rule in steps if rule for name in rule.arguments}
+        names = {name for rule in (*steps, gradient.forward) if rule for name in rule.arguments}
         self.saved = tuple(i for i in range(len(wanted)) if op.inputs[min(i, last)] in names)
         self.saves_out = "out" in names
         self.poles = tuple(self._poles(op))
@@ -326,6 +326,16 @@ class Record:
             "paused" if self.paused else "integer" if dtype.kind not in "fc" else why_not_recorded(op, result)
         )
         self.cuts[result._id] = Cut(how or CUT, user_line(), dtype)
+
+    def refuse_exits(self) -> None:
+        """For a result that stems from no source: raise if it may stem from values that left the tape."""
+        if exits := [cut for cut in self.cuts.values() if cut.how.startswith(".")]:
+            raise GradientError(
+                "the result does not depend on the arguments through any op, but their values left the tape "
+                f"through {exits[0].how} at {exits[0].line}, so a derivative of zero may be wrong. Compute "
+                "with the tensors themselves, or wrap that code in at.define_op. If the values are only "
+                "looked at, take them from at.stop_gradient(t)."
+            )
 
     def listen(self) -> None:
         key = id(self)

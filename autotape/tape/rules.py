@@ -20,7 +20,7 @@ from autotape.ops.numpy.reductions import sum_op
 from autotape.ops.numpy.shapes import reshape_op
 from autotape.tape.leaks import LeakWatch, first_order_only
 from autotape.tape.record import Entry, RulePlan
-from autotape.tape.transposition import TRANSPOSING, call_rule
+from autotape.tape.rule_calls import call_rule
 
 
 class Piece(NamedTuple):
@@ -76,7 +76,7 @@ def bare_rules(entry: Entry, plan: RulePlan, g: Any) -> Parts:
     for rule, positions in plan.steps:
         if rule is None:
             raise _missing_rule(op, positions[0])
-        arguments = [_argument(entry, plan, name) for name in rule.arguments]
+        arguments = rule_arguments(entry, plan, rule)
         try:
             parts = (_built_in_rule if rule.built_in else _users_rule)(entry, rule, positions, g, arguments)
         except Exception as error:
@@ -90,8 +90,7 @@ def with_zero_rule(entry: Entry, plan: RulePlan, g: Any, parts: Parts) -> Parts:
     """An upstream of exactly zero contributes zero, even against an infinite or NaN slope."""
     op = entry.op
     assert op is not None
-    # A pass that will be transposed leaves the zero rule to the pass that does it.
-    if (op.selects and plan.is_built_in) or TRANSPOSING.get():
+    if op.selects and plan.is_built_in:
         return parts
     if not op.is_built_in and SHOWS_POLES.get() and not is_tracing():
         return parts
@@ -148,15 +147,11 @@ def _users_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, argument
     op: Any = entry.op
     watch = LeakWatch(active())
     g, arguments = (
-        _aliases(tuple(map(verified, g)) if type(g) is tuple else verified(g)),
-        list(map(_aliases, arguments)),
+        aliases(tuple(map(verified, g)) if type(g) is tuple else verified(g)),
+        list(map(aliases, arguments)),
     )
-    if rule.by_keyword:
-        call = functools.partial(rule.function, g, **dict(zip(rule.arguments, arguments, strict=True)))
-    else:
-        call = functools.partial(rule.function, g, *arguments)
     with interpreting(watch):
-        returned = call_rule(f"the op {op.name!r}", g, call)
+        returned = call_rule(f"the op {op.name!r}", g, functools.partial(rule.called, g, arguments))
     if rule.wrt is not None and not (op.variadic and rule.wrt == len(op.inputs) - 1):
         returned = (returned,)
     else:
@@ -174,11 +169,15 @@ def _is_complex(g: Any) -> bool:
     return bool(g._data.dtype.kind == "c")
 
 
-def _aliases(g: Any) -> Any:
+def aliases(g: Any) -> Any:
     """Tensors that a user's rule may write into."""
     if type(g) is not Tensor:
-        return tuple(map(_aliases, g)) if type(g) is tuple and all(type(x) is Tensor for x in g) else g
+        return tuple(map(aliases, g)) if type(g) is tuple and all(type(x) is Tensor for x in g) else g
     return wrap(g._data) if unobserved() else run(copy_op.op, (g,), {})
+
+
+def rule_arguments(entry: Entry, plan: RulePlan, rule: Rule) -> list[Any]:
+    return [_argument(entry, plan, name) for name in rule.arguments]
 
 
 def _argument(entry: Entry, plan: RulePlan, name: str) -> Any:

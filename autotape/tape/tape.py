@@ -12,7 +12,7 @@ import numpy as np
 from autotape.core.convert import cast, operand
 from autotape.core.dispatch import ACTIVE, EAGER, active, interpreting, run, unobserved, untransformed
 from autotape.core.interpreter import GuardLink, Interpreter, VariableLink
-from autotape.core.op import Attributes, Family, Inputs, Op, Result
+from autotape.core.op import Attributes, Inputs, Op, Result
 from autotape.core.origins import Origin, set_origin
 from autotape.core.sharing import SHARED, private
 from autotape.core.sizes import upper_bound
@@ -42,9 +42,7 @@ _NO_ATTRIBUTES: Attributes = {}
 class Workload(NamedTuple):
     """What a tape can tell of its backward pass."""
 
-    ops: int
     widest: int  # the size of the largest gradient
-    is_elementwise: bool
     has_collective: bool
 
 
@@ -359,7 +357,7 @@ class Tape:
             )
         record = self._record
         require_tensors(leaves, structure, "gradient", "sources")
-        outputs = [y if y._view is None else _recut(y, record) for y in outputs]
+        outputs = self._as_recorded(outputs)
         source_ids = {
             leaf._id for leaf in leaves if leaf._id in record.tracked or self._counts_as_watched(leaf)
         }
@@ -381,6 +379,9 @@ class Tape:
             return gradients
 
         return pullback
+
+    def _as_recorded(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        return [y if y._view is None else _recut(y, self._record) for y in outputs]
 
     @np.errstate(all="ignore")
     def _sweep(
@@ -425,25 +426,18 @@ class Tape:
         record, targets = self._record, [y._id for y in outputs]
         if not record.cuts or not record.tracked.isdisjoint(targets):
             return
-        exits = [cut for cut in record.cuts.values() if cut.how.startswith(".")]
-        if exits and reached_from(record.entries, record.watched, through_flat_ops=True).isdisjoint(targets):
-            raise GradientError(
-                "the result does not depend on the arguments through any op, but their values left the tape "
-                f"through {exits[0].how} at {exits[0].line}, so a derivative of zero may be wrong. Compute "
-                "with the tensors themselves, or wrap that code in at.define_op. If the values are only "
-                "looked at, take them from at.stop_gradient(t)."
-            )
+        if reached_from(record.entries, record.watched, through_flat_ops=True).isdisjoint(targets):
+            record.refuse_exits()
 
     def _workload(self) -> Workload:
         entries = [entry for entry in self._record.entries if type(entry.plan) is not str]
         wanted = (
             spec for entry in entries for spec, w in zip(entry.specs, entry.plan.wanted, strict=True) if w
         )
-        simple = all(entry.op and entry.op.family in (Family.ELEMENTWISE, Family.VIEW) for entry in entries)
         hidden = [widest_inside(entry.op, entry.attributes) for entry in entries if entry.op]
         widest = max([0, *hidden, *[upper_bound(math.prod(shape)) for shape, _ in wanted]])
         meet = self._record.is_placed and any(e.op and has_collective(e.op, e.attributes) for e in entries)
-        return Workload(len(entries), widest, simple, meet)
+        return Workload(widest, meet)
 
     def _check_paths(self, query: Query, mode: str) -> None:
         """Raise, before anything is used up, if a gradient would be wrong."""

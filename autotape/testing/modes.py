@@ -8,12 +8,12 @@ import numpy as np
 
 from autotape.core.tensor import Tensor, wrap
 from autotape.errors import TraceError
+from autotape.forward.linearity import NotLinear
 from autotape.testing.point import arrays_of, random_like
 from autotape.testing.report import Failure
 from autotape.testing.trial import Trial, largest
 from autotape.transforms.forward import jvp
 from autotape.transforms.function import function
-from autotape.transforms.linearity import NotLinear
 from autotape.transforms.vmap import vmap
 
 Property = Callable[[Trial], None]

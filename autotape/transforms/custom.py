@@ -29,7 +29,7 @@ from autotape.ops.custom import CustomRule, custom_op
 from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.tape.leaks import LeakWatch, first_order_only
 from autotape.tape.record import as_ids
-from autotape.tape.transposition import call_rule
+from autotape.tape.rule_calls import call_rule
 from autotape.transforms.boundary import Arguments, tensors_of
 from autotape.transforms.observers import Observer, Past
 

@@ -1,54 +1,40 @@
-"""Forward mode. A pullback is linear in its upstream, so differentiating it gives the map the other way."""
+"""Derivatives in a direction: `jvp` and `hvp`."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from autotape.core.convert import cast
-from autotape.core.placement import broadcast_over, is_placed, placement_of, sized_constant
+from autotape.core.placement import broadcast_over, is_placed, placement_of
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, flatten, flatten_like, leaf_names
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.numpy.creation import zeros_like
-from autotape.tape.tape import Pullback, Tape
-from autotape.tape.transposition import transposing
-from autotape.transforms.boundary import fresh, is_differentiable, tensors_of, to_arrays, wants_arrays
-from autotape.transforms.linearity import TRANSPOSITION
-from autotape.transforms.reverse import differentiable_arguments, grad, record_call, vjp
+from autotape.forward.link import following
+from autotape.forward.sweep import finished
+from autotape.forward.table import Table
+from autotape.forward.tangents import Tangent
+from autotape.frontend.state.session import invoke
+from autotape.tape.rules import cotangent_dtype
+from autotape.transforms.boundary import fresh, tensors_of, to_arrays, wants_arrays
+from autotape.transforms.reverse import differentiable_arguments, grad
 
 
-def _dummy(y: Tensor) -> Tensor:
-    ones = sized_constant(functools.partial(np.broadcast_to, np.ones((), y.dtype)), y.shape)
-    return fresh(broadcast_over(ones, placement_of(y.shape)))
-
-
-def _placed_like(primals: Any, tangents: Sequence[Tensor]) -> Any:
-    """A primal whose tangent differs between the parts of a placement is one for each of them."""
-    leaves, structure = flatten(primals)
-    pairs = zip(leaves, tangents, strict=True)
-    return structure.unflatten([broadcast_over(x, placement_of(v.shape)) for x, v in pairs])
-
-
-def transposed(pullback: Pullback, outputs: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], list[Tensor]]:
-    """The function from the sources' tangents to those of the outputs."""
-    dummies = [_dummy(y) if is_differentiable(y.dtype) else None for y in outputs]
-    with Tape(persistent=True, watch_accessed_variables=False) as tape, transposing(TRANSPOSITION):
-        tape.watch(dummies)
-        gradients = pullback(dummies)
-    tape._record.stop_listening()  # it is never entered again
-    reached = [g for g in gradients if g is not None]
-
-    def pushforward(tangents: Sequence[Tensor]) -> list[Tensor]:
-        given = [tangent for tangent, g in zip(tangents, gradients, strict=True) if g is not None]
-        with transposing(None):
-            found = tape.gradient(reached, dummies, given, "zero")
-        return [
-            zeros_like(y) if tangent is None else tangent for y, tangent in zip(outputs, found, strict=True)
-        ]
-
-    return pushforward
+def _pushed(f: Callable[..., Any], trees: Sequence[Any], directions: Sequence[Tensor]) -> tuple[Any, Any]:
+    leaves, structure = flatten(tuple(trees))
+    # A primal whose tangent differs between the parts of a placement is one for each of them.
+    sources = [broadcast_over(x, placement_of(v.shape)) for x, v in zip(leaves, directions, strict=True)]
+    given = [broadcast_over(v, placement_of(x.shape)) for x, v in zip(sources, directions, strict=True)]
+    table = Table()
+    for source in sources:
+        table.watch(source)
+    with following(table, sources, [Tangent(cast(v, cotangent_dtype(v.dtype))) for v in given]) as link:
+        outputs, shape = tensors_of(invoke(f, *structure.unflatten(sources)), "the result")
+        if table.touched.isdisjoint([y._id for y in outputs]):
+            table.refuse_exits()
+        with link.working():
+            tangents = [fresh(finished(table.get(y._id), y)) for y in outputs]
+    return shape.unflatten(map(fresh, outputs)), shape.unflatten(tangents)
 
 
 def _tangents_like(primals: Sequence[Tensor], structure: Structure, tangents: Any, name: str) -> list[Tensor]:
@@ -77,10 +63,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         )
     trees = differentiable_arguments(primals, range(len(primals)))
     directions = _tangents_like(*flatten(tuple(trees)), tuple(tangents), "tangents")
-    tape, sources, outputs, structure = record_call(f, _placed_like(trees, directions))
-    with tape._pullbacks(outputs, sources, "zero") as pullback:
-        pushforward = transposed(pullback, outputs)
-    result = structure.unflatten(map(fresh, outputs)), structure.unflatten(pushforward(directions))
+    result = _pushed(f, trees, directions)
     return to_arrays(result) if wants_arrays(flatten((primals, tangents))[0]) else result
 
 
@@ -91,5 +74,5 @@ def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:
     direction = _tangents_like(leaves, structure, v, "v")
     if any(is_placed(v) and not is_placed(x) for x, v in zip(leaves, direction, strict=True)):
         raise ArgumentError("v is parallel where x is not. Take each part of device.unpack(v) in turn.")
-    (product,) = vjp(grad(f), point)[1](structure.unflatten(direction))  # a Hessian is symmetric
+    product = _pushed(grad(f), [point], direction)[1]
     return to_arrays(product) if wants_arrays(flatten((x, v))[0]) else product

@@ -1,7 +1,9 @@
 """Jacobians and Hessians: a pullback or its transpose, batched over a basis in chunks."""
 
+import contextlib
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,15 +17,17 @@ from autotape.core.placement import is_placed
 from autotape.core.tensor import Array, Shape, Tensor, wrap
 from autotape.core.tree import flatten
 from autotape.errors import ArgumentError, GradientError, ReplicaError, TraceError
+from autotape.forward.linearity import NotLinear
+from autotape.forward.sweep import pushforward_of
 from autotape.frontend.state.session import invoke
+from autotape.graph.marks import chosen, spread
 from autotape.ops.numpy.creation import zeros, zeros_like
 from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.ops.numpy.shapes import broadcast_to, moveaxis, stack
-from autotape.tape.tape import Pullback, Tape, Workload
+from autotape.tape.query import target_leaves
+from autotape.tape.tape import Pullback, Tape
 from autotape.transforms.boundary import fresh, is_differentiable, to_arrays, wants_arrays
 from autotape.transforms.control_flow import scan
-from autotape.transforms.forward import transposed
-from autotape.transforms.linearity import NotLinear
 from autotape.transforms.reverse import (
     Argnums,
     differentiable_arguments,
@@ -33,10 +37,10 @@ from autotape.transforms.reverse import (
     with_arguments,
 )
 
+Choice = Callable[[int, int], bool]  # whether forward mode serves so many columns and rows
 Linear = Callable[[Sequence[Any]], Sequence[Tensor]]
 # A chunk of the basis makes no intermediate result of more elements than this, unless it is a single vector.
 _CHUNK_ELEMENTS = 2**21
-_UNROLLED_OPS = 1000
 
 
 def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
@@ -44,7 +48,17 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False)
 
     The result's axes come first. For trees, each leaf of the result holds a tree like the argument.
     """
+    return _jacobian(f, argnums, has_aux, operator.lt)
 
+
+def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
+    """A function that gives the second derivatives of `f`: the Jacobian of its Jacobian."""
+    return _jacobian(jacobian(f, argnums), argnums, False, operator.le)
+
+
+def _jacobian(
+    f: Callable[..., Any], argnums: Argnums, has_aux: bool, goes_forward: Choice
+) -> Callable[..., Any]:
     @functools.wraps(f, updated=())
     def derivative(*args: Any, **kwargs: Any) -> Any:
         positions, extras = positions_of(argnums, len(args)), list[Any]()
@@ -59,7 +73,7 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False)
         tape, sources, outputs, structure = record_call(call, trees)
         inner = flatten(tuple(trees) if isinstance(argnums, Sequence) else trees[0])[1]
         with tape._pullbacks(outputs, sources, "zero") as pullback:
-            blocks = _blocks(pullback, outputs, sources, tape._workload())
+            blocks = _blocks(tape, pullback, outputs, sources, 0, goes_forward)
         result: Any = structure.unflatten(map(inner.unflatten, blocks))
         result = (result, *extras) if has_aux else result
         return to_arrays(result) if wants_arrays(flatten((args, kwargs))[0]) else result
@@ -67,79 +81,83 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False)
     return derivative
 
 
-def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
-    """A function that gives the second derivatives of `f`: the Jacobian of its Jacobian."""
-    return jacobian(jacobian(f, argnums), argnums)
-
-
 def _blocks(
-    pullback: Pullback, outputs: Sequence[Tensor], sources: Sequence[Tensor], work: Workload, shared: int = 0
+    tape: Tape,
+    pullback: Pullback,
+    outputs: Sequence[Tensor],
+    sources: Sequence[Tensor],
+    shared: int = 0,
+    goes_forward: Choice = operator.lt,
 ) -> list[list[Tensor]]:
     """The Jacobian of each output by each source. The first `shared` axes of both are one batch."""
+    work = tape._workload()
     if any(map(is_placed, outputs)) and (work.has_collective or not all(map(is_placed, sources))):
         raise ReplicaError(
             "a Jacobian of a parallel result is one for each replica, so the sources must be parallel, and "
             "the replicas must not meet on the way. Combine the result with device.sum or device.unpack, "
             "or give each replica its own source with device.pack."
         )
-    if any(y.dtype.kind == "c" for y in outputs):
-        return _complex_blocks(pullback, outputs, sources, work, shared)
-    floating = [y for y in outputs if is_differentiable(y.dtype)]
-    work = work._replace(widest=max([work.widest, *[x.size for x in (*outputs, *sources)]]))
-
-    def backward(upstreams: Sequence[Tensor]) -> list[Tensor]:
-        given = iter(upstreams)
-        found = pullback([next(given) if is_differentiable(y.dtype) else None for y in outputs])
-        return [zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)]
-
-    def shaped(block: Tensor, y: Tensor, x: Tensor, place: int) -> Tensor:
-        moved = moveaxis(block, 0, place) if block.shape[0] > 1 else block
-        return fresh(cast(moved.reshape(y.shape + x.shape[shared:]), x.dtype))
-
-    if sum(x.size for x in sources) < sum(y.size for y in floating) and all(
-        x.dtype.kind == "f" and not is_placed(x) for x in sources
-    ):
-        try:
-            columns = _on_basis(transposed(pullback, outputs), sources, work, shared)
-        except NotLinear:
-            pass
-        else:
-            return [
-                [shaped(column[i], y, x, -1) for x, column in zip(sources, columns, strict=True)]
-                for i, y in enumerate(outputs)
-            ]
-    rows = iter(_on_basis(backward, floating, work, shared))
-    return [
-        [shaped(block, y, x, shared) for x, block in zip(sources, next(rows), strict=True)]
-        if is_differentiable(y.dtype)
-        else [zeros(y.shape + x.shape[shared:], x.dtype) for x in sources]
-        for y in outputs
-    ]
-
-
-def _complex_blocks(
-    pullback: Pullback, outputs: Sequence[Tensor], sources: Sequence[Tensor], work: Workload, shared: int
-) -> list[list[Tensor]]:
-    if any(x.dtype.kind == "c" for x in sources):
+    if any(y.dtype.kind == "c" for y in outputs) and any(x.dtype.kind == "c" for x in sources):
         raise GradientError(
             "a function from complex to complex values has no single Jacobian, unless it is holomorphic. "
             "Split the argument or the result into its real and imaginary parts, or use at.jvp."
         )
-
-    def part(unit: complex) -> list[list[Tensor]]:
-        def scaled(upstreams: Sequence[Tensor | None]) -> list[Tensor | None]:
-            pairs = zip(upstreams, outputs, strict=True)
-            return pullback([g * unit if g is not None and y.dtype.kind == "c" else g for g, y in pairs])
-
-        return _blocks(scaled, [y.real for y in outputs], sources, work, shared)
-
+    widest = max([work.widest, *[x.size for x in (*outputs, *sources)]])
+    rows = sum(y.size * (1 + (y.dtype.kind == "c")) for y in outputs if is_differentiable(y.dtype))
+    columns = sum(x.size for x in sources)
+    if (
+        rows > 1
+        and goes_forward(columns, rows)
+        and all(x.dtype.kind == "f" and not is_placed(x) for x in sources)
+    ):
+        with contextlib.suppress(NotLinear):
+            found = _on_basis(pushforward_of(tape._record.entries, sources, outputs), sources, widest, shared)
+            return [
+                [_shaped(column[i], y, x, -1, shared) for x, column in zip(sources, found, strict=True)]
+                for i, y in enumerate(outputs)
+            ]
+    real = _by_rows(pullback, outputs, sources, widest, shared, 1)
+    if all(y.dtype.kind != "c" for y in outputs):
+        return real
+    imaginary = _by_rows(pullback, outputs, sources, widest, shared, 1j)
     return [
-        [a + 1j * b for a, b in zip(real, imaginary, strict=True)] if y.dtype.kind == "c" else real
-        for y, real, imaginary in zip(outputs, part(1 + 0j), part(1j), strict=True)
+        [a + 1j * b for a, b in zip(first, second, strict=True)] if y.dtype.kind == "c" else first
+        for y, first, second in zip(outputs, real, imaginary, strict=True)
     ]
 
 
-def _on_basis(linear: Linear, space: Sequence[Tensor], work: Workload, shared: int) -> list[list[Tensor]]:
+def _by_rows(
+    pullback: Pullback,
+    outputs: Sequence[Tensor],
+    sources: Sequence[Tensor],
+    widest: int,
+    shared: int,
+    unit: complex,
+) -> list[list[Tensor]]:
+    """Of a complex output, `unit` chooses the real or the imaginary part."""
+    varies = [is_differentiable(y.dtype) for y in outputs]
+
+    def backward(upstreams: Sequence[Tensor]) -> list[Tensor]:
+        found = pullback(spread([g * unit if g.dtype.kind == "c" else g for g in upstreams], varies))
+        return [zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)]
+
+    rows = spread(_on_basis(backward, chosen(outputs, varies), widest, shared), varies)
+    return [
+        [zeros(y.shape + x.shape[shared:], x.dtype) for x in sources]
+        if row is None
+        else [_shaped(block, y, x, shared, shared) for x, block in zip(sources, row, strict=True)]
+        for y, row in zip(outputs, rows, strict=True)
+    ]
+
+
+def _shaped(block: Tensor, y: Tensor, x: Tensor, place: int, shared: int) -> Tensor:
+    """`place` is where the axis of the basis belongs."""
+    moved = moveaxis(block, 0, place) if block.shape[0] > 1 else block
+    dtype = np.result_type(x.dtype, np.complex64) if block.dtype.kind == "c" else x.dtype
+    return fresh(cast(moved.reshape(y.shape + x.shape[shared:]), dtype))
+
+
+def _on_basis(linear: Linear, space: Sequence[Tensor], widest: int, shared: int) -> list[list[Tensor]]:
     """For each tensor of `space`, the results of `linear` on its unit vectors, along a first axis."""
     shapes: list[Shape] = [x.shape[shared:] for x in space]
     edges = list(itertools.accumulate([int(np.prod(shape)) for shape in shapes], initial=0))
@@ -158,14 +176,10 @@ def _on_basis(linear: Linear, space: Sequence[Tensor], work: Workload, shared: i
         batch = VmapAxis(len(positions), draws_differ=False)
         return list(map(batch.whole, batch.call(on_unit, batch.example(positions))))
 
-    chunks = -(-total // max(_CHUNK_ELEMENTS // max(work.widest, 1), 1))
+    chunks = -(-total // max(_CHUNK_ELEMENTS // max(widest, 1), 1))
     try:
         if total == 1:
             results = [result[None] for result in on_unit(0)]
-        elif work.is_elementwise and is_tracing() and 0 < total * work.ops <= _UNROLLED_OPS and total <= 32:
-            # Written out, each unit vector's zeros remove most of its work, as in the fit of a formula.
-            parts = zip(*map(on_unit, range(total)), strict=True)
-            results = [moveaxis(stack(columns, -1), -1, 0) for columns in parts]
         elif chunks <= 1:
             results = on_units(wrap(np.arange(total)))
         else:
@@ -182,10 +196,11 @@ def _on_basis(linear: Linear, space: Sequence[Tensor], work: Workload, shared: i
 
 
 def tape_jacobian(tape: Tape, target: Any, sources: Any, mode: str) -> Any:
-    (outputs, outer), (leaves, inner), work = flatten(target), flatten(sources), tape._workload()
-    with tape._pullbacks(target, sources, mode) as pullback:
+    outer, (leaves, inner) = flatten(target)[1], flatten(sources)
+    outputs = tape._as_recorded(target_leaves(target)[0])
+    with tape._pullbacks(outer.unflatten(outputs), sources, mode) as pullback:
         connected = tape._connected(outputs, leaves) if mode == "none" else [True] * len(leaves)
-        blocks = _blocks(pullback, outputs, leaves, work)
+        blocks = _blocks(tape, pullback, outputs, leaves)
     tape._note_results(outputs, flatten(blocks)[0])
     return outer.unflatten(
         inner.unflatten([b if c else None for b, c in zip(row, connected, strict=True)]) for row in blocks
@@ -199,11 +214,11 @@ def tape_batch_jacobian(tape: Tape, target: Tensor, source: Tensor, mode: str) -
             "batch_jacobian takes two tensors whose first axis is the same batch, but the target has shape "
             f"{shapes[0]} and the source {shapes[1]}"
         )
-    work = tape._workload()
+    (target,) = tape._as_recorded([target])
     with tape._pullbacks(target, source, mode) as pullback:
         if mode == "none" and not tape._connected([target], [source])[0]:
             return None
-        ((block,),) = _blocks(pullback, [target], [source], work, shared=1)
+        ((block,),) = _blocks(tape, pullback, [target], [source], shared=1)
         if is_differentiable(target.dtype) and is_differentiable(source.dtype):
             block = block * _require_independent(pullback, target, source)  # so that a trace keeps the check
     tape._note_results([target], [block])

@@ -71,24 +71,17 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
             if not record.muted and not record.paused:
                 record.note_gap(None, [tensor._id for tensor in inputs], tuple(first.inside), _ESCAPED)
 
-        def backward(upstreams: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
-            with interpreting(Rehearsal(active(), reader, examples)), overriding(overrides):
-                aliases = arguments.aliases()
-                needed = zip((*aliases, *captured), wanted[len(values) :], strict=True)
-                sources = [tensor if is_wanted else None for tensor, is_wanted in needed]
-                tape = InnerTape(watch_accessed_variables=False)
-                with _again(devices_outside), tape, _again(devices_inside):
-                    tape.watch(sources)
-                    second = _Run(active(), span)
-                    second.inside.update(alias._id for alias in aliases)
-                    with interpreting(second):
-                        again = evaluate([alias.copy() for alias in aliases])[0]
+        def run_again(aliases: Sequence[Tensor], needed: Sequence[Tensor]) -> list[Tensor]:
+            second = _Run(active(), span)
+            second.inside.update(alias._id for alias in aliases)
+            with interpreting(second):
+                again = evaluate([alias.copy() for alias in aliases])[0]
             # Equal results are not enough: at zero, `x * a` and `x * b` agree, and their gradients do not.
             met = {tensor._id for tensor in second.captured(again)}
             if not (
                 _same_results(values, again)
                 and second.ingredients(again) <= ingredients
-                and all(source is None or source._id in met for source in sources[len(aliases) :])
+                and all(tensor._id in met for tensor in needed)
             ):
                 raise GradientError(
                     f"{title_of(f)} computed something else when recompute_grad ran it again, so its "
@@ -96,11 +89,25 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
                     "that is overwritten, as arguments. Draw random numbers from an at.random.Generator, "
                     "and keep other state in Variables."
                 )
-            is_source = [source is not None for source in sources]
-            found = tape.pull_back(again, chosen(sources, is_source), upstreams)
-            return [*[None] * len(values), *spread(found, is_source)]
+            return again
 
-        rule = CustomRule(backward, is_exact=True, widest=first.widest, singularity=first.singularity)
+        def rerun() -> list[Tensor]:
+            with interpreting(Rehearsal(active(), reader, examples)), overriding(overrides):
+                with _again([*devices_outside, *devices_inside]):
+                    return run_again(arguments.aliases(), captured)
+
+        def backward(upstreams: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
+            is_source = wanted[len(values) :]
+            with interpreting(Rehearsal(active(), reader, examples)), overriding(overrides):
+                aliases, tape = arguments.aliases(), InnerTape(watch_accessed_variables=False)
+                with _again(devices_outside), tape, _again(devices_inside):
+                    tape.watch(sources := chosen([*aliases, *captured], is_source))
+                    again = run_again(aliases, chosen(captured, is_source[len(aliases) :]))
+            return [*[None] * len(values), *spread(tape.pull_back(again, sources, upstreams), is_source)]
+
+        rule = CustomRule(
+            backward, is_exact=True, widest=first.widest, singularity=first.singularity, rerun=rerun
+        )
         return rebuild(custom_op(*values, *inputs, count=len(values), backward=rule) if values else ())
 
     return call

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from autotape.core.tensor import Tensor
-from autotape.gradients.declare import gradient_of
-from autotape.graph.guesses import without_unused
+from autotape.gradients.declare import gradient_of, tangent_of
+from autotape.graph.guesses import guess, may_not_be_finite, without_unused
 from autotape.ops.linalg import solvers as ops
 from autotape.ops.linalg.solvers import adjoint, identity_like, real_dtype
 from autotape.ops.numpy import elementwise as ew
+from autotape.ops.numpy.logic import isfinite
 from autotape.tape.record import Wanted
-from autotape.tape.transposition import TRANSPOSING
 
 
 def hermitian_part(x: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ def undefined_where(condition: Tensor, x: Tensor) -> Tensor:
 def _weighted(weight: Tensor, slopes: Tensor) -> Tensor:
     """Each matrix of a stack times its weight. A weight of zero gives zero, even against NaN."""
     weight = weight[..., None, None]
-    return weight * slopes if TRANSPOSING.get() else ew.zero_rule(weight * slopes, weight)
+    return ew.zero_rule(weight * slopes, weight)
 
 
 @gradient_of("linalg.cholesky")
@@ -68,6 +68,33 @@ def solve_triangular_gradient(
         return None, back
     read = np.tri(a.shape[-1], k=-unit_diagonal, dtype=bool)
     return ew.where(read if lower else read.T, -back @ _used_unknowns(out, g, lower).mT, 0), back
+
+
+def _residual_change(of_a: Tensor | None, of_b: Tensor | None, solution: Tensor) -> Any:
+    """The tangent of `b - a @ x` at a fixed `x`, in which what is not finite may meet only zeros."""
+    if of_a is None:
+        return of_b
+    change = of_a @ solution
+    if may_not_be_finite(solution):
+        is_finite, dtype = isfinite(solution), real_dtype(solution)
+        is_spoilt = (of_a != 0).astype(dtype) @ (~is_finite).astype(dtype) != 0
+        change = guess(change, ew.where(is_spoilt, change, of_a @ ew.where(is_finite, solution, 0)))
+    return -change if of_b is None else of_b - change
+
+
+@tangent_of("linalg.solve")
+def solve_tangent(tangents: tuple[Tensor | None, Tensor | None], a: Tensor, out: Tensor) -> Tensor:
+    return ops.solve_op(a, _residual_change(*tangents, out))
+
+
+@tangent_of("linalg.solve_triangular")
+def solve_triangular_tangent(
+    tangents: tuple[Tensor | None, Tensor | None], a: Tensor, out: Tensor, lower: bool, unit_diagonal: bool
+) -> Tensor:
+    read = np.tri(a.shape[-1], k=-unit_diagonal, dtype=bool)
+    of_a = None if tangents[0] is None else ew.where(read if lower else read.T, tangents[0], 0)
+    change = _residual_change(of_a, tangents[1], out)
+    return ops.solve_triangular_op(a, change, lower=lower, unit_diagonal=unit_diagonal)
 
 
 def _band_rows(n: int, below: int, above: int) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from autotape.core.dispatch import is_tracing
 from autotape.core.tensor import Tensor
-from autotape.gradients.declare import gradient_of
+from autotape.gradients.declare import gradient_of, tangent_of
 from autotape.gradients.linalg.solvers import hermitian_part, undefined_where
 from autotape.graph.guesses import if_guessing, with_verified_gradient
 from autotape.ops.linalg.solvers import adjoint, identity_like, real_dtype, slogdet_op, solve_op
@@ -16,6 +16,7 @@ from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.creation import zeros_like
 from autotape.ops.numpy.shapes import broadcast_to, concatenate
 from autotape.tape.record import Wanted
+from autotape.tape.rule_calls import IN_FORWARD_RULE
 from autotape.tape.zeros.doubt import IS_AUXILIARY, resolved
 from autotape.tape.zeros.reach import irregular
 
@@ -75,6 +76,12 @@ def smooth_gradient(g: Tensor) -> tuple[None, None, None]:
     return None, None, None
 
 
+@tangent_of("linalg.simple_values")
+@tangent_of("linalg.smooth_values")
+def margin_tangent(_: object, out: Tensor) -> Tensor:
+    return zeros_like(out)  # for the same reason
+
+
 @gradient_of("linalg.branch_point")
 def branch_point_gradient(g: Tensor, x: Tensor, margin: Tensor, has_slope: bool) -> tuple[Tensor, None]:
     # `x` is named because the sweep reads the inputs at a pole.
@@ -82,8 +89,11 @@ def branch_point_gradient(g: Tensor, x: Tensor, margin: Tensor, has_slope: bool)
 
 
 def _without_phase(g: Tensor, vectors: Tensor, arbitrary: Tensor | bool) -> Tensor:
-    """The upstream, with NaN for each vector whose phase is arbitrary and yet matters."""
-    if vectors.dtype.kind != "c":
+    """The upstream, with NaN for each vector whose phase is arbitrary and yet matters.
+
+    Forward mode cannot know whether it will matter, and holds such a phase still.
+    """
+    if vectors.dtype.kind != "c" or IN_FORWARD_RULE.get():
         return g
     noise = math.sqrt(np.finfo(vectors.dtype).eps) * abs(g).sum(-2, keepdims=True)
     return undefined_where((abs(_dots(vectors, g).imag) > noise) & arbitrary, g)
@@ -137,9 +147,8 @@ def resolvent_gradient(
         repeated = repeated | (values[..., None, :] == 0)
     g = ew.where(repeated & _unused(x), 0, g)
     back = resolve(g)
-    hints = zeros_like(values), zeros_like(vectors)
     if not wanted[0]:
-        return None, *hints, back
+        return None, None, None, back
     total = _outer(a, back, out, singular) - _outer(a, vectors * _dots(back, out).real, vectors, singular)
     # The vectors that are left out of the span move too.
     for near, far in ((back, x), (out, g)):
@@ -148,7 +157,7 @@ def resolvent_gradient(
             partners = _mirrored(a, vectors)
             opposite = _mirrored(a, resolve(_mirrored(a, near)))
             total = total + _outer(a, opposite, partners * _dots(partners, far), singular)
-    return total, *hints, back
+    return total, None, None, back
 
 
 @gradient_of("linalg.hermitian")
@@ -193,6 +202,13 @@ def svdvals_gradient(g: Tensor, a: Tensor) -> Tensor:
     u, s, vh = svd_op(a, full_matrices=False)
     slopes = ew.where(s == 0, 0, g)  # zero is a kink, as it is for abs
     return _through_values((u * slopes[..., None, :]) @ vh, g, s, True)
+
+
+@tangent_of("linalg.svdvals")
+def svdvals_tangent(tangent: Tensor, a: Tensor) -> Tensor:
+    """A value of zero keeps the slope of one side, or the second derivative of its square would be zero."""
+    u, _, vh = svd_op(a, full_matrices=False)
+    return _dots(u, tangent @ adjoint(vh)).real[..., 0, :]
 
 
 def _over_singular_values(x: Tensor, s: Tensor, unused: Tensor) -> Tensor:

@@ -3,13 +3,12 @@
 import numpy as np
 
 from autotape.core.tensor import Tensor
-from autotape.gradients.declare import gradient_of
+from autotape.gradients.declare import gradient_of, tangent_of
 from autotape.gradients.numpy.reductions import with_kept_axes
 from autotape.kernels.library import rows as kernels
 from autotape.ops.nn.softmax import check_labels, softmax
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.reductions import Axes
-from autotape.tape.transposition import TRANSPOSING
 
 
 @gradient_of("logsumexp", kernel=kernels.logsumexp_gradient)
@@ -27,6 +26,13 @@ def softmax_gradient(g: Tensor, out: Tensor, axis: int) -> Tensor:
     return weighted - out * weighted.sum(axis, keepdims=True)
 
 
+@tangent_of("softmax")
+def softmax_tangent(tangent: Tensor, out: Tensor, axis: int) -> Tensor:
+    # The transpose of the rule above would drop the infinite tangent of log(0), which is not negligible.
+    weighted = tangent * out
+    return weighted - out * weighted.sum(axis, keepdims=True)
+
+
 @gradient_of(
     "log_softmax",
     kernel=lambda g, out, axis: kernels.along_axis("softmax.log_softmax_gradient", axis, g, out),
@@ -39,4 +45,4 @@ def log_softmax_gradient(g: Tensor, out: Tensor, axis: int) -> Tensor:
 def cross_entropy_gradient(g: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
     picked = check_labels(labels, classes=logits.shape[-1])[..., None] == np.arange(logits.shape[-1])
     gradient = g[..., None] * (softmax(logits) - picked)
-    return gradient if TRANSPOSING.get() else ew.zero_rule(gradient, g[..., None])
+    return ew.zero_rule(gradient, g[..., None])

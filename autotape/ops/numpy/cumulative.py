@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autotape.core.convert import cast, operand
-from autotape.core.op import Family
+from autotape.core.op import FIRST_INPUT, Family
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.kernels.library.reductions import accumulator
@@ -17,7 +17,7 @@ from autotape.ops.numpy.shapes import concatenate, ravel, with_size
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
 
-@primitive("cumsum", Family.ALONG_AXIS, selects=True)
+@primitive("cumsum", Family.ALONG_AXIS, selects=True, linear_in=FIRST_INPUT)
 def cumsum_op(x: Array, *, axis: int) -> Array:
     if (wide := accumulator(x.dtype, x.shape[axis])) == x.dtype:
         return x.cumsum(axis)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, cast, number_like, operand, peek, promote
-from autotape.core.op import Case, Family
+from autotape.core.op import ALL_INPUTS, Case, Family
 from autotape.core.tensor import Array, Tensor, TensorLike, WeakTensor
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import deliver, primitive, public
@@ -199,7 +199,7 @@ def sinc(x: TensorLike) -> Tensor:
     return sinc_derivative(x, order=0)
 
 
-@primitive("complex.from_parts", Family.ELEMENTWISE, selects=True, holomorphic=False)
+@primitive("complex.from_parts", Family.ELEMENTWISE, selects=True, holomorphic=False, linear_in=ALL_INPUTS)
 def complex_from_parts(x: Array, y: Array) -> Array:
     """`x + 1j * y` would spread an infinite or NaN `y` to the real part."""
     result = np.empty(np.broadcast_shapes(x.shape, y.shape), np.result_type(x, y, np.complex64))

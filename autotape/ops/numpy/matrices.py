@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape.core.convert import check_numeric, operand
-from autotape.core.op import Case, Family
+from autotape.core.op import FIRST_INPUT, Case, Family
 from autotape.core.sizes import static_int
 from autotape.core.tensor import BORROWED, Array, Spec, Tensor, TensorLike, wrap
 from autotape.core.views import note_view
@@ -39,6 +39,7 @@ def _expand_diagonal(x: Tensor, *, offset: int) -> Tensor:
     "diagonal",
     Family.STACKED,
     selects=True,
+    linear_in=FIRST_INPUT,
     shape_rule=lambda x, offset: Spec((*x.shape[:-2], _length(x.shape[-2], x.shape[-1], offset)), x.dtype),
     expand=_expand_diagonal,
     cases=[Case((3, 3), offset=0), Case((2, 4), offset=1), Case((4, 2), offset=-1), Case((2, 2), offset=3)],

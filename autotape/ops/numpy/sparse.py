@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import cast, operand
-from autotape.core.op import Case, Family
+from autotape.core.op import FIRST_INPUT, Case, Family
 from autotape.core.tensor import Array, Spec, Tensor, TensorLike
 from autotape.errors import ArgumentError, UnsupportedError
 from autotape.ops.declare import primitive
@@ -54,6 +54,7 @@ _SAMPLE = Snapshot(np.array([2, -1, 3], np.float32), np.array([0, 1, 1]), np.arr
 @primitive(
     "sparse.matmul",
     Family.STACKED,
+    linear_in=FIRST_INPUT,
     shape_rule=_product_spec,
     expand=_expand,
     cases=[Case((2,), matrix=_SAMPLE), Case((2, 2, 3), matrix=_SAMPLE.transposed())],

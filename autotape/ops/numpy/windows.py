@@ -64,6 +64,7 @@ def _op(name: str, compute: Any, inputs: tuple[str, ...], attributes: tuple[str,
         shape_rule=shape_rule,
         batching_rule=_batched,
         selects=True,
+        linear_in=slice(-1),
         moves_values=True,
     )
 

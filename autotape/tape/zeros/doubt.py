@@ -28,7 +28,6 @@ from autotape.tape.cotangents import Cotangents
 from autotape.tape.record import Entry, RulePlan, as_ids, plan_for, pole_values
 from autotape.tape.rules import Parts, apply_rules, bare_rules, with_zero_rule
 from autotape.tape.sweep import Sweep
-from autotape.tape.transposition import TRANSPOSING
 from autotape.tape.zeros.poles import at_singularity, saved_tensors
 from autotape.tape.zeros.reach import (
     by_structure,
@@ -62,7 +61,7 @@ class _DoubtSums(Cotangents):
         if (earlier := self.totals.pop(tensor_id, None)) is not None:
             total = earlier + part
             noise = where(abs(total) < 16 * np.finfo(total.dtype).eps * abs(part), total, 0)
-            part = total if TRANSPOSING.get() else total - stop_gradient(noise)
+            part = total - stop_gradient(noise)
         self.totals[tensor_id] = part
 
 
@@ -183,8 +182,7 @@ class DoubtingSweep(Sweep):
             return part  # x / 0 is infinite for all x nearby, and so flat in x
         is_doubtful = at_singularity(entry) & (reach != 0) if op.is_built_in else reach != 0  # see poles.py
         is_pole = bool(entry.plan.poles or not op.is_built_in)
-        if not (is_pole and TRANSPOSING.get()):  # a dummy upstream says nothing of the real one
-            is_doubtful = is_doubtful & (g == 0)
+        is_doubtful = is_doubtful & (g == 0)
         if not op.square and bare.shape == g.shape:
             is_doubtful = is_doubtful & ~isfinite(bare)
         if type(is_doubtful._data) is np.ndarray and not is_doubtful._data.any():

@@ -25,7 +25,6 @@ from autotape.ops.numpy.logic import isinf
 from autotape.ops.numpy.shapes import broadcast_to
 from autotape.tape.record import Entry, RulePlan, as_ids, has_unknown_poles
 from autotape.tape.rules import Parts, Piece, bare_rules
-from autotape.tape.transposition import TRANSPOSING
 from autotape.tape.zeros.poles import at_singularity, is_bounded, saved_tensors
 
 Reach = Tensor | tuple[Tensor, ...]
@@ -78,8 +77,8 @@ def irregular(x: Tensor, salt: int) -> Tensor:
 
 
 def indicator(x: Tensor) -> Tensor:
-    """1 where `x` is not zero. A pass that will be transposed has to stay linear, and so keeps `x`."""
-    return x if TRANSPOSING.get() else cast(x != 0, x.dtype)
+    """1 where `x` is not zero."""
+    return cast(x != 0, x.dtype)
 
 
 def by_structure(entry: Entry, plan: RulePlan, reach: Reach) -> Parts:

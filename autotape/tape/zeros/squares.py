@@ -5,6 +5,7 @@ There, the gradient of `norm(x) ** 2` goes through `sum(x * x)`, and that of `(s
 """
 
 import functools
+import math
 from collections.abc import Callable, Collection
 
 import numpy as np
@@ -28,7 +29,7 @@ def with_smooth_squares(
     entries: Entries, singular: set[int], sources: Collection[int], relevant: set[int] | None
 ) -> list[Entry]:
     """The entries, and those of the smooth forms. `singular` has the results that may be poles or kinks."""
-    roots, rewritten = _Roots(), list[Entry]()
+    roots, rewritten = Roots(), list[Entry]()
     for entry in entries:
         if entry.op is None or type(entry.plan) is not RulePlan or type(entry.output_ids) is tuple:
             rewritten.append(entry)
@@ -37,23 +38,37 @@ def with_smooth_squares(
             entry = _as_copy(entry, twin)
             singular.discard(entry.output_ids)
         found = roots.square_in(entry) if entry.plan.is_built_in else None
-        rewritten += _choosing(entry, *found, relevant) if found else [entry]
+        rewritten += (added := with_smooth_form(entry, *found) if found else [entry])
+        if found and relevant is not None and entry.output_ids in relevant:
+            relevant.update(each.output_ids for each in added)
         if entry.plan.is_built_in and entry.output_ids not in sources:
             roots.note(entry, entry.output_ids in singular)
     return rewritten
 
 
-class _Roots:
+class Roots:
     """The roots that have been met, and their multiples and views."""
 
     def __init__(self) -> None:
         self._entries: dict[int, Entry] = {}
+        self._depths: dict[int, float] = {}
         self._first: dict[tuple[object, ...], Entry] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
 
     def note(self, entry: Entry, is_singular: bool) -> None:
         assert entry.op is not None
-        if (entry.op.square and is_singular) or not self._entries.keys().isdisjoint(entry.input_ids):
-            self._entries[entry.output_ids] = entry
+        depths = [self._depths[i] + 1 for i in entry.input_ids if i in self._depths]
+        depth = 0 if entry.op.square and is_singular else min(depths, default=math.inf)
+        if depth == 0 or (
+            depth <= _DEEPEST and (entry.op.family is Family.VIEW or _as_multiple(entry, True))
+        ):
+            self._entries[entry.output_ids], self._depths[entry.output_ids] = entry, depth
+
+    def forget(self, tensor_id: int) -> None:
+        self._depths.pop(tensor_id, None)
+        self._entries.pop(tensor_id, None)
 
     def twin_of(self, entry: Entry) -> Entry | None:
         """The same root, computed earlier. Only their sum shows whether the upstreams of the two cancel."""
@@ -145,7 +160,7 @@ def _inputs(root: Entry) -> list[Tensor]:
     return [wrap((wrap(root.out) ** 2)._data, root.input_ids[0])]
 
 
-def _choosing(entry: Entry, recipe: Recipe, factors: list[Tensor], relevant: set[int] | None) -> list[Entry]:
+def with_smooth_form(entry: Entry, recipe: Recipe, factors: list[Tensor]) -> list[Entry]:
     """Entries that take the smooth form where the factors are zero, and elsewhere what was computed."""
     smooth, smooth_entries = recorded(recipe, _Everything())
     is_zero = (factors[0] == 0) & (factors[-1] == 0)
@@ -160,10 +175,7 @@ def _choosing(entry: Entry, recipe: Recipe, factors: list[Tensor], relevant: set
         specs=((is_zero.shape, is_zero.dtype), (smooth.shape, smooth.dtype), (is_zero.shape, dtype)),
         saved=(is_zero._data,),
     )
-    added = [entry._replace(output_ids=computed), *smooth_entries]
-    if relevant is not None and entry.output_ids in relevant:
-        relevant.update(each.output_ids for each in added)
-    return [*added, choice]
+    return [entry._replace(output_ids=computed), *smooth_entries, choice]
 
 
 class _Everything(set[int]):

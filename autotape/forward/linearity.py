@@ -1,4 +1,4 @@
-"""Forward mode transposes the backward pass, which is right only if each rule is linear in its upstream.
+"""Forward mode transposes a backward rule, which is right only if the rule is linear in its upstream.
 
 Built-in rules are. A user's rule is watched while it runs.
 """
@@ -12,31 +12,47 @@ from autotape.core.dispatch import EAGER, active, interpreting, run
 from autotape.core.interpreter import GuardLink, Interpreter
 from autotape.core.op import ZERO_SLOPE, Attributes, Inputs, Op
 from autotape.core.primitives import ASTYPE
-from autotape.core.registry import overriding
-from autotape.core.tensor import Tensor, wrap
+from autotape.core.tensor import Tensor, arrays_in, wrap
 from autotape.core.tree import flatten
 from autotape.errors import GradientError
-from autotape.gradients.transposed import TRANSPOSED_OPS
 from autotape.graph.marks import chosen
 from autotape.ops.custom import custom_rule
 from autotape.tape.record import as_ids, ids_of
-from autotape.tape.transposition import Transposition, transposing
-from autotape.transforms.boundary import is_differentiable
-from autotape.transforms.reverse import vjp
+from autotape.tape.rule_calls import checking_rules
+from autotape.tape.tape import Tape
 
 
 class NotLinear(GradientError):
     pass
 
 
-def _call_linear_rule(title: str, upstream: Any, call: Callable[[], Any]) -> Any:
-    watch = _Linearity(active(), [g for g in flatten(upstream)[0] if g.dtype.kind in "fc"], title)
-    with transposing(None), interpreting(watch):
-        result = call()
-    for part in flatten(result)[0]:
-        if not (isinstance(part, Tensor) and part._id in watch.dependent) and not _is_zero(part):
-            raise watch.refusal("returns a gradient that does not come from its upstream")
-    return result
+def not_linear(title: str, fault: str) -> NotLinear:
+    return NotLinear(
+        f"forward mode cannot pass through {title}, whose backward rule {fault}. It needs a rule that is "
+        "linear in its upstream, and made of differentiable ops. Use at.vjp or at.jacobian, or give an op a "
+        "forward rule with at.register_jvp."
+    )
+
+
+class LinearityCheck:
+    """If its caller `may_compare` the rule with its transpose, a user's op in the rule is left `unproven`.
+
+    That spares the op, which may be a costly solver, its trial runs.
+    """
+
+    def __init__(self, may_compare: bool) -> None:
+        self._may_compare = may_compare
+        self.unproven: list[tuple[str, str]] = []  # the arguments of `not_linear`
+
+    def call_rule(self, title: str, upstream: Any, call: Callable[[], Any]) -> Any:
+        dummies = [g for g in flatten(upstream)[0] if g.dtype.kind in "fc"]
+        watch = _Linearity(active(), dummies, title, self.unproven if self._may_compare else None)
+        with checking_rules(None), interpreting(watch):
+            result = call()
+        for part in flatten(result)[0]:
+            if not (isinstance(part, Tensor) and part._id in watch.dependent) and not _is_zero(part):
+                raise not_linear(title, "returns a gradient that does not come from its upstream")
+        return result
 
 
 def _is_zero(value: Any) -> bool:
@@ -47,21 +63,21 @@ def _is_zero(value: Any) -> bool:
 class _Linearity(GuardLink):
     """Follows what is computed from the upstream, and raises at the first op that is not linear in it."""
 
-    def __init__(self, below: Interpreter, tensors: Iterable[Tensor], title: str) -> None:
+    def __init__(
+        self,
+        below: Interpreter,
+        tensors: Iterable[Tensor],
+        title: str,
+        unproven: list[tuple[str, str]] | None,
+    ) -> None:
         super().__init__(below)
         self.dependent = {tensor._id for tensor in tensors}
-        self.title = title
-
-    def refusal(self, fault: str) -> NotLinear:
-        return NotLinear(
-            f"forward mode cannot pass through {self.title}, whose backward rule {fault}. It needs a rule "
-            "that is linear in its upstream, and made of differentiable ops. Use at.vjp or at.jacobian."
-        )
+        self.title, self._unproven = title, unproven
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         marks = [tensor._id in self.dependent for tensor in inputs]
         if any(marks) and not self._is_linear(op, inputs, attributes, marks):
-            raise self.refusal(f"is not linear in its upstream (at {op.name!r})")
+            raise not_linear(self.title, _fault(op))
         result = self.below.apply(op, inputs, attributes)
         if any(marks):
             self.dependent.update(as_ids(ids_of(result)))
@@ -69,7 +85,7 @@ class _Linearity(GuardLink):
 
     def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
         if tensor._id in self.dependent:
-            raise self.refusal("takes its upstream off the tape, for NumPy or SciPy")
+            raise not_linear(self.title, "takes its upstream off the tape, for NumPy or SciPy")
         self.below.nearest(GuardLink).release(tensor, action, on_purpose)
 
     def _is_linear(self, op: Op, inputs: Inputs, attributes: Attributes, marks: list[bool]) -> bool:
@@ -82,8 +98,16 @@ class _Linearity(GuardLink):
             # Another input may depend on the upstream only if it just says what to select.
             is_alone = op.selects or sum(marks) == sum(marks[op.linear_in])
             return is_alone and all(marked or _is_zero(term) for term, marked in terms)
-        rule = custom_rule(op, attributes)
-        return rule.is_exact if rule else _acts_linearly(op, inputs, attributes, marks)
+        if rule := custom_rule(op, attributes):
+            return rule.is_exact
+        if self._unproven is not None and not op.is_built_in and all(arrays_in(x._data) for x in inputs):
+            self._unproven.append((self.title, _fault(op)))
+            return True
+        return _acts_linearly(op, inputs, attributes, marks)
+
+
+def _fault(op: Op) -> str:
+    return f"is not linear in its upstream (at {op.name!r})"
 
 
 def _acts_linearly(op: Op, inputs: Sequence[Tensor], attributes: Attributes, marks: Sequence[bool]) -> bool:
@@ -93,7 +117,7 @@ def _acts_linearly(op: Op, inputs: Sequence[Tensor], attributes: Attributes, mar
     def drawn(model: Any, scale: float = 1.0) -> Tensor:
         values = (
             np.asarray(scale * rng.normal(size=model.shape))
-            if is_differentiable(model.dtype)
+            if model.dtype.kind in "fc"
             else np.zeros(model.shape)
         )
         return wrap(values.astype(model.dtype))
@@ -108,15 +132,17 @@ def _acts_linearly(op: Op, inputs: Sequence[Tensor], attributes: Attributes, mar
         result = run(
             op, tuple([next(given) if mark else x for x, mark in zip(others, marks, strict=True)]), attributes
         )
-        return [y for y in flatten(result)[0] if is_differentiable(y.dtype)]
+        return [y for y in flatten(result)[0] if y.dtype.kind in "fc"]
 
     others = [wrap(x._data) if type(x._data) is np.ndarray else drawn(x) for x in inputs]
     moving = chosen(inputs, marks)
-    with interpreting(EAGER), overriding({}), np.errstate(all="ignore"):
+    with interpreting(EAGER), np.errstate(all="ignore"):
         try:
-            results, pullback = vjp(function, *map(drawn, moving))
+            with Tape(watch_accessed_variables=False) as tape:
+                tape.watch(sources := list(map(drawn, moving)))
+                results = function(*sources)
             upstreams = list(map(drawn, results))
-            slopes = pullback(upstreams)
+            slopes = tape.gradient(results, sources, upstreams, "zero")
             for scale in (1e-3, 1e3):
                 point = [drawn(x, scale) for x in moving]
                 terms = np.concatenate([inner(upstreams, function(*point)), -inner(slopes, point)])
@@ -125,6 +151,3 @@ def _acts_linearly(op: Op, inputs: Sequence[Tensor], attributes: Attributes, mar
         except Exception:  # it has no rule, or refuses made-up values
             return False
     return True
-
-
-TRANSPOSITION = Transposition(TRANSPOSED_OPS, _call_linear_rule)

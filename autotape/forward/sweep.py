@@ -1,0 +1,77 @@
+"""Forward mode over the entries of a tape, so that a Jacobian can choose its mode after one run."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autotape.core.tensor import Spec, Tensor
+from autotape.forward.link import push
+from autotape.forward.table import Table
+from autotape.forward.tangents import Carried, Tangent, reach_of, zero_tangent
+from autotape.graph.guesses import verified
+from autotape.ops.numpy.elementwise import maximum
+from autotape.tape.paths import leading_to
+from autotape.tape.record import Entries, Entry, as_ids
+from autotape.tape.rules import fitted
+from autotape.tape.zeros.kinks import may_go_on
+from autotape.tape.zeros.poles import Singularity, may_be_singular, saved_tensors
+
+
+def finished(carried: Carried, result: Tensor) -> Tensor:
+    """A result's tangent, as the caller gets it."""
+    if isinstance(carried, Exception):
+        raise carried
+    return verified((carried or zero_tangent(result)).value).astype(result.dtype, copy=False)
+
+
+def pushforward_of(
+    entries: Entries, sources: Sequence[Tensor], targets: Sequence[Tensor]
+) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+    """The function from the sources' tangents to those of the targets."""
+    used = leading_to(entries, [y._id for y in targets])
+    steps = [x for x in entries if type(x.plan) is not str and not used.isdisjoint(as_ids(x.output_ids))]
+    specs = {
+        i: Spec(*spec) for entry in entries for i, spec in zip(entry.input_ids, entry.specs, strict=False)
+    }
+    specs |= {y._id: Spec(y.shape, y.dtype) for y in targets}
+    # Without a pole, the kinds of zero do not matter.
+    least = Singularity.KINK if may_go_on() else Singularity.POLE
+    follows_reach = any(x.plan.may_be_singular and may_be_singular(x, least) for x in steps)
+    last_uses = {i: entry for entry in steps for i in entry.input_ids}
+    for y in targets:
+        last_uses.pop(y._id, None)
+
+    def pushforward(tangents: Sequence[Tensor]) -> list[Tensor]:
+        table, seeds = Table(follows_reach), dict[int, Tangent]()
+        with table.aside():
+            for x, tangent in zip(sources, tangents, strict=True):
+                seeds[x._id] = _sum(seeds.get(x._id), Tangent(fitted(tangent, x.shape, x.dtype)))
+                table.put(x._id, seeds[x._id])
+            for entry in steps:
+                _push(table, entry, specs)
+                for i in seeds.keys() & as_ids(entry.output_ids):  # a source that another one leads to
+                    table.put(i, _sum(table.get(i), seeds[i]))
+                for i in entry.input_ids if not (follows_reach or entry.op.holds_graphs) else ():
+                    if last_uses.get(i) is entry:
+                        table.drop(i)
+            return [finished(table.get(y._id), y) for y in targets]
+
+    return pushforward
+
+
+def _push(table: Table, entry: Entry, specs: dict[int, Spec]) -> None:
+    op: Any = entry.op
+    if op.forward_rule is None:
+        several = type(entry.output_ids) is tuple
+        push(table, entry, [Spec(*x[1:]) for x in entry.out] if several else [specs[entry.output_ids]])
+        return
+    given = table.of_inputs(entry.input_ids, entry.plan.wanted)
+    if any(tangent is not None for tangent in given):
+        found = op.forward_rule(tuple(saved_tensors(entry).values()), given, True, **entry.attributes)[1]
+        for output, tangent in zip(entry.output_ids, found, strict=True):
+            table.put(output, tangent)
+
+
+def _sum(first: Carried, second: Tangent) -> Any:
+    if not isinstance(first, Tangent):
+        return first or second
+    return Tangent(first.value + second.value, maximum(reach_of(first), reach_of(second)))
