@@ -42,7 +42,9 @@ class Autotape(Library):
         self.attend = functools.partial(at.nn.attention, causal=True)
         self.convolve = lambda x, w, b: at.nn.conv2d(x, w, padding="same") + b
         self.pool = functools.partial(at.nn.max_pool2d, size=2)
-        vars(self).update({name: getattr(at, name) for name in at.__all__ if name not in vars(self)})
+        vars(self).update(
+            {name: getattr(at, name) for name in (*at.__all__, "fft") if name not in vars(self)}
+        )
 
 
 class Jax(Library):

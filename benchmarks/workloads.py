@@ -241,3 +241,64 @@ def hessian_vector(length=10**6):
         return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
 
     return lambda xp: lambda parameters, v: xp.hvp(chain, parameters[0], v), [normal(length)], normal(length)
+
+
+# Complex values
+
+
+@workload
+def split_step(steps=200, points=1024):
+    """A pulse in a nonlinear fibre, by its launch amplitudes."""
+    t = np.linspace(-20, 20, points)
+    dispersion = np.exp(-0.005j * (2 * np.pi * np.fft.fftfreq(points, t[1] - t[0])) ** 2)
+
+    def loss(xp, parameters, dispersion, lengths):
+        def step(field, length):
+            field = field * xp.exp(1j * length * (field.real**2 + field.imag**2))
+            return xp.fft.ifft(xp.fft.fft(field) * dispersion), length
+
+        field = xp.scan(step, parameters[0] * (1 + 0j), lengths)[0]
+        return ((field.real**2 + field.imag**2) ** 2).sum()
+
+    return gradient_of(loss, [1 / np.cosh(t)], dispersion, np.full(steps, 0.01))
+
+
+@workload
+def multislice(slices=16, side=128):
+    """A wave through the slices of a specimen, by their phases."""
+    squares = np.fft.fftfreq(side) ** 2
+
+    def loss(xp, parameters, wave, propagator, image):
+        def step(wave, phase):
+            return xp.fft.ifft2(xp.fft.fft2(wave * xp.exp(1j * phase)) * propagator), phase[0, 0]
+
+        wave = xp.scan(step, wave, parameters[0])[0]
+        return ((wave.real**2 + wave.imag**2 - image) ** 2).sum()
+
+    data = (
+        np.ones((side, side), complex),
+        np.exp(-20j * (squares[:, None] + squares)),
+        rng.random((side, side)),
+    )
+    return gradient_of(loss, [normal(slices, side, side, scale=0.1)], *data)
+
+
+@workload
+def thin_film(layers=40, wavelengths=400):
+    """The reflectance of a coating, by the thicknesses of its layers."""
+
+    def loss(xp, parameters, indices, wavenumbers):
+        def step(fields, layer):
+            (e, h), index = fields, layer[1]
+            phase = index * layer[0].real * wavenumbers
+            cos, sin = xp.cos(phase), xp.sin(phase)
+            return (cos * e + 1j * sin / index * h, 1j * index * sin * e + cos * h), index
+
+        start = wavenumbers * 0j + 1, wavenumbers * 0j + 1.5
+        e, h = xp.scan(step, start, xp.stack([parameters[0] * (1 + 0j), indices], 1))[0]
+        return (abs((e - h) / (e + h)) ** 2).mean()
+
+    indices = np.resize([2.3 - 0.01j, 1.4 - 0.001j], layers)
+    return gradient_of(
+        loss, [rng.uniform(0.05, 0.15, layers)], indices, 2 * np.pi / np.linspace(0.4, 0.8, wavelengths)
+    )

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from autotape.core.tensor import Array, Tensor
+from autotape.errors import Line
 from autotape.kernels.runtime.pool import NativeCall
 
 Attributes = dict[str, Any]
@@ -108,7 +109,9 @@ class Op:
 
     # Lowering. An op with none of these is called through Python.
     expand: Callable[..., Result] | None = None  # the same in simpler ops, which can fuse; it may give None
-    native: Callable[..., NativeCall] | None = None  # Specs in; the kernel that compiled code calls
+    # Specs in; a function that loads the kernel for compiled code to call, or None if there is none for them
+    native: Callable[..., Callable[[], NativeCall] | None] | None = None
+    ufunc: np.ufunc | None = None  # the same in NumPy or SciPy, whose loop serves where no formula does
     formula: str | None = None  # the name, in kernels/, of code to inline. A reduction's joins two values.
 
     # Derivatives
@@ -152,6 +155,7 @@ class Op:
     defaults: Attributes = field(default_factory=dict)  # of that function's attributes
     scalar_code: Any = None  # that function in numba's hands, if it is elementwise
 
+    line: Line | None = None  # of a copy in a graph: where the user's code called it
     overridden: int = 0  # how many override_gradient blocks are open for it, in any thread
     original: Op | None = None  # graphs and overrides hold changed copies, which all point to the declaration
 

@@ -29,7 +29,7 @@ from autotape.core.tensor import (
     wrap,
 )
 from autotape.core.variable import ASSIGNING
-from autotape.errors import TraceError, user_line
+from autotape.errors import Line, TraceError, user_line
 from autotape.graph.ir import Graph, Node, Value
 from autotape.graph.shape_rules import infer
 from autotape.ops.custom import CustomRule, custom_op
@@ -119,11 +119,14 @@ class Tracer(VariableLink, GuardLink, ExampleLink):
     def keeps_checks(self) -> bool:
         return not IN_BACKWARD.get()
 
+    def line_of(self, op: Op) -> Line | None:
+        return op.line or user_line()
+
     def add_node(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         # As a tape does, the graph keeps the rule that the op has now.
-        may_raise = op.may_raise and self.keeps_checks()
-        if (key := (op, op.gradient, may_raise)) not in self._pinned:
-            self._pinned[key] = replace(op, overridden=0, may_raise=may_raise)
+        may_raise, line = op.may_raise and self.keeps_checks(), self.line_of(op)
+        if (key := (op, op.gradient, may_raise, line)) not in self._pinned:
+            self._pinned[key] = replace(op, overridden=0, may_raise=may_raise, line=line)
         op = self._pinned[key]
         values = tuple(map(self.value_of, inputs))
         inferred = infer(op, values, attributes)

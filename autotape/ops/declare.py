@@ -1,5 +1,6 @@
 """How built-in ops and public functions are declared."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable
@@ -14,6 +15,7 @@ from autotape.core.registry import add_op
 from autotape.core.tensor import BORROWED, Tensor, TensorLike
 from autotape.core.views import note_view, overwrite
 from autotape.errors import UnsupportedError
+from autotape.kernels.runtime.pool import NativeCall
 
 F = TypeVar("F", bound=Callable[..., Any])
 POSITIVE, UNIT, ANY = (0.0, math.inf), (-1.0, 1.0), (-math.inf, math.inf)
@@ -70,6 +72,11 @@ def primitive(name: str, family: Family, **fields: Any) -> Callable[[Callable[..
     return lambda body: function_of(
         declared(name, body, family, **signature_of(inspect.signature(body)), **fields)
     )
+
+
+def natively(load: Callable[..., NativeCall]) -> Callable[..., Callable[[], NativeCall]]:
+    """The `native` of an op that has a kernel for any inputs."""
+    return lambda *inputs, **attributes: functools.partial(load, *inputs, **attributes)
 
 
 def function_of(op: Op) -> Primitive:

@@ -1,13 +1,16 @@
 """Discrete Fourier transforms along one axis. `axis` is negative, so that batch axes can go in front."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from autotape.core.convert import cast
 from autotape.core.op import FIRST_INPUT, Case, Family
 from autotape.core.tensor import Array, Spec, Tensor
-from autotape.ops.declare import primitive
+from autotape.kernels.runtime.pool import NativeCall
+from autotape.ops.declare import natively, primitive
 from autotape.ops.numpy.creation import zeros
 from autotape.ops.numpy.shapes import along, concatenate, with_size
 
@@ -28,12 +31,27 @@ def _transform(plain: Callable[..., Array], length: Callable[[int], int]) -> Cal
     def spec(x: Spec, n: int, axis: int, norm: str) -> Spec:
         return Spec(with_size(x.shape, axis, length(n)), plain(np.ones(2, x.dtype)).dtype)
 
+    def expand(x: Tensor, **attributes: object) -> Tensor | None:
+        """Casts the input as NumPy does."""
+        wide = plain(np.ones(2, x.dtype)).dtype
+        taken = np.finfo(wide).dtype if plain is np.fft.rfft else np.result_type(wide, 1j)
+        return None if x.dtype == taken else compute(cast(x, taken), **attributes)
+
+    def load(x: Spec, n: int, axis: int, norm: str) -> NativeCall:
+        from autotape.kernels.library.fourier import transform  # late, since it loads LLVM
+
+        is_scaled = norm == ("backward" if plain in (np.fft.ifft, np.fft.irfft) else "forward")
+        factor = 1 / math.sqrt(n) if norm == "ortho" else 1 / n if is_scaled else 1
+        return transform(plain.__name__, (x.shape, x.dtype), spec(x, n, axis, norm), n, axis, factor)
+
     @primitive(
         f"fft.{plain.__name__}",
         Family.STACKED,
         shape_rule=spec,
         holomorphic=False,
         linear_in=FIRST_INPUT,
+        expand=expand,
+        native=natively(load),
         cases=_CASES,
     )
     def compute(x: Array, *, n: int, axis: int, norm: Any) -> Array:

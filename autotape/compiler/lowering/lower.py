@@ -16,7 +16,6 @@ from autotape.compiler.passes.merging import split_axes
 from autotape.core.op import ControlFlow
 from autotape.graph.ir import Graph, Node, Value
 from autotape.kernels.codegen.formulas import is_native
-from autotape.kernels.library import small_linalg
 from autotape.kernels.library.strided import Strided
 from autotape.ops.numpy.shapes import reshape_op
 from autotape.ops.numpy.windows import ADD_WINDOW, sliced_window
@@ -178,36 +177,19 @@ class _Lowering:
             self.place(x), y, self.place, self.allocate(value), self.elements.expressions
         )
 
-    def lower_linalg(self, node: Node) -> None:
-        (value,), inputs = node.outputs, [self.place(x, contiguous=True) for x in node.inputs]
-        (n, columns), out = value.shape[-2:], self.allocate(value)
-        options = tuple(bool(node.attributes[name]) for name in node.op.attributes)
-        kernel = small_linalg.specialised(
-            storing.formula_of(node), value.dtype, value.size // (n * columns), n, columns, options
-        )
-        arguments: list[int | Layout] = [self.layouts[value], inputs[0], inputs[-1]]
-        self.items.append(
-            Native(
-                [x.buffer for x in inputs],
-                [out],
-                kernel.address,
-                1,
-                arguments,
-                4 * n * value.size,
-                True,
-                kernel,
-            )
-        )
-
     def lower_native(self, node: Node) -> None:
-        (value,), inputs = node.outputs, [self.place(x, contiguous=True) for x in node.inputs]
-        call, out = node.op.native(*node.inputs, **node.attributes), self.allocate(value)  # type: ignore[misc]
+        load, inputs = storing.native_of(node), [self.place(x, contiguous=True) for x in node.inputs]
+        assert load is not None
+        call, outputs = load(), list(map(self.allocate, node.outputs))
         leading = [
             x if isinstance(x, int) else Layout.whole(Buffer(x.size, x.dtype, x), ()) for x in call.leading
         ]
-        arguments = [*leading, self.layouts[value], *inputs]
+        arguments = [*leading, *[self.layouts[x] for x in node.outputs], *inputs]
+        reads = [x.buffer for x in inputs]
         self.items.append(
-            Native([x.buffer for x in inputs], [out], call.address, call.chunks, arguments, call.cycles)
+            Native(
+                reads, outputs, call.address, call.chunks, arguments, call.cycles, call.may_fail, call.owner
+            )
         )
 
     def lower_callback(self, node: Node) -> None:
@@ -238,7 +220,6 @@ class _Lowering:
         "window": lower_window,
         "bytes": lower_bytes,
         "matmul": lower_matmul,
-        "linalg": lower_linalg,
         "native": lower_native,
         "callback": lower_callback,
         "control": lower_control,

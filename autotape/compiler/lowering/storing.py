@@ -5,15 +5,16 @@ Storing too much costs little, since a value that never leaves its kernel loses 
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from autotape.compiler.lowering.failures import CHECKING
-from autotape.compiler.passes.complex_parts import AS_PAIRS, FROM_PAIRS
+from autotape.compiler.passes.complex_parts import AS_PAIRS, FROM_PAIRS, is_complex
 from autotape.compiler.passes.merging import split_axes
 from autotape.core.op import ControlFlow, Family
 from autotape.graph.ir import Graph, Node, Value
 from autotape.kernels.codegen.formulas import FORMULAS, has_formula, is_native
-from autotape.kernels.library import small_linalg
+from autotape.kernels.runtime.pool import NativeCall
 from autotape.ops.numpy.indexing import add_slices, gather, sliced_shape
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import broadcast_op, reshape_op
@@ -42,24 +43,28 @@ def kind_of(node: Node) -> str:
     output = node.outputs[0]
     if op.is_(AS_PAIRS, FROM_PAIRS) and output.size:
         return "bytes"
+    if native_of(node):
+        return "native"
     if not all(is_native(value.dtype) and value.size for value in (*node.inputs, *node.outputs)):
         return "callback"
     if not op.is_built_in:
         return "map" if user_formulas(node) else "callback"
-    if op.native:
-        return "native"
     if op.is_(add_slices):
         return "padding" if _is_padding(node) else "pieces"
     if op.formula is None:
         return "view" if op.family is Family.VIEW else _KINDS.get(op.op, "callback")
-    if op.family is Family.STACKED:
-        is_small = output.dtype.kind == "f" and max(output.shape[-2:]) <= small_linalg.LARGEST
-        return "linalg" if is_small else "callback"
     if op.family is Family.REDUCTION:
         return "fold" if node.inputs[0].size <= SHORT * output.size else "reduction"
     if op.formula in CHECKING:
         return "check"
     return "map" if has_formula(op.formula, [x.dtype for x in node.inputs], output.dtype) else "callback"
+
+
+def native_of(node: Node) -> Callable[[], NativeCall] | None:
+    values = (*node.inputs, *node.outputs)
+    if node.op.native is None or not all(x.size and (is_native(x.dtype) or is_complex(x)) for x in values):
+        return None
+    return node.op.native(*node.inputs, **node.attributes)
 
 
 def formula_of(node: Node) -> str:
@@ -105,7 +110,7 @@ def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
             )
             if views_after[node.inputs[0]] > _DEEPEST:
                 needed.add(output)
-        if kind in ("control", "callback", "matmul", "linalg", "native", "bytes"):
+        if kind in ("control", "callback", "matmul", "native", "bytes"):
             needed.update(node.inputs)
         elif kind in ("gather", "window") or (kind == "view" and (output in needed or _merges(node))):
             needed.add(node.inputs[0])

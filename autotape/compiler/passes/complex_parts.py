@@ -103,7 +103,7 @@ def in_parts(s: Simplifier, op: Op, inputs: Inputs, attributes: Attributes) -> A
         return (first + second,)
     spec = infer(op, inputs, attributes)
     if not isinstance(spec, Spec):
-        return None
+        return op.expand(*inputs, **attributes) if op.expand else None
     if op.is_(*_LINEAR) or op.family in (Family.VIEW, Family.GATHER):
         found = _each_part(s, op, inputs, attributes, spec)
     elif op.op in _RULES:

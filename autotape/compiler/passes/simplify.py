@@ -14,6 +14,7 @@ from autotape.compiler.passes.complex_parts import (
     parts_of,
     with_real_ends,
 )
+from autotape.compiler.passes.library_loops import as_library_loop
 from autotape.compiler.passes.loop_products import without_products
 from autotape.compiler.passes.merging import before_merging
 from autotape.compiler.passes.rewrites import REWRITES, uniform
@@ -21,6 +22,7 @@ from autotape.core.dispatch import EAGER, interpreting
 from autotape.core.op import Attributes, ControlFlow, Declared, Family, Inputs, Op
 from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import BORROWED, Array, Tensor, wrap
+from autotape.errors import Line
 from autotape.graph.evaluate import replay
 from autotape.graph.indexing import with_windows
 from autotape.graph.inline import inlined
@@ -56,6 +58,7 @@ class _Simplifier(Tracer):
         self._producers: dict[Value, Node] = {}
         self.parts: dict[Value, Parts] = {}
         self._must_check: bool | None = None  # as the op does that is being rewritten into others
+        self._line: Line | None = None  # of that op
 
     def keeps_checks(self) -> bool:
         return self._must_check is not False
@@ -89,7 +92,7 @@ class _Simplifier(Tracer):
             return self._control(op, inputs, attributes)
         if self._must_check is not None:
             return self._simplified(op, inputs, attributes)
-        self._must_check = op.may_raise
+        self._must_check, self._line = op.may_raise, op.line
         try:
             return self._simplified(op, inputs, attributes)
         finally:
@@ -119,7 +122,10 @@ class _Simplifier(Tracer):
                 return result
             if op.expand and (result := op.expand(*inputs, **attributes)) is not None:
                 return result
-        return self.emit(op, inputs, attributes)
+        return self.emit(op, inputs, attributes) if (loop := as_library_loop(op, inputs)) is None else loop
+
+    def line_of(self, op: Op) -> Line | None:
+        return op.line or self._line
 
     def emit(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         """The op as it is. A user's opaque op is never merged with its twin: it may draw random numbers."""

@@ -137,6 +137,12 @@ def lanes(address: Pointer) -> Lanes:
 
 
 @lifted
+def scratch(model: Pointer) -> Pointer:
+    """Room on the stack for 64 such elements."""
+    return model.code.scratch(model.dtype, 64)
+
+
+@lifted
 def filled(address: Pointer, number: Lanes) -> Lanes:
     """A vector of these elements, with `number` in every lane."""
     return number.astype(address.dtype).spread(_width(address))

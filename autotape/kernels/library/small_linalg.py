@@ -12,8 +12,13 @@ from autotape.kernels.runtime import pool
 
 LARGEST = 32
 # What a failure leaves in the error record. The first two numbers belong to range checks.
-NOT_POSITIVE_DEFINITE, SINGULAR = 3, 4
-MESSAGES = {NOT_POSITIVE_DEFINITE: "Matrix is not positive definite", SINGULAR: "Singular matrix"}
+NOT_POSITIVE_DEFINITE, SINGULAR, NO_EIGENVALUES, NO_SVD = 3, 4, 5, 6
+MESSAGES = {
+    NOT_POSITIVE_DEFINITE: "Matrix is not positive definite",
+    SINGULAR: "Singular matrix",
+    NO_EIGENVALUES: "Eigenvalues did not converge",
+    NO_SVD: "SVD did not converge",
+}
 Fail = Callable[[Lanes, int], None]
 
 
@@ -31,8 +36,8 @@ def specialised(
                 errors[0] = kind
 
         with code.loop(0, count) as i:
-            sizes = n * columns, n * n, n * columns
-            out, a, b = (code.pointer(block[1 + k], dtype) + i * size for k, size in enumerate(sizes))
+            places = (1, n * columns), (2, n * n), (2 if name == "cholesky" else 3, n * columns)
+            out, a, b = (code.pointer(block[slot], dtype) + i * size for slot, size in places)
             _BODIES[name](out, a, b, n, columns, fail, *options)
         code.finish()
         return [str(module)]

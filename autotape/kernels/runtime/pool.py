@@ -157,12 +157,14 @@ def kernel(description: str, sources: Callable[[], Sequence[str]]) -> tuple[int,
 
 
 class NativeCall(NamedTuple):
-    """A kernel with its first arguments. The result and the operands follow, all contiguous."""
+    """A kernel with its first arguments. The results and the operands follow, all contiguous."""
 
     address: int
     chunks: int
     leading: tuple[Any, ...]  # integers and arrays
     cycles: float
+    may_fail: bool = False  # it then takes a program's error record before all else
+    owner: object = None  # of code that is freed with its last user
 
     def launch(self, *arrays: Any) -> None:
         start().launch(self.address, self.chunks, *self.leading, *arrays)

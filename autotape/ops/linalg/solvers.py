@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.convert import cast
 from autotape.core.op import Case, Family
 from autotape.core.tensor import Array, Spec, Tensor
-from autotape.ops.declare import POSITIVE, Primitive, primitive
+from autotape.core.tree import tree_map
+from autotape.ops.declare import POSITIVE, Primitive, natively, primitive
 from autotape.ops.numpy.shapes import broadcast_to, stack
 
 # Test inputs: random matrices may be nearly singular, which no tolerance would survive.
@@ -26,6 +28,20 @@ def matrix_op(
     """Declares `linalg.<name>`. By default its result has the shape and dtype of its last input."""
     shape_rule = shape_rule or (lambda *inputs, **_: inputs[-1])
     return primitive(f"linalg.{name}", Family.STACKED, cases=cases, shape_rule=shape_rule, **fields)
+
+
+def kernels() -> Any:
+    from autotape.kernels.library import linalg  # late, since it loads LLVM
+
+    return linalg
+
+
+def in_double(op: Callable[..., Any], a: Tensor, **attributes: object) -> Any:
+    """The expansion for single precision. NumPy decomposes in double, and the vectors' signs depend on it."""
+    if a.dtype.char not in "fF":
+        return None
+    found = op(cast(a, np.result_type(a.dtype, float)), **attributes)
+    return tree_map(lambda x: cast(x, a.dtype if x.dtype.kind == "c" else real_dtype(a)), found)
 
 
 def real_dtype(x: Any) -> np.dtype[Any]:
@@ -48,12 +64,24 @@ def map_matrices(function: Callable[..., Array], *stacks: Array) -> Array:
     return result
 
 
-@matrix_op("cholesky", ONE_BY_ONE, formula="cholesky", may_raise=True, domain=POSITIVE, holomorphic=False)
+@matrix_op(
+    "cholesky",
+    ONE_BY_ONE,
+    native=natively(lambda a: kernels().cholesky(a)),
+    may_raise=True,
+    domain=POSITIVE,
+    holomorphic=False,
+)
 def cholesky_op(a: Array) -> Array:
     return np.linalg.cholesky(a)
 
 
-@matrix_op("solve", [Case(*system) for system in _SYSTEMS], formula="solve", may_raise=True)
+@matrix_op(
+    "solve",
+    [Case(*system) for system in _SYSTEMS],
+    native=natively(lambda a, b: kernels().solve(a, b)),
+    may_raise=True,
+)
 def solve_op(a: Array, b: Array) -> Array:
     return np.linalg.solve(a, b)
 
@@ -65,7 +93,7 @@ def solve_op(a: Array, b: Array) -> Array:
         for system in _SYSTEMS
         for lower, unit in ((True, False), (False, False), (False, True))
     ],
-    formula="solve_triangular",
+    native=natively(lambda a, b, **options: kernels().solve_triangular(a, b, **options)),
     may_raise=True,
 )
 def solve_triangular_op(a: Array, b: Array, *, lower: bool, unit_diagonal: bool) -> Array:
@@ -111,6 +139,7 @@ def solve_sylvester_op(a: Array, b: Array, q: Array) -> Array:
     SQUARES,
     lambda a: [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_dtype(a))],
     holomorphic=False,
+    native=natively(lambda a: kernels().slogdet(a)),
 )
 def slogdet_op(a: Array) -> tuple[Array, ...]:
     return tuple(np.linalg.slogdet(a))
@@ -140,6 +169,7 @@ def _written_det(a: Tensor) -> Tensor | None:
     [Case((3, 3)), Case((2, 2, 2)), Case((1, 1)), Case((0, 0))],
     lambda a: Spec(a.shape[:-2], a.dtype),
     expand=_written_det,
+    native=natively(lambda a: kernels().det(a)),
 )
 def det_op(a: Array) -> Array:
     return np.linalg.det(a)

@@ -8,8 +8,17 @@ import numpy as np
 from autotape.core.op import Case, Family
 from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Array, Spec, Tensor
-from autotape.ops.declare import ANY, POSITIVE, primitive
-from autotape.ops.linalg.solvers import ONE_BY_ONE, REGULAR, SQUARES, adjoint, matrix_op, real_dtype
+from autotape.ops.declare import ANY, POSITIVE, natively, primitive
+from autotape.ops.linalg.solvers import (
+    ONE_BY_ONE,
+    REGULAR,
+    SQUARES,
+    adjoint,
+    in_double,
+    kernels,
+    matrix_op,
+    real_dtype,
+)
 from autotape.ops.numpy.shapes import broadcast_to
 
 RECTANGLES = [REGULAR, REGULAR[:2], np.stack([REGULAR[:, :2], REGULAR[:, 1:]])]
@@ -28,12 +37,34 @@ def hermitian_op(a: Array) -> Array:
     return below + adjoint(below) + np.where(np.eye(a.shape[-1], dtype=bool), a.real, 0)
 
 
-@matrix_op("eigh", _TRIANGLES, lambda a, UPLO: [_values_spec(a), a], may_raise=True, holomorphic=False)
+@matrix_op(
+    "eigh",
+    _TRIANGLES,
+    lambda a, UPLO: [_values_spec(a), a],
+    may_raise=True,
+    holomorphic=False,
+    expand=lambda a, UPLO: in_double(eigh_op, a, UPLO=UPLO),
+    native=natively(lambda a, UPLO: kernels().eigh(a, UPLO)),
+)
 def eigh_op(a: Array, *, UPLO: Any) -> tuple[Array, ...]:
     return tuple(np.linalg.eigh(a, UPLO))
 
 
-@matrix_op("eigvalsh", _TRIANGLES, _values_spec, may_raise=True, holomorphic=False)
+def _expand_eigvalsh(a: Tensor, UPLO: str) -> Any:
+    if kernels().is_decomposed_here(a):
+        return eigh_op(a if UPLO == "L" else a.mT, UPLO="L")[0]
+    return in_double(eigvalsh_op, a, UPLO=UPLO)
+
+
+@matrix_op(
+    "eigvalsh",
+    _TRIANGLES,
+    _values_spec,
+    may_raise=True,
+    holomorphic=False,
+    expand=_expand_eigvalsh,
+    native=natively(lambda a, UPLO: kernels().eigvalsh(a, UPLO)),
+)
 def eigvalsh_op(a: Array, *, UPLO: Any) -> Array:
     return np.linalg.eigvalsh(a, UPLO)
 
@@ -61,12 +92,28 @@ def _svd_spec(a: Spec, full_matrices: bool) -> list[Spec]:
     _svd_spec,
     may_raise=True,
     holomorphic=False,
+    expand=lambda a, **options: in_double(svd_op, a, **options),
+    native=natively(lambda a, full_matrices: kernels().svd(a, full_matrices)),
 )
 def svd_op(a: Array, *, full_matrices: bool) -> tuple[Array, ...]:
     return tuple(np.linalg.svd(a, full_matrices))
 
 
-@matrix_op("svdvals", list(map(Case, RECTANGLES)), _values_spec, may_raise=True, holomorphic=False)
+def _expand_svdvals(a: Tensor) -> Any:
+    if a.shape[-2] == a.shape[-1] and kernels().is_decomposed_here(a):
+        return svd_op(a, full_matrices=False)[1]
+    return in_double(svdvals_op, a)
+
+
+@matrix_op(
+    "svdvals",
+    list(map(Case, RECTANGLES)),
+    _values_spec,
+    may_raise=True,
+    holomorphic=False,
+    expand=_expand_svdvals,
+    native=natively(lambda a: kernels().svdvals(a)),
+)
 def svdvals_op(a: Array) -> Array:
     return np.linalg.svdvals(a)
 
@@ -163,7 +210,12 @@ def resolvent_op(a: Array, values: Array, vectors: Array, x: Array, *, singular:
         top_result, bottom_result = u @ (plus + minus), v @ (plus - minus)
         # The longer side has a null space. The factor 2 is there because `[u, v]` has unit length.
         if m > a.shape[-1]:
-            top_result += divided(top - 2 * (u @ p), row, np.False_)
+            top_result = top_result + divided(top - 2 * (u @ p), row, np.False_)
         elif m < a.shape[-1]:
-            bottom_result += divided(bottom - 2 * (v @ q), row, np.False_)
+            bottom_result = bottom_result + divided(bottom - 2 * (v @ q), row, np.False_)
         return np.concatenate([top_result, bottom_result], -2)
+
+
+# Their bodies serve tensors as well as arrays.
+for _op in (hermitian_op.op, simple_op.op, resolvent_op.op):
+    _op.expand = _op.compute

@@ -13,7 +13,7 @@ from autotape.kernels.library.convolution import Geometry
 from autotape.kernels.library.strided import contiguous
 from autotape.kernels.runtime.pool import NativeCall, get_num_threads
 from autotape.ops.batching import Batch
-from autotape.ops.declare import Primitive, primitive
+from autotape.ops.declare import Primitive, natively, primitive
 from autotape.ops.numpy.indexing import add_slices
 
 
@@ -34,7 +34,7 @@ _PRODUCT = Op(
     Family.OPAQUE,
     ("a", "b"),
     shape_rule=lambda a, b, what, layer: Spec(kernels.shape_of(what, layer), a.dtype),
-    native=_call,
+    native=natively(_call),
 )
 
 

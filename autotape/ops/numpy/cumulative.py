@@ -1,5 +1,7 @@
 """Running sums and products."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,16 +10,42 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autotape.core.convert import cast, operand
 from autotape.core.op import FIRST_INPUT, Family
-from autotape.core.tensor import Array, Tensor, TensorLike
+from autotape.core.tensor import Array, Spec, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.kernels.library.reductions import accumulator
+from autotape.kernels.runtime.pool import NativeCall
 from autotape.ops.declare import deliver, primitive
 from autotape.ops.numpy.shapes import concatenate, ravel, with_size
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
 
-@primitive("cumsum", Family.ALONG_AXIS, selects=True, linear_in=FIRST_INPUT)
+def _load(formula: str, x: Spec, axis: int) -> NativeCall:
+    from autotape.kernels.library.running import planned  # late, since it loads LLVM
+
+    return planned(formula, x.dtype, math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
+
+
+def _native(formula: str) -> Callable[..., Any]:
+    return lambda x, axis: None if x.dtype.kind == "c" else functools.partial(_load, formula, x, axis)
+
+
+def _widened(op: Callable[..., Tensor], x: Tensor, axis: int, dtype: np.dtype[Any]) -> Tensor | None:
+    """The expansion for a `dtype` in which to accumulate. Short integers become long, as in NumPy."""
+    if x.dtype.kind in "biu":
+        dtype = np.ones(1, x.dtype).cumsum().dtype
+        return None if x.dtype == dtype else op(cast(x, dtype), axis=axis)
+    return None if x.dtype == dtype else cast(op(cast(x, dtype), axis=axis), x.dtype)
+
+
+@primitive(
+    "cumsum",
+    Family.ALONG_AXIS,
+    selects=True,
+    linear_in=FIRST_INPUT,
+    expand=lambda x, axis: _widened(cumsum_op, x, axis, accumulator(x.dtype, x.shape[axis])),
+    native=_native("add"),
+)
 def cumsum_op(x: Array, *, axis: int) -> Array:
     if (wide := accumulator(x.dtype, x.shape[axis])) == x.dtype:
         return x.cumsum(axis)
@@ -25,7 +53,13 @@ def cumsum_op(x: Array, *, axis: int) -> Array:
 
 
 # Its rule masks zero upstreams itself: the sweep would do so place by place, which is wrong for a scan.
-@primitive("cumprod", Family.ALONG_AXIS, selects=True)
+@primitive(
+    "cumprod",
+    Family.ALONG_AXIS,
+    selects=True,
+    expand=lambda x, axis: _widened(cumprod_op, x, axis, x.dtype),
+    native=_native("multiply"),
+)
 def cumprod_op(x: Array, *, axis: int) -> Array:
     return x.cumprod(axis)
 

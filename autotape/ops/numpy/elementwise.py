@@ -115,6 +115,7 @@ power = pow = binary(
     "power",
     _power,
     "pow",
+    ufunc=np.power,
     domain=(POSITIVE, ANY),
     doc="NumPy's `power`, on tensors.\n\nLimit: for a negative real base, the exponent's gradient is NaN.",
 )

@@ -9,21 +9,59 @@ from autotape.core.op import Case, Family
 from autotape.core.tensor import Array, Spec, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import primitive, refuse_options
+from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.cumulative import with_axis
+from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.indexing import take_along_axis
+from autotape.ops.numpy.shapes import broadcast_to, moveaxis
+from autotape.ops.numpy.windows import with_window
 
 __all__ = ["argpartition", "argsort", "partition", "sort"]
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+# Beyond both of these, NumPy's sort is the faster, though Python has to call it.
+_SHORT_ROW, _MOST_COMPARISONS = 16, 2**16
 _SORTS = [Case((5,), axis=0), Case((3, 4), axis=0), Case((2, 3, 2), axis=1), Case((2, 0), axis=1)]
 
 
-@primitive("argsort", Family.ALONG_AXIS, differentiable=False, cases=_SORTS)
+def _by_ranks(x: Tensor, axis: int, values: Tensor | Array) -> Tensor | None:
+    """Puts each of `values` at the rank of its element of `x`, which comparing all pairs finds in vectors."""
+    n = x.shape[axis]
+    if x.dtype.kind == "c" or not x.size or (n > _SHORT_ROW and n * x.size > _MOST_COMPARISONS):
+        return None
+    rows = moveaxis(x, axis, -1)
+    own, other = rows[..., None, :], rows[..., None]
+    is_earlier = arange(n)[:, None] < arange(n)
+    goes_before = where(
+        is_earlier, (other <= own) | (own != own), (other < own) | ((own != own) & (other == other))
+    )
+    places = goes_before.sum(-2).reshape(-1, n) + np.arange(0, x.size, n)[:, None]
+    given = broadcast_to(rows if values is x else values, rows.shape).reshape(-1, n)
+    placed = with_window(
+        broadcast_to(np.zeros((), given.dtype), (x.size,)), given, places, (), may_repeat=False
+    )
+    return moveaxis(placed.reshape(rows.shape), -1, axis)
+
+
+@primitive(
+    "argsort",
+    Family.ALONG_AXIS,
+    differentiable=False,
+    cases=_SORTS,
+    expand=lambda x, axis: _by_ranks(x, axis, np.arange(x.shape[axis])),
+)
 def argsort_op(x: Array, *, axis: int) -> Array:
     return x.argsort(axis, kind="stable")
 
 
-@primitive("sort", Family.ALONG_AXIS, moves_values=True, selects=True, cases=_SORTS)
+@primitive(
+    "sort",
+    Family.ALONG_AXIS,
+    moves_values=True,
+    selects=True,
+    cases=_SORTS,
+    expand=lambda x, axis: _by_ranks(x, axis, x),
+)
 def sort_op(x: Array, *, axis: int) -> Array:
     return np.sort(x, axis)
 

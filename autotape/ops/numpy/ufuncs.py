@@ -59,6 +59,7 @@ def unary(
     def compute(x: Array) -> Any:
         return plain(x) if x.size < kernel_from else kernel(x)
 
+    fields.setdefault("ufunc", plain if isinstance(plain, np.ufunc) else None)
     op = declared(name, compute, Family.ELEMENTWISE, inputs=("x",), **fields)
 
     def call(x: TensorLike, /, out: Any = None, **options: Any) -> Any:
@@ -85,6 +86,7 @@ def binary(
         small = m < kernel_from and n < kernel_from and (m * n < 16 * kernel_from or x.shape == y.shape)
         return plain(x, y) if small else kernel(x, y)
 
+    fields.setdefault("ufunc", plain if isinstance(plain, np.ufunc) else None)
     op = declared(name, compute, Family.ELEMENTWISE, inputs=("x", "y"), **fields)
 
     def call(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> Any:

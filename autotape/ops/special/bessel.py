@@ -9,7 +9,8 @@ import numpy as np
 from scipy import special
 
 from autotape.core.convert import cast, operand
-from autotape.core.op import Case, Family
+from autotape.core.dispatch import run
+from autotape.core.op import Case, Family, Op
 from autotape.core.tensor import Array, Tensor, TensorLike, WeakTensor
 from autotape.ops.declare import ANY, POSITIVE, primitive, public
 from autotape.ops.numpy.ufuncs import Binary, binary, unary
@@ -17,26 +18,36 @@ from autotape.ops.special.gamma import in_double
 from autotape.ops.special.taylor import Taylor
 
 _ORDERS = range(-2, 5)
+_TINY = 1e-100
 _TERMS = 40  # of the asymptotic series, whose terms shrink that far from x = 20 on
 _REFINEMENTS = 10  # of a solution of Riccati's equation. From x = 100 on, each gains over a digit.
 
 
-def _down_to_zero(ufunc: np.ufunc) -> Callable[[Array, Array], Any]:
+def _near_zero(result: Any, v: Any, x: Any, alternates: bool) -> Any:
     """SciPy gives 0 or NaN at tiny arguments, where the first term of the power series is exact."""
+    v = v.astype(float)
+    reflected = (v < 0) & (v == np.rint(v))
+    order = np.where(reflected, -v, v)
+    with np.errstate(all="ignore"):
+        sign = np.where(reflected & alternates, (-1.0) ** order, 1)
+        term = sign * (x / 2) ** order * special.rgamma(order + 1)
+    return np.where((x != 0) & (abs(x) < _TINY) & np.isfinite(term), term, result)
+
+
+def _down_to_zero(ufunc: np.ufunc) -> dict[str, Any]:
+    """The function of arrays, and its expansion."""
+    name, alternates = f"special.{ufunc.__name__}", ufunc is special.jv
+    as_scipy_has_it = Op(name, ufunc, Family.ELEMENTWISE, ("x", "y"), ufunc=ufunc)
 
     def compute(v: Array, x: Array) -> Any:
-        result = ufunc(v, x)
-        if x.dtype != np.float64 or not (tiny := (x != 0) & (abs(x) < 1e-100)).any():
-            return result
-        v = v.astype(float)
-        reflected = (v < 0) & (v == np.rint(v))
-        order = np.where(reflected, -v, v)
-        with np.errstate(all="ignore"):
-            sign = np.where(reflected & (ufunc is special.jv), (-1.0) ** order, 1)
-            term = sign * (x / 2) ** order * special.rgamma(order + 1)
-        return np.where(tiny & np.isfinite(term), term, result)
+        is_usual = x.dtype != np.float64 or not ((x != 0) & (abs(x) < _TINY)).any()
+        return ufunc(v, x) if is_usual else _near_zero(ufunc(v, x), v, x, alternates)
 
-    return compute
+    def expand(v: Tensor, x: Tensor) -> Tensor:
+        result = run(as_scipy_has_it, (v, x), {})
+        return result if x.dtype != np.float64 else _near_zero(result, v, x, alternates)
+
+    return {"plain": compute, "expand": expand}
 
 
 def _of_order(name: str, plain: Callable[..., Any], doc: str, domain: Any = ANY, **fields: Any) -> Binary:
@@ -58,7 +69,8 @@ def _with_real_order(function: Binary, *aliases: str) -> Binary:
     return call  # type: ignore[return-value]  # `wraps` has copied `op`
 
 
-_scaled = _down_to_zero(special.ive)
+_SCALED = _down_to_zero(special.ive)
+_scaled = _SCALED["plain"]
 
 j0 = unary("special.j0", special.j0, doc="The Bessel function of the first kind and order 0.")
 j1 = unary("special.j1", special.j1, doc="The Bessel function of the first kind and order 1.")
@@ -68,15 +80,17 @@ i0 = unary("special.i0", special.i0, doc="The modified Bessel function of order 
 i1 = unary("special.i1", special.i1, doc="The modified Bessel function of order 1.")
 i0e = unary("special.i0e", special.i0e, doc="exp(-abs(x)) * i0(x). The slope at the kink at 0 is 0.")
 i1e = unary("special.i1e", special.i1e, doc="exp(-abs(x)) * i1(x).")
-_jv = _of_order("jv", _down_to_zero(special.jv), "The Bessel function of the first kind: `jv(order, z)`.")
+_jv = _of_order(
+    "jv", doc="The Bessel function of the first kind: `jv(order, z)`.", **_down_to_zero(special.jv)
+)
 _yv = _of_order("yv", special.yv, "The Bessel function of the second kind: `yv(order, z)`.", POSITIVE)
 yn = _of_order(
     "yn", special.yn, "The Bessel function of the second kind and whole order: `yn(order, x)`.", POSITIVE
 )
 _iv = _of_order(
-    "iv", _down_to_zero(special.iv), "The modified Bessel function of the first kind: `iv(order, z)`."
+    "iv", doc="The modified Bessel function of the first kind: `iv(order, z)`.", **_down_to_zero(special.iv)
 )
-_ive = _of_order("ive", _scaled, "exp(-abs(z.real)) * iv(order, z).", holomorphic=False)
+_ive = _of_order("ive", doc="exp(-abs(z.real)) * iv(order, z).", holomorphic=False, **_SCALED)
 jv = jn = _with_real_order(_jv, "special.jn")
 yv, iv, ive = map(_with_real_order, (_yv, _iv, _ive))
 

@@ -34,12 +34,24 @@ gammainc = _incomplete_gamma("gammainc", "The regularised lower incomplete gamma
 gammaincc = _incomplete_gamma("gammaincc", "1 - gammainc(a, x), with all its digits in the tail.")
 
 
-@primitive("special.betainc", Family.ELEMENTWISE, domain=_BETA_DOMAIN, cases=[Case((2,), (), (2,))])
+@primitive(
+    "special.betainc",
+    Family.ELEMENTWISE,
+    ufunc=special.betainc,
+    domain=_BETA_DOMAIN,
+    cases=[Case((2,), (), (2,))],
+)
 def betainc_op(a: Array, b: Array, x: Array) -> Any:
     return special.betainc(a, b, x)
 
 
-@primitive("special.betaincc", Family.ELEMENTWISE, domain=_BETA_DOMAIN, cases=[Case((), (), ())])
+@primitive(
+    "special.betaincc",
+    Family.ELEMENTWISE,
+    ufunc=special.betaincc,
+    domain=_BETA_DOMAIN,
+    cases=[Case((), (), ())],
+)
 def betaincc_op(a: Array, b: Array, x: Array) -> Any:
     return special.betaincc(a, b, x)
 

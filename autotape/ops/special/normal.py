@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from autotape.core.op import Case, Family
-from autotape.core.tensor import Array
+from autotape.core.tensor import Array, Tensor
 from autotape.ops.declare import UNIT, primitive
 from autotape.ops.numpy.ufuncs import unary
 from autotape.ops.special.gamma import in_double
@@ -27,7 +27,13 @@ def _hazard(t: Array) -> Any:
     return math.sqrt(2 / math.pi) / special.erfcx(t * math.sqrt(0.5))
 
 
-@primitive("special.normal_hazard", Family.ELEMENTWISE)
+def _expand_hazard(t: Tensor) -> Tensor | None:
+    if t.dtype.kind != "f":
+        return None
+    return (math.sqrt(2 / math.pi) / erfcx(t.astype(float) * math.sqrt(0.5))).astype(t.dtype)
+
+
+@primitive("special.normal_hazard", Family.ELEMENTWISE, expand=_expand_hazard)
 @in_double
 def normal_hazard(t: Array) -> Any:
     """The normal density at `t`, over the probability beyond `t`."""
