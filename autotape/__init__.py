@@ -47,6 +47,7 @@ from autotape.devices.parallel import ParallelDevice
 from autotape.diagnosis.nans import detect_nan
 from autotape.diagnosis.profiler import profile
 from autotape.errors import AutotapeError, GradientError
+from autotape.graph import complex_forms as _complex_forms  # noqa: F401 (gives ops their complex kernels)
 from autotape.kernels.runtime import allocator as _allocator
 from autotape.kernels.runtime.pool import get_num_threads, set_num_threads
 from autotape.ops import namespace as _namespace

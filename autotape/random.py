@@ -25,7 +25,7 @@ from autotape.core.placement import (
 )
 from autotape.core.sizes import broadcast_shapes, static_int, static_shape, upper_bound
 from autotape.core.tensor import Shape, Tensor, TensorLike, WeakTensor, wrap
-from autotape.core.variable import Stateful, Variable
+from autotape.core.variable import Position, Stateful, Variable
 from autotape.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -66,7 +66,7 @@ class Generator(Stateful):
 
     def __setstate__(self, state: tuple[int, int]) -> None:
         self._seed = Variable(state[0], _WORD, trainable=False, name="seed")
-        self._position = Variable(state[1], _WORD, trainable=False, name="position")
+        self._position = Position(state[1], _WORD, trainable=False, name="position")
         self._is_unseeded = False
 
     def _named_variables(self) -> dict[str, Variable]:
@@ -79,11 +79,13 @@ class Generator(Stateful):
 
         def advance() -> Tensor:
             start = active().nearest(VariableLink).read_for_update(self._position)
-            self._position.assign(start + examples * count)
+            self._position.assign(start + count)
             return start
 
         seed, start = operand(self._seed), self._position._lock.holding(advance)
-        return _hashed(seed, start if type(example) is int else start + example * count, offsets)[0]
+        if type(example) is not int:  # each has a stream of its own, since some may draw more than others
+            seed = random_bits(random_bits(~seed, wrap(np.array(examples, _WORD))), example)
+        return _hashed(seed, start, offsets)[0]
 
     def spawn(self, n_children: int) -> list["Generator"]:
         """Independent generators, whose seeds are drawn from this one."""

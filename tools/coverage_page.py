@@ -26,22 +26,23 @@ INTRODUCTION = """\
 Every array function of `at`, `at.linalg`, `at.fft`, `at.special` and `at.stats`.
 [Using NumPy and SciPy code](numpy.md) explains how calls reach them.
 `python tools/coverage_page.py` writes this page, by differentiating and tracing each function on small
-float64 inputs with default options. Other options, dtypes and sizes may compile differently: only the common
-functions of complex values fuse, and large matrices go to BLAS and LAPACK.
+inputs with default options. Other options and sizes may compile differently: a long sort calls NumPy, and so
+does any op on float16, long double or empty arrays. A gradient has ops of its own.
 
 | Column | Entry | Meaning |
 |---|---|---|
 | Gradient | yes | A gradient flows to at least one argument. The limit names any that gets none. |
 | | complex input | It flows only if the input is complex. |
 | | no | The result is constant, piecewise constant or not floating point. |
-| Fused | yes | `at.function` merges the function into the loops around it. |
+| Each dtype | fused | `at.function` merges the function into the loops around it. |
 | | native | It needs a step of its own, which runs without Python. |
-| | partly | Some steps fuse, and others call NumPy or SciPy from the compiled code. |
-| | no | The compiled code calls NumPy or SciPy. |
+| | Python | The compiled code calls NumPy or SciPy through Python, for some or all of its steps. |
+| | (blank) | The function does not take that dtype, or not with the sample's values. |
 | | constant | The result does not depend on any values, and is computed while tracing. |
 | | not traceable | Its shape or type depends on values. `at.function` runs uncompiled; `at.vmap` raises. |
 """
 
+DTYPES = np.float64, np.float32, np.complex128, np.int64
 # Positive definite, and inside the domain of nearly every function.
 MATRIX = np.array([[0.9, 0.2, 0.1], [0.2, 0.7, 0.3], [0.1, 0.3, 0.8]])
 VECTOR, CUBE, INDICES = np.array([0.2, 0.3, 0.5]), np.stack([MATRIX, MATRIX**2]), np.array([0, 2, 1])
@@ -170,8 +171,25 @@ def fusion_entry(call: Callable[..., Any], arrays: list[Any]) -> str:
         return "constant"
     kinds = set(map(kind_of, graph.nodes)) - {"view"}
     if "callback" in kinds:
-        return "no" if kinds == {"callback"} else "partly"
-    return "native" if kinds & {"matmul", "linalg", "control", "update", "pieces"} else "yes"
+        return "Python"
+    return "native" if kinds & {"matmul", "native", "control"} else "fused"
+
+
+def in_dtype(arrays: list[Any], dtype: type) -> list[Any]:
+    """Integer arrays are indices, and stay. As integers, the others keep their order and avoid zero."""
+    scale = 10 if dtype is np.int64 else 1
+    return [(x * scale).astype(dtype) if x.dtype.kind == "f" else x for x in arrays]
+
+
+def fusion_entries(call: Callable[..., Any], arrays: list[Any]) -> list[str]:
+    def entry(given: list[Any]) -> str:
+        try:
+            call(*given)
+        except (TypeError, ValueError, IndexError):
+            return ""
+        return fusion_entry(call, given)
+
+    return [entry(in_dtype(arrays, dtype)) for dtype in DTYPES]
 
 
 def limit_of(function: Callable[..., Any]) -> str:
@@ -190,11 +208,12 @@ def page() -> str:
         if module != section:
             section = module
             title = f"at.{module}".rstrip(".")
-            lines += ["", f"## {title}", "", "| Function | Gradient | Fused | Limit |", "|---|---|---|---|"]
+            columns = ["Function", "Gradient", *[dtype.__name__ for dtype in DTYPES], "Limit"]
+            lines += ["", f"## {title}", "", f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             sample = sample_call(name, function)
-            entries = [f"`{short}`", gradient_entry(*sample), fusion_entry(*sample), limit_of(function)]
+            entries = [f"`{short}`", gradient_entry(*sample), *fusion_entries(*sample), limit_of(function)]
         lines.append(f"| {' | '.join(entries)} |")
     return "\n".join(lines) + "\n"
 

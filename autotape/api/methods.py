@@ -1,6 +1,7 @@
 """Installs Tensor's methods. They need ops, which in turn need the Tensor."""
 
 import dis
+import functools
 import operator
 import sys
 from collections.abc import Callable
@@ -298,12 +299,21 @@ def _astype(
     return ew.astype(self, dtype, copy=copy)
 
 
+def _set_part(part: Callable[[Tensor], Tensor], self: Tensor, value: TensorLike) -> None:
+    if self.dtype.kind != "c" and part is ew.imag:
+        raise ArgumentTypeError(f"a tensor of {self.dtype} has no imaginary part to set")
+    whole = self[...] if self.ndim else self[None].copy()
+    part(whole)[...] = value
+    if not self.ndim:
+        self[...] = whole[0]
+
+
 _install(
     Tensor,
     T=property(shapes.transpose),
     mT=property(lambda self: shapes.swapaxes(self, -1, -2)),
-    real=property(ew.real),
-    imag=property(ew.imag),
+    real=property(ew.real, functools.partial(_set_part, ew.real)),
+    imag=property(ew.imag, functools.partial(_set_part, ew.imag)),
     conj=lambda self: ew.conjugate(self),
     conjugate=lambda self: ew.conjugate(self),
     flat=property(FlatView),

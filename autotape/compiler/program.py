@@ -15,6 +15,7 @@ from autotape.compiler.lowering.failures import error_for
 from autotape.compiler.lowering.fusion import group
 from autotape.compiler.lowering.lower import lower
 from autotape.compiler.lowering.memory import plan_memory
+from autotape.compiler.lowering.python_calls import warn_of_python_calls
 from autotape.compiler.lowering.steps import Kernel, Plan
 from autotape.compiler.passes.checkpoints import with_checkpoints
 from autotape.compiler.passes.links import without_links
@@ -64,6 +65,7 @@ class Program:
     ) -> None:
         self._exact = exact
         start, plan = time.perf_counter(), plan_for(optimise(graph), strided)
+        warn_of_python_calls(plan)
         plan_memory(plan)
         driver = Driver(plan)
         pool.start()  # the code refers to the pool

@@ -13,6 +13,7 @@ from autotape.core.op import Attributes, Family, Inputs, Op, Result
 from autotape.core.origins import pass_origin_on
 from autotape.core.placement import Placement, broadcast_over, element_numbers, trailing_shape
 from autotape.core.tensor import Array, Placeholder, Tensor, arrays_in, next_id, wrap
+from autotape.core.variable import Position
 from autotape.errors import TraceError, user_line
 from autotape.graph.marks import chosen
 from autotape.ops.batching import Batch, along_next_axis
@@ -98,11 +99,13 @@ class _Batcher(VariableLink, GuardLink, ExampleLink):
         return result
 
     def assign(self, variable: Tensor, value: Tensor) -> None:
+        if self.batch.holds(value) and isinstance(variable, Position):
+            with interpreting(beneath(self)):
+                value = self.batch.whole(value).max(0, initial=0)
         if self.batch.holds(value):
             raise TraceError(
                 f"under vmap, {variable._title()} cannot take a value that differs between examples "  # type: ignore[attr-defined]
-                f"({user_line()}). Return the value, reduce it, and assign it outside. If this is a random "
-                "draw in a cond or while_loop whose condition differs between examples, draw before it."
+                f"({user_line()}). Return the value, reduce it, and assign it outside."
             )
         self.below.nearest(VariableLink).assign(variable, value)
 

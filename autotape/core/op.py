@@ -112,6 +112,7 @@ class Op:
     # Specs in; a function that loads the kernel for compiled code to call, or None if there is none for them
     native: Callable[..., Callable[[], NativeCall] | None] | None = None
     ufunc: np.ufunc | None = None  # the same in NumPy or SciPy, whose loop serves where no formula does
+    on_complex: Callable[..., Array] | None = None  # as `compute`, and faster for a large complex array
     formula: str | None = None  # the name, in kernels/, of code to inline. A reduction's joins two values.
 
     # Derivatives

@@ -128,3 +128,9 @@ class Stateful:
 
     def _named_variables(self) -> dict[str, Variable]:
         raise NotImplementedError
+
+
+class Position(Variable):
+    """How far a stream of random numbers has been used. After a vmap it is as far as any example has got."""
+
+    __slots__ = ()

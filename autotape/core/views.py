@@ -20,7 +20,7 @@ from numpy.lib.stride_tricks import as_strided
 from autotape.core.dispatch import active, run
 from autotape.core.interpreter import GuardLink, VariableLink
 from autotape.core.layout import Witness, assumed_orders, is_in_c_order, note_reshape
-from autotape.core.op import Attributes, Gradient, Inputs, Op
+from autotape.core.op import Attributes, Family, Gradient, Inputs, Op
 from autotape.core.placement import placement_of
 from autotape.core.tensor import BORROWED, Array, Shape, Tensor, wrap
 from autotape.core.writable import LEAST_ELEMENTS, is_alone, writable_copy
@@ -248,9 +248,9 @@ def _write_into_root(view: View, value: Tensor) -> View:
             "Write into the Variable itself, or into a copy of the tensor."
         )
     if any(step.op.is_read_only for step in view.steps()):
-        raise ArgumentError(
-            "a broadcast view, and the real or imaginary part of a tensor, is read-only. Write into a copy."
-        )
+        raise ArgumentError("a broadcast view is read-only. Write into a copy.")
+    if part := next((step for step in view.steps() if step.op.family is Family.ELEMENTWISE), None):
+        return _write_into_part(view, part, current, value)
     if all(step.op.put_back for step in view.steps()):
         first, *rest = view.steps()
         wholes, inner = [current], value
@@ -265,11 +265,27 @@ def _write_into_root(view: View, value: Tensor) -> View:
         is_traced = any(step.indices for step in view.steps())
         flat[_cut_again(view, wrap(places)) if is_traced else wrap(_cut(view, places), BORROWED)] = value
         overwrite(root, flat.reshape(root.shape))
-    return (
-        view._replace(root_data=reference_to(active().nearest(VariableLink).read(root)._data))
-        if _is_variable(root)
-        else view
-    )
+    return _after_write(view)
+
+
+def _write_into_part(view: View, part: View, current: Tensor, value: Tensor) -> View:
+    """A write into `.real` or `.imag` is one into the same elements of the complex tensor."""
+    if current.dtype.kind != "c" or sum(step.op.family is Family.ELEMENTWISE for step in view.steps()) > 1:
+        raise ArgumentError("the imaginary part of a real tensor is read-only. Cast it to a complex dtype.")
+    whole = None
+    for step in view.steps():
+        whole = whole if step is part else step._replace(parent=whole, root_data=view.root_data)
+    if whole is not None:
+        written = _write_into_root(whole, _put_back(part, _cut_again(whole, current), value, run))
+        return view._replace(root_data=written.root_data)
+    overwrite(view.root, _put_back(part, current, value, run))
+    return _after_write(view)
+
+
+def _after_write(view: View) -> View:
+    if not _is_variable(view.root):
+        return view
+    return view._replace(root_data=reference_to(active().nearest(VariableLink).read(view.root)._data))
 
 
 def _put_back(step: View, whole: Tensor, part: Tensor, runner: Runner) -> Tensor:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from autotape.control.timing import TimingLink
 from autotape.core.dispatch import ACTIVE, EAGER, active, interpreting, is_tracing, leave, push
 from autotape.core.interpreter import Interpreter
@@ -152,13 +154,23 @@ class _Profiler(TimingLink, SweepLink):
             return
         program, counters = span.groups
         function, names = self._programs.get(program) or self._describe(program, span.name)
+        times = counters[:, 1] / 1e9
+        # Compiled functions that Python ran in the middle have rows of their own.
+        excess, in_python = (
+            times.sum() - own,
+            np.array([bool(group.fallbacks) for group in program.groups], bool),
+        )
+        if excess > 0 and (total := times[in_python].sum()):
+            times[in_python] *= max(1 - excess / total, 0)
         yield whole._replace(
-            name="the call itself", function=function, seconds=own - counters[:, 1].sum().item() / 1e9
+            name="the call itself", function=function, seconds=max(own - times.sum().item(), 0)
         )
         # Only totals are known, so the groups are laid end to end.
-        for name, group, (calls, nanoseconds) in zip(names, program.groups, counters.tolist(), strict=True):
+        for name, group, calls, seconds in zip(
+            names, program.groups, counters[:, 0].tolist(), times.tolist(), strict=True
+        ):
             if calls:
-                seconds, nbytes = nanoseconds / 1e9, calls * group.nbytes
+                nbytes = calls * group.nbytes
                 yield Event(name, "compiled", start, seconds, nbytes, calls, function, span.thread, seconds)
                 start += seconds
 

@@ -10,7 +10,7 @@ import numpy as np
 from autotape.core.convert import owned
 from autotape.core.dispatch import active, interpreting, run
 from autotape.core.op import Family, Op
-from autotape.core.tensor import Spec, Tensor
+from autotape.core.tensor import Shape, Spec, Tensor
 from autotape.errors import GradientError
 from autotape.forward.tangents import filled, fitted_to
 from autotape.forward.transpose import Transpose
@@ -63,8 +63,13 @@ def is_linear(entry: Entry, plan: RulePlan) -> bool:
 
 def linear_inputs(entry: Entry, given: Mapping[int, Tensor]) -> tuple[Tensor, ...]:
     """The op's inputs, with tangents or zeros in the place of those that it is linear in."""
-    known, dtype = {**saved_tensors(entry), **given}, next(iter(given.values())).dtype
-    return tuple([known[i] if i in known else filled(spec[0], dtype) for i, spec in enumerate(entry.specs)])
+    known, (position, model) = {**saved_tensors(entry), **given}, next(iter(given.items()))
+    is_tangent = model.dtype == cotangent_dtype(entry.specs[position][1])  # and not a reach
+
+    def zeros(shape: Shape, dtype: np.dtype[Any]) -> Tensor:
+        return filled(shape, cotangent_dtype(dtype) if is_tangent and dtype.kind in "fc" else model.dtype)
+
+    return tuple([known[i] if i in known else zeros(*spec) for i, spec in enumerate(entry.specs)])
 
 
 def _by_the_op(entry: Entry, given: Mapping[int, Tensor]) -> list[Tensor]:

@@ -27,12 +27,12 @@ def _operands(
     x, w = operand(x), operand(w)
     title = f"{function} of shape {x.shape} with filters of shape {w.shape}"
     title += f" in {groups} groups" if groups != 1 else ""
-    if w.ndim != rank + 2 or not w.size or w.dtype.kind == "c" or groups < 1:
+    if w.ndim != rank + 2 or not w.size or groups < 1:
         raise ArgumentError(
-            f"{title}: filters are real, with {rank} size(s) and then (in, out), and groups is positive"
+            f"{title}: filters have {rank} size(s) and then (in, out), and groups is positive"
         )
     dtype = np.result_type(x.dtype, w.dtype, 0.0)
-    if dtype.kind == "f" and dtype.itemsize > 8:
+    if dtype.char in "gG":
         raise ArgumentTypeError(f"{title}: there is no kernel for {dtype}. Cast both to float64.")
     working = np.promote_types(dtype, np.float32)
     images, filters = cast(as_images(x, function, rank), working), cast(w if rank == 2 else w[None], working)

@@ -9,7 +9,7 @@ import numpy as np
 from autotape.control.composite import composite
 from autotape.core.convert import cast, operand, owned
 from autotape.core.tensor import Shape, Tensor, TensorLike
-from autotape.errors import ArgumentError
+from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.windows import Padding, Sizes, as_images, padding_pairs, window_sizes, window_taps
 from autotape.ops.nn import convolution as ops
 from autotape.ops.numpy.accumulation import widened
@@ -21,6 +21,10 @@ def _pool(x: TensorLike, size: Sizes, stride: Sizes | None, padding: Padding, ki
     x = owned(x)
     title = f"{kind}_pool{rank}d of shape {x.shape}"
     images, taps = as_images(x, f"{kind}_pool{rank}d", rank), window_sizes(size, f"{title}: size", rank)
+    if images.dtype.kind == "c":
+        raise ArgumentTypeError(
+            f"{kind}_pool{rank}d takes real values. Pass the real and imaginary parts as channels."
+        )
     steps = taps if stride is None else window_sizes(stride, f"{title}: stride", rank)
     pairs = padding_pairs(padding, images.shape[1:3], taps, steps, rank)
     axes = zip(images.shape[1:3], pairs, taps, strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 from autotape.core.convert import operand
 from autotape.core.options import integers
 from autotape.core.tensor import Shape, Tensor, TensorLike
-from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.errors import ArgumentError
 
 Sizes = int | tuple[int, ...]
 Padding = Any  # "valid", "same", or for all axes or for each: a number, or (before, after)
@@ -53,10 +53,6 @@ def as_images(x: TensorLike, function: str, rank: int) -> Tensor:
         )
     if 0 in x.shape[1:-1]:
         raise ArgumentError(f"{function} takes {_LAYOUTS[rank]} with no empty side, but got shape {x.shape}")
-    if x.dtype.kind == "c":
-        raise ArgumentTypeError(
-            f"{function} takes real values. Pass the real and imaginary parts as channels."
-        )
     return x if rank == 2 else x[:, None]
 
 

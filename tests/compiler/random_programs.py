@@ -23,6 +23,16 @@ SMOOTH = [
 ]
 EXACT = ["-{}", "abs({})", "{} ** 2", "{} ** 3", "{} * 0", "{} + 0", "{} / 4", "2 - {}", "at.nn.relu({})"]
 BINARY = ["{} + {}", "{} - {}", "{} * {}", "{} / (1 + {} ** 2)"]
+COMPLEX = [
+    "{} + 1j * {}",
+    "{} * np.exp(1j * {}.real)",
+    "{}.conj() * {}",
+    "{} / (2j + {}.real)",
+    "np.sqrt(1 + abs({}) ** 2 + 1j * {}.real)",
+    "np.log(2 + np.cos({}.imag) + 1j * {}.real)",
+    "np.cosh(1j * {}.real + np.tanh({}.real))",
+    "{}.real * {}.imag",
+]
 # A rounding error could flip these, so they take only values that were computed exactly.
 CHOOSING = ["np.maximum({}, {})", "np.minimum({}, {})", "np.where({0} > {1}, {0}, 2 * {1})", "({} <= {}) * 1"]
 
@@ -75,12 +85,15 @@ class Writer:
         x, form = self.pick(), self.random.choice(SMOOTH + EXACT)
         if "abs(" in form or "relu" in form:
             x = self.pick(exact=True)
+        if self.scope[x].dtype.kind == "c" and form in SMOOTH:  # off the real line they have poles
+            x = f"{x}.real"
         return f"{out} = {form.format(x)}", x in self.exact and form in EXACT and "**" not in form
 
     def make_binary(self, out):
         form = self.random.choice(BINARY + CHOOSING)
         x, y = self.pick(form in CHOOSING), self.pick(form in CHOOSING)
         exact = {x, y} <= self.exact and form not in BINARY[2:]
+        form = form.replace("{} ** 2", "{}.real ** 2")
         if self.random.random() < 0.3 and self.shape(x):
             x = f"{x}[..., None]" if self.random.random() < 0.5 else f"{x}[:, None]"
         self.require_room(eval(x, self.scope).shape, self.shape(y))
@@ -107,8 +120,27 @@ class Writer:
         form = self.random.choice(["{}", "(-{} / 4)", "{}.mean()", "{}.max(-1, keepdims=True)", "{}.T.T"])
         return f"{out} = {x} {self.random.choice('+*')} {form.format(constant)}", False
 
+    def make_complex(self, out):
+        x, y = self.pick(), self.pick()
+        self.require_room(self.shape(x), self.shape(y))
+        return f"{out} = {self.random.choice(COMPLEX).format(x, y)}", False
+
+    def make_transform(self, out):
+        x, name = self.pick(rank=1), self.random.choice(["fft", "ifft", "rfft", "irfft"])
+        size = self.random.choice([None, None, *SIZES])
+        return f"{out} = np.fft.{name}({x}, {size}, {self.axis(x)}, 'ortho')", False
+
+    def make_part_write(self, out):
+        x, y, part = self.pick(rank=1), self.pick(), self.random.choice(["real", "imag"])
+        return (
+            f"{out} = {x} * 1j\n{out}.{part}[{self.slices(self.shape(x))}] += {y}.real.sum() / {max(self.scope[y].size, 1)}",
+            False,
+        )
+
     def make_cast(self, out):
         x, dtype = self.pick(), self.random.choice(["np.float32", "np.float64"])
+        if self.scope[x].dtype.kind == "c":
+            return f"{out} = {x}.astype(np.result_type({dtype}, 1j))", False
         if x in self.exact and self.random.random() < 0.4:
             return (
                 f"{out} = at.where(abs({x}) < 100, {x}, "
@@ -164,7 +196,7 @@ class Writer:
         choosing = name in ("max", "min", "argmax", "any")
         x = self.pick(choosing, rank=1)
         axes = tuple(axis for axis in range(len(self.shape(x))) if self.random.random() < 0.6)
-        given = f"np.cos({x} / 64)" if name == "prod" else x
+        given = f"np.cos({x}.real / 64)" if name == "prod" else x
         options = f"axis={self.axis(x) if name == 'argmax' else axes}, keepdims={self.random.random() < 0.5}"
         return f"{out} = at.{name}({given}, {options}) * 1", choosing
 
@@ -217,7 +249,10 @@ class Writer:
 
     def make_assignment(self, out):
         x = self.pick()
-        return f"state.assign_add(at.stop_gradient(np.tanh({x}).sum()) / 4096)\n{out} = {x} * state", False
+        return (
+            f"state.assign_add(at.stop_gradient(np.tanh({x}.real).sum()) / 4096)\n{out} = {x} * state",
+            False,
+        )
 
     def body(self, name, arguments):
         """A nested function that ends in values like its arguments, which are `name: example`."""
@@ -228,7 +263,8 @@ class Writer:
         change = (
             last if inner.shape(last) == example.shape else f"{last}.sum() / {max(inner.scope[last].size, 1)}"
         )
-        result = f"({carry} / 2 + np.tanh({change})).astype({carry}.dtype)"
+        unit = "(0.6 + 0.8j)" if example.dtype.kind == "c" else "1"
+        result = f"({carry} / 2 + np.tanh(({change}).real) * {unit}).astype({carry}.dtype)"
         lines = [f"def {name}({', '.join(arguments)}):", *[f"    {line}" for line in inner.lines]]
         return "\n".join(lines), result, last
 
@@ -271,7 +307,7 @@ def draw_inputs(random, threshold=None):
     )
     sizes = sizes_past(random, threshold) if threshold else sizes
     numbers, special = np.random.default_rng(random.getrandbits(32)), random.random() < 0.2
-    dtypes = random.choice([["f8"], ["f8"], ["f4"], ["f4", "f8"]])
+    dtypes = random.choice([["f8"], ["f8"], ["f4"], ["f4", "f8"], ["f8", "c16"], ["f4", "c8"]])
     arrays = []
     for position in range(3):
         shape = [size if random.random() < 0.85 else 1 for size in sizes[random.randrange(3) :]]
@@ -282,6 +318,8 @@ def draw_inputs(random, threshold=None):
         elif random.random() < 0.3:
             shape = []
         array = np.array(numbers.integers(-12, 12, shape) / 4 + 0.125, random.choice(dtypes))
+        if array.dtype.kind == "c":
+            array.imag = numbers.integers(-12, 12, shape) / 4
         if special and array.size:
             array.flat[random.randrange(array.size)] = random.choice([np.nan, np.inf, -np.inf, 0])
         arrays.append(np.asfortranarray(array) if random.random() < 0.1 else array)
@@ -297,7 +335,7 @@ def draw_program(random, threshold=None):
     scope = {"np": np, "at": at, "one": at.tensor(1), "state": at.Variable(np.float32(1))}
     writer = Writer(random, scope | dict(zip("abc", map(at.tensor, arrays), strict=True)))
     writer.most = max(writer.most, 3 * (threshold or 0))
-    writer.names, writer.exact = list("abc"), set("abc")
+    writer.names, writer.exact = list("abc"), {n for n in "abc" if writer.scope[n].dtype.kind == "f"}
     writer.grow(random.randint(2, 12))
     results = [writer.names[-1], *random.sample(writer.names, 2)]
     if threshold:  # the gradient of a mean starts from a broadcast constant

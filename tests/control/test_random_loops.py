@@ -24,6 +24,8 @@ def second_order(f, x, w):
         return (at.grad(f)(x, w) * np.cos(x[::-1])).sum()
 
     assert_alike(at.function(at.grad(along))(x, w), at.grad(along)(x, w), 1e-6)
+    product = at.function(lambda x, w: at.hvp(lambda x: f(x, w), x, np.cos(x[::-1])))(x, w)
+    assert_alike(product, at.vjp(lambda x: at.grad(f)(x, w), x)[1](np.cos(x[::-1]))[0], 1e-6)
 
 
 def forward_mode(f, x, w):

@@ -24,15 +24,15 @@ def test_every_public_function_is_listed():
 @pytest.mark.parametrize(
     ("name", "gradient", "fused"),
     [
-        ("exp", "yes", "yes"),
-        ("floor", "no", "yes"),
-        ("imag", "complex input", "no"),
-        ("zeros", "no", "constant"),
-        ("nonzero", "no", "not traceable"),
-        ("linalg.cholesky", "yes", "native"),
-        ("fft.fft", "yes", "no"),
+        ("exp", "yes", ["fused"] * 4),
+        ("floor", "no", ["fused", "fused", "", "fused"]),
+        ("log", "yes", ["fused", "fused", "native", "fused"]),
+        ("imag", "complex input", ["constant", "constant", "fused", "constant"]),
+        ("nonzero", "no", ["not traceable"] * 4),
+        ("fft.fft", "yes", ["native"] * 4),
+        ("linalg.expm", "yes", ["Python"] * 4),
     ],
 )
 def test_known_entries(name, gradient, fused):
     sample = SCRIPT["sample_call"](name, dict(SCRIPT["public_functions"]())[name])
-    assert (SCRIPT["gradient_entry"](*sample), SCRIPT["fusion_entry"](*sample)) == (gradient, fused)
+    assert (SCRIPT["gradient_entry"](*sample), SCRIPT["fusion_entries"](*sample)) == (gradient, fused)

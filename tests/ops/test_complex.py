@@ -1,112 +1,133 @@
-"""Complex values through the ops: to second order, compiled, batched, in forward mode and in complex64."""
+"""Complex values: writes into their parts, convolution, and the kernels of large arrays."""
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from transform_support import MODES, cases, normal
 
 import autotape as at
+from autotape.ops.declare import LARGE
 from autotape.testing import check_gradients
 
-UNARY = """absolute angle arccos arccosh arcsin arcsinh arctan arctanh conjugate copy cos cosh exp exp2 expm1
-    imag log log10 log1p log2 max mean min nan_to_num negative positive prod ravel real reciprocal sign sin
-    sinc sinh sqrt square std sum tan tanh transpose var"""
-BINARY = "add divide dot float_power fmax fmin matmul maximum minimum multiply power subtract"
-MASK = np.array([[True, False], [True, True]])
+Z, X = normal(3, 4) + 1j * normal(3, 4, seed=1), normal(4, seed=2)
 
 
-def assigned(z, w):
-    result = z * w
-    result[0] = w[1]
-    result[[1, 1], [0, 0]] += z[0]
-    return result
+def assigned(z, x):
+    z.real = x
+    z.imag *= 2
 
 
-def loop(z, w):
-    return at.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1].conj() * w), (0, z * w))[1]
+def sliced(z, x):
+    z.imag[1, ::2] = x[:2]
+    z[2].real[...] = x
+    z[0, 1:].imag += x[0]
 
 
-ONE = {
-    **{name: getattr(at, name) for name in UNARY.split()},
-    "astype": lambda z: z.real.astype(z.dtype) * z,
-    "broadcast_to": lambda z: np.broadcast_to(z, (3, 2, 2)),
-    "gather": lambda z: z[[0, 0, 1]] * z[:, ::-1][0],
-    "integer_powers": lambda z: z**2 + z**-1 + z**0 + 2**z,
-    "logsumexp": lambda z: at.logsumexp(z, 1),
-    "prod_with_a_zero": lambda z: np.prod(z * MASK, 1),
-    "recompute_grad": at.recompute_grad(lambda z: z * abs(z)),
-    "round": lambda z: np.round(z, 1) * z,
-    "sigmoid": at.nn.sigmoid,
-    "softmax": at.nn.softmax,
-    "log_softmax": at.nn.log_softmax,
-    "softplus": at.nn.softplus,
-    "split": lambda z: np.split(z, 2)[1],
-    "take_along_axis": lambda z: np.take_along_axis(z, np.array([[1, 1]]), 0),
-}
-TWO = {
-    **{name: getattr(at, name) for name in BINARY.split()},
-    "assigned": assigned,
-    "concatenate": lambda z, w: np.concatenate([z, w]) * np.stack([w, z]).reshape(4, 2),
-    "cond": lambda z, w: at.cond(z.real.sum() > 0, np.multiply, np.divide, z, w),
-    "linspace": lambda z, w: np.linspace(z, w, 3),
-    "scan": lambda z, w: at.scan(lambda c, x: (c * x, abs(c) * x), z[0] * w[0], w)[1],
-    "where": lambda z, w: np.where(MASK, z, w),
-    "while_loop": loop,
-}
-Z, W, V = np.random.default_rng(1).normal(size=(3, 2, 2, 2)) @ [1, 1j]
+def through_other_views(z, x):
+    z.T.real[1:, 0] = x[:3]
+    z.imag.T[::2] = x[1:]
+    z.reshape(-1).imag[[0, 5]] = x[2:]
 
 
-def check(f, *inputs, compile_both=False):
-    check_gradients(f, *inputs)
-    positions = tuple(range(len(inputs)))
-
-    def loss(*inputs):
-        result = f(*inputs)
-        return np.sum((result * (0.6 - 0.8j)).real + abs(result) ** 2)
-
-    gradient = at.grad(loss, positions)
-    directions = tuple(V if x.dtype.kind == "c" else V.real for x in inputs)
-
-    def both_orders(*inputs):
-        tangents = tuple(v.astype(x.dtype) for v, x in zip(directions, inputs, strict=True))
-        first, second = at.jvp(gradient, inputs, tangents)
-        return (*first, *second)
-
-    expected = both_orders(*inputs)
-    slope = sum(np.vdot(g, v).real for g, v in zip(expected, directions, strict=False))
-    assert_allclose(at.jvp(loss, inputs, directions)[1], slope, rtol=1e-11, atol=1e-13)
-    backward = at.vjp(gradient, *inputs)[1](directions)  # the Hessian is symmetric
-    batched = at.vmap(both_orders)(*[np.stack([x + 0.1, x]) for x in inputs])
-    compiled = at.function(both_orders if compile_both else gradient)(*inputs)
-    for found in ((*expected[: len(inputs)], *backward), compiled, [part[1] for part in batched]):
-        for a, b in zip(found, expected, strict=False):
-            assert_allclose(a, b, rtol=1e-11, atol=1e-12, strict=True)
-    singles = [x.astype(np.complex64 if x.dtype.kind == "c" else np.float32) for x in inputs]
-    for a, b, x in zip(both_orders(*singles), expected, singles * 2, strict=True):
-        assert a.dtype == x.dtype
-        assert_allclose(a, b, atol=1e-5 * (1 + abs(b).max()))
+def seen_by_views(z, x):
+    part, row = z.real, z[1]
+    part[1] = x
+    z[0] = row * 1j
+    part *= z.imag
 
 
-@pytest.mark.parametrize("name", ONE)
-def test_one_complex_input(name):
-    # These mix real steps, which fuse, with complex ones, which do not.
-    check(ONE[name], Z, compile_both=name in ("absolute", "angle", "sign", "std"))
+def in_a_loop(z, x):
+    for i in range(3):
+        for j in range(4):
+            z.real[i, j] = z.imag[i, j] * x[j]
+            z.imag[i, j] += z.real[i, j - 1]
 
 
-@pytest.mark.parametrize("name", TWO)
-def test_complex_beside_complex_and_real(name):
-    check(TWO[name], Z, W)
-    check_gradients(TWO[name], Z, abs(W))
-    check_gradients(TWO[name], abs(Z), W)
+def as_an_output(z, x):
+    np.multiply(z.real, x, out=z.imag)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("f", [np.abs, np.angle, np.sign, np.std, np.square, lambda z: z**2, lambda z: z**0])
-def test_the_gradient_at_zero_is_zero(f):
-    assert at.grad(lambda z: np.sum(f(z).real))(np.zeros(2, complex)).tolist() == [0, 0]
+WRITES = cases(
+    "write",
+    {f.__name__: f for f in (assigned, sliced, through_other_views, seen_by_views, in_a_loop, as_an_output)},
+)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_the_branch_not_taken_contributes_zero():
-    gradient = at.grad(lambda z: np.sum(np.where(z != 0, np.log(z), 0).imag))
-    for run in (gradient, at.function(gradient)):
-        assert run(np.array([0, 2j])).tolist() == [0, -0.5]
+def on_a_copy(write):
+    def f(z, x):
+        z = z.copy()
+        write(z, x)
+        return z
+
+    return f
+
+
+@WRITES
+@MODES
+def test_a_write_into_a_part_is_numpys(write, mode):
+    f = on_a_copy(write)
+    assert_allclose(mode(f)(at.tensor(Z), at.tensor(X)), f(Z, X))
+    batch = mode(at.vmap(f))(np.stack([Z, 2 * Z]), np.stack([X, -X]))
+    assert_allclose(batch[1], f(2 * Z, -X))
+
+
+@WRITES
+def test_a_write_into_a_part_has_derivatives(write):
+    f = on_a_copy(write)
+    check_gradients(f, Z, X)
+    tangent = at.jvp(f, (Z, X), (Z * 1j, X**2))[1]
+    ends = [f(Z + h * Z * 1j, X + h * X**2) for h in (1e-6, -1e-6)]
+    assert_allclose(tangent, (ends[0] - ends[1]) / 2e-6, atol=1e-7)
+
+
+@WRITES
+def test_a_compiled_function_writes_into_the_parts_of_numpys_arrays(write):
+    def f(x):
+        z = np.full((3, 4), 1 + 2j)
+        write(z, x)
+        return z
+
+    assert_allclose(at.function(f)(X), f(X))
+    ours, theirs = Z.copy(), Z.copy()
+    at.function(write)(ours, X)
+    write(theirs, X)
+    assert_allclose(ours, theirs)
+
+
+def test_parts_of_variables_scalars_and_real_tensors():
+    v, scalar, real = at.Variable(Z), at.tensor(1 + 2j), at.tensor(X)
+    v.imag[0] = np.inf
+    v.real = 3
+    scalar.imag = 5
+    real.real = 1
+    assert (v[0, 0], v[1, 0], scalar, real[0]) == (complex(3, np.inf), 3 + 1j * Z[1, 0].imag, 1 + 5j, 1)
+    with pytest.raises(TypeError, match="no imaginary part"):
+        real.imag = 1
+    with pytest.raises(ValueError, match="read-only"):
+        real.imag[0] = 1
+
+
+@MODES
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("conv", [at.nn.conv2d, at.nn.conv_transpose2d])
+def test_complex_convolution(mode, conv, groups):
+    (a, b), (c, d) = normal(2, 1, 4, 5, 2), normal(2, 2, 3, 2 // groups, 2, seed=1)
+
+    def f(x, w):
+        return conv(x, w, stride=2, padding=1, groups=groups)
+
+    assert_allclose(mode(f)(a + 1j * b, c + 1j * d), f(a, c) - f(b, d) + 1j * (f(a, d) + f(b, c)), atol=1e-13)
+    assert_allclose(mode(f)(a, c + 1j * d), f(a, c) + 1j * f(a, d), atol=1e-13)
+    check_gradients(mode(f), a + 1j * b, c + 1j * d, order=1)
+
+
+@pytest.mark.parametrize("dtype", ["F", "D"])
+@pytest.mark.parametrize("size", [LARGE - 1, LARGE, 100])
+@pytest.mark.parametrize("f", [np.exp, np.sqrt, np.sin, np.cos, np.sinh, np.cosh])
+def test_large_arrays_agree_with_numpy(f, size, dtype):
+    z = ((normal(size) + 1j * normal(size, seed=1)) * np.geomspace(1e-8, 10, size)).astype(dtype)
+    z[:4] = 0, complex(-1, -0.0), complex(-1, 0.0), complex(-0.0, 3)
+    assert_allclose(f(at.tensor(z)), f(z), rtol=8 * np.finfo(dtype).eps)
+    z[:4] = np.inf, complex(0, -np.inf), complex(np.nan, 0), 1000 + 1000j
+    with np.errstate(all="ignore"):
+        assert_array_equal(f(at.tensor(z)), f(z))

@@ -258,11 +258,36 @@ def test_draws_differ_between_examples_and_calls(wrap, mode):
     assert len(np.unique(np.concatenate([np.ravel(draw) for draw in draws]))) == 51
 
 
-@pytest.mark.parametrize("wrap", ["cond", "while_loop"])
-def test_a_draw_under_a_batched_predicate_is_refused_with_the_remedy(wrap):
+@MODES
+def test_examples_that_part_ways_never_share_a_draw(mode):
     rng = at.random.Generator(0)
-    with pytest.raises(at.AutotapeError, match="draw before it"):
-        at.vmap(WRAPPERS[wrap](lambda x: x + rng.random(3)))(XS)
+
+    def chain(steps):
+        def step(state):
+            i, rows = state
+            row = at.cond((i + steps) % 2 == 0, lambda: rng.random(3), lambda: np.append(rng.random(2), 0.0))
+            return i + 1, np.where(np.arange(5)[:, None] == i, row, rows)
+
+        return at.while_loop(lambda state: state[0] < steps, step, (0, np.zeros((5, 3))))[1], rng.random(2)
+
+    f, steps = mode(at.vmap(chain)), np.array([5, 0, 2, 3])
+    draws = np.concatenate([np.ravel(x) for x in (*f(steps), *f(steps), rng.random(9))])
+    assert len(np.unique(draws[draws != 0])) == np.count_nonzero(draws) == 2 * (24 + 8) + 9
+
+
+@MODES
+@pytest.mark.parametrize(
+    "outer", [lambda f: at.vmap(at.value_and_grad(f)), lambda f: lambda x: at.jvp(at.vmap(f), (x,), (x / x,))]
+)
+def test_derivatives_see_the_draws_of_a_loop_whose_length_differs(mode, outer):
+    rng = at.random.Generator(0)
+
+    def walk(x):
+        return at.while_loop(lambda y: y < 9, lambda y: y * (1 + rng.random()), x)
+
+    x = np.array([0.1, 1.0, 8.0, 10.0])
+    value, slope = mode(outer(walk))(x)
+    assert_same(np.asarray(slope), np.asarray(value) / x)
 
 
 @WRAPPED

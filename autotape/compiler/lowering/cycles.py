@@ -15,7 +15,7 @@ from autotape.compiler.lowering.steps import (
 from autotape.core.op import ControlFlow
 from autotape.kernels.codegen.formulas import FORMULAS
 
-_CALLBACK_CYCLES = 30_000
+CALL_CYCLES = 30_000  # into Python, apart from the work that is done there
 _WHILE_STEPS = 1000
 
 
@@ -27,13 +27,18 @@ def block_cycles(block: Block) -> float:
     return 2 + sum(map(item_cycles, block.items))
 
 
+def steps_of(nest: Nest) -> int:
+    """A while_loop is taken to have many."""
+    return nest.node.attributes.get(
+        "length", _WHILE_STEPS if nest.node.op.control_flow is ControlFlow.WHILE else 1
+    )
+
+
 def item_cycles(item: Item) -> float:
-    """A while_loop is taken to have many steps."""
     if isinstance(item, Segment):
         return plan_cycles(item.plan)
     if isinstance(item, Nest):
-        steps = _WHILE_STEPS if item.node.op.control_flow is ControlFlow.WHILE else 1
-        return item.node.attributes.get("length", steps) * sum(map(block_cycles, item.blocks.values()))
+        return steps_of(item) * sum(map(block_cycles, item.blocks.values()))
     formula = FORMULAS.get(item.op.formula or "")
     size = (
         item.inputs[1].size
@@ -50,4 +55,4 @@ def _step_cycles(step: Step) -> float:
         return step.writes[0].nbytes / 16
     if isinstance(step, Kernel):
         return step.loops.cycles
-    return step.cycles if isinstance(step, Native) else _CALLBACK_CYCLES
+    return step.cycles if isinstance(step, Native) else CALL_CYCLES + sum(x.nbytes for x in step.reads)

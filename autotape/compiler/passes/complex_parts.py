@@ -3,7 +3,7 @@
 The result of each op is joined again, but the next takes the parts, so only the last join is left.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,19 +13,17 @@ from autotape.core.dispatch import run
 from autotape.core.op import Attributes, Declared, Family, Inputs, Op
 from autotape.core.primitives import ASTYPE
 from autotape.core.tensor import Array, Spec, Tensor, wrap
-from autotape.graph.guesses import REFUSE_NAN
+from autotape.graph.complex_forms import FORMS, Parts, times
 from autotape.graph.ir import Graph, Node, Value
 from autotape.graph.shape_rules import infer
 from autotape.graph.stack import POP, PUSH, Site, pop, push
 from autotape.ops.numpy import elementwise as ew
-from autotape.ops.numpy import logic, reductions
+from autotape.ops.numpy import reductions
 from autotape.ops.numpy.cumulative import cumsum_op
 from autotape.ops.numpy.elementary import complex_from_parts
-from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import broadcast_to, concatenate_op, stack, stack_op
 from autotape.ops.numpy.ufuncs import where_op
 
-Parts = tuple[Tensor, Tensor]
 _LARGEST_EXPONENT = 16
 
 
@@ -106,9 +104,9 @@ def in_parts(s: Simplifier, op: Op, inputs: Inputs, attributes: Attributes) -> A
         return op.expand(*inputs, **attributes) if op.expand else None
     if op.is_(*_LINEAR) or op.family in (Family.VIEW, Family.GATHER):
         found = _each_part(s, op, inputs, attributes, spec)
-    elif op.op in _RULES:
+    elif op.op in FORMS:
         dtype = np.finfo(np.result_type(*[x.dtype for x in inputs], 1j)).dtype
-        found = _RULES[op.op](*[cast(part, dtype) for x in inputs for part in parts_of(s, x)])
+        found = FORMS[op.op](*[cast(part, dtype) for x in inputs for part in parts_of(s, x)])
     elif op.is_(ASTYPE):
         real, imaginary = found = parts_of(s, inputs[0])
         kind = attributes["dtype"].kind
@@ -160,55 +158,6 @@ def _sites(site: Site) -> list[Site]:
     return [Site(site.frame, -1 - 2 * site.field - part) for part in range(2)]
 
 
-def _times(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Parts:
-    return a * c - b * d, a * d + b * c
-
-
-def _over(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Parts:
-    """Smith's method, in which nothing overflows on the way."""
-    is_flat = abs(c) >= abs(d)
-    larger, smaller = ew.where(is_flat, c, d), ew.where(is_flat, d, c)
-    ratio = ew.where(larger == 0, 0, smaller / larger)
-    size = ew.where(larger == 0, abs(larger), larger + smaller * ratio)
-    real = ew.where(larger == 0, a, ew.where(is_flat, a + b * ratio, a * ratio + b))
-    imaginary = ew.where(larger == 0, b, ew.where(is_flat, b - a * ratio, b * ratio - a))
-    return real / size, imaginary / size
-
-
-def _size(a: Tensor, b: Tensor) -> Tensor:
-    """`hypot`, without a call for each element."""
-    info, larger = np.finfo(a.dtype), ew.maximum(abs(a), abs(b))
-    factor, limit = (a.dtype.type(2.0 ** (info.maxexp * share // 8)) for share in (5, 3))
-    scale = ew.where(larger > limit, 1 / factor, ew.where(larger < 1 / limit, factor, a.dtype.type(1)))
-    size = ew.sqrt(ew.square(a * scale) + ew.square(b * scale)) / scale
-    return ew.where(logic.isinf(a) | logic.isinf(b), np.inf, size)
-
-
-def _exp(a: Tensor, b: Tensor) -> Parts:
-    size = ew.exp(a)
-    vanishes = (size == 0) & ~logic.isfinite(b)
-    return ew.where(vanishes, 0, size * ew.cos(b)), ew.where(
-        vanishes | (b == 0), ew.where(b == 0, b, 0), size * ew.sin(b)
-    )
-
-
-def _sqrt(a: Tensor, b: Tensor) -> Parts:
-    larger = ew.sqrt(0.5 * abs(a) + 0.5 * _size(a, b))
-    smaller = ew.where(larger == 0, 0, ew.where(logic.isinf(b), np.inf, abs(b) / (2 * larger)))
-    return ew.where(a >= 0, larger, smaller), ew.copysign(ew.where(a >= 0, smaller, larger), b)
-
-
-def _sign(a: Tensor, b: Tensor) -> Parts:
-    size = _size(a, b)
-    size = ew.where(size == 0, 1, size)
-    return a / size, b / size
-
-
-def _zero_rule(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Parts:
-    vanishes = (c == 0) & (d == 0) & (logic.isnan(a) | logic.isnan(b))
-    return ew.where(vanishes, 0, a), ew.where(vanishes, 0, b)
-
-
 def _whole_power(base: Parts, exponent: object) -> Parts | None:
     if (
         type(exponent) is not np.ndarray
@@ -218,35 +167,9 @@ def _whole_power(base: Parts, exponent: object) -> Parts | None:
         return None
     result = base
     for digit in f"{int(exponent.real):b}"[1:]:
-        result = _times(*result, *result)
-        result = _times(*result, *base) if digit == "1" else result
+        result = times(*result, *result)
+        result = times(*result, *base) if digit == "1" else result
     return result
-
-
-_RULES: dict[Op, Callable[..., Any]] = {
-    ew.real_op.op: lambda a, b: a,
-    ew.imag_op.op: lambda a, b: b,
-    complex_from_parts.op: lambda a, _, b, __: (a, b),
-    ew.conjugate.op: lambda a, b: (a, -b),
-    ew.multiply.op: _times,
-    ew.square.op: lambda a, b: _times(a, b, a, b),
-    ew.divide.op: _over,
-    ew.reciprocal.op: lambda c, d: _over(wrap(np.ones((), c.dtype)), wrap(np.zeros((), c.dtype)), c, d),
-    ew.absolute.op: _size,
-    ew.sign.op: _sign,
-    ew.exp.op: _exp,
-    ew.sqrt.op: _sqrt,
-    ew.sin.op: lambda a, b: (ew.sin(a) * ew.cosh(b), ew.cos(a) * ew.sinh(b)),
-    ew.cos.op: lambda a, b: (ew.cos(a) * ew.cosh(b), -ew.sin(a) * ew.sinh(b)),
-    ew.zero_rule.op: _zero_rule,
-    logic.equal.op: lambda a, b, c, d: (a == c) & (b == d),
-    logic.not_equal.op: lambda a, b, c, d: (a != c) | (b != d),
-    logic.isnan.op: lambda a, b: logic.isnan(a) | logic.isnan(b),
-    logic.isinf.op: lambda a, b: logic.isinf(a) | logic.isinf(b),
-    logic.isfinite.op: lambda a, b: logic.isfinite(a) & logic.isfinite(b),
-    matmul_op.op: lambda a, b, c, d: (a @ c - b @ d, a @ d + b @ c),
-    REFUSE_NAN: lambda a, b: run(REFUSE_NAN, (a,), {}) & run(REFUSE_NAN, (b,), {}),
-}
 
 
 def with_real_ends(graph: Graph) -> Graph:

@@ -98,6 +98,11 @@ def _same(_: Simplifier, x: Tensor) -> Tensor:
     return x
 
 
+@_rewrite(ew.imag_op)
+def _imaginary_part(_: Simplifier, x: Tensor) -> Tensor:
+    return broadcast_to(np.zeros((), x.dtype), x.shape)
+
+
 @_rewrite(ew.conjugate)
 def _conjugate(_: Simplifier, x: Tensor) -> Tensor:
     return cast(x, np.result_type(x.dtype, np.int8)) if x.dtype.kind == "b" else x

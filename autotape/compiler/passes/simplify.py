@@ -32,7 +32,7 @@ from autotape.graph.shape_rules import infer
 from autotape.graph.tracer import Tracer
 from autotape.kernels.codegen.formulas import is_native
 from autotape.ops.custom import custom_op
-from autotape.ops.numpy.shapes import broadcast_op
+from autotape.ops.numpy.shapes import broadcast_op, concatenate_op
 
 
 def simplify(graph: Graph, known: Sequence[Array | None] = ()) -> Graph:
@@ -113,6 +113,8 @@ class _Simplifier(Tracer):
             return result
         if op.original is custom_op.op:
             return inputs[: attributes["count"]]
+        if op.is_(concatenate_op) and len({x.dtype for x in inputs}) == 1:
+            inputs = tuple([x for x in inputs if x.size]) or inputs  # an empty part has no native form
         if (result := in_parts(self, op, inputs, attributes)) is not None:
             return result
         if all(is_native(x.dtype) and x.size for x in inputs) and not op.must_run:

@@ -13,7 +13,7 @@ from autotape.core.tensor import Array, Tensor, WeakTensor
 from autotape.core.variable import Variable
 from autotape.core.versions import Versioned, own_attributes
 from autotape.frontend.operations.containers import ANY_CONTAINER, item_at
-from autotape.frontend.operations.items import refuse_change
+from autotape.frontend.operations.items import refuse_change, set_item
 from autotape.frontend.operations.lending import lend
 from autotape.frontend.operations.methods import class_attribute, special
 from autotape.frontend.operations.snapshots import guard_object
@@ -228,6 +228,9 @@ def set_attribute(session: Session, owner: Any, name: str, value: Any) -> None:
     arguments, action = ((name,), "__delattr__") if value is UNSET else ((name, value), "__setattr__")
     if session.hooks is None:
         return getattr(type(owner), action)(owner, *arguments)
+    is_array = type(owner) in (np.ndarray, Tensor) and value is not UNSET
+    if is_array and name in ("real", "imag") and owner.ndim and (name == "real" or owner.dtype.kind == "c"):
+        return set_item(session, get_attribute(session, owner, name), ..., value)
     if method := special(session, owner, action):
         return method(*arguments)
     return assign_attribute(session, owner, name, value, getattr(type(owner), action))

@@ -90,7 +90,7 @@ def for_writing(session: Session, array: Array, with_tensor: bool) -> Any:
         if id(owner) in session.frozen or id(owner) in session.partners:
             refuse("changes an array that traced code has had to copy")
         return array
-    if not is_numeric_array(array) or array.dtype != owner.dtype:
+    if not is_numeric_array(array) or array.dtype not in (owner.dtype, owner.real.dtype):
         refuse(f"writes into an array of {array.dtype}")
     session.reruns = True
     return (
@@ -124,6 +124,8 @@ def _view(array: Array, root: Array, tensor: Tensor) -> Tensor:
 
 
 def _steps(array: Array, root: Array) -> Callable[[Tensor], Tensor] | None:
+    if array.size and root.dtype.kind == "c" and array.dtype == root.real.dtype:
+        return _steps_into_part(array, root)
     if array.dtype != root.dtype or not array.size:
         return (lambda tensor: wrap(array.copy())) if not array.size else None
     offset = array.__array_interface__["data"][0] - root.__array_interface__["data"][0]
@@ -137,6 +139,17 @@ def _steps(array: Array, root: Array) -> Callable[[Tensor], Tensor] | None:
         return lambda tensor: tensor.reshape(-1)[start : start + array.size].reshape(array.shape)
     places = start + np.tensordot(np.array(array.strides) // root.itemsize, np.indices(array.shape), 1)
     return lambda tensor: picked(tensor.reshape(-1), wrap(places))
+
+
+def _steps_into_part(array: Array, root: Array) -> Callable[[Tensor], Tensor] | None:
+    """For a view of the real or the imaginary parts."""
+    is_imaginary = (array.ctypes.data - root.ctypes.data) % root.itemsize != 0
+    part = np.imag if is_imaginary else np.real
+    if step := _steps(array, part(root)):
+        return lambda tensor: step(part(tensor))
+    if root.flags.c_contiguous and (step := _steps(array, part(root.reshape(-1)))):
+        return lambda tensor: step(part(tensor.reshape(-1)))
+    return None
 
 
 def _as_slices(array: Array, root: Array, offset: int) -> tuple[list[Any], list[int]] | None:

@@ -128,6 +128,8 @@ FORMULAS: dict[str, Formula] = {
     "logaddexp": Formula(_logaddexp, "f", 40),
     "sin": Formula(vm.sin, "f", 20),
     "cos": Formula(vm.cos, "f", 20),
+    "sinh": Formula(vm.sinh, "f", 28),
+    "cosh": Formula(vm.cosh, "f", 28),
     "tanh": Formula(vm.tanh, "f", 24),
     "tanh_slope": Formula(vm.tanh_slope, "f", 24),
     "sigmoid": Formula(vm.sigmoid, "f", 24),
@@ -165,7 +167,7 @@ _COMPARISONS = {
 FORMULAS |= {name: Formula(getattr(operator, short), _ALL, 1) for name, short in _COMPARISONS.items()}
 FORMULAS |= {name: Formula(lambda x: x, _ALL, 0) for name in ("astype", "copy", "positive", "stop_gradient")}
 FORMULAS |= {name: Formula(_rounding(name), _ALL, 1) for name in ("floor", "ceil", "trunc", "rint")}
-_FROM_LIBM = "tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot cbrt exp2 log2 log10"
+_FROM_LIBM = "tan arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot cbrt exp2 log2 log10"
 FORMULAS |= {name: Formula(from_libm(name.replace("arc", "a")), "f", _SLOW) for name in _FROM_LIBM.split()}
 _PREDICATES = {*_COMPARISONS, "isnan", "isinf", "isfinite", "signbit"}
 # Arguments that are only tested against zero, which a cast to the working dtype could round them to.

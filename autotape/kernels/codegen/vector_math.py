@@ -106,6 +106,25 @@ def tanh(x: Lanes) -> Lanes:
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
+def _hyperbolic(x: Lanes, usual: Lanes, libm_name: str) -> Lanes:
+    result, large = Cell(usual), abs(x) > _by_precision(x, 80, 700)  # where exp overflows first
+    with x.code.when(large.any(), likely=False):
+        result.value = large.select(from_libm(libm_name)(x), result.value)
+    return result.value
+
+
+@subroutine
+def sinh(x: Lanes) -> Lanes:
+    grown = expm1(abs(x))
+    return _hyperbolic(x, ((grown + grown / (grown + 1)) * 0.5).intrinsic("copysign", x), "sinh")
+
+
+@subroutine
+def cosh(x: Lanes) -> Lanes:
+    grown = exp(abs(x))
+    return _hyperbolic(x, (grown + 1 / grown) * 0.5, "cosh")
+
+
 @subroutine
 def tanh_slope(x: Lanes) -> Lanes:
     decay = exp(abs(x) * -2)

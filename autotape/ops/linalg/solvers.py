@@ -178,7 +178,7 @@ def det_op(a: Array) -> Array:
 def _diagonalised(a: Array) -> tuple[Array, Array, Array, Array]:
     """The SVD of `a`, and the determinant of its unitary factors, which is NaN unless `a` is finite."""
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
-    u, s, vh = np.linalg.svd(np.where(finite, a, 0).astype(np.result_type(a, float)))
+    u, s, vh = np.linalg.svd(np.where(finite, a, 0).astype(np.result_type(a.dtype, float)))
     return u, s, vh, np.where(finite, np.linalg.slogdet(u @ vh).sign[..., None, None], np.nan)
 
 
@@ -192,7 +192,23 @@ def _products_without(s: Array, pairs: bool) -> Array:
     return np.exp(np.where(count, -np.inf, log))
 
 
-@matrix_op("cofactors", [*SQUARES, Case(REGULAR[:1, :1])], expand=_written_cofactors)
+def _expand_cofactors(a: Tensor) -> Tensor | None:
+    """Beyond the smallest sizes, it takes both ways of the op's body, since a matrix may be singular."""
+    if (written := _written_cofactors(a)) is not None or a.shape[-1] > kernels().LARGEST_DECOMPOSED:
+        return written
+    det = det_op(a)[..., None, None]
+    is_regular = np.isfinite(det) & (abs(det) >= np.finfo(a.dtype).tiny)
+    usual = det * solve_op(np.where(is_regular, a, identity_like(a)), identity_like(a)).mT
+    is_usual = is_regular & np.isfinite(usual).all((-2, -1), keepdims=True)
+    return np.where(is_usual, usual, _by_singular_values(np.where(is_usual, 0, a)).astype(a.dtype))
+
+
+def _by_singular_values(a: Any) -> Any:
+    u, s, vh, sign = _diagonalised(a)
+    return sign * ((u * _products_without(s, False)[..., None, :]) @ vh).conj()
+
+
+@matrix_op("cofactors", [*SQUARES, Case(REGULAR[:1, :1])], expand=_expand_cofactors)
 def cofactors_op(a: Array) -> Array:
     """The derivative of the determinant, which a singular matrix has too."""
     with np.errstate(all="ignore"):
@@ -201,8 +217,7 @@ def cofactors_op(a: Array) -> Array:
         result = np.full(a.shape, np.nan, a.dtype)
         result[regular] = det[regular][:, None, None] * np.linalg.inv(a[regular]).mT
     if (rest := np.asarray(~np.isfinite(result).all((-2, -1)))).any():
-        u, s, vh, sign = _diagonalised(a[rest])
-        result[rest] = sign * ((u * _products_without(s, False)[..., None, :]) @ vh).conj()
+        result[rest] = _by_singular_values(a[rest])
     return result
 
 

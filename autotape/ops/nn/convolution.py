@@ -14,6 +14,7 @@ from autotape.kernels.library.strided import contiguous
 from autotape.kernels.runtime.pool import NativeCall, get_num_threads
 from autotape.ops.batching import Batch
 from autotape.ops.declare import Primitive, natively, primitive
+from autotape.ops.numpy.elementary import complex_from_parts
 from autotape.ops.numpy.indexing import add_slices
 
 
@@ -49,6 +50,11 @@ def padded(images: Tensor, padding: tuple[Shape, ...]) -> Tensor:
 
 def _expansion(what: str) -> Callable[..., Tensor]:
     def expand(a: Tensor, b: Tensor, *, layer: Geometry) -> Tensor:
+        if a.dtype.kind == "c":
+            real = expand(a.real, b.real, layer=layer) - expand(a.imag, b.imag, layer=layer)
+            return complex_from_parts(
+                real, expand(a.real, b.imag, layer=layer) + expand(a.imag, b.real, layer=layer)
+            )
         a = padded(a, layer.upstream_padding if what == "images" else layer.padding)
         result = run(_PRODUCT, (a, b), {"what": what, "layer": layer})
         return result.sum(0) if what == "filters" else result

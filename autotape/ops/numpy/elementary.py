@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, cast, number_like, operand, peek, promote
-from autotape.core.op import ALL_INPUTS, Case, Family
+from autotape.core.op import ALL_INPUTS, Case, Family, Op, internal_op
 from autotape.core.tensor import Array, Tensor, TensorLike, WeakTensor
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import deliver, primitive, public
 from autotape.ops.numpy import elementwise as ew
+from autotape.ops.numpy.creation import zeros_like
 from autotape.ops.numpy.logic import isfinite, isinf, isnan, logical_and, signbit
 from autotape.ops.numpy.ufuncs import binary, with_options
 
@@ -205,6 +206,28 @@ def complex_from_parts(x: Array, y: Array) -> Array:
     result = np.empty(np.broadcast_shapes(x.shape, y.shape), np.result_type(x, y, np.complex64))
     result.real, result.imag = x, y
     return result
+
+
+def _with_part(name: str, joined: Callable[..., Any], rule: Callable[[Tensor], Any]) -> Op:
+    """The op that gives a complex tensor another real or imaginary part."""
+    return internal_op(
+        name,
+        functools.partial(joined, complex_from_parts.op.compute),
+        Family.ELEMENTWISE,
+        rule,
+        expand=functools.partial(joined, complex_from_parts),
+        linear_in=ALL_INPUTS,
+    )
+
+
+ew.real_op.op.put_back = _with_part(
+    "complex.with_real",
+    lambda join, z, x: join(x, z.imag),
+    lambda g: (complex_from_parts(zeros_like(g.real), g.imag), g.real),
+)
+ew.imag_op.op.put_back = _with_part(
+    "complex.with_imag", lambda join, z, y: join(z.real, y), lambda g: (g.real, g.imag)
+)
 
 
 def nan_to_num(

@@ -192,12 +192,12 @@ def copy_op(x: Array) -> Array:
     return x if x.base is None else x.copy()
 
 
-@primitive("real", Family.ELEMENTWISE, is_read_only=True, holomorphic=False, **_LINEAR)
+@primitive("real", Family.ELEMENTWISE, holomorphic=False, **_LINEAR)
 def real_op(x: Array) -> Array:
     return x.real
 
 
-@primitive("imag", Family.ELEMENTWISE, is_flat_on_reals=True, is_read_only=True, holomorphic=False, **_LINEAR)
+@primitive("imag", Family.ELEMENTWISE, is_flat_on_reals=True, holomorphic=False, **_LINEAR)
 def imag_op(x: Array) -> Array:
     return x.imag
 

@@ -57,7 +57,9 @@ def unary(
     kernel = single(name, plain)
 
     def compute(x: Array) -> Any:
-        return plain(x) if x.size < kernel_from else kernel(x)
+        if x.size < kernel_from:
+            return plain(x)
+        return op.on_complex(x) if x.dtype.kind == "c" and op.on_complex else kernel(x)
 
     fields.setdefault("ufunc", plain if isinstance(plain, np.ufunc) else None)
     op = declared(name, compute, Family.ELEMENTWISE, inputs=("x",), **fields)
