@@ -1,10 +1,13 @@
 """Forward mode over the entries of a tape, so that a Jacobian can choose its mode after one run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from autotape.core.tensor import Spec, Tensor
 from autotape.forward.link import push
+from autotape.forward.reach import only_moves
 from autotape.forward.table import Table
 from autotape.forward.tangents import Carried, Tangent, reach_of, zero_tangent
 from autotape.graph.guesses import verified
@@ -23,39 +26,54 @@ def finished(carried: Carried, result: Tensor) -> Tensor:
     return verified((carried or zero_tangent(result)).value).astype(result.dtype, copy=False)
 
 
-def pushforward_of(
-    entries: Entries, sources: Sequence[Tensor], targets: Sequence[Tensor]
-) -> Callable[[Sequence[Tensor]], list[Tensor]]:
-    """The function from the sources' tangents to those of the targets."""
-    used = leading_to(entries, [y._id for y in targets])
-    steps = [x for x in entries if type(x.plan) is not str and not used.isdisjoint(as_ids(x.output_ids))]
-    specs = {
-        i: Spec(*spec) for entry in entries for i, spec in zip(entry.input_ids, entry.specs, strict=False)
-    }
-    specs |= {y._id: Spec(y.shape, y.dtype) for y in targets}
-    # Without a pole, the kinds of zero do not matter.
-    least = Singularity.KINK if may_go_on() else Singularity.POLE
-    follows_reach = any(x.plan.may_be_singular and may_be_singular(x, least) for x in steps)
-    last_uses = {i: entry for entry in steps for i in entry.input_ids}
-    for y in targets:
-        last_uses.pop(y._id, None)
+class Pushforward:
+    """The function from the sources' tangents, which are constants, to those of the targets."""
 
-    def pushforward(tangents: Sequence[Tensor]) -> list[Tensor]:
-        table, seeds = Table(follows_reach), dict[int, Tangent]()
+    def __init__(self, entries: Entries, sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
+        used = leading_to(entries, [y._id for y in targets])
+        self.steps = [
+            x for x in entries if type(x.plan) is not str and not used.isdisjoint(as_ids(x.output_ids))
+        ]
+        self._sources, self._targets = sources, targets
+        self._specs = {i: Spec(*spec) for x in entries for i, spec in zip(x.input_ids, x.specs, strict=False)}
+        self._specs |= {y._id: Spec(y.shape, y.dtype) for y in targets}
+        # Without a pole, the kinds of zero do not matter.
+        least = Singularity.KINK if may_go_on() else Singularity.POLE
+        self._follows_reach = any(x.plan.may_be_singular and may_be_singular(x, least) for x in self.steps)
+        self._last_uses = {i: entry for entry in self.steps for i in entry.input_ids}
+        for y in targets:
+            self._last_uses.pop(y._id, None)
+
+    def __call__(self, tangents: Sequence[Tensor]) -> list[Tensor]:
+        table, seeds = Table(self._follows_reach), dict[int, Tangent]()
         with table.aside():
-            for x, tangent in zip(sources, tangents, strict=True):
+            for x, tangent in zip(self._sources, tangents, strict=True):
                 seeds[x._id] = _sum(seeds.get(x._id), Tangent(fitted(tangent, x.shape, x.dtype)))
-                table.put(x._id, seeds[x._id])
-            for entry in steps:
-                _push(table, entry, specs)
+            for source, seed in seeds.items():
+                table.put(source, None if _is_zero(seed) else seed)
+            for entry in self.steps:
+                _push(table, entry, self._specs)
+                if (
+                    only_moves(entry)
+                    and entry.output_ids in table.tracked
+                    and _is_zero(table.get(entry.output_ids))
+                ):
+                    table.drop(entry.output_ids)
                 for i in seeds.keys() & as_ids(entry.output_ids):  # a source that another one leads to
                     table.put(i, _sum(table.get(i), seeds[i]))
-                for i in entry.input_ids if not (follows_reach or entry.op.holds_graphs) else ():
-                    if last_uses.get(i) is entry:
+                # The smooth form of a square goes back to the inputs of the steps since its root.
+                for i in () if entry.output_ids in table.roots_met else entry.input_ids:
+                    if self._last_uses.get(i) is entry and i not in table.roots_met:
                         table.drop(i)
-            return [finished(table.get(y._id), y) for y in targets]
+            return [finished(table.get(y._id), y) for y in self._targets]
 
-    return pushforward
+
+def _is_zero(tangent: Carried) -> bool:
+    """Whether it is one element that is known to be out of reach."""
+    if not isinstance(tangent, Tangent) or tangent.reach is not None:
+        return False
+    data = tangent.value._data
+    return type(data) is np.ndarray and data.size == 1 and not data.any()
 
 
 def _push(table: Table, entry: Entry, specs: dict[int, Spec]) -> None:

@@ -18,7 +18,8 @@ from autotape.core.tensor import Array, Shape, Tensor, wrap
 from autotape.core.tree import flatten
 from autotape.errors import ArgumentError, GradientError, ReplicaError, TraceError
 from autotape.forward.linearity import NotLinear
-from autotape.forward.sweep import pushforward_of
+from autotape.forward.sparsity import is_worth_writing_out
+from autotape.forward.sweep import Pushforward
 from autotape.frontend.state.session import invoke
 from autotape.graph.marks import chosen, spread
 from autotape.ops.numpy.creation import zeros, zeros_like
@@ -111,7 +112,9 @@ def _blocks(
         and all(x.dtype.kind == "f" and not is_placed(x) for x in sources)
     ):
         with contextlib.suppress(NotLinear):
-            found = _on_basis(pushforward_of(tape._record.entries, sources, outputs), sources, widest, shared)
+            forward = Pushforward(tape._record.entries, sources, outputs)
+            is_sparse = is_tracing() and not shared and is_worth_writing_out(forward.steps, sources)
+            found = _on_basis(forward, sources, widest, shared, one_by_one=is_sparse)
             return [
                 [_shaped(column[i], y, x, -1, shared) for x, column in zip(sources, found, strict=True)]
                 for i, y in enumerate(outputs)
@@ -157,7 +160,9 @@ def _shaped(block: Tensor, y: Tensor, x: Tensor, place: int, shared: int) -> Ten
     return fresh(cast(moved.reshape(y.shape + x.shape[shared:]), dtype))
 
 
-def _on_basis(linear: Linear, space: Sequence[Tensor], widest: int, shared: int) -> list[list[Tensor]]:
+def _on_basis(
+    linear: Linear, space: Sequence[Tensor], widest: int, shared: int, one_by_one: bool = False
+) -> list[list[Tensor]]:
     """For each tensor of `space`, the results of `linear` on its unit vectors, along a first axis."""
     shapes: list[Shape] = [x.shape[shared:] for x in space]
     edges = list(itertools.accumulate([int(np.prod(shape)) for shape in shapes], initial=0))
@@ -180,6 +185,9 @@ def _on_basis(linear: Linear, space: Sequence[Tensor], widest: int, shared: int)
     try:
         if total == 1:
             results = [result[None] for result in on_unit(0)]
+        elif one_by_one:
+            parts = zip(*map(on_unit, range(total)), strict=True)
+            results = [moveaxis(stack(columns, -1), -1, 0) for columns in parts]
         elif chunks <= 1:
             results = on_units(wrap(np.arange(total)))
         else:

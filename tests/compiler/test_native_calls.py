@@ -14,6 +14,7 @@ import autotape as at
 from autotape.compiler.lowering.python_calls import FEWEST_CALLS
 from autotape.kernels.library.linalg import LARGEST_DECOMPOSED
 from autotape.kernels.library.small_linalg import LARGEST
+from autotape.ops.numpy.contractions import MOST_TAPS
 
 la = np.linalg
 FLOATS = pytest.mark.parametrize("dtype", ["f", "d", "F", "D"])
@@ -205,12 +206,34 @@ def test_a_bessel_function_of_a_tiny_argument():
     assert_array_equal(compiled_natively(lambda x: special.jv(-1, x), x), at.special.jv(-1, x))
 
 
-def loop_with(op, steps, work=1):
-    return at.function(
-        lambda x: at.scan(
-            lambda c, _: (op(np.sin(c * np.ones(work)).mean(keepdims=True)), None), x, length=steps
-        )[0]
+@pytest.mark.parametrize("dtype", ["f", "D", "i"])
+@pytest.mark.parametrize("taps", [1, 3, MOST_TAPS, MOST_TAPS + 1])
+def test_convolutions(taps, dtype):
+    def f(x, w):
+        return [
+            g(*pair, mode)
+            for g in (np.convolve, np.correlate)
+            for pair in ((x, w), (w, x))
+            for mode in ("full", "valid")
+        ]
+
+    x, w = random((40,), dtype), random((taps,), dtype, 1)
+    assert (fallbacks(compiled := at.function(f), x, w) == "no op") == (taps <= MOST_TAPS)
+    assert_allclose(np.concatenate(compiled(x, w)), np.concatenate(f(x, w)), atol=1e-5)
+
+
+@pytest.mark.parametrize("length", [1, 7, 16, 17])
+def test_products_and_truths_of_complex_values(length):
+    z = random((length, 3), "D") * [1, 0, 1]
+    assert_like_numpy(
+        lambda z: (z.prod(0), z[:, ::2].prod(), z.any(0), z.all(1), np.logical_xor(z, z[0, 1])), z
     )
+    assert (fallbacks(running := at.function(lambda z: z.cumprod(0)), z) == "no op") == (length <= 16)
+    assert_allclose(running(z), z.cumprod(0))
+
+
+def loop_with(op, steps):
+    return at.function(lambda x: at.scan(lambda c, _: (op(np.sin(c)), None), x, length=steps)[0])
 
 
 def warnings_of(f):
@@ -223,10 +246,10 @@ def warnings_of(f):
 
 def test_a_loop_that_mostly_calls_python_warns_once_with_the_op_and_the_line():
     def in_python(x):
-        return np.convolve(x, x)
+        return np.partition(x, 0)
 
     (message,) = warnings_of(loop_with(in_python, FEWEST_CALLS))
-    assert "'convolve' on float64" in message
+    assert "'partition' on float64" in message
     assert f"{__file__}:{in_python.__code__.co_firstlineno + 1}" in message
     assert not warnings_of(loop_with(in_python, FEWEST_CALLS - 1))
     assert not warnings_of(loop_with(np.cumsum, FEWEST_CALLS))
@@ -235,7 +258,7 @@ def test_a_loop_that_mostly_calls_python_warns_once_with_the_op_and_the_line():
 def test_a_loop_that_mostly_does_other_work_does_not_warn():
     weights = np.linspace(0, 1, 10**5)
     assert not warnings_of(
-        loop_with(lambda x: np.convolve(np.sin(x * weights).mean(keepdims=True), x), FEWEST_CALLS)
+        loop_with(lambda x: np.partition(np.sin(x * weights).mean(keepdims=True), 0), FEWEST_CALLS)
     )
 
 

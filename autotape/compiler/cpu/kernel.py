@@ -298,11 +298,22 @@ class _Writer:
                 spread + self.code.ramp(width, step) if step else spread, access.both(tail.mask, guard)
             )
         if step:
-            self.fetch_ahead(place, affine)
+            if self.leads_its_stream(node, affine):
+                self.fetch_ahead(place, affine)
             return access.load(place, step, width, tail, guard)
         if guard is not None and guard.width:
             guard = (guard if tail.mask is None else guard & tail.mask).any()
         return place.load(0, guard)
+
+    def leads_its_stream(self, load: Expr, affine: Affine) -> bool:
+        """Neighbours in a stencil read the same cache lines."""
+        return not any(
+            other.detail is load.detail
+            and other.offset.steps == affine.steps
+            and 0 < other.offset.start - affine.start <= self.loops.width
+            for other in self.nodes[-1]
+            if other.kind == "load" and other.offset and not other.offset.terms
+        )
 
     def fetch_ahead(self, place: Pointer, affine: Affine) -> None:
         """It pays only for a stream that outgrows the cache."""

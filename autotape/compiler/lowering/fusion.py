@@ -51,6 +51,10 @@ def group(items: Sequence[Stage | Step], outputs: Sequence[Buffer], expressions:
                     feeding if load in writer.held and writer.stages[0].domain == item.domain else before
                 ).append(writer)
         read = {load.detail for load in loads}
+        # The columns of a table share cache lines.
+        interleaved = (
+            {item.target} if min(map(abs, item.offset.steps), default=0) > 1 and item.is_store else set()
+        )
         candidates = [] if item.offset.terms else [*feeding, *by_domain[item.domain][: -_CANDIDATES - 1 : -1]]
         for chosen in candidates:
             if (
@@ -58,7 +62,7 @@ def group(items: Sequence[Stage | Step], outputs: Sequence[Buffer], expressions:
                 and all(other is chosen or other.position < chosen.position for other in feeding)
                 and len(chosen.nodes) + len(chosen.stages) + sum(node not in chosen.nodes for node in nodes)
                 <= _MOST_NODES
-                and (small or _shares_traffic(chosen, read, math.prod(item.domain)))
+                and (small or _shares_traffic(chosen, read | interleaved, math.prod(item.domain)))
             ):
                 break
         else:

@@ -3,6 +3,8 @@
 The result of each op is joined again, but the next takes the parts, so only the last join is left.
 """
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -18,13 +20,13 @@ from autotape.graph.ir import Graph, Node, Value
 from autotape.graph.shape_rules import infer
 from autotape.graph.stack import POP, PUSH, Site, pop, push
 from autotape.ops.numpy import elementwise as ew
-from autotape.ops.numpy import reductions
-from autotape.ops.numpy.cumulative import cumsum_op
+from autotape.ops.numpy import logic, reductions
+from autotape.ops.numpy.cumulative import cumprod_op, cumsum_op
 from autotape.ops.numpy.elementary import complex_from_parts
-from autotape.ops.numpy.shapes import broadcast_to, concatenate_op, stack, stack_op
+from autotape.ops.numpy.shapes import broadcast_to, concatenate, concatenate_op, moveaxis, stack, stack_op
 from autotape.ops.numpy.ufuncs import where_op
 
-_LARGEST_EXPONENT = 16
+_LARGEST_EXPONENT = _MOST_FACTORS = 16
 
 
 class Simplifier(Protocol):
@@ -108,15 +110,17 @@ def in_parts(s: Simplifier, op: Op, inputs: Inputs, attributes: Attributes) -> A
         dtype = np.finfo(np.result_type(*[x.dtype for x in inputs], 1j)).dtype
         found = FORMS[op.op](*[cast(part, dtype) for x in inputs for part in parts_of(s, x)])
     elif op.is_(ASTYPE):
-        real, imaginary = found = parts_of(s, inputs[0])
-        kind = attributes["dtype"].kind
-        found = (
-            found
-            if attributes["dtype"].char in "FD"
-            else (real != 0) | (imaginary != 0)
-            if kind == "b"
-            else None
-        )
+        (real, imaginary), dtype = parts_of(s, inputs[0]), attributes["dtype"]
+        if dtype.kind == "c":
+            found = (real, imaginary) if dtype.char in "FD" else None
+        else:
+            found = (real != 0) | (imaginary != 0) if dtype.kind == "b" else cast(real, dtype)
+    elif op.is_(*_OF_TRUTHS):
+        found = run(op, tuple([cast(x, np.dtype(bool)) for x in inputs]), attributes)
+    elif op.is_(reductions.prod_op):
+        found = _product(inputs[0], attributes["axis"]).reshape(spec.shape)
+    elif op.is_(cumprod_op):
+        found = _running_product(inputs[0], attributes["axis"])
     elif op.is_(ew.power):
         found = (
             _whole_power(parts_of(s, inputs[0]), inputs[1]._data) if inputs[0].dtype == spec.dtype else None
@@ -136,6 +140,25 @@ _LINEAR: list[Declared] = [
     where_op,
 ]
 _LINEAR += [reductions.sum_op, cumsum_op, concatenate_op, stack_op]
+
+
+_OF_TRUTHS: list[Declared] = [logic.logical_and, logic.logical_or, logic.logical_xor, logic.logical_not]
+_OF_TRUTHS += [reductions.any_op, reductions.all_op]
+
+
+def _product(x: Tensor, axis: tuple[int, ...]) -> Tensor:
+    """By halves."""
+    rows = moveaxis(x, axis, range(len(axis))).reshape(reductions.count_of(x.shape, axis), -1)
+    while half := len(rows) // 2:
+        rows = concatenate([rows[:half] * rows[half : 2 * half], rows[2 * half :]])
+    return rows
+
+
+def _running_product(x: Tensor, axis: int) -> Tensor | None:
+    """Written out, if it is short."""
+    if x.shape[axis] > _MOST_FACTORS:
+        return None
+    return stack(list(itertools.accumulate(moveaxis(x, axis, 0), operator.mul)), axis)
 
 
 def _each_part(s: Simplifier, op: Op, inputs: Inputs, attributes: Attributes, spec: Any) -> Any:

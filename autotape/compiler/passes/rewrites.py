@@ -4,6 +4,7 @@ Each may change rounding, but keeps every NaN and infinity: `x * 0` and `x + 0` 
 simplifier and the op's inputs and attributes, and returns None to leave the op alone.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -103,6 +104,16 @@ def _imaginary_part(_: Simplifier, x: Tensor) -> Tensor:
     return broadcast_to(np.zeros((), x.dtype), x.shape)
 
 
+@_rewrite(isfinite)
+def _is_finite(_: Simplifier, x: Tensor) -> Any:
+    return None if x.dtype.kind == "f" else broadcast_to(np.True_, x.shape)
+
+
+@_rewrite(logic.isinf)
+def _is_infinite(_: Simplifier, x: Tensor) -> Any:
+    return None if x.dtype.kind == "f" else broadcast_to(np.False_, x.shape)
+
+
 @_rewrite(ew.conjugate)
 def _conjugate(_: Simplifier, x: Tensor) -> Tensor:
     return cast(x, np.result_type(x.dtype, np.int8)) if x.dtype.kind == "b" else x
@@ -110,12 +121,33 @@ def _conjugate(_: Simplifier, x: Tensor) -> Tensor:
 
 @_rewrite(ew.negative)
 def _negative(s: Simplifier, x: Tensor) -> Any:
-    return inner[0][0] if (inner := s.made_by(x, ew.negative)) else None
+    scaled = _as_multiple(s, x)
+    return scaled[0] * -scaled[1] if scaled and (x.dtype.kind == "f" or scaled[1] == -1) else None
 
 
 @_rewrite(ew.multiply)
-def _multiply(_: Simplifier, x: Tensor, y: Tensor) -> Any:
-    return _as(x, y) if _number(y) == 1 else _as(y, x) if _number(x) == 1 else None
+def _multiply(s: Simplifier, x: Tensor, y: Tensor) -> Any:
+    x, y = (y, x) if _number(x) is not None else (x, y)
+    if (number := _number(y)) is None or number == 1:
+        return None if number is None else _as(x, y)
+    if (scaled := _as_multiple(s, x)) and x.dtype == y.dtype and x.dtype.kind == "f":
+        # Two factors become one where that changes no bit.
+        source, factor = scaled
+        is_exact = (
+            abs(math.frexp(factor)[0]) == 0.5 and 1 <= abs(factor) <= 2**16 and 1 <= abs(number) <= 2**64
+        )
+        return source * (factor * number) if is_exact or factor == -1 else None
+    return None
+
+
+def _as_multiple(s: Simplifier, x: Tensor) -> tuple[Tensor, Any] | None:
+    """A tensor of the same dtype and a number, if `x` is their product."""
+    if made := s.made_by(x, ew.negative):
+        return made[0][0], -1
+    for source, factor in itertools.permutations(made[0]) if (made := s.made_by(x, ew.multiply)) else ():
+        if _number(factor) is not None and source.dtype == factor.dtype:
+            return source, _number(factor)
+    return None
 
 
 @_rewrite(ew.divide)
@@ -132,6 +164,8 @@ def _divide(_: Simplifier, x: Tensor, y: Tensor) -> Any:
 @_rewrite(ew.add)
 def _add(s: Simplifier, x: Tensor, y: Tensor) -> Any:
     for total, part in ((x, y), (y, x)):
+        if (negated := s.made_by(part, ew.negative)) and part.dtype == total.dtype:
+            return total - negated[0][0]
         earlier = s.made_by(total, ew.add)
         if (
             _number(part) == 0
@@ -243,8 +277,8 @@ def _refuse_nan(s: Simplifier, x: Tensor) -> Tensor:
         return s.apply(REFUSE_NAN, (made[0][0],), {})
     if x.ndim == 2 and s.made_by(x, matmul_op):
         is_clean = isfinite(x[0]).all() & isfinite(x[:, 0]).all()
-    else:
-        is_clean = (x == x).all()
+    else:  # a sum costs a vector loop the least. Infinities of both signs raise a false alarm, which is safe.
+        is_clean = (total := x.sum()) == total
     return require(is_clean, message="", error=WrongGuess)
 
 

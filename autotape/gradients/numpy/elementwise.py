@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from autotape.core.tensor import Tensor
-from autotape.gradients.declare import gradient_of, short_rule
+from autotape.gradients.declare import gradient_of, short_rule, tangent_of
+from autotape.graph.guesses import guess
 from autotape.ops.nn.activations import sigmoid, tanh_slope
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.logic import isfinite, isnan
@@ -64,6 +65,16 @@ def _share(g: Tensor, wins: Tensor, x: Tensor, y: Tensor) -> Tensor:
 @gradient_of("zero_rule")
 def zero_rule_gradient(g: Tensor, x: Tensor, upstream: Tensor) -> tuple[Tensor, None]:
     return ew.where((upstream == 0) & isnan(x), 0, g), None
+
+
+@tangent_of("zero_rule")
+def zero_rule_tangent(
+    tangents: tuple[Tensor | None, Tensor | None], x: Tensor, upstream: Tensor
+) -> Tensor | None:
+    """Where the rule steps in, the tangent of `x` is zero already, or is not finite."""
+    if tangents[0] is None:
+        return None
+    return guess(tangents[0], zero_rule_gradient(tangents[0], x, upstream)[0])
 
 
 @gradient_of("sign")

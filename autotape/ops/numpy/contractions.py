@@ -1,6 +1,8 @@
 """Products that reduce to matmul or to broadcasting, and the convolution of sequences."""
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +17,7 @@ from autotape.errors import ArgumentError
 from autotape.ops.declare import deliver, primitive
 from autotape.ops.numpy.accumulation import widened
 from autotape.ops.numpy.elementwise import multiply
+from autotape.ops.numpy.indexing import add_slices
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import expand_dims, moveaxis, ravel, reshape, stack, transpose
 from autotape.ops.numpy.ufuncs import with_options
@@ -32,6 +35,8 @@ __all__ = [
     "vecdot",
     "vecmat",
 ]
+
+MOST_TAPS = 32  # of a filter that compiled code writes out
 
 
 def grouped(x: Tensor, *groups: Sequence[int]) -> Tensor:
@@ -174,11 +179,27 @@ def _convolved_spec(a: Any, v: Any, mode: str) -> Spec:
     return Spec((*a.shape[:-1], length), np.result_type(a.dtype, v.dtype))
 
 
+def _by_taps(a: Tensor, v: Tensor, mode: str) -> Tensor | None:
+    """A short filter is a sum of shifted copies."""
+    long, short = (a, v) if a.shape[-1] >= v.shape[-1] else (v, a)
+    (n, m), (shape, dtype) = (long.shape[-1], short.shape[-1]), _convolved_spec(a, v, mode)
+    if m > MOST_TAPS or dtype.kind == "b":
+        return None
+    if mode == "valid":
+        return functools.reduce(
+            operator.add, [long[..., m - 1 - i : n - i] * short[..., i, None] for i in range(m)]
+        )
+    stack = [slice(0, size, 1) for size in shape[:-1]]
+    places = tuple([(*stack, slice(i, i + n, 1)) for i in range(m)])
+    return add_slices(*[long * short[..., i, None] for i in range(m)], shape=shape, indices=places)
+
+
 @primitive(
     "convolve",
     Family.STACKED,
     shape_rule=_convolved_spec,
     bilinear=True,
+    expand=_by_taps,
     cases=[Case((n,), (m,), mode=mode) for mode in ("full", "valid") for n, m in ((5, 2), (2, 4), (3, 3))],
 )
 def convolve_op(a: Array, v: Array, *, mode: Any) -> Array:

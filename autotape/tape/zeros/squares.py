@@ -54,6 +54,9 @@ class Roots:
         self._depths: dict[int, float] = {}
         self._first: dict[tuple[object, ...], Entry] = {}
 
+    def __contains__(self, tensor_id: object) -> bool:
+        return tensor_id in self._entries
+
     def __bool__(self) -> bool:
         return bool(self._entries)
 
