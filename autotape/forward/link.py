@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from autotape.core.dispatch import active, beneath, interpreting, is_tracing
+import numpy as np
+
+from autotape.core.dispatch import EAGER, active, beneath, interpreting, is_tracing
 from autotape.core.interpreter import Interpreter
-from autotape.core.op import Attributes, Inputs, Op, Result
+from autotape.core.op import ZERO_SLOPE, Attributes, Inputs, Op, Result
 from autotape.core.tensor import Spec, Tensor, wrap
 from autotape.core.views import write
 from autotape.forward.maps import linear_inputs
+from autotape.forward.on_arrays import tangent_on_arrays
 from autotape.forward.step import step
 from autotape.forward.table import Table
 from autotape.forward.tangents import Carried, Tangent, reach_of
@@ -30,16 +33,18 @@ class ForwardLink(Recorder):
         super().__init__(below, table)
         self.is_plain = False
         # A tape beneath keeps plain IDs, and may bring a value back after its lease has ended.
-        self._lets_go = not is_tracing() and all(isinstance(record, Table) for record in below.records)
+        self._lets_go = not is_tracing() and all(record.has_tangents for record in below.records)
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Result:
-        table = self.record
-        if table.muted or not table.is_open or table.touched.isdisjoint([x._id for x in inputs]):
+        table, ids = self.record, [x._id for x in inputs]
+        if table.muted or not table.is_open or table.touched.isdisjoint(ids):
             return self.below.apply(op, inputs, attributes)
-        is_moving = not table.tracked.isdisjoint([x._id for x in inputs])
+        is_moving = not table.tracked.isdisjoint(ids)
         if is_moving and op.forward_rule is not None:
             return self._as_one_op(op, inputs, attributes)
         result = self.below.apply(op, inputs, attributes)
+        if is_moving and self.below is EAGER and self._push_on_arrays(op, inputs, attributes, result):
+            return result
         reason, parts = why_not_recorded(op, result), (result,) if type(result) is Tensor else result
         if reason not in (None, FLAT):
             return result
@@ -53,6 +58,30 @@ class ForwardLink(Recorder):
             with self.working():
                 push(table, entry, [Spec(part.shape, part.dtype) for part in parts])
         return result
+
+    def _push_on_arrays(self, op: Op, inputs: Inputs, attributes: Attributes, result: Result) -> bool:
+        table, tangents = self.record, []
+        if type(result) is not Tensor or not op.is_built_in or op.overridden or op.gradient is ZERO_SLOPE:
+            return False
+        if type(out := result._data) is not np.ndarray or out.dtype.char not in "fd":
+            return False
+        for x in inputs:
+            found = table.carried.get(x._id)
+            if found is not None and (
+                type(found) is not Tangent
+                or found.reach is not None
+                or type(found.value._data) is not np.ndarray
+                or x._id in table.roots_met
+            ):
+                return False
+            tangents.append(found and found.value._data)
+        with np.errstate(all="ignore"):
+            tangent = tangent_on_arrays(op, [x._data for x in inputs], tangents, attributes, out)
+        if tangent is not None:
+            table.put(result._id, Tangent(wrap(tangent)))
+            if self._lets_go:
+                table.drop_with(result)
+        return tangent is not None
 
     @contextmanager
     def working(self) -> Iterator[None]:

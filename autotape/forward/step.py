@@ -19,6 +19,7 @@ from autotape.forward.tangents import (
     is_regular,
     is_rough,
     reach_of,
+    simplified,
     zero_tangent,
 )
 from autotape.forward.transpose import Transpose
@@ -55,7 +56,8 @@ def step(
             reach = maximum(reach_of(gradient), reach_of(doubt)) if follows_reach else None
             return [Tangent(resolved(gradient.value, doubt.value), reach)]
         found = _tangents(entry, plan, apply, given, results, follows_reach)
-        return [_at_kink(entry, given, found[0])] if op.square and not entry.plan.poles else found
+        found = [_at_kink(entry, given, found[0])] if op.square and not entry.plan.poles else found
+        return found if only_moves(entry) else list(map(simplified, found))
     except Exception as error:
         return [error] * len(results)
 

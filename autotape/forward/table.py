@@ -24,18 +24,20 @@ from autotape.tape.zeros.squares import Roots
 class Table(Record):
     """To the chain it is a tape's record, so that whatever would lose a gradient raises here too."""
 
+    has_tangents = True
+
     def __init__(self, follows_reach: bool = True) -> None:
         super().__init__(watches_variables=False)
         self.follows_reach = follows_reach
         self.roots_met = Roots()
         self.touched: set[int] = set()  # computed from the sources, if only by ops of zero slope
-        self._carried: dict[int, Carried | Callable[[], Carried]] = {}
+        self.carried: dict[int, Carried | Callable[[], Carried]] = {}
         self._leases: dict[int, object] = {}
 
     def get(self, tensor_id: int) -> Carried:
-        found = self._carried.get(tensor_id)
+        found = self.carried.get(tensor_id)
         if callable(found):
-            found = self._carried[tensor_id] = found()
+            found = self.carried[tensor_id] = found()
         return found
 
     def put(self, tensor_id: int, carried: Carried | Callable[[], Carried]) -> None:
@@ -44,16 +46,16 @@ class Table(Record):
         self.tracked.discard(key)
         self.touched.add(key)
         if isinstance(carried, Tangent):  # a tensor object of its own, which a write may change
-            carried = carried._replace(value=wrap(carried.value._data, carried.value._id or None))
+            carried = Tangent(wrap(carried.value._data, carried.value._id or None), carried.reach)
         if carried is not None:
-            self._carried[key] = carried
+            self.carried[key] = carried
             self.tracked.add(key)
 
     def drop(self, tensor_id: int, _: object = None) -> None:
-        for ids in (self.tracked, self.touched):
-            ids.discard(tensor_id)
-        for table in (self._carried, self._leases):
-            table.pop(tensor_id, None)
+        self.tracked.discard(tensor_id)
+        self.touched.discard(tensor_id)
+        self.carried.pop(tensor_id, None)
+        self._leases.pop(tensor_id, None)
         self.roots_met.forget(tensor_id)
 
     def drop_with(self, tensor: Tensor) -> None:
@@ -65,7 +67,7 @@ class Table(Record):
         self.is_open = False
         self.stop_listening()
         self._leases.clear()
-        self._carried.clear()
+        self.carried.clear()
         self.roots_met = Roots()
 
     def note_gap(self, op: Op | None, input_ids: Iterable[int], output_ids: Any, reason: str) -> None:

@@ -57,6 +57,15 @@ def is_regular(value: Tensor, may_have_zeros: bool) -> bool:
     return all(is_finite(x) and (may_have_zeros or not contains(x, 0.0)) for x in arrays)
 
 
+def simplified(tangent: Tangent | None) -> Tangent | None:
+    """Without its reach, if that is known to say no more than the zeros do."""
+    if tangent is None or not isinstance(tangent.reach, Tensor):
+        return tangent
+    value, reach = tangent.value._data, tangent.reach._data
+    is_known = type(value) is np.ndarray and type(reach) is np.ndarray
+    return Tangent(tangent.value) if is_known and np.array_equal(reach, value != 0) else tangent
+
+
 def filled(shape: Shape, dtype: np.dtype[Any], number: int = 0) -> Tensor:
     return fitted_to(wrap(np.array(number, dtype)), shape, dtype)
 

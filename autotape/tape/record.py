@@ -234,6 +234,8 @@ def as_ids(output_ids: Any) -> tuple[int, ...]:
 class Record:
     """The state of one tape."""
 
+    has_tangents = False  # it is forward mode's, which keeps a tangent for as long as anything has its ID
+
     def __init__(self, watches_variables: bool) -> None:
         self.watches_variables = watches_variables
         self.is_open = False
@@ -314,6 +316,20 @@ class Record:
             self.is_placed |= any(map(is_placed, inputs))
             self.has_branches |= has_branches(op, attributes)
         self.entries.append((op, ids, output_ids, plan, gradient, attributes, specs, tuple(saved), out))
+
+    def let_tangents_go(self) -> None:
+        """The last entry keeps the leases of only those IDs whose values a rule may bring back."""
+        entry = as_entry(next(self.entries.drain()))
+        is_recorded, ids, made = type(entry.plan) is RulePlan, entry.input_ids, entry.output_ids
+        if not (is_recorded and entry.op and entry.op.square):
+            saved = entry.plan.saved if is_recorded else ()
+            ids = tuple([i if position in saved else int(i) for position, i in enumerate(ids)])
+        if type(made) is not tuple and entry.out is None:
+            made = int(made)
+            if made in self.tracked:
+                self.tracked.remove(made)
+                self.tracked.add(made)
+        self.entries.append((entry.op, ids, made, *entry[3:]))
 
     def note_gap(self, op: Op | None, input_ids: Iterable[int], output_ids: Any, reason: str) -> None:
         self.entries.append(Entry(op, tuple(input_ids), output_ids, reason))

@@ -49,13 +49,14 @@ class Workload(NamedTuple):
 class Recorder(VariableLink, GuardLink):
     """An open tape's link in the chain. It passes each op on, and then records it."""
 
-    __slots__ = ("is_plain", "record")
+    __slots__ = ("is_over_tangents", "is_plain", "record")
 
     def __init__(self, below: Interpreter, record: Record) -> None:
         self.below = below
         self.records = (*below.records, record)
         self.record_keys = below.record_keys | {id(record)}
         self.record, self.is_plain = record, below is EAGER
+        self.is_over_tangents = not self.is_plain and any(other.has_tangents for other in below.records)
 
     @property
     def is_closed(self) -> bool:
@@ -66,6 +67,8 @@ class Recorder(VariableLink, GuardLink):
         record = self.record
         if record.is_open and not record.muted:
             record.note(op, inputs, attributes, result)
+            if self.is_over_tangents:
+                record.let_tangents_go()
         elif not record.is_open and record.is_listening:
             record.overhear(op, inputs, result)
         return result

@@ -217,3 +217,34 @@ def test_faulty_rules_are_named():
         at.register_batching("doubled")(lambda batched, x: x)
     with pytest.raises(ValueError, match="built in"):
         at.register_batching("sin")
+
+
+def test_a_tape_inside_forward_mode_keeps_only_the_tangents_of_what_it_saves():
+    def shifted(u):
+        for _ in range(100):
+            u = 1 - u[::-1]
+        return np.sum(np.sin(u))
+
+    u = np.linspace(0, 1, 20_000)
+    assert_same(at.hvp(shifted, u, u), -np.sin(u) * u)
+    assert peak_of(lambda: at.hvp(shifted, u, u)) < 20 * u.nbytes
+
+
+@pytest.mark.parametrize(
+    ("count", "is_mixed", "stretch", "is_written_out"),
+    [(6, False, 0, True), (6, True, 0, False), (80, False, 20, True), (80, False, 200, False)],
+)
+def test_a_jacobian_whose_ops_reach_few_columns_is_written_out(count, is_mixed, stretch, is_written_out):
+    t, mixing = np.linspace(0, 1, 90), normal(count, count)
+
+    def model(p):
+        p, total = p @ mixing if is_mixed else p, 0
+        for i in iter(range(count)):
+            total = total + np.sin(p[i] * t)
+            for _ in iter(range(stretch if i == 30 else 0)):  # which many columns pass
+                total = np.tanh(total)
+        return total
+
+    p, compiled = normal(count), at.function(at.jacobian(model))
+    assert_same(compiled(p), at.jacobian(model)(p))
+    assert (f"[{count},90]" not in str(compiled.trace(p)).partition("stack")[0]) == is_written_out
