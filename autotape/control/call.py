@@ -1,6 +1,7 @@
 """The call of a function that has a graph of its own: its op, with batching and gradient."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,31 +60,33 @@ def _forward(inputs: Tensors, tangents: Sequence[Carried], is_rerun: bool, *, ca
     graph = callee.graph()
     if is_tracing() or callee.is_inline:
         return push_through(graph, inputs, tangents, is_rerun)
-    present = {i: t for i, t in enumerate(tangents) if isinstance(t, Tangent)}
-    widths = tuple([0 if i not in present else 1 if t.reach is None else 2 for i, t in enumerate(tangents)])  # type: ignore[union-attr]
-    given = [
-        *inputs,
-        *[x for i, t in present.items() for x in (t.value, *map(reach_of, [t] * (widths[i] - 1)))],
+    parts = [
+        [] if not isinstance(t, Tangent) else [t.value] if t.reach is None else [t.value, reach_of(t)]
+        for t in tangents
     ]
+    given, widths = [*inputs, *itertools.chain(*parts)], tuple(map(len, parts))
 
-    def call(gives_reach: bool) -> Pushed:
-        key = widths, is_rerun or gives_reach, gives_reach, IN_BACKWARD.get(), *map(is_placed, given)
+    def call(gives_reach: bool) -> tuple[Tensors, list[Tensor | Exception | None]]:
+        key = widths, is_rerun, gives_reach, IN_BACKWARD.get(), *map(is_placed, given)
         if key not in callee.pushforwards:
-            callee.pushforwards[key] = _with_tangents(callee, specs_of(given), *key[:3])
+            callee.pushforwards[key] = _with_tangents(
+                callee, specs_of(given), widths, is_rerun or gives_reach, gives_reach
+            )
         derived, outcomes = callee.pushforwards[key]
         results = iter(call_op(*given, *derived.further_inputs(), callee=derived))
         values = [] if gives_reach else [next(results) for _ in graph.outputs]
-        return values, [Tangent(next(results)) if x is True else x for x in outcomes]
+        return values, [next(results) if x is True else x for x in outcomes]
 
     # The reach takes a second program, which runs only if a later op asks for it.
-    reaches = functools.cache(lambda: call(True)[1])
-    values, found = call(False)
-    found = [
-        Tangent(t.value, lambda i=i: reaches()[i].value)
-        if isinstance(t, Tangent) and not is_regular(t.value, False)
-        else t  # type: ignore[misc,union-attr]
-        for i, t in enumerate(found)
-    ]
+    reaches: Any = functools.cache(lambda: call(True)[1])
+
+    def carried(position: int, x: Tensor | Exception | None) -> Carried:
+        if not isinstance(x, Tensor):
+            return x
+        return Tangent(x, None if is_regular(x, False) else lambda: reaches()[position])
+
+    values, outcomes = call(False)
+    found = list(itertools.starmap(carried, enumerate(outcomes)))
     for position, error in enumerate(tangents):
         if isinstance(error, Exception):
             spoilt = varying(graph, [i == position for i in range(len(inputs))])

@@ -232,7 +232,7 @@ def _push_gradient(g: Upstreams, site: Site) -> list[Any]:
 def _push_forward(
     inputs: Tensors, tangents: Sequence[Carried], _: bool, *, site: Site, batch: Shape
 ) -> Pushed:
-    """The tangent of a residual goes on a stack of its own, and the tangent of the link is the link to that."""
+    """The tangent of a residual goes on a stack of its own, and the link's tangent is the link to it."""
     (tangent,), mirrors, link = tangents, _MIRRORS.get(), push(inputs[0], site, batch)
     if not isinstance(tangent, Tangent):
         return [link], [tangent]

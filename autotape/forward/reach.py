@@ -1,4 +1,4 @@
-"""Which elements of an op's results the direction reaches. Too wide a reach costs a NaN, never a wrong number."""
+"""Which elements of an op's results the direction reaches. Too wide a reach costs only a NaN."""
 
 import functools
 import operator

@@ -78,7 +78,7 @@ class Table(Record):
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """For ops that compute tangents. They repeat no checks, and their own rules are the registered ones."""
+        """For ops that compute tangents. They repeat no checks, and have their registered rules."""
         self.muted += 1
         tokens = IN_BACKWARD.set(True), IS_AUXILIARY.set(False), IN_FORWARD_RULE.set(True)
         try:

@@ -92,9 +92,9 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
             return again
 
         def rerun() -> list[Tensor]:
-            with interpreting(Rehearsal(active(), reader, examples)), overriding(overrides):
-                with _again([*devices_outside, *devices_inside]):
-                    return run_again(arguments.aliases(), captured)
+            rehearsal, devices = Rehearsal(active(), reader, examples), [*devices_outside, *devices_inside]
+            with interpreting(rehearsal), overriding(overrides), _again(devices):
+                return run_again(arguments.aliases(), captured)
 
         def backward(upstreams: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
             is_source = wanted[len(values) :]

@@ -133,7 +133,7 @@ class Writer:
     def make_part_write(self, out):
         x, y, part = self.pick(rank=1), self.pick(), self.random.choice(["real", "imag"])
         return (
-            f"{out} = {x} * 1j\n{out}.{part}[{self.slices(self.shape(x))}] += {y}.real.sum() / {max(self.scope[y].size, 1)}",
+            f"{out} = {x} * 1j\n{out}.{part}[{self.slices(self.shape(x))}] += {y}.real.sum() / 64",
             False,
         )
 

@@ -193,7 +193,7 @@ def test_sorting_is_stable_and_puts_nan_last(shape, is_native):
 
 @pytest.mark.parametrize("dtype", ["f", "d"])
 def test_special_functions(dtype):
-    names = "gamma rgamma erfinv erfcx ndtri log_ndtr j0 y1 i0e logit entr".split()
+    names = ["gamma", "rgamma", "erfinv", "erfcx", "ndtri", "log_ndtr", "j0", "y1", "i0e", "logit", "entr"]
     pairs = special.beta, special.gammainc, special.jv, special.ive, lambda a, x: special.betainc(a, a, x)
     x = np.array([[0.1, 0.5, 0.9], [0.2, 0.3, 0.7]], dtype)
     assert_like_numpy(
@@ -218,7 +218,8 @@ def test_convolutions(taps, dtype):
         ]
 
     x, w = random((40,), dtype), random((taps,), dtype, 1)
-    assert (fallbacks(compiled := at.function(f), x, w) == "no op") == (taps <= MOST_TAPS)
+    compiled = at.function(f)
+    assert (fallbacks(compiled, x, w) == "no op") == (taps <= MOST_TAPS)
     assert_allclose(np.concatenate(compiled(x, w)), np.concatenate(f(x, w)), atol=1e-5)
 
 
@@ -228,7 +229,8 @@ def test_products_and_truths_of_complex_values(length):
     assert_like_numpy(
         lambda z: (z.prod(0), z[:, ::2].prod(), z.any(0), z.all(1), np.logical_xor(z, z[0, 1])), z
     )
-    assert (fallbacks(running := at.function(lambda z: z.cumprod(0)), z) == "no op") == (length <= 16)
+    running = at.function(lambda z: z.cumprod(0))
+    assert (fallbacks(running, z) == "no op") == (length <= 16)
     assert_allclose(running(z), z.cumprod(0))
 
 

@@ -21,9 +21,9 @@ def warn_of_python_calls(plan: Plan) -> None:
                 calls[_title(node)] += times
     if calls:
         warn(
-            f"a compiled loop calls Python in each step, for {calls.most_common(1)[0][0]}, and most of its time "
-            "goes to such calls. Move the op out of the loop, or write it with other ops: the manual's "
-            "coverage page lists those that compile, and define_op(elementwise=True) does too."
+            f"a compiled loop calls Python in each step, for {calls.most_common(1)[0][0]}, and most of "
+            "its time goes to such calls. Move the op out of the loop, or write it with other ops: "
+            "the manual's coverage page lists those that compile, and define_op(elementwise=True) does too."
         )
 
 

@@ -42,6 +42,7 @@ def _as_one_step(op: Op, dtype: np.dtype[Any]) -> Op:
         return Spec(broadcast_shapes(*[x.shape for x in inputs]), dtype)
 
     def native(*inputs: Tensor) -> Any:
+        assert op.ufunc is not None
         operands = [Operand(i, x.dtype, x.dtype.itemsize * (x.size > 1)) for i, x in enumerate(inputs, 1)]
         operands.append(Operand(0, dtype, dtype.itemsize))
         return functools.partial(

@@ -7,7 +7,6 @@ import numpy as np
 
 from autotape.compiler.passes import hoist
 from autotape.compiler.passes.complex_parts import (
-    Parts,
     in_parts,
     is_complex,
     joined,
@@ -23,6 +22,7 @@ from autotape.core.op import Attributes, ControlFlow, Declared, Family, Inputs, 
 from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import BORROWED, Array, Tensor, wrap
 from autotape.errors import Line
+from autotape.graph.complex_forms import Parts
 from autotape.graph.evaluate import replay
 from autotape.graph.indexing import with_windows
 from autotape.graph.inline import inlined

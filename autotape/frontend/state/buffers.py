@@ -147,8 +147,8 @@ def _steps_into_part(array: Array, root: Array) -> Callable[[Tensor], Tensor] | 
     part = np.imag if is_imaginary else np.real
     if step := _steps(array, part(root)):
         return lambda tensor: step(part(tensor))
-    if root.flags.c_contiguous and (step := _steps(array, part(root.reshape(-1)))):
-        return lambda tensor: step(part(tensor.reshape(-1)))
+    if root.flags.c_contiguous and (flat_step := _steps(array, part(root.reshape(-1)))):
+        return lambda tensor: flat_step(part(tensor.reshape(-1)))
     return None
 
 

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from numpy.fft import _pocketfft_umath as pocketfft
+from numpy.fft import _pocketfft_umath as pocketfft  # type: ignore[attr-defined]
 
 from autotape.kernels import Dtype
 from autotape.kernels.library.ufunc_loops import Operand, planned

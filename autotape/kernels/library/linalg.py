@@ -181,8 +181,8 @@ def _trsm(b: Stack, lower: bool, unit_diagonal: bool) -> list[str]:
         out, a = (
             code.pointer(block[i], real) + item * (n * size * parts) for i, size in ((2, columns), (3, n))
         )
-        with code.loop(0, 0 if unit_diagonal else n) as i:
-            pivot = a + i * ((n + 1) * parts)
+        with code.loop(0, 0 if unit_diagonal else n) as row:
+            pivot = a + row * ((n + 1) * parts)
             with code.when((pivot[0] == 0) & (pivot[parts - 1] == 0), likely=False):
                 code.pointer(block[0], INT64)[0] = SINGULAR
         arguments = [*[letters + i for i in range(4)], sizes, sizes + 1, one, a, sizes + 1, out, sizes]

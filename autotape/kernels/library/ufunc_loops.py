@@ -116,8 +116,8 @@ def _source() -> list[str]:
     words, sizes, is_left = (code.scratch(INT64, size) for size in (2 + _MOST, _MOST, 1))
     with code.when(plan[_COPIED] != 0):
         code.copy(code.pointer(given[0], INT64), code.pointer(given[plan[_COUNT]], INT64), plan[_COPIED])
-    for i in range(1, _MOST):
-        sizes[i] = plan[_SIZES + i]
+    for axis in range(1, _MOST):
+        sizes[axis] = plan[_SIZES + axis]
     done, stop = Cell(chunk * plan[_SHARE]), ((chunk + 1) * plan[_SHARE]).at_most(plan[_ITEMS])
     with code.repeat(lambda: done.value < stop):
         run, item = done.value // plan[_INNER], done.value % plan[_INNER]
@@ -146,5 +146,5 @@ def _call_loop(plan: Pointer, arguments: Pointer, sizes: Pointer, errors: Pointe
     kind = ir.FunctionType(ir.VoidType(), [llvm_type(INT64)] * len(words))
     code.builder.call(code.builder.inttoptr(plan[_LOOP].ir, kind.as_pointer()), words)
     with code.when(plan[_FAILURE] != 0):
-        with code.when(Lanes(code, code.call("fetestexcept", llvm_type(INT32), flag), INT32) != 0):
-            errors[0] = plan[_FAILURE]
+        has_failed = Lanes(code, code.call("fetestexcept", llvm_type(INT32), flag), INT32) != 0
+        errors[0] = has_failed.select(plan[_FAILURE], errors[0])

@@ -37,13 +37,17 @@ def hermitian_op(a: Array) -> Array:
     return below + adjoint(below) + np.where(np.eye(a.shape[-1], dtype=bool), a.real, 0)
 
 
+def _expand_eigh(a: Tensor, UPLO: str) -> Any:
+    return in_double(eigh_op, a, UPLO=UPLO)
+
+
 @matrix_op(
     "eigh",
     _TRIANGLES,
     lambda a, UPLO: [_values_spec(a), a],
     may_raise=True,
     holomorphic=False,
-    expand=lambda a, UPLO: in_double(eigh_op, a, UPLO=UPLO),
+    expand=_expand_eigh,
     native=natively(lambda a, UPLO: kernels().eigh(a, UPLO)),
 )
 def eigh_op(a: Array, *, UPLO: Any) -> tuple[Array, ...]:
@@ -86,13 +90,17 @@ def _svd_spec(a: Spec, full_matrices: bool) -> list[Spec]:
     return [Spec((*stack, m, left), a.dtype), _values_spec(a), Spec((*stack, right, n), a.dtype)]
 
 
+def _expand_svd(a: Tensor, full_matrices: bool) -> Any:
+    return in_double(svd_op, a, full_matrices=full_matrices)
+
+
 @matrix_op(
     "svd",
     [Case(a, full_matrices=full) for a in RECTANGLES for full in (False, True)],
     _svd_spec,
     may_raise=True,
     holomorphic=False,
-    expand=lambda a, **options: in_double(svd_op, a, **options),
+    expand=_expand_svd,
     native=natively(lambda a, full_matrices: kernels().svd(a, full_matrices)),
 )
 def svd_op(a: Array, *, full_matrices: bool) -> tuple[Array, ...]:

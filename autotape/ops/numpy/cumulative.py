@@ -38,12 +38,20 @@ def _widened(op: Callable[..., Tensor], x: Tensor, axis: int, dtype: np.dtype[An
     return None if x.dtype == dtype else cast(op(cast(x, dtype), axis=axis), x.dtype)
 
 
+def _expand_cumsum(x: Tensor, axis: int) -> Tensor | None:
+    return _widened(cumsum_op, x, axis, accumulator(x.dtype, x.shape[axis]))
+
+
+def _expand_cumprod(x: Tensor, axis: int) -> Tensor | None:
+    return _widened(cumprod_op, x, axis, x.dtype)
+
+
 @primitive(
     "cumsum",
     Family.ALONG_AXIS,
     selects=True,
     linear_in=FIRST_INPUT,
-    expand=lambda x, axis: _widened(cumsum_op, x, axis, accumulator(x.dtype, x.shape[axis])),
+    expand=_expand_cumsum,
     native=_native("add"),
 )
 def cumsum_op(x: Array, *, axis: int) -> Array:
@@ -57,7 +65,7 @@ def cumsum_op(x: Array, *, axis: int) -> Array:
     "cumprod",
     Family.ALONG_AXIS,
     selects=True,
-    expand=lambda x, axis: _widened(cumprod_op, x, axis, x.dtype),
+    expand=_expand_cumprod,
     native=_native("multiply"),
 )
 def cumprod_op(x: Array, *, axis: int) -> Array:
