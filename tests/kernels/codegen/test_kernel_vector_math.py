@@ -11,6 +11,8 @@ EXACT = {
     "log1p": np.log1p,
     "sin": np.sin,
     "cos": np.cos,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
     "tanh": np.tanh,
     "tanh_slope": lambda x: 1 / np.cosh(x) ** 2,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
