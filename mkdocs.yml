@@ -58,6 +58,15 @@ nav:
       - reference/fft.md
       - reference/special.md
       - reference/stats.md
+      - reference/integrate.md
+      - reference/optimize.md
+      - reference/sparse.md
+      - reference/sparse.linalg.md
+      - reference/interpolate.md
+      - reference/ndimage.md
+      - reference/signal.md
+      - reference/spatial.md
+      - reference/spatial.distance.md
       - Coverage: coverage.md
   - Migrating: migrating.md
   - Limits: limits.md

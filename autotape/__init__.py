@@ -67,7 +67,14 @@ if _TYPE_CHECKING:
     import autotape.stats as stats  # noqa: F401
     from autotape import checkpoint as checkpoint
     from autotape import fft as fft
+    from autotape import integrate as integrate
+    from autotape import interpolate as interpolate
     from autotape import linalg as linalg
+    from autotape import ndimage as ndimage
+    from autotape import optimize as optimize
+    from autotape import signal as signal
+    from autotape import sparse as sparse
+    from autotape import spatial as spatial
     from autotape import special as special
     from autotape import testing as testing
 

@@ -78,15 +78,13 @@ def scipy_counterpart() -> str:
             # The outermost frame is often a wrapper, which has the function, or a method of a distribution.
             for wrapped in filter(inspect.isfunction, map(frame.f_locals.get, ("f", "func"))):
                 where, name = wrapped.__module__, wrapped.__name__
-        package, _, rest = where.partition(".")
-        if package == "scipy" and (module := rest.partition(".")[0]) in ("linalg", "stats", "special", "fft"):
+        package, *path = where.partition("._")[0].split(".")
+        if package == "scipy" and path and path[0] in dir(sys.modules["autotape"]):
             names = [name]
             if (owner := frame.f_locals.get("self")) is not None:
-                names.insert(
-                    0,
-                    type(getattr(owner, "dist", owner)).__name__.removesuffix("_gen").removesuffix("_frozen"),
-                )
-            found = [module, *names]
+                kind = type(getattr(owner, "dist", owner)).__name__
+                names = [kind.removesuffix("_gen").removesuffix("_frozen"), *names[name[:2] == "__" :]]
+            found = [*path, *names]
         frame = frame.f_back
     if found is None:
         return ""

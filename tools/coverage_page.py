@@ -3,6 +3,8 @@
 Run it after adding a function: python tools/coverage_page.py
 """
 
+import functools
+import importlib
 import inspect
 import re
 import warnings
@@ -11,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from coverage_samples import GUESSES, SAMPLES, USES
 
 import autotape as at
 from autotape.compiler.lowering.storing import kind_of
@@ -23,7 +26,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "coverage.md"
 INTRODUCTION = """\
 # Coverage
 
-Every array function of `at`, `at.linalg`, `at.fft`, `at.special` and `at.stats`.
+Every array function of `at`, and of its modules that have SciPy's names.
 [Using NumPy and SciPy code](numpy.md) explains how calls reach them.
 `python tools/coverage_page.py` writes this page, by differentiating and tracing each function on small
 inputs with default options. Other options and sizes may compile differently: a long sort calls NumPy, and so
@@ -42,70 +45,23 @@ does any op on float16, long double or empty arrays. A gradient has ops of its o
 | | not traceable | Its shape or type depends on values. `at.function` runs uncompiled; `at.vmap` raises. |
 """
 
+MODULES = [
+    *["linalg", "fft", "special", "stats", "integrate", "optimize", "sparse", "sparse.linalg"],
+    *["interpolate", "ndimage", "signal", "spatial", "spatial.distance"],
+]
 DTYPES = np.float64, np.float32, np.complex128, np.int64
-# Positive definite, and inside the domain of nearly every function.
-MATRIX = np.array([[0.9, 0.2, 0.1], [0.2, 0.7, 0.3], [0.1, 0.3, 0.8]])
-VECTOR, CUBE, INDICES = np.array([0.2, 0.3, 0.5]), np.stack([MATRIX, MATRIX**2]), np.array([0, 2, 1])
-# Any other function gets the first of these that it accepts, for each required argument.
-GUESSES = (MATRIX, VECTOR, CUBE, INDICES)
-SAMPLES: dict[str, tuple[Any, ...]] = {
-    name: arguments
-    for names, arguments in {
-        "arange empty eye identity ones tri zeros fft.fftfreq fft.rfftfreq": (3,),
-        "acosh arccosh": (1 + MATRIX,),
-        "array_split dsplit hsplit split vsplit": (np.stack([MATRIX] * 3), 3),
-        "argpartition delete partition repeat roll rollaxis tile pad expand_dims": (MATRIX, 1),
-        "astype": (MATRIX, np.float32),
-        "block column_stack concat concatenate dstack hstack stack vstack": ([MATRIX, MATRIX],),
-        "broadcast_shapes": ((3, 1), (2,)),
-        "broadcast_to": (VECTOR, (2, 3)),
-        "can_cast": (np.float32, np.float64),
-        "einsum": ("ij,jk", MATRIX, MATRIX),
-        "fill_diagonal": (MATRIX, 0.5),
-        "finfo result_type": (np.float32,),
-        "full": ((2, 3), VECTOR),
-        "gradient": (MATRIX,),
-        "heaviside": (VECTOR - 0.3, VECTOR),
-        "iinfo": (np.int32,),
-        "insert": (VECTOR, 1, VECTOR),
-        "interp": (VECTOR + 0.05, VECTOR, VECTOR**2),
-        "isdtype": (np.float32, "numeric"),
-        "moveaxis swapaxes": (MATRIX, 0, 1),
-        "nanpercentile nanquantile percentile quantile": (MATRIX, 0.3),
-        "reshape": (MATRIX, (9,)),
-        "select": ([MATRIX > 0.5], [MATRIX]),
-        "take": (VECTOR, INDICES),
-        "take_along_axis": (VECTOR, INDICES, 0),
-        "where": (MATRIX > 0.5, MATRIX, MATRIX),
-        "bincount": (INDICES, VECTOR),
-        "linalg.cho_solve": ((MATRIX, True), VECTOR),
-        "linalg.matrix_power": (MATRIX, 3),
-        "linalg.multi_dot": ([MATRIX] * 3,),
-        "linalg.solve_banded": ((1, 1), MATRIX, VECTOR),
-        "linalg.tensorsolve": (MATRIX, VECTOR),
-        "linalg.tensorinv": (MATRIX, 1),
-        "special.iv special.ive special.jn special.jv special.polygamma special.yn special.yv": (1, VECTOR),
-        "special.multigammaln": (2 + VECTOR, 2),
-        "stats.beta": (VECTOR, 1 + VECTOR, 2 + VECTOR),
-        "stats.chi2 stats.dirichlet stats.gamma stats.t": (VECTOR, 1 + VECTOR),
-        "stats.multivariate_normal": (VECTOR, VECTOR**2, MATRIX),
-        "stats.multivariate_normal.entropy": (VECTOR, MATRIX),
-        "stats.norm": (VECTOR,),
-        "stats.poisson": (INDICES, VECTOR),
-    }.items()
-    for name in names.split()
-}
 
 
 def public_functions() -> Iterator[tuple[str, Callable[..., Any]]]:
     """By their names below `at`. A distribution stands for its methods."""
     yield from ((name, getattr(at, name)) for name in sorted(set(namespace.__all__) - {"define_op"}))
-    for module in ("linalg", "fft", "special", "stats"):
-        for name in sorted(getattr(at, module).__all__):
-            item = getattr(getattr(at, module), name)
-            if inspect.isroutine(item):
+    for module in MODULES:
+        loaded = importlib.import_module(f"autotape.{module}")
+        for name in sorted(loaded.__all__):
+            item = getattr(loaded, name)
+            if inspect.isroutine(item) or f"{module}.{name}" in USES:
                 yield f"{module}.{name}", item
-            elif not isinstance(item, type):
+            elif not isinstance(item, type) and not inspect.ismodule(item):
                 methods = inspect.getmembers(item, inspect.isroutine)
                 yield from ((f"{module}.{name}.{key}", f) for key, f in methods if not key.startswith("_"))
 
@@ -124,6 +80,9 @@ def on_arrays(function: Callable[..., Any], arguments: Any) -> tuple[Callable[..
 
 
 def sample_call(name: str, function: Callable[..., Any]) -> tuple[Callable[..., Any], list[Any]]:
+    if name in USES:
+        use, *given = USES[name]
+        return on_arrays(functools.partial(use, function), given)
     listed = SAMPLES.get(name) or SAMPLES.get(name.rpartition(".")[0])
     parameters = inspect.signature(function).parameters.values() if not listed else ()
     count = sum(p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.KEYWORD_ONLY) for p in parameters)
@@ -204,7 +163,8 @@ def limit_of(function: Callable[..., Any]) -> str:
 def page() -> str:
     lines, section = [INTRODUCTION.rstrip()], None
     for name, function in public_functions():
-        module, short = name.split(".", 1) if "." in name else ("", name)
+        module = max((each for each in MODULES if name.startswith(f"{each}.")), key=len, default="")
+        short = name.removeprefix(module).lstrip(".")
         if module != section:
             section = module
             title = f"at.{module}".rstrip(".")

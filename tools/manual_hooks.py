@@ -13,7 +13,11 @@ import numpy as np
 import autotape as at
 
 ROOT = Path(__file__).parents[1]
-MODULES = ["nn", "optim", "data", "random", "checkpoint", "testing", "linalg", "fft", "special", "stats"]
+MODULES = [
+    *["nn", "optim", "data", "random", "checkpoint", "testing", "linalg", "fft", "special", "stats"],
+    *["integrate", "optimize", "sparse", "sparse.linalg", "interpolate", "ndimage", "signal", "spatial"],
+    "spatial.distance",
+]
 SOURCE_LINK = re.compile(r"\]\(\.\./([\w/]+)\.py\)")
 
 
@@ -117,7 +121,7 @@ def reference():
     }
     for name in MODULES:
         module = importlib.import_module(f"autotape.{name}")
-        exported = {key: getattr(module, key) for key in module.__all__}
+        exported = {key: x for key in module.__all__ if not inspect.ismodule(x := getattr(module, key))}
         pages[name] = page(f"at.{name}", inspect.getdoc(module), f"at.{name}", exported)
     return pages
 

@@ -7,7 +7,11 @@ from pathlib import Path
 import autotape as at
 
 PINNED = Path(__file__).parents[1] / "tests" / "fixtures" / "public_names.txt"
-MODULES = ("checkpoint", "data", "fft", "linalg", "nn", "optim", "random", "special", "stats", "testing")
+MODULES = [
+    *["checkpoint", "data", "fft", "linalg", "nn", "optim", "random", "special", "stats", "testing"],
+    *["integrate", "optimize", "sparse", "sparse.linalg", "interpolate", "ndimage", "signal", "spatial"],
+    "spatial.distance",
+]
 
 
 def signature_of(item):

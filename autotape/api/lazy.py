@@ -4,7 +4,10 @@ import importlib
 
 from autotape.kernels.runtime.building import BUILDING
 
-LAZY_MODULES = ("fft", "linalg", "special", "stats")
+LAZY_MODULES = (
+    "fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal", "sparse", "spatial",
+    "special", "stats",
+)  # fmt: skip
 
 
 def load_lazy_modules(*names: str) -> None:

@@ -4,8 +4,8 @@ SciPy never calls these. Code under `at.function` does, when it passes a tensor.
 """
 
 import functools
-import importlib
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -23,25 +23,32 @@ _SAME_IN_LINALG = words("cho_factor cho_solve expm solve_banded solve_sylvester 
 
 
 def counterpart(function: Any) -> Counterpart | None:
+    """Of a function or a class, or of a method or a call of one of SciPy's objects."""
     owner = getattr(function, "__self__", None)
-    module = (
-        type(owner) if owner is not None else function if inspect.isroutine(function) else type(function)
-    ).__module__
-    family, name = [*module.split("."), ""][1], getattr(function, "__name__", "")
-    if not module.startswith("scipy.") or family not in LAZY_MODULES:
+    is_named = inspect.isroutine(function) or isinstance(function, type)
+    module = (type(owner) if owner is not None else function if is_named else type(function)).__module__
+    path = (module or "").partition("._")[0].split(".")
+    family, name = [*path, "", ""][1], getattr(function, "__name__", "")
+    if path[:1] != ["scipy"] or family not in LAZY_MODULES:
         return None
     load_lazy_modules(family)
-    ours = importlib.import_module(f"autotape.{family}")
+    ours: Any = functools.reduce(lambda x, part: getattr(x, part, None), path[1:], sys.modules["autotape"])
     if family == "stats":
         return _of_distribution(ours, function, owner)
-    if family == "special" or (family == "linalg" and name in _SAME_IN_LINALG):
-        return getattr(ours, name, None)
-    adapter = _LINALG.get(name) if family == "linalg" else _transform if hasattr(ours, name) else None
-    return adapter and functools.partial(
-        _adapted,
-        function,
-        functools.partial(adapter, ours, name) if family == "fft" else functools.partial(adapter, ours),
-    )
+    if owner is not None or not is_named:
+        return _of_object(ours, function, owner)
+    if family == "fft" and hasattr(ours, name):
+        return functools.partial(_adapted, function, functools.partial(_transform, ours, name))
+    if family == "linalg" and name in _LINALG:
+        return functools.partial(_adapted, function, functools.partial(_LINALG[name], ours))
+    return None if family == "linalg" and name not in _SAME_IN_LINALG else getattr(ours, name, None)
+
+
+def _of_object(module: Any, function: Any, owner: Any) -> Counterpart | None:
+    """Our class of the same name makes its own object from SciPy's, in `_from_scipy`."""
+    subject = function if owner is None else owner
+    convert = getattr(getattr(module, type(subject).__name__, None), "_from_scipy", None)
+    return convert and getattr(convert(subject), "__call__" if owner is None else function.__name__, None)
 
 
 def _adapted(function: Any, adapter: Counterpart, *args: Any, **kwargs: Any) -> Any:

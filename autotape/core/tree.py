@@ -86,6 +86,13 @@ def tree_map(f: Callable[..., Any], tree: Any, *more: Any) -> Any:
     return structure.unflatten(map(f, leaves, *others))
 
 
+class Record:
+    """Base of the package's dataclasses that only hold arrays and settings, such as a spline.
+
+    Compiled code reads their attributes on each call, and may return them.
+    """
+
+
 class _Star:
     def __repr__(self) -> str:
         return "*"

@@ -22,6 +22,7 @@ import numpy as np
 from autotape.core.dispatch import active, is_tracing
 from autotape.core.op import Op
 from autotape.core.tensor import Tensor
+from autotape.core.tree import Record
 from autotape.core.variable import Stateful, Variable
 from autotape.frontend.calls.builtin_functions import BUILTINS
 from autotape.frontend.calls.container_methods import call_container_method
@@ -85,6 +86,8 @@ def dispatch(
         return BUILTINS[function](session, *args, **kwargs)
     if kind is MethodType:
         return _call_method(session, function.__func__, function.__self__, args, kwargs, is_used)
+    if isinstance(function, Record):
+        return _call_method(session, kind.__call__, function, args, kwargs, is_used)
     if isinstance(function, functools.partial):
         parts = [_part(session, function, name) for name in ("func", "args", "keywords")]
         return dispatch(

@@ -10,7 +10,7 @@ import numpy as np
 from autotape.core.convert import operand
 from autotape.core.dispatch import example_number
 from autotape.core.tensor import Tensor
-from autotape.core.tree import tree_map
+from autotape.core.tree import Record, tree_map
 from autotape.core.variable import Stateful
 from autotape.core.versions import Versioned
 from autotape.errors import TraceError, user_frame, user_line
@@ -226,7 +226,7 @@ def _prepare_owner(session: Session, owner: Any, name: str, kwargs: Mapping[str,
             session.refuse_foreign_write(owner)
     elif isinstance(owner, Versioned):
         loan(owner)
-    elif not isinstance(owner, Stateful | np.ufunc) and type(owner) not in SIMPLE:
+    elif not isinstance(owner, Stateful | Record | np.ufunc) and type(owner) not in SIMPLE:
         if is_outside(session, owner):
             guard_object(session, owner)
         if kwargs.get("inplace") or name in (

@@ -17,6 +17,7 @@ from autotape.core.convert import PYTHON_NUMBERS, operand
 from autotape.core.dispatch import active
 from autotape.core.sizes import SymbolicSize
 from autotape.core.tensor import Placeholder, Shape, Tensor
+from autotape.core.tree import Record
 from autotape.core.variable import Stateful, Variable
 from autotape.errors import AutotapeError, NotCompilableError, user_line
 from autotape.introspection.libraries import is_users
@@ -139,9 +140,9 @@ def is_live(value: object) -> bool:
 
 
 def is_record(value: object) -> bool:
-    """Whether it is an object of the user's whose state lies in its attributes."""
+    """Whether it is an object whose state lies in its attributes: one of the user's, or a `Record`."""
     kind = type(value)
-    if kind is SimpleNamespace:
+    if kind is SimpleNamespace or isinstance(value, Record):
         return True
     return is_users(kind) and not isinstance(
         value, (type, Stateful, Tensor, np.ndarray, tuple, BaseException, *CONTAINERS, *_ATOM_BASES)

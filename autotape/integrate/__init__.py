@@ -1,0 +1,3 @@
+"""Differential equations and integrals, under SciPy's names."""
+
+__all__: list[str] = []

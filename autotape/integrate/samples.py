@@ -1,0 +1,3 @@
+"""Integrals of values at given points."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Interpolators, under SciPy's names."""
+
+__all__: list[str] = []

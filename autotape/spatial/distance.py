@@ -1,0 +1,3 @@
+"""Distances between points, under SciPy's names."""
+
+__all__: list[str] = []
