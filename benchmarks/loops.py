@@ -53,18 +53,20 @@ def cost_of(make):
         terms
     )
     reference = seconds(functools.partial(plain, x, *rest))
-    return reference, seconds(functools.partial(ours, x, *rest)) / reference
+    forward = at.function(lambda x, *rest: at.jvp(lambda x: f(x, *rest), (x,), (move,))[1])
+    assert np.isclose(forward(x, *rest), terms.sum(), atol=0)
+    return reference, *[seconds(functools.partial(mode, x, *rest)) / reference for mode in (ours, forward)]
 
 
 def main():
     at.set_num_threads(1)
-    print("| Program | numba's value (ms) | Value and gradient, as a multiple |\n|---|--:|--:|")
+    print("| Program | numba's value (ms) | Value and gradient, as a multiple | `jvp` |\n|---|--:|--:|--:|")
     costs = []
     for make in PROGRAMS:
-        reference, cost = cost_of(make)
+        reference, *cost = cost_of(make)
         costs.append(cost)
-        print(f"| {make.__name__} | {reference * 1e3:.2f} | {cost:.1f} |")
-    print(f"| Geometric mean | | {np.exp(np.log(costs).mean()):.1f} |\n")
+        print(f"| {make.__name__} | {reference * 1e3:.2f} | {cost[0]:.1f} | {cost[1]:.1f} |")
+    print(f"| Geometric mean | | {' | '.join(f'{x:.1f}' for x in np.exp(np.log(costs).mean(0)))} |\n")
     for steps in (200, 8000):
         time, memory = (
             in_new_process(LONG_RUN.format(steps=steps, result=name), AUTOTAPE_NUM_THREADS="1")

@@ -13,7 +13,7 @@ from autotape.control.staging import Tensors
 from autotape.core.dispatch import IN_BACKWARD, active, is_tracing
 from autotape.core.op import ControlFlow, Family, Op, Result
 from autotape.core.placement import axis_in, is_placed, placed_shape, placement_of
-from autotape.core.tensor import Array, Spec, Tensor
+from autotape.core.tensor import Array, Spec, Tensor, wrap
 from autotape.core.tree import flatten
 from autotape.forward.tangents import Carried, Tangent, is_regular, reach_of
 from autotape.gradients.declare import gradient_of
@@ -86,6 +86,7 @@ def _forward(inputs: Tensors, tangents: Sequence[Carried], is_rerun: bool, *, ca
         return Tangent(x, None if is_regular(x, False) else lambda: reaches()[position])
 
     values, outcomes = call(False)
+    given[:] = [wrap(x._data, int(x._id)) for x in given]  # so that they keep no earlier tangents alive
     found = list(itertools.starmap(carried, enumerate(outcomes)))
     for position, error in enumerate(tangents):
         if isinstance(error, Exception):

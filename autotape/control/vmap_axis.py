@@ -7,7 +7,7 @@ from typing import Any
 
 from autotape.control.scan import scan_with
 from autotape.core.dispatch import active, beneath, example_number, interpreting, is_tracing, run
-from autotape.core.interpreter import ExampleLink, GuardLink, Interpreter, VariableLink
+from autotape.core.interpreter import ExampleLink, GuardLink, Interpreter, Reader, VariableLink
 from autotape.core.layout import gives_c_order
 from autotape.core.op import Attributes, Family, Inputs, Op, Result
 from autotape.core.origins import pass_origin_on
@@ -79,11 +79,13 @@ class VmapAxis(Batch):
 
 
 class _Batcher(VariableLink, GuardLink, ExampleLink):
-    __slots__ = ("batch", "first_id")
+    __slots__ = ("_positions", "batch", "first_id")
 
     def __init__(self, below: Interpreter, batch: VmapAxis) -> None:
         super().__init__(below)
         self.batch, self.first_id = batch, next_id()
+        # By a generator's Position: what it holds below, which is the furthest, and where each example is.
+        self._positions: dict[int, tuple[object, Tensor]] = {}
 
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         batch = self.batch
@@ -99,15 +101,25 @@ class _Batcher(VariableLink, GuardLink, ExampleLink):
         return result
 
     def assign(self, variable: Tensor, value: Tensor) -> None:
+        below = self.below.nearest(VariableLink)
         if self.batch.holds(value) and isinstance(variable, Position):
             with interpreting(beneath(self)):
-                value = self.batch.whole(value).max(0, initial=0)
+                below.assign(variable, self.batch.whole(value).max(0, initial=0))
+            self._positions[variable._id] = below.read_for_update(variable)._data, value
+            return
         if self.batch.holds(value):
             raise TraceError(
                 f"under vmap, {variable._title()} cannot take a value that differs between examples "  # type: ignore[attr-defined]
                 f"({user_line()}). Return the value, reduce it, and assign it outside."
             )
-        self.below.nearest(VariableLink).assign(variable, value)
+        below.assign(variable, value)
+
+    def read_for_update(self, variable: Tensor) -> Tensor:
+        return _of_example(self._positions, variable, super().read_for_update(variable))
+
+    def freeze(self) -> Reader:
+        positions, read = dict(self._positions), super().freeze()
+        return lambda variable: _of_example(positions, variable, read(variable))
 
     def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
         self.below.nearest(GuardLink).release(
@@ -129,6 +141,11 @@ class _Batcher(VariableLink, GuardLink, ExampleLink):
         with interpreting(beneath(self)):
             numbers, total = element_numbers((batch.size,), batch.placement)
         return outer * total + batch.example(numbers), count * total
+
+
+def _of_example(positions: dict[int, tuple[object, Tensor]], variable: Tensor, shared: Tensor) -> Tensor:
+    furthest, own = positions.get(variable._id, (None, shared))
+    return own if furthest is shared._data else shared
 
 
 def _by_family(batch: Batch, op: Op, inputs: Inputs, attributes: Attributes) -> Result:

@@ -111,7 +111,8 @@ def _laid_out_like(tensor: Tensor) -> Array:
         return tensor._data if is_plain else _cut(view, whole.view())  # type: ignore[arg-type, union-attr]
     shape = _example(tensor.shape if view is None else view.root.shape)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    model = as_strided(np.empty(1, bool), shape, strides)  # no view of it reads its memory
+    item = np.empty(1, np.complex64 if view and view.root.dtype.kind == "c" else bool)  # with two parts
+    model = as_strided(item, shape, [step * item.itemsize for step in strides])  # no view reads its memory
     return model if view is None else _cut(view, model)
 
 

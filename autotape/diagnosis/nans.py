@@ -73,6 +73,16 @@ def detect_nan(infinities: bool = False) -> Iterator[None]:
         leave(lambda other: other is link)
 
 
+def check_tangents(tangents: Sequence[Tensor]) -> None:
+    """Forward mode makes NaNs on the way that it later knows to be zeros, so only its results are checked."""
+    link = active().find(_NaNWatch)
+    if link and not IS_AUXILIARY.get() and (found := link._non_finite_kind(tangents)):
+        raise NaNError(
+            f"forward mode at {user_line()} made {found}. at.grad or at.vjp inside detect_nan names the op.\n"
+            f"{_summaries([], tangents)}\n{_SAFE_INPUT}"
+        )
+
+
 class _NaNWatch(SweepLink):
     is_passive = inspects = True
 

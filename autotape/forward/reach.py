@@ -9,10 +9,10 @@ from autotape.core.convert import cast
 from autotape.core.op import Family
 from autotape.core.tensor import Shape, Tensor
 from autotape.forward.maps import LinearMap, has_users_forward_rule, product
-from autotape.forward.tangents import REACH, fitted_to, levelled
+from autotape.forward.tangents import REACH, Tangent, fitted_to, is_rough, levelled, reach_of
 from autotape.ops.custom import custom_op
 from autotape.ops.numpy.cumulative import cumprod_op
-from autotape.ops.numpy.elementwise import maximum
+from autotape.ops.numpy.elementwise import maximum, where
 from autotape.tape.record import Entry, RulePlan
 from autotape.tape.zeros.poles import saved_tensors
 
@@ -22,16 +22,21 @@ def only_moves(entry: Entry) -> bool:
     return bool(op.moves_values and op.linear_in and entry.plan.is_built_in)
 
 
+def has_users_rule(entry: Entry, plan: RulePlan) -> bool:
+    op: Any = entry.op
+    return not plan.is_built_in or op.is_(custom_op) or has_users_forward_rule(entry)
+
+
 def reaches_of_results(
     entry: Entry,
     plan: RulePlan,
     apply: LinearMap,
-    inputs: Mapping[int, Tensor],
+    given: Mapping[int, Tangent],
     tangents: Sequence[Tensor | None],
 ) -> list[Any]:
     """One for each of the results' `tangents`, or None where that is."""
     return [
-        None if x is None else fitted_to(_reach(entry, plan, apply, inputs, i, x), x.shape, REACH)
+        None if x is None else fitted_to(_reach(entry, plan, apply, given, i, x), x.shape, REACH)
         for i, x in enumerate(tangents)
     ]
 
@@ -40,19 +45,22 @@ def _reach(
     entry: Entry,
     plan: RulePlan,
     apply: LinearMap,
-    inputs: Mapping[int, Tensor],
+    given: Mapping[int, Tangent],
     position: int,
     tangent: Tensor,
 ) -> Tensor:
     op: Any = entry.op
-    is_known = plan.is_built_in and not op.is_(custom_op) and not has_users_forward_rule(entry)
+    inputs = {i: reach_of(t) for i, t in given.items()}
+    is_known = not has_users_rule(entry, plan)
     if op.family is Family.ELEMENTWISE and not (is_known and (op.selects or op.chooses) and entry.saved):
         return functools.reduce(maximum, inputs.values())
     if not is_known:
         if any(reach.shape != tangent.shape for reach in inputs.values()):
             return _by_structure(entry, inputs, tangent.shape)
-        # A user's rule runs only once. What keeps a shape is taken to act on each element for itself.
-        return functools.reduce(maximum, inputs.values(), cast(tangent != 0, REACH))
+        # A user's rule runs only once, and shows where the tangents went, but not where their zeros did.
+        unseen = {i: where((given[i].value == 0) | is_rough(x), x, 0) for i, x in inputs.items()}
+        shown = functools.reduce(maximum, inputs.values(), cast(tangent != 0, REACH))
+        return maximum(shown, _by_structure(entry, unseen, tangent.shape))
     if op.bilinear:
         factors = saved_tensors(entry)
         passes = {i: (factors[1 - i] != 0) | (inputs.get(1 - i, 0) != 0) for i in inputs}

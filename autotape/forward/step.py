@@ -1,6 +1,7 @@
 """One step of forward mode: from the tangents of an entry's inputs to those of its results."""
 
 import functools
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from autotape.core.op import Family
 from autotape.core.tensor import Spec, Tensor
 from autotape.forward.elementwise import elementwise_tangent
 from autotape.forward.maps import LinearMap, is_linear, linear_map, product
-from autotape.forward.reach import only_moves, reaches_of_results
+from autotape.forward.reach import has_users_rule, only_moves, reaches_of_results
 from autotape.forward.tangents import (
     ROUGH,
     Carried,
@@ -74,9 +75,15 @@ def _tangents(
     has_slopes = not (plan.is_built_in and (op.selects or op.chooses)) and entry.gradient.forward is None
     if op.family is Family.ELEMENTWISE and has_slopes and len(results) == 1:
         return [elementwise_tangent(entry, apply, given, results[0], follows_reach)]
+    moving = {i: t.value for i, t in given.items()}
+    if type(apply) is Transpose and has_users_rule(entry, plan):
+        # The zero rule of its tape would hide a pole from a tangent that has arrived as zero.
+        for i in [i for i, t in given.items() if t.reach is not None]:
+            is_hidden = (moving[i] == 0) & (reach_of(given[i]) != 0) & ~isfinite(apply.gradients[i])
+            moving[i] = where(is_hidden, math.nan, moving[i])
     values = [
         None if x is None else fitted_to(x, spec.shape, cotangent_dtype(spec.dtype))
-        for x, spec in zip(apply({i: t.value for i, t in given.items()}), results, strict=True)
+        for x, spec in zip(apply(moving), results, strict=True)
     ]
     is_exact = plan.is_built_in and (
         only_moves(entry) or op.chooses or (op.selects and (op.linear_in or op.family is Family.ELEMENTWISE))
@@ -88,11 +95,10 @@ def _tangents(
         or (not only_moves(entry) and all(x is None or is_regular(x, not follows_reach) for x in values))
     ):
         return [None if x is None else Tangent(x) for x in values]
-    inputs = {i: reach_of(t) for i, t in given.items()}
     if op.bilinear and plan.is_built_in and values[0] is not None:
-        values = [_guarded_product(entry, given, inputs, values[0])]
+        values = [_guarded_product(entry, given, values[0])]
     found: list[Tangent | None] = []
-    for x, reach in zip(values, reaches_of_results(entry, plan, apply, inputs, values), strict=True):
+    for x, reach in zip(values, reaches_of_results(entry, plan, apply, given, values), strict=True):
         if x is not None and not is_exact and may_not_be_finite(x):
             x = guess_kept(x, (x == x) | (reach != 0))
             reach = reach if op.bilinear else where(isfinite(x), reach, ROUGH)
@@ -100,16 +106,14 @@ def _tangents(
     return found
 
 
-def _guarded_product(
-    entry: Entry, given: Mapping[int, Tangent], reaches: Mapping[int, Tensor], usual: Tensor
-) -> Tensor:
+def _guarded_product(entry: Entry, given: Mapping[int, Tangent], usual: Tensor) -> Tensor:
     """In a sum of products, a tangent that is not finite may meet only smooth zeros."""
     if not any(may_not_be_finite(t.value) for t in given.values()):
         return usual
     factors, terms, spoilt = saved_tensors(entry), [], []
     for i, (tangent, _) in given.items():
         passes = factors[1 - i] != 0
-        passes = passes | is_rough(reaches[1 - i]) if 1 - i in reaches else passes
+        passes = passes | is_rough(reach_of(given[1 - i])) if 1 - i in given else passes
         is_finite, real = isfinite(tangent), usual.real.dtype
         terms.append(product(entry, i, where(is_finite, tangent, 0), factors[1 - i]))
         spoilt.append(product(entry, i, cast(~is_finite, real), cast(passes, real)))

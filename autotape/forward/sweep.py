@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.op import Family
 from autotape.core.tensor import Spec, Tensor
 from autotape.forward.link import push
-from autotape.forward.reach import only_moves
+from autotape.forward.reach import has_users_rule, only_moves
 from autotape.forward.table import Table
 from autotape.forward.tangents import Carried, Tangent, reach_of, zero_tangent
 from autotape.graph.guesses import verified
@@ -39,7 +40,9 @@ class Pushforward:
         self._specs |= {y._id: Spec(y.shape, y.dtype) for y in targets}
         # Without a pole, the kinds of zero do not matter.
         least = Singularity.KINK if may_go_on() else Singularity.POLE
-        self._follows_reach = any(x.plan.may_be_singular and may_be_singular(x, least) for x in self.steps)
+        self._follows_reach = any(
+            _may_hide_a_pole(x) or (x.plan.may_be_singular and may_be_singular(x, least)) for x in self.steps
+        )
         self._last_uses = {i: entry for entry in self.steps for i in entry.input_ids}
         for y in targets:
             self._last_uses.pop(y._id, None)
@@ -51,14 +54,14 @@ class Pushforward:
                 seeds[x._id] = _sum(seeds.get(x._id), Tangent(fitted(tangent, x.shape, x.dtype)))
             for source, seed in seeds.items():
                 table.put(source, None if _is_zero(seed) else seed)
+            constants = set(seeds)  # any other tangent that is zero may still have a slope
             for entry in self.steps:
+                is_constant = only_moves(entry) and table.tracked.intersection(entry.input_ids) <= constants
                 _push(table, entry, self._specs)
-                if (
-                    only_moves(entry)
-                    and entry.output_ids in table.tracked
-                    and _is_zero(table.get(entry.output_ids))
-                ):
-                    table.drop(entry.output_ids)
+                if is_constant and entry.output_ids in table.tracked:
+                    constants.add(entry.output_ids)
+                    if _is_zero(table.get(entry.output_ids)):
+                        table.drop(entry.output_ids)
                 for i in seeds.keys() & as_ids(entry.output_ids):  # a source that another one leads to
                     table.put(i, _sum(table.get(i), seeds[i]))
                 # The smooth form of a square goes back to the inputs of the steps since its root.
@@ -66,6 +69,13 @@ class Pushforward:
                     if self._last_uses.get(i) is entry and i not in table.roots_met:
                         table.drop(i)
             return [finished(table.get(y._id), y) for y in self._targets]
+
+
+def _may_hide_a_pole(entry: Entry) -> bool:
+    """True of users' rules and of the functions of matrices."""
+    op: Any = entry.op
+    is_of_matrices = op.family is Family.STACKED and not (op.linear_in or op.bilinear)
+    return is_of_matrices or has_users_rule(entry, entry.plan)
 
 
 def _is_zero(tangent: Carried) -> bool:

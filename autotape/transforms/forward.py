@@ -9,7 +9,9 @@ from autotape.core.convert import cast
 from autotape.core.placement import broadcast_over, is_placed, placement_of
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, flatten, flatten_like, leaf_names
+from autotape.diagnosis.nans import check_tangents
 from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.forward.linearity import NotLinear
 from autotape.forward.link import following
 from autotape.forward.sweep import finished
 from autotape.forward.table import Table
@@ -17,7 +19,8 @@ from autotape.forward.tangents import Tangent
 from autotape.frontend.state.session import invoke
 from autotape.tape.rules import cotangent_dtype
 from autotape.transforms.boundary import fresh, tensors_of, to_arrays, wants_arrays
-from autotape.transforms.reverse import differentiable_arguments, grad
+from autotape.transforms.observers import Undoable, all_or_nothing
+from autotape.transforms.reverse import differentiable_arguments, grad, vjp
 
 
 def _pushed(f: Callable[..., Any], trees: Sequence[Any], directions: Sequence[Tensor]) -> tuple[Any, Any]:
@@ -34,6 +37,7 @@ def _pushed(f: Callable[..., Any], trees: Sequence[Any], directions: Sequence[Te
             table.refuse_exits()
         with link.working():
             tangents = [fresh(finished(table.get(y._id), y)) for y in outputs]
+    check_tangents(tangents)
     return shape.unflatten(map(fresh, outputs)), shape.unflatten(tangents)
 
 
@@ -74,5 +78,9 @@ def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:
     direction = _tangents_like(leaves, structure, v, "v")
     if any(is_placed(v) and not is_placed(x) for x, v in zip(leaves, direction, strict=True)):
         raise ArgumentError("v is parallel where x is not. Take each part of device.unpack(v) in turn.")
-    product = _pushed(grad(f), [point], direction)[1]
+    try:
+        with all_or_nothing(Undoable):
+            product = _pushed(grad(f), [point], direction)[1]
+    except NotLinear:  # a rule that clips, say, which only reverse mode can follow
+        product = vjp(grad(f), point)[1](structure.unflatten(direction))[0]
     return to_arrays(product) if wants_arrays(flatten((x, v))[0]) else product

@@ -16,6 +16,7 @@ from autotape.core.op import ZERO_SLOPE, Family, Op
 from autotape.core.placement import is_placed
 from autotape.core.tensor import Array, Shape, Tensor, wrap
 from autotape.core.tree import flatten
+from autotape.diagnosis.nans import check_tangents
 from autotape.errors import ArgumentError, GradientError, ReplicaError, TraceError
 from autotape.forward.linearity import NotLinear
 from autotape.forward.sparsity import is_worth_writing_out
@@ -115,6 +116,7 @@ def _blocks(
             forward = Pushforward(tape._record.entries, sources, outputs)
             is_sparse = is_tracing() and not shared and is_worth_writing_out(forward.steps, sources)
             found = _on_basis(forward, sources, widest, shared, one_by_one=is_sparse)
+            check_tangents(flatten(found)[0])
             return [
                 [_shaped(column[i], y, x, -1, shared) for x, column in zip(sources, found, strict=True)]
                 for i, y in enumerate(outputs)

@@ -99,8 +99,10 @@ class Rehearsal(VariableLink, ExampleLink):
         return lambda variable: self._read(variable, values)
 
 
-class _Undoable(VariableLink):
-    is_passive = inspects = True
+class Undoable(VariableLink):
+    """Notes the values that Variables had before they were assigned."""
+
+    is_passive = True
 
     def __init__(self, below: Interpreter) -> None:
         super().__init__(below)
@@ -119,10 +121,14 @@ class _Undoable(VariableLink):
         self.below.nearest(VariableLink).assign(variable, value)
 
 
+class _OpByOp(Undoable):
+    inspects = True
+
+
 @contextmanager
-def all_or_nothing() -> Iterator[_Undoable]:
+def all_or_nothing(kind: type[Undoable] = _OpByOp) -> Iterator[Undoable]:
     """If the block fails, it has changed no Variable."""
-    link = _Undoable(active())
+    link = kind(active())
     try:
         with interpreting(link):
             yield link

@@ -12,7 +12,8 @@ from transform_support import cases
 
 import autotape as at
 from autotape.compiler.lowering.python_calls import FEWEST_CALLS
-from autotape.kernels.library.linalg import LARGEST_DECOMPOSED
+from autotape.compiler.passes.rewrites import MOST_FACTORS_IN_LANES
+from autotape.kernels.library.linalg import LARGEST_DECOMPOSED, LARGEST_SUBSTITUTED
 from autotape.kernels.library.small_linalg import LARGEST
 from autotape.ops.numpy.contractions import MOST_TAPS
 
@@ -272,3 +273,67 @@ def test_a_profile_has_no_negative_row_when_python_runs_compiled_code_in_between
         outer(np.ones(1))
     assert min(event.seconds for event in report.events) >= 0
     assert sum(event.seconds for event in report.events) <= report.seconds
+
+
+@pytest.mark.parametrize("n", [LARGEST_SUBSTITUTED, LARGEST_SUBSTITUTED + 1])
+def test_large_triangular_solves(n):
+    assert_like_numpy(triangular, random((2, n, n)))
+
+
+@pytest.mark.parametrize("dtype", ["d", "D"])
+def test_small_determinants_are_as_accurate_as_elimination(dtype):
+    v = np.array([1.1, 2.3, 3.7], dtype)
+    matrices = np.stack([np.outer(v, v) + 1e-9 * np.eye(3), 1e6 + 0.01 * np.eye(3), np.zeros((3, 3))])
+    assert_allclose(compiled_natively(la.det, matrices), la.det(matrices), rtol=1e-4)
+    assert_allclose(compiled_natively(la.det, np.array([[1, 1], [1, 1.001]], dtype) * 1e155), 1e307)
+
+
+@pytest.mark.parametrize("dtype", ["f", "F"])
+@pytest.mark.parametrize("count", [MOST_FACTORS_IN_LANES, MOST_FACTORS_IN_LANES + 1, 600])
+def test_factors_that_alternate_cancel(count, dtype):
+    assert_like_numpy(np.prod, np.resize([100.0, 0.01], count).astype(dtype))
+
+
+@pytest.mark.parametrize("exponent", range(2, 9))
+def test_whole_powers_keep_the_side_of_a_cut(exponent):
+    assert_like_numpy(lambda x: np.sqrt((x + 0j) ** exponent - 500), np.array([-1.0, 1.0, -2.0]))
+
+
+def test_interpolation_from_infinite_knots():
+    assert_like_numpy(lambda x: np.interp(x, [-np.inf, 0, 1, np.inf], [3, 3, 1, 1]), np.array([-1, 0.5, 7]))
+
+
+def test_a_ravelled_part_is_a_copy():
+    def centred(z):
+        parts = z.real.ravel()
+        parts -= parts.mean()
+        return parts
+
+    z = random((2, 2), "D")
+    assert_like_numpy(centred, z)
+    assert_array_equal(z, random((2, 2), "D"))
+
+
+def test_vdot_of_slices_that_grow_stays_a_loop():
+    def correlated(a):
+        total = 0j
+        for i in range(1, 100):
+            total += np.vdot(a[:i], a[100 - i :])
+        return total
+
+    assert_like_numpy(correlated, a := random((100,), "D"))
+    assert len(at.function(correlated).trace(a).nodes) < 50
+
+
+@pytest.mark.parametrize("wrapped", [at.recompute_grad, lambda f: f])
+def test_a_draw_after_a_divergent_loop_is_the_same_in_the_backward_pass(wrapped):
+    rng = at.random.Generator(0)
+
+    def waited(scale):
+        t = 0.0
+        while t < 3:
+            t += rng.exponential()
+        return scale * (t + rng.normal())
+
+    values, slopes = at.function(at.vmap(at.value_and_grad(wrapped(waited))))(np.ones(4))
+    assert_allclose(slopes, values)

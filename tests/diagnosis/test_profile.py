@@ -37,15 +37,15 @@ def test_a_tape_that_gives_no_gradient_is_weighed_too():
 def test_a_compiled_function_shows_groups_and_fallbacks():
     @at.function
     def f(x):
-        return np.sort(np.exp(x) * 2)[:3].sum()
+        return np.partition(np.exp(x) * 2, 3)[:3].sum()
 
     with at.profile() as p:
         for _ in range(3):
             f(np.arange(9.0))
     assert [e.name for e in logged(p, "trace") + logged(p, "compile")] == ["f", "f"]
     names = [event.name for event in logged(p, "compiled")]
-    assert names.count("1. fused: exp, multiply") == names.count("2. eager: sort") == 3
-    assert "compile time" in str(p) and "fell back to eager execution: sort" in str(p)
+    assert names.count("1. fused: exp, multiply") == names.count("2. eager: partition") == 3
+    assert "compile time" in str(p) and "fell back to eager execution: partition" in str(p)
     assert all(event.seconds >= 0 for event in p.events)
 
 

@@ -147,10 +147,10 @@ _OF_TRUTHS += [reductions.any_op, reductions.all_op]
 
 
 def _product(x: Tensor, axis: tuple[int, ...]) -> Tensor:
-    """By halves."""
+    """Of neighbours first, so that factors which alternate still cancel."""
     rows = moveaxis(x, axis, range(len(axis))).reshape(reductions.count_of(x.shape, axis), -1)
     while half := len(rows) // 2:
-        rows = concatenate([rows[:half] * rows[half : 2 * half], rows[2 * half :]])
+        rows = concatenate([rows[: 2 * half : 2] * rows[1 : 2 * half : 2], rows[2 * half :]])
     return rows
 
 
@@ -188,10 +188,13 @@ def _whole_power(base: Parts, exponent: object) -> Parts | None:
         or exponent.item() not in range(1, _LARGEST_EXPONENT + 1)
     ):
         return None
-    result = base
-    for digit in f"{int(exponent.real):b}"[1:]:
-        result = times(*result, *result)
-        result = times(*result, *base) if digit == "1" else result
+    # NumPy's order, which settles the signs of zeros, and so the side of a branch cut.
+    count, part = int(exponent.real), base[0].dtype
+    result = None if count < 4 else (wrap(np.ones((), part)), wrap(np.zeros((), part)))
+    while count:
+        if count % 2:
+            result = base if result is None else times(*result, *base)
+        base, count = times(*base, *base), count // 2
     return result
 
 

@@ -24,6 +24,7 @@ from autotape.kernels.library.reductions import accumulator
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy import logic, reductions
 from autotape.ops.numpy.checks import checked, require
+from autotape.ops.numpy.cumulative import cumprod_op
 from autotape.ops.numpy.indexing import add_slices, gather, getitem_op, scatter, scatter_add, setitem_op
 from autotape.ops.numpy.logic import isfinite, isnan
 from autotape.ops.numpy.products import matmul_op
@@ -31,6 +32,7 @@ from autotape.ops.numpy.shapes import (
     broadcast_op,
     broadcast_to,
     concatenate_op,
+    moveaxis,
     reshape_op,
     stack_op,
     transpose,
@@ -330,6 +332,9 @@ def _add_slices(_: Simplifier, *parts: Tensor, shape: Shape, indices: Any) -> An
 
 # Reductions and products
 
+# A lane of a longer product could overflow, where large and small factors alternate. It is taken in order.
+MOST_FACTORS_IN_LANES = 16
+
 
 def _reduction(op: Op, lowered: Op) -> Callable[..., Any]:
     def rewrite(s: Simplifier, x: Tensor, *, axis: Shape, keepdims: bool) -> Any:
@@ -337,6 +342,9 @@ def _reduction(op: Op, lowered: Op) -> Callable[..., Any]:
         count, shape = reductions.count_of(x.shape, axis), reduced_shape(x.shape, axis, keepdims)
         if count == 1:
             return cast(x, dtype).reshape(shape)
+        if op.is_(reductions.prod_op) and dtype.kind == "f" and count > MOST_FACTORS_IN_LANES:
+            rows = moveaxis(x, axis, range(len(axis))).reshape(count, -1)
+            return cumprod_op(rows, axis=0)[-1].reshape(shape)
         if merged := merging.unmerged(s, x):
             source, groups = merged
             finer = tuple([each for old in axis for each in groups[old]])

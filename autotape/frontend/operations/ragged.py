@@ -88,6 +88,9 @@ class Ragged(Span):
             is_flat = np.ndim(args[0]) == np.ndim(args[1]) == 1
             if function is np.dot or (function is np.inner and is_flat):
                 return _product(*args)
+            if function is np.vdot and is_flat:
+                first = args[0]
+                return _product(mapped(np.conj, first) if type(first) is Ragged else np.conj(first), args[1])
             if function is np.outer and is_flat:
                 return _as_ragged(args[0]).viewed([0, None]) * args[1]
         if function not in ELEMENTWISE or (function is np.where and len(args) == 1):

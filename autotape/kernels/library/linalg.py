@@ -23,6 +23,7 @@ from autotape.kernels.runtime.pool import NativeCall
 
 DOUBLE = np.dtype(np.float64)
 LARGEST_DECOMPOSED = 8  # such a matrix fills the scratch space of a kernel
+LARGEST_SUBSTITUTED = 128  # for less, the threads of SciPy's BLAS lose more to NumPy's than they gain
 
 
 class Stack(Protocol):
@@ -47,8 +48,8 @@ def _whole(slot: int, x: Stack) -> Operand:
     return Operand.stacked(slot, x.dtype, *x.shape[-2:])
 
 
-def _is_small(b: Stack) -> bool:
-    return b.dtype.kind == "f" and max(b.shape[-2:]) <= small_linalg.LARGEST
+def _is_small(b: Stack, largest: int = small_linalg.LARGEST) -> bool:
+    return b.dtype.kind == "f" and max(b.shape[-2:]) <= largest
 
 
 def _inline(name: str, b: Stack, *options: bool) -> NativeCall:
@@ -138,7 +139,7 @@ def orthogonal_factor(a: Stack, factors: Stack, columns: int) -> NativeCall:
 
 
 def solve_triangular(a: Stack, b: Stack, lower: bool, unit_diagonal: bool) -> NativeCall:
-    if _is_small(b):
+    if _is_small(b, LARGEST_SUBSTITUTED):
         return _inline("solve_triangular", b, lower, unit_diagonal)
     code = pool.load(
         f"trsm {a.dtype} {b.shape} {lower} {unit_diagonal}", lambda: _trsm(b, lower, unit_diagonal)

@@ -11,6 +11,7 @@ from autotape.core.op import Case, Family
 from autotape.core.tensor import Array, Spec, Tensor
 from autotape.core.tree import tree_map
 from autotape.ops.declare import POSITIVE, Primitive, natively, primitive
+from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.shapes import broadcast_to, stack
 
 # Test inputs: random matrices may be nearly singular, which no tolerance would survive.
@@ -160,8 +161,20 @@ def _written_cofactors(a: Tensor) -> Tensor | None:
 
 
 def _written_det(a: Tensor) -> Tensor | None:
-    cofactors = _written_cofactors(a)
-    return None if cofactors is None else (a[..., 0, :] * cofactors[..., 0, :]).sum(-1)
+    """By elimination with pivots, since an expansion in cofactors loses twice as many digits."""
+    n = a.shape[-1]
+    if n not in (2, 3):
+        return None
+    rows, det = [[a[..., i, j] for j in range(n)] for i in range(n)], cast(1, a.dtype)
+    while rows:
+        top, *rest = rows
+        for i, row in enumerate(rest):
+            swaps, pairs = abs(row[0]) > abs(top[0]), list(zip(top, row, strict=True))
+            top, rest[i] = [where(swaps, y, x) for x, y in pairs], [where(swaps, x, y) for x, y in pairs]
+            det = where(swaps, -det, det)
+        det, pivot = det * top[0], where(top[0] == 0, 1, top[0])
+        rows = [[x - row[0] / pivot * y for x, y in zip(row[1:], top[1:], strict=True)] for row in rest]
+    return det + 0  # which is never -0
 
 
 @matrix_op(

@@ -127,8 +127,8 @@ def _piecewise_linear(x: Tensor, xp: Tensor, fp: Tensor) -> Tensor:
     outside, on_knot = (x < xp[0]) | (x > xp[-1]), x == start
     line = height + ew.where(on_knot, least, slope) * ew.where(outside, 0, x - start)
     # An interval that starts at an infinity stays there, though its slope gives inf - inf.
-    unbounded = isinf(height) & (x > start) & ~outside
-    return ew.where(unbounded, height + fp[ew.minimum(after, len(xp) - 1)], line)
+    inside, end = (x > start) & ~outside, fp[ew.minimum(after, len(xp) - 1)]
+    return ew.where(inside & isinf(height), height + end, ew.where(inside & isinf(start), end, line))
 
 
 def interp(

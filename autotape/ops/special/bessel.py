@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import special
 from autotape.core.convert import cast, operand
 from autotape.core.dispatch import run
 from autotape.core.op import Case, Family, Op
+from autotape.core.registry import OPS
 from autotape.core.tensor import Array, Tensor, TensorLike, WeakTensor
 from autotape.ops.declare import ANY, POSITIVE, primitive, public
 from autotape.ops.numpy.ufuncs import Binary, binary, unary
@@ -44,7 +46,7 @@ def _down_to_zero(ufunc: np.ufunc) -> dict[str, Any]:
         return ufunc(v, x) if is_usual else _near_zero(ufunc(v, x), v, x, alternates)
 
     def expand(v: Tensor, x: Tensor) -> Tensor:
-        result = run(as_scipy_has_it, (v, x), {})
+        result = run(replace(as_scipy_has_it, gradient=OPS[name].gradient), (v, x), {})
         return result if x.dtype != np.float64 else _near_zero(result, v, x, alternates)
 
     return {"plain": compute, "expand": expand}

@@ -63,7 +63,7 @@ def test_extreme_parts(f, dtype):
         assert (abs(found - expected) <= 8 * info.eps * abs(expected) + info.tiny)[is_finite].all()
 
 
-@pytest.mark.parametrize(("exponent", "is_native"), [(16, True), (17, False), (0, False), (0.5, False)])
-def test_powers(exponent, is_native):
+@pytest.mark.parametrize("exponent", [16, 17, 0, 0.5])
+def test_powers(exponent):
     assert_as_eager(lambda z: z**exponent, Z, rtol=1e-12)
-    assert ("PyObject_CallOneArg" not in source(lambda z: np.power(z, exponent), Z)) == is_native
+    assert "PyObject_CallOneArg" not in source(lambda z: np.power(z, exponent), Z)

@@ -31,7 +31,9 @@ def test_searchsorted(side, size):
     assert_as_eager(at.vmap(f), np.stack([table, table + 1]), np.stack([keys, keys]))
 
 
-@pytest.mark.parametrize(("n", "is_native"), [(1, False), (2, True), (3, True), (4, False)])
+@pytest.mark.parametrize(
+    ("n", "is_native"), [(1, True), (2, True), (3, True), (4, True), (8, True), (9, False)]
+)
 def test_small_determinants(n, is_native):
     f, a = at.value_and_grad(lambda a: np.linalg.det(a).sum()), np.random.default_rng(0).random((5, n, n))
     assert_as_eager(f, a, rtol=1e-10)
