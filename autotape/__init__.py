@@ -1,7 +1,6 @@
 """Reverse-mode automatic differentiation for NumPy."""
 
 import importlib as _importlib
-import types as _types
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from numpy import (
@@ -55,7 +54,6 @@ from autotape.ops.namespace import *
 from autotape.ops.numpy.dtypes import NamespaceInfo as _NamespaceInfo
 from autotape.transforms.control_flow import cond, scan, while_loop
 from autotape.transforms.custom import custom_gradient
-from autotape.transforms.fitting import curve_fit, minimize
 from autotape.transforms.forward import hvp, jvp
 from autotape.transforms.function import eval_shape, function
 from autotape.transforms.jacobian import hessian, jacobian
@@ -77,6 +75,8 @@ if _TYPE_CHECKING:
     from autotape import spatial as spatial
     from autotape import special as special
     from autotape import testing as testing
+    from autotape.optimize.fitting import curve_fit
+    from autotape.optimize.minima import minimize
 
 __all__ = [
     "AutotapeError",
@@ -151,8 +151,10 @@ def __dir__() -> list[str]:
     return sorted({*__all__, *_LAZY_MODULES, "checkpoint", "testing", "__version__"})
 
 
-def __getattr__(name: str) -> _types.ModuleType:
+def __getattr__(name: str) -> object:
     """Modules with heavy imports load on first use."""
     if name in (*_LAZY_MODULES, "checkpoint", "testing"):
         return _importlib.import_module(f"autotape.{name}")
+    if home := {"curve_fit": "fitting", "minimize": "minima"}.get(name):
+        return getattr(_importlib.import_module(f"autotape.optimize.{home}"), name)
     raise AttributeError(f"module 'autotape' has no attribute {name!r}")

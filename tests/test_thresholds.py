@@ -26,7 +26,7 @@ from autotape.nn.attention import _BLOCK, _FEW_SCORES
 from autotape.ops.declare import LARGE
 from autotape.tape import array_rules, cotangents, deferred
 from autotape.testing.growth import LAST_THRESHOLD
-from autotape.transforms import jacobian
+from autotape.transforms import basis
 
 
 class Row(NamedTuple):
@@ -323,7 +323,7 @@ def test_a_gaussian_likelihood_is_maximised(n, method):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     "n",
-    [32, 33, *[pytest.param(int(jacobian._CHUNK_ELEMENTS**0.5) + i, marks=pytest.mark.slow) for i in (0, 1)]],
+    [32, 33, *[pytest.param(int(basis._CHUNK_ELEMENTS**0.5) + i, marks=pytest.mark.slow) for i in (0, 1)]],
 )
 def test_a_jacobian_that_is_written_out_batched_or_in_chunks(mode, n):
     (x,) = drawn([n])

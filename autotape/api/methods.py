@@ -34,7 +34,8 @@ from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.creation import array
 from autotape.ops.numpy.dtypes import to_dlpack
 from autotape.ops.numpy.flat import FlatView
-from autotape.ops.numpy.sparse import is_sparse_product
+from autotape.ops.numpy.sparse.arrays import as_sparse
+from autotape.ops.numpy.sparse.entries import is_sparse, is_sparse_product
 
 # The editions of the array API standard that the package answers to, oldest first.
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -265,9 +266,20 @@ def _is_not_numeric(value: object) -> bool:
 
 
 _MATRIX, _multiply = np.matrix, ew.multiply
+_DENSE = frozenset([Tensor, WeakTensor, np.ndarray, *PYTHON_NUMBERS])
+
+
+def _times_other(self: Tensor, other: Any) -> Any:
+    if type(other) is _MATRIX:
+        _refuse_matrix()
+    return as_sparse(other).__rmul__(self) if is_sparse(other) else _multiply(self, other)
+
+
 _install(
     Tensor,
-    __mul__=lambda self, other: _multiply(self, other) if type(other) is not _MATRIX else _refuse_matrix(),
+    __mul__=lambda self, other: (
+        _multiply(self, other) if type(other) in _DENSE else _times_other(self, other)
+    ),
     __rmul__=lambda self, other: _multiply(other, self) if type(other) is not _MATRIX else _refuse_matrix(),
     __eq__=lambda self, other: NotImplemented if _is_not_numeric(other) else logic.equal(self, other),
     __ne__=lambda self, other: NotImplemented if _is_not_numeric(other) else logic.not_equal(self, other),

@@ -93,6 +93,24 @@ class Record:
     """
 
 
+def register_holder(
+    kind: Any, split: Callable[[Any], tuple[Any, Any]], join: Callable[[Any, Any], Any]
+) -> None:
+    """Makes a class a node with one leaf, `data`. `split` gives that and all else, and `join` takes them."""
+
+    def parts(node: Any) -> Any:
+        leaf, rest = split(node)
+        return [leaf], rest, ["data"]
+
+    optree.register_pytree_node(
+        kind,
+        parts,
+        lambda rest, leaves: join(*leaves, rest),
+        path_entry_type=optree.GetAttrEntry,
+        namespace=_NAMESPACE,
+    )
+
+
 class _Star:
     def __repr__(self) -> str:
         return "*"

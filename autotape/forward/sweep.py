@@ -47,6 +47,10 @@ class Pushforward:
         for y in targets:
             self._last_uses.pop(y._id, None)
 
+    def results_of(self, entry: Entry) -> list[Spec]:
+        several = type(entry.output_ids) is tuple
+        return [Spec(*x[1:]) for x in entry.out] if several else [self._specs[entry.output_ids]]
+
     def __call__(self, tangents: Sequence[Tensor]) -> list[Tensor]:
         table, seeds = Table(self._follows_reach), dict[int, Tangent]()
         with table.aside():
@@ -57,7 +61,7 @@ class Pushforward:
             constants = set(seeds)  # any other tangent that is zero may still have a slope
             for entry in self.steps:
                 is_constant = only_moves(entry) and table.tracked.intersection(entry.input_ids) <= constants
-                _push(table, entry, self._specs)
+                _push(table, entry, self.results_of(entry))
                 if is_constant and entry.output_ids in table.tracked:
                     constants.add(entry.output_ids)
                     if _is_zero(table.get(entry.output_ids)):
@@ -86,11 +90,10 @@ def _is_zero(tangent: Carried) -> bool:
     return type(data) is np.ndarray and data.size == 1 and not data.any()
 
 
-def _push(table: Table, entry: Entry, specs: dict[int, Spec]) -> None:
+def _push(table: Table, entry: Entry, results: list[Spec]) -> None:
     op: Any = entry.op
     if op.forward_rule is None:
-        several = type(entry.output_ids) is tuple
-        push(table, entry, [Spec(*x[1:]) for x in entry.out] if several else [specs[entry.output_ids]])
+        push(table, entry, results)
         return
     given = table.of_inputs(entry.input_ids, entry.plan.wanted)
     if any(tangent is not None for tangent in given):

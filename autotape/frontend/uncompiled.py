@@ -1,5 +1,6 @@
 """Runs a function at once, with the conversions that let tensors go where NumPy would not take them."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -66,10 +67,9 @@ def caller_for_later(function: Callable[..., Any]) -> Callable[..., Any]:
     if session.hooks is None:
         return function
     session.later.append(function)
+    return functools.partial(call_as_written, function)
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return (
-            invoke(function, *args, **kwargs) if current().hooks else run_uncompiled(function, args, kwargs)
-        )
 
-    return call
+def call_as_written(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """With the conversions of `at.function`, whether or not that is around the call."""
+    return invoke(function, *args, **kwargs) if current().hooks else run_uncompiled(function, args, kwargs)

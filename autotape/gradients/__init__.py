@@ -3,6 +3,6 @@
 Those of `at.linalg`, `at.special` and `at.fft` load with these modules.
 """
 
-from autotape.gradients import custom, nn, numpy
+from autotape.gradients import custom, nn, numpy, sparse
 
-__all__ = ["custom", "nn", "numpy"]
+__all__ = ["custom", "nn", "numpy", "sparse"]

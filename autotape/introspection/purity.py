@@ -25,8 +25,7 @@ _FILES = "load loadtxt genfromtxt fromfile memmap tofile save savez savez_compre
 _IMPURE_NAMES = {
     "builtins": words("print input open next id exec eval compile exit quit help setattr delattr __import__"),
     "autotape": words(
-        "define_op minimize curve_fit register_gradient not_differentiable check_op check_gradients "
-        "set_num_threads"
+        "define_op register_gradient not_differentiable check_op check_gradients set_num_threads"
     ),
     "numpy": words(f"{_FILES} seterr set_printoptions"),
     "json": words(_FILES),
@@ -48,6 +47,8 @@ def module_of(item: object) -> str:
     """Of a function, a method, a class, a module or any other object."""
     if isinstance(item, ModuleType):
         return item.__name__
+    if type(item).__name__ == "SuperLU" and type(item).__module__ == "builtins":
+        return "scipy.sparse.linalg"
     if isinstance(item, FunctionType):  # a wrapper has the name and the module of what it wraps
         return item.__globals__.get("__name__", "")
     owner = getattr(item, "__self__", None) if isinstance(item, MethodType | BuiltinMethodType) else None

@@ -1,3 +1,59 @@
 """Sparse arrays with differentiable values on a fixed pattern, under SciPy's names."""
 
-__all__: list[str] = []
+from autotape.ops.numpy.sparse.arrays import (
+    SparseArray,
+    coo_array,
+    coo_matrix,
+    csc_array,
+    csc_matrix,
+    csr_array,
+    csr_matrix,
+    dia_array,
+    dia_matrix,
+)
+from autotape.sparse import linalg
+from autotape.sparse.construction import (
+    block_array,
+    block_diag,
+    bmat,
+    diags,
+    diags_array,
+    eye,
+    eye_array,
+    hstack,
+    identity,
+    issparse,
+    kron,
+    spdiags,
+    tril,
+    triu,
+    vstack,
+)
+
+__all__ = [
+    "SparseArray",
+    "block_array",
+    "block_diag",
+    "bmat",
+    "coo_array",
+    "coo_matrix",
+    "csc_array",
+    "csc_matrix",
+    "csr_array",
+    "csr_matrix",
+    "dia_array",
+    "dia_matrix",
+    "diags",
+    "diags_array",
+    "eye",
+    "eye_array",
+    "hstack",
+    "identity",
+    "issparse",
+    "kron",
+    "linalg",
+    "spdiags",
+    "tril",
+    "triu",
+    "vstack",
+]

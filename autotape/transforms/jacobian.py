@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from autotape.control.vmap_axis import VmapAxis
 from autotape.core.convert import cast
 from autotape.core.dispatch import is_tracing, run
 from autotape.core.op import ZERO_SLOPE, Family, Op
 from autotape.core.placement import is_placed
-from autotape.core.tensor import Array, Shape, Tensor, wrap
+from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.tree import flatten
 from autotape.diagnosis.nans import check_tangents
-from autotape.errors import ArgumentError, GradientError, ReplicaError, TraceError
+from autotape.errors import ArgumentError, GradientError, ReplicaError, UnsupportedError
 from autotape.forward.linearity import NotLinear
 from autotape.forward.sparsity import is_worth_writing_out
 from autotape.forward.sweep import Pushforward
@@ -25,37 +24,90 @@ from autotape.frontend.state.session import invoke
 from autotape.graph.marks import chosen, spread
 from autotape.ops.numpy.creation import zeros, zeros_like
 from autotape.ops.numpy.elementwise import stop_gradient_op
-from autotape.ops.numpy.shapes import broadcast_to, moveaxis, stack
+from autotape.ops.numpy.shapes import concatenate, moveaxis
 from autotape.tape.query import target_leaves
 from autotape.tape.tape import Pullback, Tape
-from autotape.transforms.boundary import fresh, is_differentiable, to_arrays, wants_arrays
-from autotape.transforms.control_flow import scan
+from autotape.transforms.basis import on_basis
+from autotape.transforms.boundary import fresh, is_differentiable, tensors_of, to_arrays, wants_arrays
+from autotape.transforms.function import function
 from autotape.transforms.reverse import (
     Argnums,
     differentiable_arguments,
+    grad,
     positions_of,
     record_call,
     split_aux,
     with_arguments,
 )
+from autotape.transforms.sparse_jacobian import sparse_slopes
 
 Choice = Callable[[int, int], bool]  # whether forward mode serves so many columns and rows
-Linear = Callable[[Sequence[Any]], Sequence[Tensor]]
-# A chunk of the basis makes no intermediate result of more elements than this, unless it is a single vector.
-_CHUNK_ELEMENTS = 2**21
 
 
-def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def jacobian(
+    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, sparse: bool = False
+) -> Callable[..., Any]:
     """A function that gives the derivative of each element of `f(...)` by each element of an argument.
 
     The result's axes come first. For trees, each leaf of the result holds a tree like the argument.
+    With `sparse` it is compiled, and gives one `csr_array` over the flattened result and argument.
     """
+    if sparse:
+        return function(_sparse_jacobian(f, argnums, has_aux))
     return _jacobian(f, argnums, has_aux, operator.lt)
 
 
-def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
-    """A function that gives the second derivatives of `f`: the Jacobian of its Jacobian."""
+def hessian(f: Callable[..., Any], argnums: Argnums = 0, *, sparse: bool = False) -> Callable[..., Any]:
+    """A function that gives the second derivatives of `f`: the Jacobian of its Jacobian.
+
+    With `sparse`, `f` returns a scalar, and the result is as `jacobian` gives it.
+    """
+    if sparse:
+        return jacobian(grad(f, argnums), argnums, sparse=True)
     return _jacobian(jacobian(f, argnums), argnums, False, operator.le)
+
+
+def _joined(leaves: Sequence[Tensor], what: str) -> Tensor:
+    if any(x.dtype.kind == "c" or is_placed(x) for x in leaves):
+        raise UnsupportedError(
+            f"sparse=True needs {what} that is real and not parallel. Split it into parts."
+        )
+    return leaves[0].reshape(-1) if len(leaves) == 1 else concatenate([x.reshape(-1) for x in leaves])
+
+
+def _sparse_jacobian(f: Callable[..., Any], argnums: Argnums, has_aux: bool) -> Callable[..., Any]:
+    @functools.wraps(f, updated=())
+    def derivative(*args: Any, **kwargs: Any) -> Any:
+        positions, extras = positions_of(argnums, len(args)), list[Any]()
+        leaves, structure = flatten(differentiable_arguments(args, positions))
+        edges = itertools.pairwise(itertools.accumulate([x.size for x in leaves], initial=0))
+
+        def call(vector: Tensor) -> Tensor:
+            parts = [
+                cast(vector[a:b], x.dtype).reshape(x.shape) for x, (a, b) in zip(leaves, edges, strict=True)
+            ]
+            result = invoke(f, *with_arguments(args, positions, structure.unflatten(parts)), **kwargs)
+            if has_aux:
+                result, extras[:] = split_aux(result)[0], result[1:]
+            return _joined(tensors_of(result, "the result")[0], "a result")
+
+        tape, (x,), (y,), _ = record_call(call, [fresh(_joined(leaves, "an argument"))])
+        slopes = sparse_slopes(tape, x, y, only_if_it_pays=False)
+        return (slopes, *extras) if has_aux else slopes
+
+    return derivative
+
+
+def value_and_slopes(
+    f: Callable[[Tensor], Tensor], x: Tensor, may_be_dense: bool = True
+) -> tuple[Tensor, Any]:
+    """For real vectors. The Jacobian is a sparse array if that pays, and otherwise a tensor or None."""
+    tape, (x,), (y,), _ = record_call(f, [fresh(x)])
+    with contextlib.suppress(NotLinear):
+        if (slopes := sparse_slopes(tape, x, y, only_if_it_pays=True)) is not None or not may_be_dense:
+            return y, slopes
+    with tape._pullbacks([y], [x], "zero") as pullback:
+        return y, _blocks(tape, pullback, [y], [x], 0, operator.le)[0][0] if may_be_dense else None
 
 
 def _jacobian(
@@ -115,7 +167,7 @@ def _blocks(
         with contextlib.suppress(NotLinear):
             forward = Pushforward(tape._record.entries, sources, outputs)
             is_sparse = is_tracing() and not shared and is_worth_writing_out(forward.steps, sources)
-            found = _on_basis(forward, sources, widest, shared, one_by_one=is_sparse)
+            found = on_basis(forward, sources, widest, shared, one_by_one=is_sparse)
             check_tangents(flatten(found)[0])
             return [
                 [_shaped(column[i], y, x, -1, shared) for x, column in zip(sources, found, strict=True)]
@@ -146,7 +198,7 @@ def _by_rows(
         found = pullback(spread([g * unit if g.dtype.kind == "c" else g for g in upstreams], varies))
         return [zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)]
 
-    rows = spread(_on_basis(backward, chosen(outputs, varies), widest, shared), varies)
+    rows = spread(on_basis(backward, chosen(outputs, varies), widest, shared), varies)
     return [
         [zeros(y.shape + x.shape[shared:], x.dtype) for x in sources]
         if row is None
@@ -160,49 +212,6 @@ def _shaped(block: Tensor, y: Tensor, x: Tensor, place: int, shared: int) -> Ten
     moved = moveaxis(block, 0, place) if block.shape[0] > 1 else block
     dtype = np.result_type(x.dtype, np.complex64) if block.dtype.kind == "c" else x.dtype
     return fresh(cast(moved.reshape(y.shape + x.shape[shared:]), dtype))
-
-
-def _on_basis(
-    linear: Linear, space: Sequence[Tensor], widest: int, shared: int, one_by_one: bool = False
-) -> list[list[Tensor]]:
-    """For each tensor of `space`, the results of `linear` on its unit vectors, along a first axis."""
-    shapes: list[Shape] = [x.shape[shared:] for x in space]
-    edges = list(itertools.accumulate([int(np.prod(shape)) for shape in shapes], initial=0))
-    total = edges[-1]
-
-    def on_unit(position: Any) -> Sequence[Tensor]:
-        units = [
-            cast(position == wrap(np.arange(start, stop).reshape(shape)), x.dtype)
-            for x, shape, (start, stop) in zip(space, shapes, itertools.pairwise(edges), strict=True)
-        ]
-        return linear(
-            [broadcast_to(unit, x.shape) if shared else unit for unit, x in zip(units, space, strict=True)]
-        )
-
-    def on_units(positions: Tensor) -> list[Tensor]:
-        batch = VmapAxis(len(positions), draws_differ=False)
-        return list(map(batch.whole, batch.call(on_unit, batch.example(positions))))
-
-    chunks = -(-total // max(_CHUNK_ELEMENTS // max(widest, 1), 1))
-    try:
-        if total == 1:
-            results = [result[None] for result in on_unit(0)]
-        elif one_by_one:
-            parts = zip(*map(on_unit, range(total)), strict=True)
-            results = [moveaxis(stack(columns, -1), -1, 0) for columns in parts]
-        elif chunks <= 1:
-            results = on_units(wrap(np.arange(total)))
-        else:
-            size = -(-total // chunks)
-            stacked = scan(
-                lambda _, p: (None, on_units(p)), None, np.arange(chunks * size).reshape(chunks, size)
-            )[1]
-            results = [result.reshape((chunks * size, *result.shape[2:])) for result in stacked]
-    except TraceError:  # a user's rule needs the values of its upstream
-        if is_tracing():
-            raise
-        results = list(map(stack, zip(*map(on_unit, range(total)), strict=True)))
-    return [[result[start:stop] for result in results] for start, stop in itertools.pairwise(edges)]
 
 
 def tape_jacobian(tape: Tape, target: Any, sources: Any, mode: str) -> Any:

@@ -217,7 +217,7 @@ def test_chunks_bound_the_memory_of_wide_intermediates(wrap):
 
 
 def test_a_jacobian_in_chunks_can_be_differentiated_and_batched(monkeypatch):
-    monkeypatch.setattr("autotape.transforms.jacobian._CHUNK_ELEMENTS", 12)
+    monkeypatch.setattr("autotape.transforms.basis._CHUNK_ELEMENTS", 12)
     solved = with_rule(lambda g: scipy.linalg.solve(np.tri(5), g))
 
     def f(x):

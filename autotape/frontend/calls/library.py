@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import operand
-from autotape.core.dispatch import example_number
+from autotape.core.dispatch import example_number, untransformed
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Record, tree_map
 from autotape.core.variable import Stateful
@@ -42,6 +42,7 @@ _VIEWING = words(
 _DESCRIBING = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 _LIKE = (np.zeros_like, np.ones_like, np.empty_like)
 _JOINING = frozenset(["stack", "concatenate", "concat", "vstack", "hstack", "column_stack", "dstack"])
+_PASSING_ON = "autotape.transforms", "autotape.optimize"  # these hand their arguments to the user's function
 _TAKING_STACKS = _JOINING | {"array", "asarray", "tensor", "mean", "sum"}
 
 
@@ -154,9 +155,7 @@ def _call_pure(session: Session, function: Any, name: str, args: list[Any], kwar
     (args, kwargs), loan = lend(
         session, (args, kwargs), takes_tensors=takes_tensors, stacks=stacks, looks_into_objects=not is_ours
     )
-    if loan.has_generator and not module_of(function).startswith(
-        "autotape.transforms"
-    ):  # those only pass it on
+    if loan.has_generator and not module_of(function).startswith(_PASSING_ON):
         refuse("passes a generator of random numbers to a library")
     if subject is not None:
         _prepare_owner(session, subject, name, kwargs, loan)
@@ -182,6 +181,9 @@ def _call_pure(session: Session, function: Any, name: str, args: list[Any], kwar
             result = _joined(name, *args, **kwargs)
         elif (loan.tensors or loan.stand_ins) and package in ("numpy", "scipy"):
             result = call_counterpart(session, function, args, kwargs, loan)
+        elif package == "scipy" and not untransformed() and any(map(callable, [*args, *kwargs.values()])):
+            # A solver, whose function may take tensors from its closure.
+            result = operand(0.0).__array_function__(function, (), args, kwargs)  # type: ignore[attr-defined]
         else:
             result = function(*args, **kwargs)
     return (

@@ -15,6 +15,7 @@ import numpy as np
 from autotape.core.convert import operand, snapshot
 from autotape.core.origins import origin_of, set_origin
 from autotape.core.tensor import Spec, Tensor, WeakTensor, is_concrete, wrap
+from autotape.core.tree import tree_map
 from autotape.core.variable import Stateful, Variable
 from autotape.frontend.rewriting.conversion import is_rewritten
 from autotape.frontend.state.buffers import for_ops, resolved, taken_over
@@ -36,6 +37,7 @@ from autotape.frontend.state.kinds import (
 from autotape.frontend.state.provenance import is_tensor_in_python
 from autotape.frontend.state.session import Session
 from autotape.graph.ir import Value
+from autotape.ops.numpy.sparse.entries import is_sparse
 
 _DEEPEST = 100
 
@@ -166,7 +168,9 @@ class Template:
             return lambda m: _filled(empty.copy(), [(key, item(m)) for key, item in pairs])
         if is_record(value):
             pairs = [(name, self.of(item, depth)) for name, item in attributes_of(value).items()]
-            return lambda m: with_attributes(kind, [(name, item(m)) for name, item in pairs])
+            # As a tree, a sparse array whose values are NumPy's becomes SciPy's.
+            settled = functools.partial(tree_map, lambda x: x) if is_sparse(value) else lambda x: x
+            return lambda m: settled(with_attributes(kind, [(name, item(m)) for name, item in pairs]))
         if kind in (MethodType, BuiltinMethodType) and (source := reads.source_of(value.__self__)):
             owner, name = self.of(value.__self__, depth), value.__name__
             return lambda m: (

@@ -36,6 +36,8 @@ from autotape.frontend.state.places import ItemPlace, WholePlace
 from autotape.frontend.state.session import Session
 from autotape.frontend.state.stores import is_outside, read
 from autotape.ops.numpy.logic import logical_not
+from autotape.ops.numpy.sparse.arrays import as_sparse, sparse_product
+from autotape.ops.numpy.sparse.entries import is_sparse
 
 # By the name of the node in a syntax tree: the method, and its reflection.
 _ARITHMETIC = {
@@ -102,6 +104,8 @@ def apply_binary(session: Session, name: str, a: Any, b: Any) -> Any:
     if name in ("Eq", "NotEq") and all(inherits(x, "__eq__") or type(x) in SIMPLE for x in (a, b)):
         return function(as_key(session, a), as_key(session, b))
     (a, b), _ = lend(session, (a, b), stacks=True)
+    if (is_sparse(a) and isinstance(b, Tensor)) or (isinstance(a, Tensor) and is_sparse(b)):
+        return _with_sparse(name, a, b)
     a, b = widened_as_in_numba(a, b) if session.in_numba else (a, b)
     if name != "Div":
         a, b = fitted(session, (a, b), name in COMPARISONS)
@@ -112,6 +116,15 @@ def apply_binary(session: Session, name: str, a: Any, b: Any) -> Any:
     if name in ("Add", "Sub", "Mult") and isinstance(result, Tensor) and not result.shape:
         note_offset(session, name, a, b, result)
     return session.fresh(result)
+
+
+def _with_sparse(name: str, a: Any, b: Any) -> Any:
+    """SciPy's operators would take the tensor's values."""
+    if name == "MatMult":
+        return sparse_product(a, b)
+    if is_sparse(a):
+        return FUNCTION_OF[name](as_sparse(a), b)
+    return getattr(as_sparse(b), f"__{_METHODS[name][1]}__")(a)
 
 
 def _by_users_methods(session: Session, name: str, a: Any, b: Any) -> Any:

@@ -22,9 +22,21 @@ from autotape.core.variable import Stateful, Variable
 from autotape.errors import AutotapeError, NotCompilableError, user_line
 from autotape.introspection.libraries import is_users
 from autotape.ops.numpy.checks import require
+from autotape.ops.numpy.sparse.pattern import Pattern
 
 _ATOMS = (NoneType, EllipsisType, bool, int, float, complex, str, bytes, range, Fraction, Decimal)
-_ATOM_BASES = (np.generic, np.dtype, enum.Enum, pathlib.PurePath, frozenset, SymbolicSize, int, float, str)
+_ATOM_BASES = (
+    np.generic,
+    np.dtype,
+    enum.Enum,
+    pathlib.PurePath,
+    frozenset,
+    SymbolicSize,
+    Pattern,
+    int,
+    float,
+    str,
+)
 SIMPLE = frozenset([*_ATOMS, np.float64, np.float32, np.int64, np.bool])
 CONTAINERS = frozenset([list, dict, set, deque, OrderedDict, defaultdict, Counter])
 

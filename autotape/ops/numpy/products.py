@@ -15,7 +15,8 @@ from autotape.kernels.library import matmul as kernels
 from autotape.ops.batching import Batch
 from autotape.ops.declare import deliver, primitive, refuse_options
 from autotape.ops.numpy.shapes import moveaxis, reshape_op
-from autotape.ops.numpy.sparse import is_sparse, sparse_product
+from autotape.ops.numpy.sparse.arrays import sparse_product
+from autotape.ops.numpy.sparse.entries import is_sparse
 from autotape.ops.numpy.ufuncs import with_options
 
 __all__ = ["dot", "matmul"]
@@ -89,10 +90,9 @@ _MATMUL = matmul_op.op
 def matmul(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
     """The matrix product, over the last two axes. Leading axes broadcast, and vectors are allowed.
 
-    Either operand may be a SciPy sparse matrix or array, which is a constant and is never made dense.
+    Either operand may be sparse, and is never made dense.
 
-    Limit: a sparse matrix takes a tensor in `matrix @ tensor`, but not in `matrix * tensor` or the `dot`
-    method of a COO array. A compiled function keeps the values that the matrix had when it was traced.
+    Limit: outside `at.function`, SciPy's own sparse matrices take a tensor on their right only through `@`.
     """
     if (type(x) is not Tensor and is_sparse(x)) or (type(y) is not Tensor and is_sparse(y)):
         refuse_options("matmul with a sparse matrix", **options)

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.convert import cast, values
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.tree import flatten, flatten_like, leaf_names, tree_map
 from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.ops.numpy.elementwise import stop_gradient_op
+from autotape.ops.numpy.shapes import concatenate
 from autotape.transforms.boundary import tensors_of
 
 
@@ -34,7 +37,7 @@ class Packing:
         self._models = list(zip(flatten(tree)[0], [x.dtype for x in tensors], strict=True))
         self._shapes = [x.shape for x in tensors]
         self._edges = list(itertools.pairwise(itertools.accumulate([x.size for x in tensors], initial=0)))
-        self.start = np.concatenate([x.numpy().ravel() for x in tensors], dtype=float)
+        self.start = concatenate([cast(stop_gradient_op(x), np.dtype(float)).ravel() for x in tensors])
 
     def _parts(self, vector: Any) -> list[Any]:
         return [vector[a:b].reshape(shape) for (a, b), shape in zip(self._edges, self._shapes, strict=True)]
@@ -42,11 +45,13 @@ class Packing:
     def tree(self, vector: Tensor) -> Any:
         return self.structure.unflatten(self._parts(vector))
 
-    def solution(self, vector: Array) -> Any:
-        """In the kinds of leaves that the caller gave."""
+    def solution(self, vector: Array | Tensor) -> Any:
+        """From an array, in the kinds of leaves that the caller gave."""
 
-        def like(part: Array, leaf: Any, dtype: np.dtype[Any]) -> Any:
+        def like(part: Any, leaf: Any, dtype: np.dtype[Any]) -> Any:
             part = part.astype(dtype if dtype.kind == "f" else float)
+            if isinstance(part, Tensor):
+                return part
             return wrap(part) if isinstance(leaf, Tensor) else part[()] if np.isscalar(leaf) else part
 
         return self.structure.unflatten(
@@ -106,6 +111,7 @@ def _completed(tree: Any, model: Any) -> Any:
 
 
 def _spread(limit: Any, shape: tuple[int, ...], name: str) -> Array:
+    limit = tree_map(lambda x: values(x, "Using it as a bound", False) if isinstance(x, Tensor) else x, limit)
     try:
         spread = np.broadcast_to(np.asarray(limit, float), shape).flatten()
     except (TypeError, ValueError):

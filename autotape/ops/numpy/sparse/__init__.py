@@ -1,0 +1,1 @@
+"""Sparse arrays: their patterns, their ops, and the classes that users hold."""

@@ -1,0 +1,76 @@
+"""Gives a root the derivatives that the implicit function theorem says it has.
+
+A step of Newton's method from the root goes nowhere, but has the root's first derivatives. A second one, with
+the same constant Jacobian, has its second derivatives too. So no mode of differentiation needs a rule.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from autotape.control.bodies import setting
+from autotape.core.convert import cast
+from autotape.core.dispatch import IN_BACKWARD, active, untransformed
+from autotape.core.tensor import Tensor, TensorLike
+from autotape.ops.numpy.elementwise import stop_gradient_op, where
+from autotape.ops.numpy.shapes import stack
+from autotape.ops.numpy.sparse.arrays import as_sparse
+from autotape.ops.numpy.sparse.solvers import factorise_op, solve_op
+from autotape.ops.slopes import unknown_from, with_slopes_of
+from autotape.optimize.search import has_values
+from autotape.transforms.jacobian import value_and_slopes
+
+Residual = Callable[[Tensor], Tensor]
+# A point is a root if Newton's method would move it by less than this share of its size. A search that has
+# reported a failure must have come closer.
+NEAR, NEAR_AFTER_FAILURE = 1e-2, 1e-7
+
+
+def is_followed(f: Callable[[Tensor], Tensor], x: Tensor) -> bool:
+    """Whether a derivative of `f(x)` may be asked for, by what `f` takes from outside."""
+    if not has_values():
+        return True
+    if untransformed():
+        return False
+    value = f(x)
+    return any(record.is_recording(value) for record in active().records)
+
+
+def linear_solver(matrix: object) -> Callable[[Tensor], Tensor]:
+    """For vectors, with one factorisation. It gives NaN if the matrix is singular."""
+    data, pattern = as_sparse(matrix)._entries()
+    if pattern.size == 1 == pattern.shape[0]:
+        return lambda b: b / data
+    ticket = factorise_op(data, pattern=pattern, if_singular="", options=())
+    return lambda b: solve_op(data, ticket, cast(b, data.dtype)[:, None], pattern=pattern, transposed=False)[
+        :, 0
+    ]
+
+
+def as_root(
+    residual: Residual, root: Tensor, success: TensorLike, size: TensorLike, slack: TensorLike
+) -> Tensor:
+    """`root`, with derivatives that are NaN unless it is one: `size` is the scale of the search, and `slack`
+    a distance that is too small to matter."""
+    if root.dtype.kind == "c":
+        real = as_root(lambda x: _parts(residual(x[0] + 1j * x[1])), _parts(root), success, size, slack)
+        return real[0] + 1j * real[1]
+
+    def of_vector(x: Tensor) -> Tensor:
+        return cast(residual(x.reshape(root.shape)), root.dtype).reshape(-1)
+
+    x = stop_gradient_op(root).reshape(-1)
+    with setting(IN_BACKWARD, True), np.errstate(all="ignore"):  # the search has made all checks
+        left, slopes = value_and_slopes(of_vector, x)
+        solve = linear_solver(as_sparse(slopes)._mapped(stop_gradient_op))
+        step = solve(left)
+        reach = where(success, NEAR, NEAR_AFTER_FAILURE) * (abs(x).max() + size) + slack
+        is_root = (abs(stop_gradient_op(step)) <= reach).all() & np.isfinite(as_sparse(slopes).data).all()
+        first = with_slopes_of(x, step * cast(where(is_root, -1.0, np.nan), x.dtype))
+        mixed = first @ np.cos(np.arange(len(x)), dtype=x.dtype)  # so that no direction cancels
+        second = first - solve(of_vector(first)) + unknown_from(3, mixed)
+    return with_slopes_of(x, second).reshape(root.shape)
+
+
+def _parts(z: Tensor) -> Tensor:
+    return stack([z.real, z.imag])
