@@ -1,3 +1,5 @@
 """Differential equations and integrals, under SciPy's names."""
 
-__all__: list[str] = []
+from autotape.integrate.samples import cumulative_simpson, cumulative_trapezoid, romb, simpson, trapezoid
+
+__all__ = ["cumulative_simpson", "cumulative_trapezoid", "romb", "simpson", "trapezoid"]
