@@ -6,7 +6,7 @@ import numpy as np
 
 from autotape.core.convert import operand, peek
 from autotape.core.sizes import static_shape
-from autotape.core.tensor import Tensor, TensorLike
+from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.errors import ArgumentTypeError
 from autotape.ndimage.arguments import ImageError, Output, double, output_dtype, per_axis
 from autotape.ndimage.sampling import Spline, rounded_to
@@ -89,12 +89,12 @@ def zoom(
     factors = [
         peek(factor, "Choosing the shape of a zoom")[()] for factor in per_axis(zoom, image.ndim, "zoom")
     ]
-    dtype, grid = output_dtype(output, image), []
+    dtype, grid = output_dtype(output, image), list[Array]()
     spline = Spline(image, order, mode, cval, prefilter and any(factor != 1 for factor in factors))
     if prefilter and all(factor == 1 for factor in factors):
         return image.astype(dtype)
     for size, factor in zip(image.shape, factors, strict=True):
-        if (count := round(size * factor)) < 0:
+        if (count := int(np.rint(size * factor))) < 0:
             raise ImageError(f"zoom must not be negative, but is {factor}")
         if grid_mode:
             grid.append((np.arange(count) + 0.5) * (size / max(count, 1)) - 0.5)

@@ -48,8 +48,11 @@ def _taps(c: Tensor, size: int, order: int, mode: str) -> _Taps:
     elif mode != "constant":
         c = where(is_outside, _brought_back(c, size, mode), c)
     has_value = (c == c) & ~is_outside if mode == "constant" else c == c
-    c = where(has_value, c, 0) + (0.0 if order % 2 else 0.5)
-    cell = floor(c)
+    safe = where(has_value, c, 0)
+    if mode == "nearest" or (mode == "grid-constant" and order):  # here a NaN does not count as outside
+        has_value = has_value | True
+    offset = 0.0 if order % 2 else 0.5
+    cell, c = floor(safe + offset), where(has_value, c if order else safe, 0) + offset
     if order == 1 and mode in ("constant", "wrap"):  # the last sample has a slope on its inner side only
         cell = minimum(cell, size - 2)
     indices = stack([cell.astype(np.int64) + (j - order // 2) for j in range(order + 1)])
@@ -74,14 +77,15 @@ class Spline:
                 x = extended(x, [(_MARGIN, _MARGIN)] * x.ndim, rule, cval)
             for axis in range(x.ndim):
                 x = coefficients(x, self._order, axis, mode)
+        self._is_undefined = not x.size and rule != "constant"
         if not x.size:
-            if rule != "constant":
-                raise ImageError(f"the mode {mode!r} cannot extend an empty image. Use 'constant'.")
             self._mode = "grid-constant"
         self._shape = x.shape
         self._table = extended(x, [(1, 1)] * x.ndim, rule, cval) if self._mode == "grid-constant" else x
 
     def _along_axes(self, coordinates: Sequence[Tensor]) -> list[_Taps]:
+        if self._is_undefined and all(c.size for c in coordinates):
+            raise ImageError("an empty image has no values to repeat. Use the mode 'constant'.")
         pairs = zip(coordinates, self._shape, strict=True)
         return [_taps(c + self._margin, size, self._order, self._mode) for c, size in pairs]
 

@@ -48,7 +48,16 @@ def test_forms_of_arguments():
     compare("map_coordinates", x, [[1, 2], [3, 0]])
     compare("map_coordinates", x, np.zeros((2, 0)))
     compare("map_coordinates", x, [[np.nan, np.inf, 1, 1e30], [1, 1, 1.5, 1]], order=1, cval=np.nan)
-    compare("map_coordinates", x, [[np.nan], [1]], cval=3)
+    compare("shift", x[:0], 0.5, mode="reflect")
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_nan_in_the_image_or_the_coordinates(mode):
+    x = np.array([1, 3, np.nan, 2, 5, 4])
+    for order in (0, 1, 3):
+        compare("map_coordinates", x, np.arange(-9, 15, 0.5)[None], order=order, mode=mode)
+    for order in (1, 3):
+        compare("map_coordinates", sample(6), [[np.nan, 1]], order=order, mode=mode, cval=3)
 
 
 @pytest.mark.parametrize("dtype", ["f", "F", "u1", "i2", "i8"])
@@ -70,6 +79,7 @@ def test_the_slope_at_the_edges_is_that_inside():
     [
         (lambda m, x: m.map_coordinates(x, [1, 2]), RuntimeError, "coordinates"),
         (lambda m, x: m.map_coordinates(x, x[:2] * 1j), TypeError, "real"),
+        (lambda m, x: m.map_coordinates(x[:0], x[:2], mode="wrap"), RuntimeError, "empty"),
         (lambda m, x: m.shift(x, 1, order=6), RuntimeError, "order"),
         (lambda m, x: m.shift(x, 1, cval=1j), TypeError, "complex"),
         (lambda m, x: m.affine_transform(x, x), ValueError, "last row"),

@@ -50,7 +50,7 @@ def test_other_inputs():
     compare("convolve", sample(5, dtype=bool), sample(3, dtype=bool))
     compare("convolve", [[2**60 + 1, 1]], [[1], [3]])
     compare("convolve", sample(4000), sample(3000))
-    compare("convolve", [1, np.nan, 2, 3, 4], [1, 2])
+    compare("convolve", [1, np.nan, 2, 3, 4], [1.0, 2.0])
     compare("convolve2d", sample(2, 5), sample(4, 2), "same")
     compare("convolve2d", sample(4, 5, dtype="u1"), sample(2, 2, dtype="u1"))
 

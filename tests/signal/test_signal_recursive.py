@@ -26,8 +26,8 @@ def test_lfilter(dtype):
 
 
 def test_other_inputs():
-    compare("lfilter", [1, 2], [2, 1], [1, 2, 3])
-    compare("lfilter", [1, 2], 1, [1, 2, 3])
+    compare("lfilter", [1, 2], [2.0, 1], [1, 2, 3])
+    compare("lfilter", [1, 2], 1.0, [1, 2, 3])
     compare("lfilter", B, A, sample(2, 3, 4, dtype="f"), 1)
     compare("lfilter", B, A, np.zeros(0))
     compare("lfilter", B, A, [1, 2, np.nan, 3])
