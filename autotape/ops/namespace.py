@@ -4,7 +4,11 @@ import typing as _typing
 
 from autotape.ops.declare import publish as _publish
 from autotape.ops.nn.softmax import *
+from autotape.ops.numpy import conditioning as _conditioning  # noqa: F401 (registers linalg.cond)
+from autotape.ops.numpy import scimath as _scimath  # noqa: F401 (registers np.emath)
+from autotape.ops.numpy import series as _series  # noqa: F401 (registers np.polynomial)
 from autotape.ops.numpy import ufunc_methods as _ufunc_methods  # noqa: F401 (attaches add.reduce and others)
+from autotape.ops.numpy.applying import *
 from autotape.ops.numpy.arranging import *
 from autotape.ops.numpy.calculus import *
 from autotape.ops.numpy.contractions import *
@@ -14,17 +18,22 @@ from autotape.ops.numpy.dtypes import *
 from autotape.ops.numpy.einsum import *
 from autotape.ops.numpy.elementary import *
 from autotape.ops.numpy.elementwise import *
+from autotape.ops.numpy.histograms import *
 from autotape.ops.numpy.indexing import *
 from autotape.ops.numpy.logic import *
 from autotape.ops.numpy.matrices import *
 from autotape.ops.numpy.nan_functions import *
 from autotape.ops.numpy.padding import *
+from autotape.ops.numpy.polynomials import *
 from autotape.ops.numpy.products import *
+from autotape.ops.numpy.ranges import *
 from autotape.ops.numpy.reductions import *
 from autotape.ops.numpy.searching import *
+from autotape.ops.numpy.selecting import *
 from autotape.ops.numpy.shapes import *
 from autotape.ops.numpy.sorting import *
 from autotape.ops.numpy.statistics import *
+from autotape.ops.numpy.writing import *
 from autotape.ops.user import *
 
 if _typing.TYPE_CHECKING:

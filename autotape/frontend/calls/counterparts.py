@@ -12,15 +12,20 @@ from autotape.core.tensor import Tensor, TensorLike, WeakTensor
 from autotape.core.tree import flatten
 from autotape.core.variable import Variable
 from autotape.frontend.effects.draws import call_outside
+from autotape.frontend.flow.loops import Indexed
+from autotape.frontend.operations.comprehensions import collect
+from autotape.frontend.operations.containers import item_at
+from autotape.frontend.operations.indexing import get_elements
 from autotape.frontend.operations.lending import Loan, lend
 from autotape.frontend.operations.numbers import fitted, require_of_call
 from autotape.frontend.operations.ragged import Ragged, scatter
 from autotape.frontend.operations.stand_ins import ArrayStandIn
-from autotape.frontend.state.kinds import is_traced
+from autotape.frontend.state.kinds import is_traced, refuse
 from autotape.frontend.state.provenance import is_tensor_in_python
 from autotape.frontend.state.session import Session, current
 from autotape.frontend.state.stores import needs_values
 from autotape.introspection.purity import module_of
+from autotape.ops.numpy.applying import along_rows
 from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.elementwise import stop_gradient_op
 
@@ -82,18 +87,26 @@ def _as_bool(test: TensorLike) -> Any:
     return WeakTensor.of(test.all()) if is_traced(test) else bool(test.all())
 
 
-def _copy_to(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
-    dst[...] = src if where is True else np.where(where, operand(src), dst)
+def _apply_along_axis(
+    func1d: Callable[..., Any], axis: int, arr: TensorLike, *args: Any, **kwargs: Any
+) -> Any:
+    """As a loop of the user's, which compiles without being unrolled."""
+    session = current()
 
+    def each(rows: Tensor) -> Tensor:
+        items, mixed = Indexed(len(rows), lambda i: get_elements(session, rows, i)), session.mixed_types
+        results = collect(session, items, lambda row: func1d(row, *args, **kwargs), ())
+        if session.mixed_types > mixed:
+            refuse("applies a function along an axis, whose first result decides the dtype")
+        dtype = session.call(np.array, item_at(session, results, 0)).dtype
+        return cast(session.call(np.array, results), dtype)
 
-def _put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int) -> None:
-    grids: list[Any] = list(np.indices(arr.shape, sparse=True))
-    grids[axis] = indices
-    arr[tuple(grids)] = values
+    return along_rows(each, axis, arr)
 
 
 _OWN: dict[str, Callable[..., Any]] = {
     "allclose": lambda a, b, *args, **kwargs: _as_bool(np.isclose(operand(a), operand(b), *args, **kwargs)),
+    "apply_along_axis": _apply_along_axis,
     "array_equal": lambda a, b: operand(a).shape == operand(b).shape and _as_bool(operand(a) == operand(b)),
     "isscalar": lambda x: (
         isinstance(x, Tensor)
@@ -102,8 +115,6 @@ _OWN: dict[str, Callable[..., Any]] = {
     ),
     "ascontiguousarray": lambda a, dtype=None: np.atleast_1d(asarray(a, dtype, "C")),
     "asfortranarray": lambda a, dtype=None: np.atleast_1d(asarray(a, dtype, "F")),
-    "copyto": _copy_to,
-    "put_along_axis": _put_along_axis,
 }
 
 

@@ -2,12 +2,17 @@
 
 from autotape.core.tensor import Tensor
 from autotape.gradients.declare import gradient_of
-from autotape.ops.numpy.elementary import sinc_derivative
+from autotape.ops.numpy.elementary import ldexp_op, sinc_derivative
 
 
 @gradient_of("nextafter")
 def nextafter_gradient(g: Tensor) -> tuple[Tensor, None]:
     return g, None
+
+
+@gradient_of("ldexp")
+def ldexp_gradient(g: Tensor, n: Tensor) -> tuple[Tensor, None]:
+    return ldexp_op(g, n), None
 
 
 @gradient_of("sinc.derivative")

@@ -1,23 +1,25 @@
 """Differences, integrals and interpolation of samples, and polynomials."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autotape.core.convert import cast, operand
+from autotape.core.convert import cast, operand, promote
 from autotape.core.tensor import Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.accumulation import narrowed, widened
 from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.creation import zeros
+from autotape.ops.numpy.cumulative import cumsum
 from autotape.ops.numpy.logic import isfinite, isinf
 from autotape.ops.numpy.searching import searchsorted
-from autotape.ops.numpy.shapes import along, as_tensor, broadcast_to, concatenate, moveaxis, with_size
+from autotape.ops.numpy.shapes import along, as_tensor, broadcast_to, concatenate, moveaxis, ravel, with_size
 from autotape.ops.numpy.sorting import argsort
 
-__all__ = ["diff", "gradient", "interp", "polyval", "trapezoid"]
+__all__ = ["diff", "ediff1d", "gradient", "interp", "polyval", "trapezoid", "unwrap"]
 
 _DOUBLE = np.dtype(np.float64)
 
@@ -40,6 +42,30 @@ def diff(
         later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(-1))
         x = later != earlier if x.dtype.kind == "b" else later - earlier
     return x
+
+
+def ediff1d(ary: TensorLike, to_end: TensorLike = None, to_begin: TensorLike = None) -> Tensor:
+    """The differences of neighbours in the flattened tensor, between two optional ends."""
+    x = ravel(ary)
+    parts = [ravel(part) for part in (to_begin, x[1:] - x[:-1], to_end) if part is not None]
+    return concatenate(parts, dtype=x.dtype)
+
+
+def unwrap(
+    p: TensorLike, discont: TensorLike = None, axis: int = -1, *, period: TensorLike = 2 * math.pi
+) -> Tensor:
+    """Phases, shifted by whole periods so that neighbours differ little. Gradients flow to `period` too."""
+    x, period = promote((operand(p), period))
+    dtype, axis = np.result_type(x.dtype, period.dtype), normalize_axis_index(axis, x.ndim)
+    x, period = cast(x, dtype), cast(period, dtype)
+    steps = diff(ew.stop_gradient(x), axis=axis)
+    half = period / 2 if dtype.kind == "f" else period // 2
+    wrapped = (steps + half) % period - half
+    # A step of exactly half a period keeps its sign.
+    wrapped = ew.where((wrapped == -half) & (steps > 0) & (2 * half == period), wrapped + period, wrapped)
+    shifts = ew.where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
+    shifted = along(x, axis, slice(1, None)) + cumsum(shifts, axis, dtype)
+    return concatenate([along(x, axis, slice(1)), shifted], axis)
 
 
 def _inexact(a: TensorLike) -> Tensor:

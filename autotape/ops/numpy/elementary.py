@@ -12,8 +12,9 @@ from autotape.core.convert import PYTHON_NUMBERS, cast, number_like, operand, pe
 from autotape.core.op import ALL_INPUTS, Case, Family, Op, internal_op
 from autotape.core.tensor import Array, Tensor, TensorLike, WeakTensor
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.declare import deliver, primitive, public
+from autotape.ops.declare import deliver, primitive, public, refuse_options
 from autotape.ops.numpy import elementwise as ew
+from autotape.ops.numpy.accumulation import inexact
 from autotape.ops.numpy.creation import zeros_like
 from autotape.ops.numpy.logic import isfinite, isinf, isnan, logical_and, signbit
 from autotape.ops.numpy.ufuncs import binary, with_options
@@ -27,11 +28,15 @@ __all__ = [
     "fmax",
     "fmin",
     "fmod",
+    "frexp",
     "heaviside",
+    "i0",
     "isclose",
     "isneginf",
     "isposinf",
+    "ldexp",
     "logaddexp2",
+    "modf",
     "nan_to_num",
     "nextafter",
     "rad2deg",
@@ -198,6 +203,61 @@ def sinc_derivative(x: Array, *, order: int) -> Any:
 def sinc(x: TensorLike) -> Tensor:
     """`sin(pi x) / (pi x)`, with derivatives of every order at and near 0."""
     return sinc_derivative(x, order=0)
+
+
+def i0(x: TensorLike) -> Tensor:
+    """The modified Bessel function of order 0, for real numbers."""
+    from scipy import special  # late, since it is slow to import. Its ufunc dispatches to at.special.
+
+    x = inexact(x)
+    if x.dtype.kind == "c":
+        raise ArgumentTypeError(f"i0 needs real numbers, not {x.dtype}")
+    return cast(special.i0(x), x.dtype)
+
+
+@primitive("ldexp", Family.ELEMENTWISE, ufunc=np.ldexp, formula=None, cases=[Case((2, 3), [-2, 0, 5])])
+def ldexp_op(x: Array, n: Array) -> Array:
+    return np.ldexp(x, n)
+
+
+@primitive("frexp.exponent", Family.ELEMENTWISE, differentiable=False, formula=None, cases=[Case((2, 3))])
+def exponent_op(x: Array) -> Array:
+    return np.frexp(x)[1]
+
+
+def _real_float(x: TensorLike) -> Tensor:
+    x = operand(x)
+    return cast(x, np.modf.resolve_dtypes((x.dtype, None, None))[0])
+
+
+def ldexp(x: TensorLike, n: TensorLike, /, out: Any = None) -> Tensor:
+    """`x * 2 ** n` for integers `n`, without rounding."""
+    if not np.can_cast((n := operand(n)).dtype, np.int64):
+        raise ArgumentTypeError(f"ldexp needs exponents that int64 can hold, not {n.dtype}")
+    return deliver(ldexp_op(_real_float(x), cast(n, np.dtype(np.int64))), out)
+
+
+def frexp(x: TensorLike, /, out: Any = None) -> tuple[Tensor, Tensor]:
+    """The mantissa and the exponent of 2.
+
+    Limit: there is no `out`.
+    """
+    refuse_options("frexp", out=out)
+    exponent = exponent_op(x := _real_float(x))
+    return ldexp(x, -exponent), exponent
+
+
+def modf(x: TensorLike, /, out: Any = None) -> tuple[Tensor, Tensor]:
+    """The fractional and the whole part, both with the sign of `x`.
+
+    Limit: there is no `out`.
+    """
+    refuse_options("modf", out=out)
+    x = _real_float(x)
+    finite = ew.where(isinf(x), 0, x)
+    fraction = finite - ew.trunc(finite)
+    is_negative_zero = (fraction == 0) & signbit(x)
+    return ew.where(is_negative_zero, -(ew.trunc(finite) - finite), fraction), ew.trunc(x)
 
 
 @primitive("complex.from_parts", Family.ELEMENTWISE, selects=True, holomorphic=False, linear_in=ALL_INPUTS)

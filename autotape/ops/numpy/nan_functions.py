@@ -13,10 +13,11 @@ from autotape.ops.declare import deliver
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy import reductions
 from autotape.ops.numpy.accumulation import narrowed, widened
+from autotape.ops.numpy.cumulative import cumprod, cumsum
 from autotape.ops.numpy.logic import isnan
 from autotape.ops.numpy.shapes import broadcast_to
 
-__all__ = ["nanmax", "nanmean", "nanmin", "nanprod", "nanstd", "nansum", "nanvar"]
+__all__ = ["nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd", "nansum", "nanvar"]
 
 
 def _filled(a: TensorLike, value: complex) -> Tensor:
@@ -59,6 +60,16 @@ def nanprod(
 ) -> Tensor:
     """The product of the elements that are not NaN."""
     return reductions.prod(_filled(a, 1), axis, dtype, out, keepdims, initial, where)
+
+
+def nancumsum(a: TensorLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
+    """The running sum of the elements that are not NaN."""
+    return cumsum(_filled(a, 0), axis, dtype, out)
+
+
+def nancumprod(a: TensorLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> Tensor:
+    """The running product of the elements that are not NaN."""
+    return cumprod(_filled(a, 1), axis, dtype, out)
 
 
 def nanmean(

@@ -13,7 +13,7 @@ from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.creation import full
 from autotape.ops.numpy.elementwise import minimum, where
 from autotape.ops.numpy.indexing import scatter_add, take
-from autotape.ops.numpy.shapes import ravel
+from autotape.ops.numpy.shapes import concatenate, ravel
 from autotape.ops.numpy.sorting import sort
 from autotape.ops.numpy.windows import window
 
@@ -22,8 +22,12 @@ __all__ = [
     "bincount",
     "count_nonzero",
     "flatnonzero",
+    "intersect1d",
     "isin",
     "searchsorted",
+    "setdiff1d",
+    "setxor1d",
+    "union1d",
     "unique",
     "unique_all",
     "unique_counts",
@@ -235,3 +239,41 @@ def unique_values(x: TensorLike) -> Tensor:
     Limit: the shape depends on the data, so it cannot be traced or batched.
     """
     return unique(x, equal_nan=False)
+
+
+def union1d(ar1: TensorLike, ar2: TensorLike) -> Tensor:
+    """The distinct elements of both, in order. The gradient of each goes to its first occurrence.
+
+    Limit: the shape depends on the data, so it cannot be traced or batched.
+    """
+    return unique(concatenate([ar1, ar2], None))
+
+
+def intersect1d(
+    ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False, return_indices: bool = False
+) -> Any:
+    """The distinct elements that both have, in order. The gradient of each goes to its first place in `ar1`.
+
+    Limit: the shape depends on the data, so it cannot be traced or batched.
+    """
+    x, y = operand(ar1), operand(ar2)
+    _, first, second = np.intersect1d(_seen(x, "intersect1d"), _seen(y, "intersect1d"), assume_unique, True)
+    common = cast(take(x, first), np.result_type(x.dtype, y.dtype))
+    return (common, wrap(first), wrap(second)) if return_indices else common
+
+
+def setdiff1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False) -> Tensor:
+    """The distinct elements of `ar1` that `ar2` lacks.
+
+    Limit: the shape depends on the data, so it cannot be traced or batched.
+    """
+    x = ravel(ar1) if assume_unique else unique(ar1)
+    return x[np.isin(_seen(x, "setdiff1d"), _seen(ar2, "setdiff1d"), invert=True)]
+
+
+def setxor1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False) -> Tensor:
+    """The distinct elements that only one of the two has, in order.
+
+    Limit: the shape depends on the data, so it cannot be traced or batched.
+    """
+    return sort(concatenate([setdiff1d(ar1, ar2, assume_unique), setdiff1d(ar2, ar1, assume_unique)]))

@@ -21,7 +21,18 @@ from autotape.ops.numpy.reductions import Axes, axes_of, count_of
 from autotape.ops.numpy.shapes import broadcast_to, concatenate, moveaxis, transpose
 from autotape.ops.numpy.sorting import argsort, sort
 
-__all__ = ["average", "corrcoef", "cov", "median", "nanmedian", "percentile", "ptp", "quantile"]
+__all__ = [
+    "average",
+    "corrcoef",
+    "cov",
+    "median",
+    "nanmedian",
+    "nanpercentile",
+    "nanquantile",
+    "percentile",
+    "ptp",
+    "quantile",
+]
 
 _DOUBLE = np.dtype(np.float64)
 # With the constants (a, b), the k-th smallest of n values is the quantile (k - a) / (n + 1 - a - b).
@@ -88,14 +99,16 @@ def nanmedian(
     return deliver(result.reshape(reduced_shape(x.shape, axes, keepdims)).copy(), out)
 
 
-def _at_rank(ordered: Tensor, rank: Tensor) -> Tensor:
-    return ordered[ew.clip(cast(rank, np.dtype(np.intp)), 0, len(ordered) - 1)]
+def _at_rank(ordered: Tensor, rank: Tensor, n: int | Tensor) -> Tensor:
+    """`n` values count: all of them, or so many in each column of a matrix, which then has its own ranks."""
+    if not isinstance(n, Tensor):
+        return ordered[ew.clip(cast(rank, np.dtype(np.intp)), 0, n - 1)]
+    return ordered[cast(ew.clip(rank, 0, n - 1), np.dtype(np.intp)), np.arange(len(n))]
 
 
-def _interpolated(ordered: Tensor, q: Tensor, method: str, dtype: np.dtype[Any]) -> Tensor:
-    n = len(ordered)
+def _interpolated(ordered: Tensor, n: int | Tensor, q: Tensor, method: str, dtype: np.dtype[Any]) -> Tensor:
     if method in _RANK_PAIRS:
-        low, high = (cast(_at_rank(ordered, rank), dtype) for rank in _RANK_PAIRS[method](n, q))
+        low, high = (cast(_at_rank(ordered, rank, n), dtype) for rank in _RANK_PAIRS[method](n, q))
         return high - (high - low) / 2
     if method == "linear":
         position = (n - 1) * q
@@ -103,9 +116,9 @@ def _interpolated(ordered: Tensor, q: Tensor, method: str, dtype: np.dtype[Any])
         a, b = _PLOTTING_POSITIONS[method]
         position = n * q + (a + q * (1 - a - b)) - 1
     # The largest value counts as the end of the last interval, so that q = 1 has its one-sided slope.
-    rank = ew.clip(ew.floor(position), 0, max(n - 2, 0))
-    low, high = cast(_at_rank(ordered, rank), dtype), cast(_at_rank(ordered, rank + 1), dtype)
-    share = (position - rank).reshape(q.shape + (1,) * (ordered.ndim - 1))
+    rank = ew.clip(ew.floor(position), 0, ew.maximum(n - 2, 0) if isinstance(n, Tensor) else max(n - 2, 0))
+    low, high = cast(_at_rank(ordered, rank, n), dtype), cast(_at_rank(ordered, rank + 1, n), dtype)
+    share = (position - rank).reshape(rank.shape + (1,) * (low.ndim - rank.ndim))
     high = ew.where(share < 0, low, high)
     low = ew.where((share > 1) | ((share == 1) & isinf(low)), high, low)
     # Measuring from the nearer end makes both ends exact.
@@ -126,7 +139,14 @@ def _weighted(samples: Tensor, weights: Tensor, q: Tensor) -> Tensor:
 
 
 def _quantile(
-    x: Tensor, q: Tensor, weak: bool, axis: Axis, method: str, keepdims: bool, weights: TensorLike
+    x: Tensor,
+    q: Tensor,
+    weak: bool,
+    axis: Axis,
+    method: str,
+    keepdims: bool,
+    weights: TensorLike,
+    skips_nan: bool = False,
 ) -> Tensor:
     if x.dtype.kind == "c":
         raise ArgumentTypeError("complex numbers have no quantiles. Pass real ones.")
@@ -139,21 +159,29 @@ def _quantile(
     samples = merged_in_front(x, axes)
     if not len(samples):
         raise OutOfRangeError(f"there are no values along axes {axes} of shape {x.shape}, so no quantiles")
+    shape = q.shape + reduced_shape(x.shape, axes, keepdims)
     if weights is not None:
-        weights = broadcast_to(_aligned(operand(weights), x, axis), x.shape)
-        result = _weighted(samples, merged_in_front(weights, axes), q)
+        weights = merged_in_front(broadcast_to(_aligned(operand(weights), x, axis), x.shape), axes)
+        if skips_nan:  # where all are NaN they stay, and so give NaN
+            skipped = isnan(samples) & ~isnan(samples).all(0)
+            samples, weights = ew.where(skipped, np.inf, samples), ew.where(skipped, 0, weights)
+        result = _weighted(samples, weights, q)
     else:
         if q.dtype.kind != "f":  # either end, which NumPy's default method returns uncast
             q, method = cast(q, _DOUBLE), "lower" if method == "linear" else method
         ordered = sort(samples, 0)
+        n: int | Tensor = len(ordered)
+        if skips_nan:  # NaN comes last
+            ordered, q = ordered.reshape((n, ordered.size // n)), q[..., None]
+            n = cast(ew.maximum((~isnan(ordered)).sum(0), 1), widened(q).dtype)
         if method in _RANKS:
-            result = _at_rank(ordered, _RANKS[method](len(ordered), widened(q)))
+            result = _at_rank(ordered, _RANKS[method](n, widened(q)), n)
         else:
             dtype = np.result_type(x.dtype, 0.0 if weak else q.dtype)
             wide = np.promote_types(dtype, np.float32)
-            result = cast(_interpolated(ordered, widened(q), method, wide), dtype)
-        result = _nan_if_any(result, ordered)
-    return result.reshape(q.shape + reduced_shape(x.shape, axes, keepdims)).copy()
+            result = cast(_interpolated(ordered, n, widened(q), method, wide), dtype)
+        result = result if skips_nan else _nan_if_any(result, ordered)
+    return result.reshape(shape).copy()
 
 
 def quantile(
@@ -186,6 +214,40 @@ def percentile(
     """Like `quantile`, with `q` from 0 to 100."""
     weak = type(q) in (int, float, WeakTensor)
     return deliver(_quantile(operand(a), operand(q) / 100, weak, axis, method, keepdims, weights), out)
+
+
+def nanquantile(
+    a: TensorLike,
+    q: TensorLike,
+    axis: Axis = None,
+    out: Any = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: TensorLike = None,
+) -> Tensor:
+    """The `quantile` of the elements that are not NaN, or NaN where there are none."""
+    x, weak = operand(a), type(q) in (int, float, WeakTensor)
+    return deliver(_quantile(x, operand(q), weak, axis, method, keepdims, weights, x.dtype.kind == "f"), out)
+
+
+def nanpercentile(
+    a: TensorLike,
+    q: TensorLike,
+    axis: Axis = None,
+    out: Any = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: TensorLike = None,
+) -> Tensor:
+    """The `percentile` of the elements that are not NaN, or NaN where there are none."""
+    x, weak = operand(a), type(q) in (int, float, WeakTensor)
+    return deliver(
+        _quantile(x, operand(q) / 100, weak, axis, method, keepdims, weights, x.dtype.kind == "f"), out
+    )
 
 
 def _aligned(weights: Tensor, x: Tensor, axis: Axis) -> Tensor:

@@ -6,20 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autotape.core.convert import cast, operand, peek, promote, values
+from autotape.core.convert import cast, operand, peek, promote
 from autotape.core.sizes import reduced_shape
 from autotape.core.tensor import Axis, Tensor, TensorLike, wrap
-from autotape.core.tree import tree_map
 from autotape.core.views import overwrite
 from autotape.ops.declare import FUNCTIONS, deliver
 from autotape.ops.numpy import elementary, logic, reductions  # noqa: F401 (the first declares ufuncs)
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.accumulation import widened
 from autotape.ops.numpy.cumulative import cumprod, cumsum
+from autotape.ops.numpy.folding import extremes_at, folded_at
 from autotape.ops.numpy.indexing import scatter_add
 from autotape.ops.numpy.nan_functions import nanmax, nanmin
 from autotape.ops.numpy.shapes import broadcast_to, concatenate, moveaxis, stack
 from autotape.ops.numpy.statistics import merged_in_front
+from autotape.ops.numpy.writing import into_array
 
 _EXTREMA = {"maximum": reductions.max, "minimum": reductions.min, "fmax": nanmax, "fmin": nanmin}
 _TOTALS = {"add": reductions.sum, "multiply": reductions.prod}
@@ -118,50 +119,62 @@ class _Methods:
         return self.function(a.reshape(a.shape + (1,) * b.ndim), b, **options)
 
     def at(self, a: Any, indices: Any, b: TensorLike, /) -> None:
-        """Like `a[indices] += b`, or `-=`, except that an index that repeats counts each time."""
+        """Like `a[indices] = ufunc(a[indices], b)`, except that an index that repeats counts each time."""
         if not isinstance(a, Tensor):
-            indices, b = tree_map(_plain, (indices, b))
-            return self.ufunc.at(a, indices, b)
+            return into_array(self.ufunc.at, a, indices, b)
         old, b = promote((a, b))
+        return overwrite(a, self._combined(old, b, indices))
+
+    def _combined(self, old: Tensor, b: Tensor, indices: Any) -> Tensor:
         places = wrap(np.arange(old.size).reshape(old.shape))[indices]
         amounts = broadcast_to(widened(cast(b, np.result_type(old.dtype, b.dtype))), places.shape)
-        totals = scatter_add(amounts, places, shape=(old.size,)).reshape(old.shape)
-        return overwrite(a, self.function(old, totals))
+        if self.name in ("add", "subtract"):
+            return self.function(old, scatter_add(amounts, places, shape=(old.size,)).reshape(old.shape))
+        if not places.size:
+            return old.copy()
+        dtype = np.result_type(old.dtype, self.ufunc.resolve_dtypes((old.dtype, amounts.dtype, None))[-1])
+        flat = cast(old, dtype).ravel(), cast(amounts, dtype).ravel(), places.ravel()
+        if self.name in ("maximum", "minimum"):
+            result = extremes_at(*flat, largest=self.name == "maximum")
+        else:
+            result = folded_at(*flat, ew.multiply if self.name == "divide" else self.function, self.function)
+        return result.reshape(old.shape).copy()
 
     def reduceat(
         self, array: TensorLike, indices: TensorLike, axis: int = 0, dtype: Any = None, out: Any = None
     ) -> Tensor:
-        """The sums from each index up to the next, or the one element there if the next is no larger.
+        """The reductions from each index up to the next, or the one element there if the next is no larger.
 
         Limit: `indices` cannot be traced or batched.
         """
-        x, starts = operand(array), peek(indices, "Summing between its elements")
+        x, starts = operand(array), peek(indices, "Reducing between its elements")
         axis = normalize_axis_index(axis, x.ndim)
         starts = starts if starts.size else starts.astype(np.intp)
         lengths = np.add.reduceat(np.ones(x.shape[axis], np.intp), starts)
         segments = np.repeat(np.arange(len(starts)), lengths)
         places = np.arange(len(segments)) + (starts - lengths.cumsum() + lengths)[segments]
-        rows = moveaxis(cast(x, np.add.reduce(_sample(x), None, dtype).dtype), axis, 0)
-        sums = scatter_add(rows[places], segments, shape=(len(starts), *rows.shape[1:]))
-        return deliver(moveaxis(sums, 0, axis).copy(), out)
+        dtype = self.ufunc.reduce(np.ones(1, x.dtype), 0, dtype).dtype
+        rows = moveaxis(cast(x, dtype), axis, 0)
+        if self.name == "add":
+            totals = scatter_add(rows[places], segments, shape=(len(starts), *rows.shape[1:]))
+        else:
+            later = places != starts[segments]
+            totals = cast(self._combined(rows[starts], rows[places[later]], segments[later]), dtype)
+        return deliver(moveaxis(totals, 0, axis).copy(), out)
 
 
 def _sample(x: Tensor) -> Any:
     return np.ones([min(size, 1) for size in x.shape], x.dtype)
 
 
-def _plain(leaf: Any) -> Any:
-    return values(leaf, "Writing it into a NumPy array", False) if isinstance(leaf, Tensor) else leaf
-
-
 def _attach_methods() -> None:
-    extra = {"add": ("at", "reduceat"), "subtract": ("at",)}
     for name, function in list(FUNCTIONS.items()):
         ufunc = vars(np).get(name)
         if isinstance(ufunc, np.ufunc) and ufunc.__name__ == name and ufunc.nin == 2 and not ufunc.signature:
             methods = _Methods(ufunc)
             folds = ("reduce", "accumulate") if ufunc.nout == 1 else ()
-            for method in ("outer", *folds, *extra.get(name, ())):
+            regroups = methods.is_associative or name in ("subtract", "divide")
+            for method in ("outer", *folds, *(("at", "reduceat") if regroups else ())):
                 FUNCTIONS[f"{name}.{method}"] = getattr(methods, method)
                 setattr(function, method, getattr(methods, method))
 
