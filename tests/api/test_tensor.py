@@ -86,7 +86,7 @@ LEAKS = {
     "np.copyto": lambda t: np.copyto(np.zeros(2), t),
     "np.add.at": lambda t: np.add.at(np.zeros(2), [0], t),
     "ndarray.dot": lambda t: np.ones(2).dot(t),
-    "function without a counterpart": np.i0,
+    "function without a counterpart": np.fix,
     "ufunc without a counterpart": lambda t: special.struve(1, t),
 }
 
@@ -146,9 +146,9 @@ def test_numpy_and_scipy_calls_are_recorded(f, slope):
 
 
 def test_a_function_without_a_counterpart_runs_on_plain_values_and_is_named_when_it_cannot():
-    assert_array_equal(np.i0(at.tensor([1.0, 2.0])), np.i0([1.0, 2.0]))
-    with pytest.raises(at.GradientError, match=r"np\.i0"):
-        at.grad(np.i0)(1.0)
+    assert_array_equal(np.spacing(at.tensor([1.0, 2.0])), np.spacing([1.0, 2.0]))
+    with pytest.raises(at.GradientError, match=r"np\.spacing"):
+        at.grad(np.spacing)(1.0)
 
 
 @pytest.mark.parametrize("make", [at.tensor, at.Variable])

@@ -239,7 +239,8 @@ def test_derivatives_keep_their_digits(name, dtype):
 def test_the_sweep_has_every_differentiable_elementwise_op():
     public = {name for name in at.__all__ + at.nn.__all__ if name in OPS and OPS[name].gradient.rules}
     elementwise = {name for name in public if OPS[name].family is Family.ELEMENTWISE}
-    assert elementwise - set(EXACT) == {"astype", "where"}  # which only pass the upstream on
+    # These only pass the upstream on, or scale it exactly by a power of two.
+    assert elementwise - set(EXACT) == {"astype", "ldexp", "where"}
 
 
 inf = np.inf

@@ -254,7 +254,7 @@ def test_an_untraceable_objective_runs_uncompiled_with_one_warning_at_the_call()
 
 def test_an_objective_that_loses_its_gradient_raises():
     with pytest.raises(at.GradientError):
-        at.minimize(lambda x: np.unwrap(x).sum(), [1.0, 2.0])
+        at.minimize(lambda x: np.spacing(x).sum(), [1.0, 2.0])
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ NEEDS_VALUES = {
     "zeros": lambda x: np.zeros(x.argmax()),
     "arange": lambda x: at.arange(x.argmax()),
     "reshape": lambda x: x.reshape(x.argmax() + 1),
-    "no counterpart": lambda x: np.histogram(x),
+    "no counterpart": lambda x: np.lexsort([x, x * x]),
     "unknown effect": lambda x: x * bool(os.getcwd()),
 }
 
