@@ -1,6 +1,7 @@
 """Calls the functions of libraries, as they are or through our counterparts."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from types import BuiltinMethodType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -32,8 +33,9 @@ from autotape.ops.numpy.shapes import moveaxis
 from autotape.tape.tape import Tape
 
 # These write into their first argument.
-_WRITING = words("fill_diagonal copyto put putmask place put_along_axis at fill resize setflags")
-_SORTING_METHODS = frozenset(["sort", "partition"])
+_WRITING = words("fill_diagonal copyto put putmask place put_along_axis at")
+_TARGETS = words("a arr dst")  # its names
+_WRITING_METHODS = words("fill resize setflags sort partition")
 # These give views, and so need not look at an outside array's values.
 _VIEWING = words(
     "asarray asanyarray reshape ravel transpose swapaxes squeeze expand_dims moveaxis flip atleast_1d "
@@ -42,7 +44,11 @@ _VIEWING = words(
 _DESCRIBING = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 _LIKE = (np.zeros_like, np.ones_like, np.empty_like)
 _JOINING = frozenset(["stack", "concatenate", "concat", "vstack", "hstack", "column_stack", "dstack"])
-_PASSING_ON = "autotape.transforms", "autotape.optimize"  # these hand their arguments to the user's function
+_PASSING_ON = (
+    "autotape.transforms",
+    "autotape.optimize",
+    "autotape.integrate",
+)  # these hand their arguments to the user's function
 _TAKING_STACKS = _JOINING | {"array", "asarray", "tensor", "mean", "sum"}
 
 
@@ -126,6 +132,8 @@ def _call_pure(session: Session, function: Any, name: str, args: list[Any], kwar
     is_ours, is_method_of_array = package == "autotape", type(owner) is np.ndarray
     if is_method_of_array:
         args.insert(0, owner)
+    elif name in _WRITING and not args and kwargs.keys() & _TARGETS:
+        args = [kwargs.pop(key) for key in inspect.signature(function).parameters if key in _TARGETS]
     first = args[0] if args else None
     if (
         type(first) is np.ndarray
@@ -135,7 +143,7 @@ def _call_pure(session: Session, function: Any, name: str, args: list[Any], kwar
         return result
     if isinstance(function, np.ufunc) and len(args) == function.nin + 1:
         kwargs["out"] = args.pop()
-    writes_first = not is_ours and (name in _WRITING or (is_method_of_array and name in _SORTING_METHODS))
+    writes_first = not is_ours and (name in _WRITING or (is_method_of_array and name in _WRITING_METHODS))
     target = (
         args.pop(0)
         if writes_first and type(first) is np.ndarray
@@ -224,7 +232,7 @@ def _prepare_owner(session: Session, owner: Any, name: str, kwargs: Mapping[str,
         if any(id(x) in session.rows for x in loan.tensors):
             refuse("asks a tape about values that a traced loop has appended to a list")
     elif isinstance(owner, Tensor):
-        if name in _WRITING or name in _SORTING_METHODS:
+        if name in _WRITING or name in _WRITING_METHODS:
             session.refuse_foreign_write(owner)
     elif isinstance(owner, Versioned):
         loan(owner)
