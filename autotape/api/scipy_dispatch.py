@@ -19,7 +19,11 @@ from autotape.ops.numpy.creation import asarray
 Counterpart = Callable[..., Any]
 # What only tunes SciPy's own routines.
 _TUNING = words("overwrite_a overwrite_b overwrite_x check_finite workers plan driver lapack_driver")
-_SAME_IN_LINALG = words("cho_factor cho_solve expm solve_banded solve_sylvester solve_triangular sqrtm")
+_SAME_IN_LINALG = words(
+    "block_diag cho_factor cho_solve cho_solve_banded cholesky_banded circulant companion expm hankel "
+    "khatri_rao matmul_toeplitz solve_banded solve_circulant solve_sylvester solve_toeplitz solve_triangular "
+    "solveh_banded sqrtm toeplitz"
+)
 
 
 def counterpart(function: Any) -> Counterpart | None:
@@ -96,16 +100,6 @@ def _qr(linalg: Any, a: Any, mode: str = "full") -> Any:
     return tuple(linalg.qr(a, "complete" if mode == "full" else "reduced"))
 
 
-def _block_diag(linalg: Any, arrs: Any) -> Any:
-    blocks = [np.atleast_2d(asarray(block)) for block in arrs]
-    return np.block(
-        [
-            [a if i == j else np.zeros((len(a), b.shape[1]), a.dtype) for j, b in enumerate(blocks)]
-            for i, a in enumerate(blocks)
-        ]
-    )
-
-
 _LINALG: dict[str, Counterpart] = {
     "solve": _solve,
     "inv": lambda linalg, a: linalg.inv(a),
@@ -119,7 +113,6 @@ _LINALG: dict[str, Counterpart] = {
     "norm": lambda linalg, a, ord=None, axis=None, keepdims=False: linalg.norm(a, ord, axis, keepdims),
     "pinv": lambda linalg, a, rtol=None: linalg.pinv(a, rtol=rtol),
     "qr": _qr,
-    "block_diag": _block_diag,
 }
 
 

@@ -3,6 +3,7 @@
 from numpy.linalg import LinAlgError
 
 from autotape.gradients import linalg as _gradients  # noqa: F401 (registers the rules)
+from autotape.linalg.banded import cho_solve_banded, cholesky_banded, solveh_banded
 from autotape.linalg.functions import expm, lstsq, matrix_power, pinv, qr, sqrtm
 from autotape.linalg.norms import matrix_norm, norm, vector_norm
 from autotape.linalg.products import (
@@ -31,13 +32,20 @@ from autotape.linalg.solvers import (
     tensorsolve,
 )
 from autotape.linalg.spectra import eig, eigh, eigvals, eigvalsh, matrix_rank, svd, svdvals
+from autotape.linalg.structured import block_diag, circulant, companion, hankel, khatri_rao, toeplitz
+from autotape.linalg.toeplitz_systems import matmul_toeplitz, solve_circulant, solve_toeplitz
 from autotape.ops.declare import publish as _publish
 
 __all__ = [
     "LinAlgError",
+    "block_diag",
     "cho_factor",
     "cho_solve",
+    "cho_solve_banded",
     "cholesky",
+    "cholesky_banded",
+    "circulant",
+    "companion",
     "cross",
     "det",
     "diagonal",
@@ -46,9 +54,12 @@ __all__ = [
     "eigvals",
     "eigvalsh",
     "expm",
+    "hankel",
     "inv",
+    "khatri_rao",
     "lstsq",
     "matmul",
+    "matmul_toeplitz",
     "matrix_norm",
     "matrix_power",
     "matrix_rank",
@@ -61,14 +72,18 @@ __all__ = [
     "slogdet",
     "solve",
     "solve_banded",
+    "solve_circulant",
     "solve_sylvester",
+    "solve_toeplitz",
     "solve_triangular",
+    "solveh_banded",
     "sqrtm",
     "svd",
     "svdvals",
     "tensordot",
     "tensorinv",
     "tensorsolve",
+    "toeplitz",
     "trace",
     "vecdot",
     "vector_norm",

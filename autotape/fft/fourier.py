@@ -12,38 +12,17 @@ from autotape.core.sizes import static_int, static_shape
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.gradients import fft as _gradients  # noqa: F401 (registers the rules)
-from autotape.ops.declare import deliver, publish
+from autotape.ops.declare import deliver
 from autotape.ops.fft import OPPOSITE, fft_op, ifft_op, irfft_op, resized, rfft_op
 from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.shapes import along, concatenate
-
-__all__ = [
-    "fft",
-    "fft2",
-    "fftfreq",
-    "fftn",
-    "fftshift",
-    "hfft",
-    "ifft",
-    "ifft2",
-    "ifftn",
-    "ifftshift",
-    "ihfft",
-    "irfft",
-    "irfft2",
-    "irfftn",
-    "rfft",
-    "rfft2",
-    "rfftfreq",
-    "rfftn",
-]
 
 Ints = Sequence[int] | None
 Norm = str | None  # "backward", which None stands for, "ortho" or "forward"
 Transform = Callable[..., Tensor]
 
 
-def _norm(norm: Norm) -> str:
+def norm_name(norm: Norm) -> str:
     if norm is not None and norm not in OPPOSITE:
         raise ArgumentError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
     return norm or "backward"
@@ -60,7 +39,7 @@ def _along(op: Transform, a: TensorLike, n: int | None, axis: int, norm: Norm) -
         raise ArgumentTypeError(f"this transform takes real input, not {x.dtype}. Use fft, or pass x.real.")
     if not x.shape[axis]:
         x = resized(x, 1, axis)  # NumPy's irfft reads the first term even if there is none
-    return op(x, n=n, axis=axis, norm=_norm(norm))
+    return op(x, n=n, axis=axis, norm=norm_name(norm))
 
 
 def _over(op: Transform, a: TensorLike, s: Ints, axes: Ints, norm: Norm) -> Tensor:
@@ -113,12 +92,12 @@ def irfft(a: TensorLike, n: int | None = None, axis: int = -1, norm: Norm = None
 
 def hfft(a: TensorLike, n: int | None = None, axis: int = -1, norm: Norm = None, out: Any = None) -> Tensor:
     """The real spectrum of a signal with Hermitian symmetry, from its first half."""
-    return deliver(_along(irfft_op, operand(a).conj(), n, axis, OPPOSITE[_norm(norm)]), out)
+    return deliver(_along(irfft_op, operand(a).conj(), n, axis, OPPOSITE[norm_name(norm)]), out)
 
 
 def ihfft(a: TensorLike, n: int | None = None, axis: int = -1, norm: Norm = None, out: Any = None) -> Tensor:
     """The inverse of `hfft`."""
-    return deliver(_along(rfft_op, a, n, axis, OPPOSITE[_norm(norm)]).conj(), out)
+    return deliver(_along(rfft_op, a, n, axis, OPPOSITE[norm_name(norm)]).conj(), out)
 
 
 def fftn(a: TensorLike, s: Ints = None, axes: Ints = None, norm: Norm = None, out: Any = None) -> Tensor:
@@ -204,10 +183,3 @@ def rfftfreq(n: int, d: TensorLike = 1.0, device: Any = None, *, dtype: DTypeLik
     """The frequencies of `rfft` for `n` samples that lie `d` apart. Gradients flow to `d`."""
     n = _count(n)
     return _frequencies(np.arange(n // 2 + 1), n, d, device, dtype)
-
-
-def __dir__() -> list[str]:
-    return __all__
-
-
-publish((globals()[name] for name in __all__), "fft.")
