@@ -36,7 +36,9 @@ def counterpart(function: Any) -> Counterpart | None:
     if path[:1] != ["scipy"] or family not in LAZY_MODULES:
         return None
     load_lazy_modules(family)
-    ours: Any = functools.reduce(lambda x, part: getattr(x, part, None), path[1:], sys.modules["autotape"])
+    ours: Any = sys.modules["autotape"]
+    for part in path[1:]:
+        ours = getattr(ours, part, None)
     if family == "stats":
         return _of_distribution(ours, function, owner)
     if owner is not None or not is_named:

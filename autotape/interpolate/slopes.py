@@ -93,4 +93,6 @@ def akima_slopes(secants: Tensor, is_modified: bool) -> Tensor:
     total = changes[2:] + changes[:-2]
     varies = total > 1e-9 * total.max(initial=0)
     mean = (changes[2:] * secants[1:-2] + changes[:-2] * secants[2:-1]) / ew.where(varies, total, 1)
-    return ew.where(varies, mean, 0.5 * (secants[3:] + secants[:-3]))
+    # Without any change the inner secants equal the outer ones, and only they give a subgradient of the mean.
+    plain = ew.where(total == 0, secants[1:-2] + secants[2:-1], secants[3:] + secants[:-3])
+    return ew.where(varies, mean, 0.5 * plain)

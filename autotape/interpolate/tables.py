@@ -14,6 +14,7 @@ from autotape.interpolate.operands import SciPyObject, placed, samples, spread
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.accumulation import inexact
 from autotape.ops.numpy.checks import checked
+from autotape.ops.numpy.elementary import nextafter
 from autotape.ops.numpy.logic import isfinite
 from autotape.ops.numpy.searching import searchsorted
 from autotape.ops.numpy.shapes import along, broadcast_to, moveaxis
@@ -37,10 +38,12 @@ def _linear(x: Tensor, y: Tensor, at: Tensor, as_interp: bool) -> Tensor:
 
 
 def _chosen(x: Tensor, at: Tensor, kind: str) -> Tensor:
+    """A point less than one rounding step from a knot counts as on it, which shows if `x` is float32."""
+    x = inexact(ew.stop_gradient(x))
     if kind == "previous":
-        return ew.maximum(searchsorted(x, at, "right") - 1, 0)
+        return ew.maximum(searchsorted(nextafter(x, -np.inf), at) - 1, 0)
     if kind == "next":
-        return ew.minimum(searchsorted(x, at), len(x) - 1)
+        return ew.minimum(searchsorted(nextafter(x, np.inf), at, "right"), len(x) - 1)
     return searchsorted(x[1:] / 2 + x[:-1] / 2, at, "left" if kind == "nearest" else "right")
 
 

@@ -84,7 +84,8 @@ def mahalanobis(gap: Tensor, VI: TensorLike) -> Tensor:
         (gap @ _option(VI if VI.ndim > 1 else VI.reshape((1, -1)), "VI", gap.shape[-1:] * 2)) * gap
     ).sum(-1)
     coincide = (gap == 0).all(-1)
-    return ew.where(coincide, _length(gap), ew.sqrt(ew.where(coincide, 1, square)))
+    # The root has a kink where points coincide, but a pole where a singular VI hides their difference.
+    return ew.where(coincide, ew.root_with_flat_zero(square), ew.sqrt(ew.where(coincide, 1, square)))
 
 
 def centred(points: Tensor, w: TensorLike) -> Tensor:

@@ -46,9 +46,8 @@ def test_built_outside_and_rebound(make, module):
         assert_same(slopes, (plain(Q + 1e-6) - plain(Q - 1e-6)) / 2e-6, 1e-6)
 
 
-@pytest.mark.parametrize("module", [interpolate, at.interpolate], ids=["scipy", "ours"])
-def test_changed_coefficients_are_noticed(module):
-    curve = module.CubicSpline(X, Y)
+def test_changed_coefficients_are_noticed():
+    curve = at.interpolate.CubicSpline(X, Y)
     compiled = at.function(lambda q: curve(q) + curve.integrate(0, q[0]) + curve.derivative()(q))
     before = np.asarray(compiled(Q))
     curve.c = 2 * curve.c

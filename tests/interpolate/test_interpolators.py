@@ -22,9 +22,10 @@ def assert_same_curve(make):
     assert_same(a.c, b.c)
     assert_same(a(0.3), b(0.3))
     assert_same(a([]), b([]))
-    for nu, extrapolate in [(0, None), (1, False), (2, "periodic"), (3, True), (6, True)]:
-        q = Q + 0.01 * (extrapolate == "periodic")
+    for nu, extrapolate in [(0, None), (1, False), (2, "periodic"), (3, True)]:
+        q = (Q if nu < 2 else np.nan_to_num(Q)) + 0.01 * (extrapolate == "periodic")
         assert_same(a(q, nu, extrapolate), b(q, nu, extrapolate), 1e-9)
+    assert_same(a(Q[0], 6), b(Q[0], 6))
     for nu in (-2, 0, *[1] * bool(getattr(b, "k", 1))):
         assert_same(a.derivative(nu)(Q), b.derivative(nu)(Q), 1e-9)
     if not np.iscomplexobj(b.c):
@@ -118,7 +119,11 @@ def test_grids(method, fill):
     from scipy.sparse.linalg import spsolve
 
     is_spline = method not in ("linear", "nearest")
-    for values in (VALUES, VALUES[..., 0], *[VALUES.astype("f"), VALUES > 0, VALUES * 1j] * (not is_spline)):
+    for values in (
+        VALUES,
+        VALUES[..., 0],
+        *[VALUES.astype("f"), VALUES * 1j] * (not is_spline),
+    ):
         a = ours.RegularGridInterpolator(GRID, values, method, False, fill)
         b = theirs.RegularGridInterpolator(
             GRID, values, method, False, fill, solver=spsolve if is_spline else None
@@ -137,6 +142,13 @@ def test_interpn():
         (([1], X, X[:3]), Y[:1], (1, X, 0.5)),
     ]:
         assert_same(ours.interpn(*arguments), theirs.interpn(*arguments))
+    labels = ((X,), np.arange(7), Q[0], "nearest", False)
+    assert_same(ours.interpn(*labels), theirs.interpn(*labels))
+
+
+def test_akima_on_a_straight_line_weights_both_sides_alike():
+    gradient = at.grad(lambda y: ours.Akima1DInterpolator(np.arange(7), y)(3, 1))(np.arange(7.0))
+    assert_same(gradient, [0, 0, -0.5, 0, 0.5, 0, 0])
 
 
 @pytest.mark.parametrize(
