@@ -22,14 +22,14 @@ _EDGE = 1e-20
 LogDerivative = Callable[[int, int], Tensor]
 
 
-def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
+def gammainc_slope(a: Tensor, x: Tensor) -> Tensor:
     a, x = wide(a), wide(x)
     edge = x < _EDGE
     near = ew.where(edge, x, 1)
     return ew.where(edge, near ** (a - 1) * ew.exp(-near) * rgamma(a), gamma_density(a, ew.where(edge, 1, x)))
 
 
-def _beta_density(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
+def betainc_slope(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     a, b, x = wide(a), wide(b), wide(x)
     edge = (x < _EDGE) | (x == 1)
     near = ew.where(edge, x, 0.5)
@@ -78,7 +78,7 @@ def gammainc_derivative_gradient_a(g: Tensor, a: Tensor, x: Tensor, order: int) 
 
 @gradient_of("special.gammainc_derivative", wrt="x")
 def gammainc_derivative_gradient_x(g: Tensor, a: Tensor, x: Tensor, order: int) -> Tensor:
-    return g * _times(_gamma_density(a, x), _relative_derivative(_gamma_logs(a, x), order, 0))
+    return g * _times(gammainc_slope(a, x), _relative_derivative(_gamma_logs(a, x), order, 0))
 
 
 @gradient_of("special.beta_density", wrt="a")
@@ -108,21 +108,21 @@ def betainc_derivative_gradient_b(g: Tensor, a: Tensor, b: Tensor, x: Tensor, or
 
 @gradient_of("special.betainc_derivative", wrt="x")
 def betainc_derivative_gradient_x(g: Tensor, a: Tensor, b: Tensor, x: Tensor, orders: Orders) -> Tensor:
-    return g * _times(_beta_density(a, b, x), _relative_derivative(_beta_logs(a, b, x), *orders))
+    return g * _times(betainc_slope(a, b, x), _relative_derivative(_beta_logs(a, b, x), *orders))
 
 
 def _register_beta(name: str, sign: int) -> None:
     short_rule(name, lambda g, a, b, x: sign * g * betainc_derivative(a, b, x, orders=(1, 0)), wrt="a")
     short_rule(name, lambda g, a, b, x: sign * g * betainc_derivative(a, b, x, orders=(0, 1)), wrt="b")
-    short_rule(name, lambda g, a, b, x: sign * g * _beta_density(a, b, x), wrt="x")
+    short_rule(name, lambda g, a, b, x: sign * g * betainc_slope(a, b, x), wrt="x")
 
 
 _register_beta("special.betainc", 1)
 _register_beta("special.betaincc", -1)
 # In the next four, `x` is the shape and `y` the argument.
 short_rule("special.gammainc", lambda g, x, y: g * gammainc_derivative(x, y, order=1), wrt="x")
-short_rule("special.gammainc", lambda g, x, y: g * _gamma_density(x, y), wrt="y")
+short_rule("special.gammainc", lambda g, x, y: g * gammainc_slope(x, y), wrt="y")
 short_rule("special.gammaincc", lambda g, x, y: -g * gammainc_derivative(x, y, order=1), wrt="x")
-short_rule("special.gammaincc", lambda g, x, y: -g * _gamma_density(x, y), wrt="y")
+short_rule("special.gammaincc", lambda g, x, y: -g * gammainc_slope(x, y), wrt="y")
 short_rule("special.gamma_density", lambda g, a, x, out: g * _times(out, _gamma_logs(a, x)(1, 0)), wrt="a")
 short_rule("special.gamma_density", lambda g, a, x, out: g * _times(out, (a - 1 - x) / x), wrt="x")

@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from autotape.core.tensor import Tensor
 from autotape.gradients.declare import gradient_of, short_rule
-from autotape.gradients.special.shared import wide
+from autotape.gradients.special.shared import in_full, wide
 from autotape.ops.numpy import elementwise as ew
-from autotape.ops.special.normal import erfcinv, erfinv, ndtri, normal_excess, normal_hazard
+from autotape.ops.special.normal import erfcinv, erfinv, ndtri, ndtri_exp, normal_excess, normal_hazard
 
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 _ROOT_TAU = _ROOT_2 * _ROOT_PI
@@ -17,7 +15,7 @@ _ROOT_TAU = _ROOT_2 * _ROOT_PI
 
 def _squared(function: Callable[[Tensor], Tensor], x: Tensor, out: Tensor) -> Tensor:
     """The square of `out = function(x)`, in double precision."""
-    return ew.square(out if out.dtype == np.float64 else function(wide(x)))
+    return ew.square(in_full(function, out, x))
 
 
 @gradient_of("special.normal_hazard")
@@ -41,3 +39,4 @@ short_rule("special.erfinv", lambda g, x, out: g * (_ROOT_PI / 2 * ew.exp(_squar
 short_rule("special.erfcinv", lambda g, x, out: g * (-_ROOT_PI / 2 * ew.exp(_squared(erfcinv, x, out))))
 short_rule("special.ndtri", lambda g, x, out: g * (_ROOT_TAU * ew.exp(0.5 * _squared(ndtri, x, out))))
 short_rule("special.log_ndtr", lambda g, x: g * normal_hazard(-x))
+short_rule("special.ndtri_exp", lambda g, x, out: g / normal_hazard(-in_full(ndtri_exp, out, x)))

@@ -52,13 +52,13 @@ def _down_to_zero(ufunc: np.ufunc) -> dict[str, Any]:
     return {"plain": compute, "expand": expand}
 
 
-def _of_order(name: str, plain: Callable[..., Any], doc: str, domain: Any = ANY, **fields: Any) -> Binary:
+def of_order(name: str, plain: Callable[..., Any], doc: str, domain: Any = ANY, **fields: Any) -> Binary:
     """Declares a function of an order, and of an argument in `domain`."""
     doc += "\n\nLimit: the order cannot be differentiated."
     return binary(f"special.{name}", plain, domain=(_ORDERS, domain), doc=doc, **fields)
 
 
-def _with_real_order(function: Binary, *aliases: str) -> Binary:
+def with_real_order(function: Binary, *aliases: str) -> Binary:
     """A Python number would take its partner's dtype, but an order cannot be complex."""
 
     @public(f"special.{function.__name__}", *aliases)  # type: ignore[attr-defined]
@@ -82,19 +82,19 @@ i0 = unary("special.i0", special.i0, doc="The modified Bessel function of order 
 i1 = unary("special.i1", special.i1, doc="The modified Bessel function of order 1.")
 i0e = unary("special.i0e", special.i0e, doc="exp(-abs(x)) * i0(x). The slope at the kink at 0 is 0.")
 i1e = unary("special.i1e", special.i1e, doc="exp(-abs(x)) * i1(x).")
-_jv = _of_order(
+_jv = of_order(
     "jv", doc="The Bessel function of the first kind: `jv(order, z)`.", **_down_to_zero(special.jv)
 )
-_yv = _of_order("yv", special.yv, "The Bessel function of the second kind: `yv(order, z)`.", POSITIVE)
-yn = _of_order(
+_yv = of_order("yv", special.yv, "The Bessel function of the second kind: `yv(order, z)`.", POSITIVE)
+yn = of_order(
     "yn", special.yn, "The Bessel function of the second kind and whole order: `yn(order, x)`.", POSITIVE
 )
-_iv = _of_order(
+_iv = of_order(
     "iv", doc="The modified Bessel function of the first kind: `iv(order, z)`.", **_down_to_zero(special.iv)
 )
-_ive = _of_order("ive", doc="exp(-abs(z.real)) * iv(order, z).", holomorphic=False, **_SCALED)
-jv = jn = _with_real_order(_jv, "special.jn")
-yv, iv, ive = map(_with_real_order, (_yv, _iv, _ive))
+_ive = of_order("ive", doc="exp(-abs(z.real)) * iv(order, z).", holomorphic=False, **_SCALED)
+jv = jn = with_real_order(_jv, "special.jn")
+yv, iv, ive = map(with_real_order, (_yv, _iv, _ive))
 
 
 def _by_neighbours(v: Array, x: Array, order: int) -> Array:

@@ -12,7 +12,7 @@ from autotape.core.convert import promote
 from autotape.core.op import Case, Family
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.ops.declare import POSITIVE, primitive, public
+from autotape.ops.declare import ANY, POSITIVE, primitive, public
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.ufuncs import binary, unary
 
@@ -97,6 +97,15 @@ beta = binary(
 
     Limit: the derivatives share the rounding of SciPy's value, which is 4e-8 at `beta(3e7, 40)`.
     """,
+)
+binom = binary(
+    "special.binom",
+    special.binom,
+    domain=((-1.0, math.inf), ANY),
+    doc="The binomial coefficient of real numbers.",
+)
+poch = binary(
+    "special.poch", special.poch, domain=POSITIVE, doc="The rising factorial, gamma(x + y) / gamma(x)."
 )
 
 

@@ -18,14 +18,14 @@ from autotape.ops.numpy.reductions import axes_of, count_of
 from autotape.ops.numpy.ufuncs import Binary, binary, unary
 
 
-def _as_scipy_casts(ufunc: np.ufunc, *inputs: Tensor) -> list[Tensor]:
+def as_scipy_casts(ufunc: np.ufunc, *inputs: Tensor) -> list[Tensor]:
     dtype = ufunc(*[np.ones(1, x.dtype) for x in inputs]).dtype
     return [cast(x, dtype) for x in inputs]
 
 
 def _x_log_y(name: str, logarithm: Callable[[Tensor], Tensor], pole: float, doc: str) -> Binary:
     def expand(x: Tensor, y: Tensor) -> Tensor:
-        x, y = _as_scipy_casts(special.xlogy, x, y)
+        x, y = as_scipy_casts(special.xlogy, x, y)
         log = logarithm(y)
         return x * ew.where((x == 0) & ~isfinite(log) & ~isnan(y), 0, log)
 
@@ -38,7 +38,7 @@ xlog1py = _x_log_y("xlog1py", ew.log1p, -1.0, "x * log1p(y), and 0 where `x` is 
 log_expit = unary(
     "special.log_expit",
     special.log_expit,
-    expand=lambda x: -softplus(-_as_scipy_casts(special.log_expit, x)[0]),
+    expand=lambda x: -softplus(-as_scipy_casts(special.log_expit, x)[0]),
     doc="log(expit(x)), accurate in both tails.",
 )
 logit = unary("special.logit", special.logit, domain=(0.0, 1.0), doc="log(x / (1 - x)).")

@@ -21,6 +21,9 @@ erfinv = unary("special.erfinv", special.erfinv, domain=UNIT, doc="The inverse o
 erfcinv = unary("special.erfcinv", special.erfcinv, domain=(0.0, 2.0), doc="The inverse of `erfc`.")
 ndtri = unary("special.ndtri", special.ndtri, domain=(0.0, 1.0), doc="The inverse of `ndtr`.")
 log_ndtr = unary("special.log_ndtr", special.log_ndtr, doc="log(ndtr(x)), accurate in both tails.")
+ndtri_exp = unary(
+    "special.ndtri_exp", special.ndtri_exp, domain=(-math.inf, 0.0), doc="The inverse of `log_ndtr`."
+)
 
 
 def _hazard(t: Array) -> Any:

@@ -14,6 +14,9 @@ COMPLEX = [name for name in UFUNCS if any("D" in types for types in getattr(spec
 
 
 def assert_same(got, want, rtol=1e-13):
+    if isinstance(want, tuple):
+        assert isinstance(got, tuple)
+        got, want = at.stack(got), np.stack(want)
     assert isinstance(got, at.Tensor)
     assert_allclose(got.numpy(), want, rtol=rtol, strict=True)
 
