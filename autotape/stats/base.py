@@ -25,6 +25,14 @@ def real_operands(name: str, *arguments: TensorLike) -> tuple[list[Tensor], np.d
     return tensors, np.promote_types(dtype, np.float32)
 
 
+def nan_unless(valid: Tensor, result: Tensor, operands: list[Tensor]) -> Tensor:
+    """`result` where valid. Elsewhere it is NaN, and so are its derivatives unless a caller masks it."""
+    if type(valid._data) is np.ndarray and valid._data.all():
+        return result
+    total = sum(ew.where(valid, 0, x) for x in operands)
+    return ew.where(valid, result, ew.square(total * cast(ew.where(valid, 0, nan), result.dtype)))
+
+
 class Frozen:
     """A distribution with its parameters filled in. It has the distribution's methods."""
 
@@ -76,16 +84,26 @@ class Univariate:
         # With a shape parameter, large terms cancel, which would leave few digits in float32.
         return [cast(tensor, DOUBLE if self._shapes else dtype) for tensor in tensors], dtype
 
+    def _repaired(self, *shapes: Tensor) -> tuple[Tensor | bool, list[Tensor]]:
+        """Where the shape parameters are good, and those with harmless values in the place of bad ones."""
+        valid: Tensor | bool = True
+        for shape in shapes:
+            valid = (shape > 0) & valid
+        return valid, [ew.where(shape > 0, shape, 1) for shape in shapes]
+
 
 class Continuous(Univariate):
     """Subclasses give formulas for the standard form, which see only good parameters and the support."""
 
     _support: tuple[float, float] | None = (-inf, inf)  # None if the formulas hold everywhere
+    _is_closed = True  # the formula of the density holds at the finite ends of the support
     _logpdf: Callable[..., Tensor]
     _cdf: Callable[..., Tensor]
     _sf: Callable[..., Tensor]
     _logcdf: Callable[..., Tensor]
     _logsf: Callable[..., Tensor]
+    _ppf: Callable[..., Tensor]  # these two also see 0 and 1
+    _isf: Callable[..., Tensor]
 
     def pdf(self, x: TensorLike, *args: TensorLike, **kwds: TensorLike) -> Tensor:
         """The density at `x`."""
@@ -111,6 +129,14 @@ class Continuous(Univariate):
         """The logarithm of `sf`, also where that underflows."""
         return self._evaluate(self._logsf, 0.0, -inf, x, args, kwds)
 
+    def ppf(self, q: TensorLike, *args: TensorLike, **kwds: TensorLike) -> Tensor:
+        """The quantile: the value at which `cdf` is `q`."""
+        return self._quantile(self._ppf, q, args, kwds)
+
+    def isf(self, q: TensorLike, *args: TensorLike, **kwds: TensorLike) -> Tensor:
+        """The value at which `sf` is `q`."""
+        return self._quantile(self._isf, q, args, kwds)
+
     def _evaluate(
         self,
         formula: Callable[..., Tensor],
@@ -121,22 +147,57 @@ class Continuous(Univariate):
         kwds: dict[str, Any],
         density: bool = False,
     ) -> Tensor:
-        (x, *shapes, loc, scale), dtype = self._operands(x, args, kwds)
-        valid = scale > 0
-        for shape in shapes:
-            valid = valid & (shape > 0)
-        scale, *shapes = [ew.where(p > 0, p, 1) for p in (scale, *shapes)]
+        operands, dtype = self._operands(x, args, kwds)
+        x, *shapes, loc, scale = operands
+        valid, shapes, scale = self._repaired_with_scale(shapes, scale)
         with np.errstate(all="ignore"):
             z = (x - loc) / scale
             log_scale = ew.log(scale) if density else 0
             if self._support is None:
                 result = formula(z) - log_scale
             else:
-                low, high = self._support
-                # A density has a value of its own at a finite end. A probability has a kink there.
-                under = z < low if density and low > -inf else z <= low
-                over = z > high if density and high < inf else z >= high
+                # A density has a value of its own at a closed end. A probability has a kink there.
+                under, over, inside = self._outside(z, shapes, density and self._is_closed)
                 valid = valid & ~isnan(z)
-                result = formula(ew.where(under | over | ~valid, 0.5, z), *shapes) - log_scale
+                result = formula(ew.where(under | over | ~valid, inside, z), *shapes) - log_scale
                 result = ew.where(under, below, ew.where(over, above, result))
-            return cast(ew.where(valid, result, nan), dtype)
+            return cast(nan_unless(valid, result, operands), dtype)
+
+    def _outside(
+        self, z: Tensor, shapes: list[Tensor], closed: bool
+    ) -> tuple[Tensor, Tensor, Tensor | float]:
+        """Where `z` is below the support, where it is above, and a point within."""
+        assert self._support
+        low, high = self._support
+        under = z < low if closed and low > -inf else z <= low
+        return under, z > high if closed and high < inf else z >= high, 0.5
+
+    def _quantile(
+        self, formula: Callable[..., Tensor], q: TensorLike, args: tuple[Any, ...], kwds: dict[str, Any]
+    ) -> Tensor:
+        operands, dtype = self._operands(q, args, kwds)
+        q, *shapes, loc, scale = operands
+        valid, shapes, scale = self._repaired_with_scale(shapes, scale)
+        is_probability = (q >= 0) & (q <= 1)
+        with np.errstate(all="ignore"):
+            result = loc + scale * formula(ew.where(is_probability, q, 0.5), *shapes)
+            return cast(nan_unless(valid & is_probability, result, operands), dtype)
+
+    def _repaired_with_scale(
+        self, shapes: list[Tensor], scale: Tensor
+    ) -> tuple[Tensor, list[Tensor], Tensor]:
+        valid, shapes = self._repaired(*shapes)
+        return (scale > 0) & valid, shapes, ew.where(scale > 0, scale, 1)
+
+
+class Symmetric(Continuous):
+    """A distribution whose upper tail mirrors its lower one."""
+
+    def _sf(self, z: Tensor, *shapes: Tensor) -> Tensor:
+        return self._cdf(-z, *shapes)
+
+    def _logsf(self, z: Tensor, *shapes: Tensor) -> Tensor:
+        return self._logcdf(-z, *shapes)
+
+    def _isf(self, q: Tensor, *shapes: Tensor) -> Tensor:
+        return -self._ppf(q, *shapes)

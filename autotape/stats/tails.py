@@ -20,6 +20,12 @@ def log_probability(p: Tensor, complement: Tensor, deep_tail: Tensor) -> Tensor:
     return ew.where(large, ew.log1p(-ew.where(large, complement, 0)), ew.where(deep, deep_tail, moderate))
 
 
+def log1mexp(x: Tensor) -> Tensor:
+    """log(1 - exp(x)), for a negative x."""
+    near = x > -1
+    return ew.where(near, ew.log(-ew.expm1(ew.where(near, x, -1))), ew.log1p(-ew.exp(ew.where(near, -1, x))))
+
+
 def _log_fraction(
     p: Tensor, x: Tensor, odd: Callable[[int], Tensor], even: Callable[[int], TensorLike]
 ) -> Tensor:

@@ -1,41 +1,27 @@
-"""Distributions of one variable."""
+"""Continuous distributions that rest on the normal, gamma and beta functions."""
 
 import math
 from collections.abc import Callable
-from math import inf, nan
-from typing import Any
-
-import numpy as np
+from math import inf
 
 from autotape import special
-from autotape.core.convert import cast
-from autotape.core.tensor import Tensor, TensorLike
+from autotape.core.tensor import Tensor
 from autotape.ops.numpy import elementwise as ew
-from autotape.ops.numpy.logic import isnan
-from autotape.stats.base import Continuous, Univariate
+from autotape.stats.base import Continuous, Symmetric
 from autotape.stats.tails import log_lower_beta, log_lower_gamma, log_probability, log_upper_gamma
 
-_LOG_ROOT_TAU = math.log(math.tau) / 2
+LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
-class _Symmetric(Continuous):
-    """A distribution whose upper tail mirrors its lower one."""
-
-    def _sf(self, z: Tensor, *shapes: Tensor) -> Tensor:
-        return self._cdf(-z, *shapes)
-
-    def _logsf(self, z: Tensor, *shapes: Tensor) -> Tensor:
-        return self._logcdf(-z, *shapes)
-
-
-class Normal(_Symmetric):
+class Normal(Symmetric):
     """The normal distribution, with mean `loc` and standard deviation `scale`."""
 
     name, _support = "norm", None
     _cdf, _logcdf = staticmethod(special.ndtr), staticmethod(special.log_ndtr)
+    _ppf = staticmethod(special.ndtri)
 
     def _logpdf(self, z: Tensor) -> Tensor:
-        return -0.5 * z * z - _LOG_ROOT_TAU
+        return -0.5 * z * z - LOG_ROOT_TAU
 
 
 def _log_gammainc(a: Tensor, x: Tensor) -> Tensor:
@@ -68,6 +54,12 @@ class Gamma(Continuous):
     def _logsf(self, z: Tensor, a: Tensor) -> Tensor:
         return _log_gammaincc(a, z)
 
+    def _ppf(self, q: Tensor, a: Tensor) -> Tensor:
+        return special.gammaincinv(a, q)
+
+    def _isf(self, q: Tensor, a: Tensor) -> Tensor:
+        return special.gammainccinv(a, q)
+
 
 class ChiSquared(Continuous):
     """The chi-squared distribution with `df` degrees of freedom."""
@@ -88,6 +80,12 @@ class ChiSquared(Continuous):
 
     def _logsf(self, z: Tensor, df: Tensor) -> Tensor:
         return gamma._logsf(z / 2, df / 2)
+
+    def _ppf(self, q: Tensor, df: Tensor) -> Tensor:
+        return 2 * gamma._ppf(q, df / 2)
+
+    def _isf(self, q: Tensor, df: Tensor) -> Tensor:
+        return 2 * gamma._isf(q, df / 2)
 
 
 class Beta(Continuous):
@@ -114,13 +112,19 @@ class Beta(Continuous):
         p = self._sf(z, a, b)
         return log_probability(p, self._cdf(z, a, b), log_lower_beta(p, b, a, ew.log1p(-z), ew.log(z)))
 
+    def _ppf(self, q: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return special.betaincinv(a, b, q)
+
+    def _isf(self, q: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return special.betainccinv(a, b, q)
+
 
 def _log1p_ratio(u: Tensor) -> Tensor:
     """log(1 + u) / u, for u below 1e-4."""
     return 1 - u * (1 / 2 - u * (1 / 3 - u * (1 / 4 - u / 5)))
 
 
-class StudentT(_Symmetric):
+class StudentT(Symmetric):
     """Student's t distribution with `df` degrees of freedom, which may be infinite."""
 
     name, _shapes = "t", ("df",)
@@ -135,7 +139,7 @@ class StudentT(_Symmetric):
         exact = special.gammaln(half + 0.5) - special.gammaln(half) - 0.5 * ew.log(half)
         s = r * r
         series = r * (-1 / 4 + s * (1 / 24 + s * (-1 / 20 + s * (17 / 112 - s * (31 / 36)))))
-        return ew.where(large, series, exact) - _LOG_ROOT_TAU
+        return ew.where(large, series, exact) - LOG_ROOT_TAU
 
     def _spread(self, z: Tensor, df: Tensor) -> Tensor:
         """df * log(1 + z² / df), which tends to z², without overflow."""
@@ -186,62 +190,85 @@ class StudentT(_Symmetric):
     def _logcdf(self, z: Tensor, df: Tensor) -> Tensor:
         return self._by_size(z, df, self._exact_logcdf, special.log_ndtr)
 
+    def _ppf(self, q: Tensor, df: Tensor) -> Tensor:
+        upper = q > 0.5
+        tail = ew.where(upper, 1 - q, q)
+        normal = special.ndtri(tail)
+        near = (df > 1e4) & (normal * (normal / df) < 0.01)
+        limit = self._from_normal(ew.where(near, normal, 0), 1 / df)
+        df = ew.where(near | (tail == 0), 1, df)
+        u = special.betaincinv(df / 2, df / 2, tail)  # the inverse of `_both_tails`
+        lower = ew.where(near, limit, (u - 0.5) * ew.sqrt(df) / ew.sqrt(u * (1 - u)))
+        return ew.where(upper, -lower, lower)
 
-class Poisson(Univariate):
-    """The Poisson distribution with mean `mu`, shifted by `loc`. Gradients flow to `mu` alone."""
-
-    name, _shapes, _placement = "poisson", ("mu",), (("loc", 0),)
-
-    def pmf(self, k: TensorLike, *args: TensorLike, **kwds: TensorLike) -> Tensor:
-        """The probability of `k`."""
-        return self._evaluate(self._pmf, 0.0, 0.0, k, args, kwds, mass=True)
-
-    def logpmf(self, k: TensorLike, *args: TensorLike, **kwds: TensorLike) -> Tensor:
-        """The logarithm of the probability of `k`."""
-        return self._evaluate(self._logpmf, -inf, -inf, k, args, kwds, mass=True)
-
-    def cdf(self, k: TensorLike, *args: TensorLike, **kwds: TensorLike) -> Tensor:
-        """The probability of a count up to `k`."""
-        return self._evaluate(lambda k, mu: special.gammaincc(k + 1, mu), 0.0, 1.0, k, args, kwds)
-
-    def logcdf(self, k: TensorLike, *args: TensorLike, **kwds: TensorLike) -> Tensor:
-        """The logarithm of `cdf`, also where that underflows."""
-        return self._evaluate(lambda k, mu: _log_gammaincc(k + 1, mu), -inf, 0.0, k, args, kwds)
-
-    def sf(self, k: TensorLike, *args: TensorLike, **kwds: TensorLike) -> Tensor:
-        """The probability of a count above `k`."""
-        return self._evaluate(lambda k, mu: special.gammainc(k + 1, mu), 1.0, 0.0, k, args, kwds)
-
-    def logsf(self, k: TensorLike, *args: TensorLike, **kwds: TensorLike) -> Tensor:
-        """The logarithm of `sf`, also where that underflows."""
-        return self._evaluate(lambda k, mu: _log_gammainc(k + 1, mu), 0.0, -inf, k, args, kwds)
-
-    def _logpmf(self, k: Tensor, mu: Tensor) -> Tensor:
-        return special.xlogy(k, mu) - special.gammaln(k + 1) - mu
-
-    def _pmf(self, k: Tensor, mu: Tensor) -> Tensor:
-        # At mu = 0 the way through the logarithm would lose the derivatives.
-        zero = mu == 0
-        at_zero = ew.where(zero, mu, 1) ** k * ew.exp(-mu - special.gammaln(k + 1))
-        return ew.where(zero, at_zero, ew.exp(self._logpmf(k, ew.where(zero, 1, mu))))
-
-    def _evaluate(
-        self,
-        formula: Callable[..., Tensor],
-        below: float,
-        above: float,
-        k: TensorLike,
-        args: tuple[Any, ...],
-        kwds: dict[str, Any],
-        mass: bool = False,
-    ) -> Tensor:
-        (k, mu, loc), dtype = self._operands(k, args, kwds)
-        with np.errstate(all="ignore"):
-            k = k - loc
-            count, valid = ew.floor(k), (mu >= 0) & ~isnan(k)
-            under, over = (k < 0) | (count != k) if mass else k < 0, k == inf
-            result = formula(ew.where(under | over | ~valid, 0, count), ew.where(mu >= 0, mu, 1))
-            return cast(ew.where(valid, ew.where(under, below, ew.where(over, above, result)), nan), dtype)
+    def _from_normal(self, z: Tensor, r: Tensor) -> Tensor:
+        """The quantile from the normal one: Fisher's expansion in r = 1 / df."""
+        s = z * z
+        third = (((3 * s + 19) * s + 17) * s - 15) / 384
+        fourth = ((((79 * s + 776) * s + 1482) * s - 1920) * s - 945) / 92160
+        return z * (1 + r * ((s + 1) / 4 + r * (((5 * s + 16) * s + 3) / 96 + r * (third + r * fourth))))
 
 
-norm, gamma, chi2, beta, t, poisson = Normal(), Gamma(), ChiSquared(), Beta(), StudentT(), Poisson()
+class LogNormal(Continuous):
+    """The distribution whose logarithm is normal, with mean log(`scale`) and standard deviation `s`."""
+
+    name, _shapes, _support, _is_closed = "lognorm", ("s",), (0, inf), False
+
+    def _logpdf(self, z: Tensor, s: Tensor) -> Tensor:
+        log = ew.log(z)
+        return norm._logpdf(log / s) - log - ew.log(s)
+
+    def _cdf(self, z: Tensor, s: Tensor) -> Tensor:
+        return norm._cdf(ew.log(z) / s)
+
+    def _sf(self, z: Tensor, s: Tensor) -> Tensor:
+        return norm._sf(ew.log(z) / s)
+
+    def _logcdf(self, z: Tensor, s: Tensor) -> Tensor:
+        return norm._logcdf(ew.log(z) / s)
+
+    def _logsf(self, z: Tensor, s: Tensor) -> Tensor:
+        return norm._logsf(ew.log(z) / s)
+
+    def _ppf(self, q: Tensor, s: Tensor) -> Tensor:
+        return _exp_of_multiple(s, norm._ppf(q))
+
+    def _isf(self, q: Tensor, s: Tensor) -> Tensor:
+        return _exp_of_multiple(s, norm._isf(q))
+
+
+def _exp_of_multiple(s: Tensor, z: Tensor) -> Tensor:
+    """exp(s z). At z = -inf it has a slope of 0 in s, and none in z."""
+    end = z == -inf
+    return ew.exp(ew.where(end, 1, s) * z)
+
+
+class InverseGamma(Continuous):
+    """The distribution of the reciprocal of a gamma variable of shape `a`."""
+
+    name, _shapes, _support, _is_closed = "invgamma", ("a",), (0, inf), False
+
+    def _logpdf(self, z: Tensor, a: Tensor) -> Tensor:
+        return -(a + 1) * ew.log(z) - 1 / z - special.gammaln(a)
+
+    def _cdf(self, z: Tensor, a: Tensor) -> Tensor:
+        return gamma._sf(1 / z, a)
+
+    def _sf(self, z: Tensor, a: Tensor) -> Tensor:
+        return gamma._cdf(1 / z, a)
+
+    def _logcdf(self, z: Tensor, a: Tensor) -> Tensor:
+        return gamma._logsf(1 / z, a)
+
+    def _logsf(self, z: Tensor, a: Tensor) -> Tensor:
+        return gamma._logcdf(1 / z, a)
+
+    def _ppf(self, q: Tensor, a: Tensor) -> Tensor:
+        return 1 / gamma._isf(q, ew.where(q == 0, 1, a))  # the end does not move with the shape
+
+    def _isf(self, q: Tensor, a: Tensor) -> Tensor:
+        return 1 / gamma._ppf(q, ew.where(q == 1, 1, a))
+
+
+norm, gamma, chi2, beta, t = Normal(), Gamma(), ChiSquared(), Beta(), StudentT()
+lognorm, invgamma = LogNormal(), InverseGamma()

@@ -79,15 +79,16 @@ def test_every_property_of_poisson():
 
 
 @pytest.mark.parametrize(("name", "method"), METHODS)
-def test_gradients_are_zero_outside_the_support_and_for_bad_parameters(name, method):
+def test_gradients_are_zero_outside_the_support_and_nan_for_bad_parameters(name, method):
     function, shapes = both(name, method)[0], [2.5] * SHAPES[name]
     place = [0.0] if name == "poisson" else [0.0, 1.5]
     points = [(0.5, *shapes, 0.0, -1.0)] if name != "poisson" else []
     if name != "norm":
-        points += [(x, *shapes, *place) for x in (-inf, inf, nan, *([] if name == "t" else [-2.0]))]
-        points.append((1.0, -1.0, *shapes[1:], *place))
+        for x in (-inf, inf, *([] if name == "t" else [-2.0])):
+            assert not np.any(gradients(function, x, *shapes, *place)), x
+        points += [(nan, *shapes, *place), (1.0, -1.0, *shapes[1:], *place)]
     for point in points:
-        assert not np.any(gradients(function, *point)), point
+        assert np.isnan(gradients(function, *point)).all(), point
 
 
 def exact_t_cdf(x, df):
