@@ -10,7 +10,8 @@ from scipy import stats
 import autotape as at
 from autotape.core.tensor import Spec
 from autotape.graph.tracer import Tracer
-from autotape.random import Generator, _search, _within
+from autotape.random import Generator
+from autotape.random.words import search, within
 
 pytestmark = pytest.mark.filterwarnings("error")
 N = 50_000
@@ -173,7 +174,7 @@ def test_integers_cover_a_whole_dtype(dtype):
 def test_integers_scale_two_words_exactly():
     a, b, span = np.random.default_rng(0).integers(1, 2**64, (3, 200), np.uint64)
     exact = [((int(x) << 64 | int(y)) * int(s)) >> 128 for x, y, s in zip(a, b, span, strict=True)]
-    assert _within(a, b, np.uint64(0), span)[0].tolist() == exact
+    assert within(a, b, np.uint64(0), span)[0].tolist() == exact
 
 
 def test_every_permutation_is_equally_likely():
@@ -196,7 +197,7 @@ def test_choice_follows_its_probabilities():
     assert set(picked) == {1, 3, 5}
     assert_frequencies(picked // 2, [0.1, 0.6, 0.3])
     assert rng.choice(1, 2, p=[1]).tolist() == [0, 0]
-    assert _search(at.tensor([0, 0.5, 0.5, 0, 0]), at.tensor([0.0, 1.0])).tolist() == [1, 2]
+    assert search(at.tensor([0, 0.5, 0.5, 0, 0]), at.tensor([0.0, 1.0])).tolist() == [1, 2]
 
 
 def test_choice_without_replacement():
