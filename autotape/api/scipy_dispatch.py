@@ -14,6 +14,7 @@ import numpy as np
 from autotape.api.lazy import LAZY_MODULES, load_lazy_modules
 from autotape.errors import UnsupportedError
 from autotape.introspection.libraries import words
+from autotape.introspection.purity import module_of
 from autotape.ops.numpy.creation import asarray
 
 Counterpart = Callable[..., Any]
@@ -30,7 +31,7 @@ def counterpart(function: Any) -> Counterpart | None:
     """Of a function or a class, or of a method or a call of one of SciPy's objects."""
     owner = getattr(function, "__self__", None)
     is_named = inspect.isroutine(function) or isinstance(function, type)
-    module = (type(owner) if owner is not None else function if is_named else type(function)).__module__
+    module = module_of(owner) if owner is not None else (function if is_named else type(function)).__module__
     path = (module or "").partition("._")[0].split(".")
     family, name = [*path, "", ""][1], getattr(function, "__name__", "")
     if path[:1] != ["scipy"] or family not in LAZY_MODULES:

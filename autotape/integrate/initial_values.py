@@ -228,7 +228,7 @@ def _fields(solved: _Solved, plan: _Plan, span: Tensor, y0: Tensor, times: Tenso
     def path(of_states: bool) -> Any:
         if times is not None:
             expect(
-                is_known or reached == len(times),
+                is_known or reached >= len(times),
                 "uses an ODE's solution that has ended before all of t_eval",
             )
             rows: Any = solved.samples if of_states else times

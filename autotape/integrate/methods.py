@@ -102,7 +102,7 @@ class Rosenbrock:
     """RODAS, from Hairer and Wanner's "Solving Ordinary Differential Equations II". It is L-stable and of
     fourth order, and solves six linear systems with one matrix in place of any Newton iteration."""
 
-    order, evaluations, degree, is_implicit = 3, 7, 3, True
+    order, evaluations, degree, is_implicit = 3, 8, 3, True
     _GAMMA, _NODES = 0.25, (0.386, 0.21, 0.63, 1.0, 1.0)
     _DRIFTS = 0.25, -0.1043, 0.1035, -0.0362, 0.0, 0.0
     _LAST = 1.221224509226641, 6.019134481288629, 12.53708332932087, -0.687886036105895
@@ -140,12 +140,17 @@ class Rosenbrock:
             [_combined(x, stages) for x in self._BENDS],
         )
         end, coefficients = y + h * mean, stack([mean + square, cube - square, -cube])
-        # A stiff solution can be right at the ends of a long step and wrong between, which this defect shows.
-        defect = f(t + h / 2, y + h * (mean / 2 + square / 4 + cube / 8)) - (mean + cube / 4)
-        return Step(end, f(t + h, end), coefficients, [h * stages[-1], h * solve(defect)])
+        errors = [h * stages[-1]]
+        # A stiff solution can be right at the ends of a long step and wrong between, which its defect shows.
+        for x in (0.25, 0.75):
+            inside, slope = (
+                _combined(w, list(coefficients)) for w in ((x, x * x, x**3), (1, 2 * x, 3 * x * x))
+            )
+            errors.append(h * solve(f(t + x * h, y + h * inside) - slope))
+        return Step(end, f(t + h, end), coefficients, errors)
 
     def size_of(self, errors: Sequence[Tensor]) -> Tensor:
-        return np.sqrt(np.maximum(*map(mean_square, errors)))
+        return np.sqrt(functools.reduce(np.maximum, map(mean_square, errors)))
 
 
 def _finite(x: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import integrate
 
 from autotape.control.closed import Closed, closed
+from autotape.control.switches import switches_of
 from autotape.core.convert import cast, operand
 from autotape.core.dispatch import is_tracing, untransformed
 from autotape.core.tensor import Array, Spec, Tensor, TensorLike, wrap
@@ -16,11 +17,11 @@ from autotape.errors import ArgumentError, UnsupportedError
 from autotape.frontend.state.session import invoke
 from autotape.graph.marks import chosen, spread
 from autotape.integrate.compiled import compiled_for
-from autotape.integrate.jumps import switches_of, unknown_slopes
+from autotape.integrate.jumps import unknown_slopes
 from autotape.introspection.libraries import title_of
 from autotape.ops.custom import CustomRule, custom_op
 from autotape.ops.declare import refuse_options
-from autotape.ops.numpy.elementwise import stop_gradient_op, where
+from autotape.ops.numpy.elementwise import copy_op, stop_gradient_op, where
 from autotape.ops.numpy.shapes import concatenate
 from autotape.ops.slopes import trusted_if, with_slopes_of
 from autotape.optimize.roots import bound, settings
@@ -65,38 +66,39 @@ def _integral(
     total, error, is_accurate = Problem("an integrand", a, f, compiles=True).solved(solve, [a, b], specs)
 
     def backward(upstreams: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
-        (g,), marks = upstreams, wanted[3:]
-        ends = [
-            sign * g @ where(np.isinf(t), 0, f(where(np.isinf(t), 0, t))) if is_wanted else None
-            for sign, t, is_wanted in zip((-1, 1), (a, b), wanted[1:3], strict=True)
-        ]
-        if not (sources := chosen(f.shared, marks)):
-            return [None, *ends, *[None] * len(marks)]
-
-        def slopes(t: Tensor) -> Tensor:
-            def moved(parameters: list[Tensor]) -> Tensor:
-                given = zip(spread(parameters, marks), f.shared, strict=True)
-                return Closed(f.graph, [old if new is None else new for new, old in given])(t)
-
-            return concatenate(
-                [cast(x, _DOUBLE).reshape(size, -1) for x in jacobian(moved)(sources)], 1
-            ).ravel()
-
-        rows = _integral(closed(slopes, [Spec((), _DOUBLE)], "an integrand's slopes"), a, b, options, False)[
-            0
-        ]
-        parts = np.split(g @ rows.reshape(size, -1), np.cumsum([x.size for x in sources])[:-1])
-        return [
-            None,
-            *ends,
-            *spread([p.reshape(x.shape) for p, x in zip(parts, sources, strict=True)], marks),
-        ]
+        # A graph that is run again puts its own tensors in the place of these, when an op meets them.
+        low, high, *shared = map(copy_op, (a, b, *f.shared))
+        return [None, *_gradients(upstreams[0], Closed(f.graph, shared), low, high, wanted[1:], options)]
 
     (result,) = custom_op(
         total, a, b, *f.shared, count=1, backward=CustomRule(backward, "quad", is_exact=True)
     )
     result = with_slopes_of(result, result + _of_jumps(f, a, b)) if is_first else result
     return trusted_if(is_accurate, result) if is_first else result * where(is_accurate, 1.0, np.nan), error
+
+
+def _gradients(
+    g: Tensor, f: Closed, a: Tensor, b: Tensor, wanted: Sequence[bool], options: dict[str, Any]
+) -> list[Tensor | None]:
+    """Of the limits, and of what the integrand takes from outside."""
+    marks, size = wanted[2:], len(g)
+    ends = [
+        sign * g @ where(np.isinf(t), 0, f(where(np.isinf(t), 0, t))) if is_wanted else None
+        for sign, t, is_wanted in zip((-1, 1), (a, b), wanted, strict=False)
+    ]
+    if not (sources := chosen(f.shared, marks)):
+        return [*ends, *[None] * len(marks)]
+
+    def slopes(t: Tensor) -> Tensor:
+        def moved(parameters: list[Tensor]) -> Tensor:
+            given = zip(spread(parameters, marks), f.shared, strict=True)
+            return Closed(f.graph, [old if new is None else new for new, old in given])(t)
+
+        return concatenate([cast(x, _DOUBLE).reshape(size, -1) for x in jacobian(moved)(sources)], 1).ravel()
+
+    rows = _integral(closed(slopes, [Spec((), _DOUBLE)], "an integrand's slopes"), a, b, options, False)[0]
+    parts = np.split(g @ rows.reshape(size, -1), np.cumsum([x.size for x in sources])[:-1])
+    return [*ends, *spread([p.reshape(x.shape) for p, x in zip(parts, sources, strict=True)], marks)]
 
 
 def _of_jumps(f: Closed, a: Tensor, b: Tensor) -> Tensor | float:

@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from autotape.control.closed import Closed
+from autotape.control.switches import Switches, switches_of
 from autotape.core.convert import cast
 from autotape.core.dispatch import active
 from autotape.core.tensor import Tensor, wrap
 from autotape.forward.link import pushforward
 from autotape.forward.tangents import Carried, Tangent
 from autotape.integrate.events import Event, Occurrences, after_step, no_occurrences
-from autotape.integrate.jumps import Switches, switches_of, unknown_slopes
+from autotape.integrate.jumps import unknown_slopes
 from autotape.integrate.methods import Method, Rates, Step, interpolated, mean_square
 from autotape.ops.numpy.elementwise import stop_gradient_op, where
 from autotape.ops.slopes import with_slopes_of

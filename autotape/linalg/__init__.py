@@ -35,6 +35,7 @@ from autotape.linalg.spectra import eig, eigh, eigvals, eigvalsh, matrix_rank, s
 from autotape.linalg.structured import block_diag, circulant, companion, hankel, khatri_rao, toeplitz
 from autotape.linalg.toeplitz_systems import matmul_toeplitz, solve_circulant, solve_toeplitz
 from autotape.ops.declare import publish as _publish
+from autotape.ops.numpy.conditioning import cond
 
 __all__ = [
     "LinAlgError",
@@ -46,6 +47,7 @@ __all__ = [
     "cholesky_banded",
     "circulant",
     "companion",
+    "cond",
     "cross",
     "det",
     "diagonal",

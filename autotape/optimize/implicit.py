@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from autotape.control.bodies import setting
+from autotape.control.switches import switches_of
 from autotape.core.convert import cast
 from autotape.core.dispatch import IN_BACKWARD, active, untransformed
 from autotape.core.tensor import Tensor, TensorLike
@@ -16,7 +17,7 @@ from autotape.ops.numpy.elementwise import stop_gradient_op, where
 from autotape.ops.numpy.shapes import stack
 from autotape.ops.numpy.sparse.arrays import as_sparse
 from autotape.ops.numpy.sparse.solvers import factorise_op, solve_op
-from autotape.ops.slopes import unknown_from, with_slopes_of
+from autotape.ops.slopes import trusted_if, unknown_from, with_slopes_of
 from autotape.optimize.search import has_values
 from autotape.transforms.jacobian import value_and_slopes
 
@@ -32,8 +33,8 @@ def is_followed(f: Callable[[Tensor], Tensor], x: Tensor) -> bool:
         return True
     if untransformed():
         return False
-    value = f(x)
-    return any(record.is_recording(value) for record in active().records)
+    value, switches, _ = switches_of(lambda: f(x), None)
+    return any(record.is_recording(y) for record in active().records for y in (value, switches.causes))
 
 
 def linear_solver(matrix: object) -> Callable[[Tensor], Tensor]:
@@ -66,9 +67,12 @@ def as_root(
         step = solve(left)
         reach = where(success, NEAR, NEAR_AFTER_FAILURE) * (abs(x).max() + size) + slack
         is_root = (abs(stop_gradient_op(step)) <= reach).all() & np.isfinite(as_sparse(slopes).data).all()
-        first = with_slopes_of(x, step * cast(where(is_root, -1.0, np.nan), x.dtype))
+        first = with_slopes_of(x, -step)
         mixed = first @ np.cos(np.arange(len(x)), dtype=x.dtype)  # so that no direction cancels
-        second = first - solve(of_vector(first)) + unknown_from(3, mixed)
+        left, switches, count = switches_of(lambda: of_vector(first), None)
+        second = trusted_if(is_root, first - solve(left) + unknown_from(3, mixed))
+        if count and not (has_values() and is_root):  # the search may have ended at a jump
+            second = second + where(is_root, 0.0, np.nan) * switches.causes.sum()
     return with_slopes_of(x, second).reshape(root.shape)
 
 

@@ -78,10 +78,13 @@ class _Search:
             return self._outcome.result(None, {})
         x, residual = self._outcome.x, residual or self.f
         if is_followed(residual, x):
-            size = abs(x - self._points[0]).max()
-            # A change of sign may be a jump or a pole.
-            limits = (False, size, 10 * slack) if is_bracketed else (self._outcome.success, size, slack)
-            x = as_root(residual, x, *limits)
+            size, success = abs(x - self._points[0]).max(), self._outcome.success
+            if is_bracketed:  # a change of sign may be a jump or a pole
+                at_root, *at_ends = (
+                    abs(stop_gradient_op(residual(point))) for point in (x, *self._points[-2:])
+                )
+                success, slack = False, np.where(at_root <= np.maximum(*at_ends), 10 * slack, -np.inf)
+            x = as_root(residual, x, success, size, slack)
         return self._outcome.result(x, {"x": lambda: x, "root": lambda: x, "fun": lambda: self.f(x)})
 
 

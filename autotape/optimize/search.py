@@ -21,6 +21,7 @@ from autotape.frontend.state.session import current, invoke
 from autotape.graph.ir import Graph, specs_of
 from autotape.graph.tracer import trace_closed
 from autotape.ops.numpy.elementwise import stop_gradient_op
+from autotape.tape.record import muted
 from autotape.transforms.function import function
 
 OfTensors = Callable[..., Any]
@@ -51,15 +52,18 @@ class Problem:
             task = _Task(self.title, solver, [(f.graph, len(f.shared)) for f in self.functions], specs)
             return list(run(_SEARCH, (*shared, *given), {"task": task}))
         arrays = [peek(x, f"Solving {self.title}").copy() for x in given]
-        with interpreting(EAGER):
+        with muted(active().records), interpreting(EAGER):
             return list(map(wrap, _fitted(solver(self._lowered, self.functions, *arrays), specs)))
 
     def _lowered(self, f: OfTensors) -> Callable[..., Any]:
         if not self._compiles:
             return lambda *args: _arrays(f(*args))
-        if not isinstance(f, functools.partial):
-            f.__name__ = self.title
-        compiled = function(f)
+
+        def named(*args: Any) -> Any:
+            return f(*args)
+
+        named.__name__ = self.title
+        compiled = function(named)
         call = functools.partial(invoke, compiled) if current().buffers else compiled
         return lambda *args: _arrays(call(*args))
 

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotape.core.convert import peek
+from autotape.core.dispatch import active
 from autotape.core.op import ZERO_SLOPE, ControlFlow, Family
-from autotape.core.tensor import BORROWED, Array, Shaped, Tensor
+from autotape.core.tensor import Array, Shaped, Tensor
 from autotape.forward.sweep import Pushforward
 from autotape.graph.guesses import with_guesses
 from autotape.graph.inline import inlined
@@ -203,11 +204,15 @@ def _as_graph(recorded: Pushforward, x: Tensor, y: Tensor) -> tuple[Graph, list[
     values, others = {x._id: Value(x.shape, x.dtype)}, dict[Value, Tensor | None]()
     nodes = []
 
-    def outside(shape: tuple[int, ...], dtype: np.dtype[np.generic], saved: Tensor | None, i: int) -> Value:
+    def outside(shape: tuple[int, ...], dtype: np.dtype[np.generic], saved: Tensor | None) -> Value:
         # The zeros of a tensor may have slopes for another tape.
-        if saved is not None and type(saved._data) is np.ndarray:
-            if i == BORROWED or dtype.kind not in "fc":
-                return Value(shape, dtype, constant=saved._data)
+        is_known = saved is not None and type(saved._data) is np.ndarray
+        if (
+            saved is not None
+            and is_known
+            and not any(record.is_recording(saved) for record in active().records)
+        ):
+            return Value(shape, dtype, constant=saved._data)
         others[value := Value(shape, dtype)] = saved
         return value
 
@@ -215,13 +220,13 @@ def _as_graph(recorded: Pushforward, x: Tensor, y: Tensor) -> tuple[Graph, list[
         assert entry.op is not None
         saved, several = saved_tensors(entry), type(entry.output_ids) is tuple
         inputs = [
-            values.get(i) or outside(*spec, saved.get(position), i)
+            values.get(i) or outside(*spec, saved.get(position))
             for position, (i, spec) in enumerate(zip(entry.input_ids, entry.specs, strict=True))
         ]
         outputs = [Value(*spec) for spec in recorded.results_of(entry)]
         values.update(zip(as_ids(entry.output_ids), outputs, strict=True))
         nodes.append(Node(entry.op, tuple(inputs), entry.attributes, tuple(outputs), several))
-    result = values.get(y._id) or outside(y.shape, y.dtype, None, y._id)
+    result = values.get(y._id) or outside(y.shape, y.dtype, None)
     graph = Graph([values[x._id], *others], nodes, [result])
     return with_guesses(inlined(graph)), [x for x in others.values() if x is not None]
 

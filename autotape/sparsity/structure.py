@@ -10,7 +10,7 @@ from autotape.core.tensor import Array, Shape
 from autotape.graph.ir import Node
 from autotape.kernels.library.convolution import Geometry
 from autotape.ops.nn.convolution import conv, conv_transpose
-from autotape.ops.numpy.indexing import add_slices, scatter, scatter_add, setitem_op
+from autotape.ops.numpy.indexing import add_slices, gather, scatter, scatter_add, setitem_op
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.sparse.products import product_op, sampled_op
 from autotape.ops.numpy.ufuncs import where_op
@@ -94,12 +94,24 @@ def _added_slices(unions: Unions, node: Node, sets: Optional, known: Optional) -
     return wholes
 
 
+def _unknown_axes(known: Optional) -> tuple[Shape, tuple[Array | int, ...]]:
+    """Of the indices that follow an op's first input, and those indices with 0 for the unknown ones."""
+    axes = tuple([axis for axis, index in enumerate(known[1:]) if index is None])
+    return axes, tuple([0 if index is None else index for index in known[1:]])
+
+
+def _gathered(unions: Unions, node: Node, sets: Optional, known: Optional) -> Array | None:
+    axes, indices = _unknown_axes(known)
+    if not axes or sets[0] is None:
+        return None
+    return np.broadcast_to(unions.over(sets[0], axes)[indices], node.outputs[0].shape)
+
+
 def _scattered(unions: Unions, node: Node, sets: Optional, known: Optional) -> Array:
-    shape, given = node.outputs[0].shape, operands(node, sets, known)
-    if given is None:
-        return on_everything(unions, node, [x for x in sets if x is not None], shape)
-    unions.add(np.asarray((wholes := unions.new(shape))[tuple(given[1:])]), given[0])
-    return wholes
+    (axes, indices), shape = _unknown_axes(known), node.outputs[0].shape
+    wholes = unions.new(tuple([1 if axis in axes else size for axis, size in enumerate(shape)]))
+    unions.add(np.asarray(wholes[indices]), _NOTHING if sets[0] is None else sets[0])
+    return np.broadcast_to(wholes, shape)
 
 
 def _matrix_product(unions: Unions, node: Node, sets: Optional, known: Optional) -> Array:
@@ -164,6 +176,7 @@ def _convolution(unions: Unions, node: Node, sets: Optional, known: Optional) ->
 _RULES: dict[Op, Callable[[Unions, Node, Optional, Optional], Array | None]] = {
     where_op.op: _chosen,
     add_slices.op: _added_slices,
+    gather.op: _gathered,
     scatter_add.op: _scattered,
     matmul_op.op: _matrix_product,
     product_op.op: _sparse_product,

@@ -5,6 +5,7 @@ import itertools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -396,3 +397,14 @@ def why_not_recorded(op: Op, result: Any) -> str | None:
     if op.gradient is ZERO_SLOPE:
         return CUT if op.is_(STOP_GRADIENT) else FLAT
     return None
+
+
+@contextmanager
+def muted(records: Sequence[Record]) -> Iterator[None]:
+    for record in records:
+        record.muted += 1
+    try:
+        yield
+    finally:
+        for record in records:
+            record.muted -= 1

@@ -2,8 +2,8 @@
 
 import functools
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from autotape.introspection.libraries import title_of
 from autotape.ops.custom import CustomRule, custom_op
 from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.tape.paths import leading_to
-from autotape.tape.record import PAUSED, Entry, Record, as_ids
+from autotape.tape.record import PAUSED, Entry, as_ids, muted
 from autotape.tape.tape import InnerTape
 from autotape.tape.zeros.poles import Singularity, of_op
 from autotape.transforms.boundary import Arguments, acts_as_array, split_tensors
@@ -55,7 +55,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 
         reader, overrides, first = top.nearest(VariableLink).freeze(), OVERRIDES.get(), _Run(top)
         examples, (devices_outside, devices_inside) = example_number(top), _devices_around_tape(top)
-        with _muted(top.records):
+        with muted(top.records):
             aliases = arguments.aliases()
             first.inside.update(alias._id for alias in aliases)
             with interpreting(first):
@@ -187,17 +187,6 @@ def _again(links: Sequence[DeviceLink]) -> AbstractContextManager[None]:
     for link in links:
         top = top if id(link.device) in present else link.over(top)
     return interpreting(top)
-
-
-@contextmanager
-def _muted(records: Sequence[Record]) -> Iterator[None]:
-    for record in records:
-        record.muted += 1
-    try:
-        yield
-    finally:
-        for record in records:
-            record.muted -= 1
 
 
 def _same_results(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:

@@ -129,11 +129,16 @@ def guard_object(session: Session, value: Any, is_looked_into: bool = True) -> N
     if is_looked_into and not callable(value) and module_of(value).partition(".")[0] not in _UNCHANGING:
         refuse(f"uses a {type(value).__name__}, which may change unseen")
     reads.pin(value)
-    for name, part in instance_dict(value).items():
+    for name, part in {**instance_dict(value), **_slots_of(value)}.items():
         if type(part) is np.ndarray and not isinstance(value, type | ModuleType):
             admit(session, part, attribute_source(source, name))
             reads.compare(part)
     return None
+
+
+def _slots_of(value: object) -> dict[str, Any]:
+    names = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
+    return {name: getattr(value, name, None) for name in names}
 
 
 def watch(session: Session, what: str, *roots: object) -> Environment:

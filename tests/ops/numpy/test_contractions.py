@@ -246,7 +246,6 @@ def test_sparse_refusals():
     matrix = sparse.csr_array(DENSE)
     with pytest.raises(ValueError, match=r"\(3, 4\) and \(3,\)"):
         matrix @ at.ones(3)
-    with pytest.raises(NotImplementedError, match="one sparse operand"):
-        at.matmul(matrix, matrix.T)
+    same(at.matmul(matrix, matrix.T).toarray(), DENSE @ DENSE.T)
     with pytest.raises(at.GradientError):
         at.grad(lambda x: (sparse.csr_matrix(DENSE) * x).sum())(np.ones(4))
