@@ -18,7 +18,6 @@ from autotape.core.tree import flatten
 from autotape.graph.evaluate import replay
 from autotape.graph.ir import Graph
 from autotape.ops.numpy import elementwise as ew
-from autotape.ops.numpy.elementary import fmod, heaviside
 from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.ops.numpy.shapes import stack
 
@@ -36,9 +35,7 @@ class Switches(NamedTuple):
 _PIECES: dict[Op, Callable[..., Tensor]] = {
     ew.sign.op: lambda x: ew.sign(x) if x.dtype.kind == "f" else x == 0,
     ew.copysign.op: lambda x, y: y < 0,
-    heaviside.op: lambda x, y: x > 0,
     ew.remainder.op: lambda x, y: ew.floor(x / y),
-    fmod.op: lambda x, y: ew.trunc(x / y),
 }
 
 

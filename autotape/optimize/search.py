@@ -12,7 +12,7 @@ import numpy as np
 from autotape.control.callee import Callee
 from autotape.control.closed import Closed, closed
 from autotape.core.convert import operand, peek
-from autotape.core.dispatch import EAGER, active, interpreting, run
+from autotape.core.dispatch import EAGER, active, interpreting, run, untransformed
 from autotape.core.interpreter import ExampleLink
 from autotape.core.op import ZERO_SLOPE, Family, Op
 from autotape.core.tensor import Array, Spec, Tensor, wrap
@@ -52,7 +52,7 @@ class Problem:
             task = _Task(self.title, solver, [(f.graph, len(f.shared)) for f in self.functions], specs)
             return list(run(_SEARCH, (*shared, *given), {"task": task}))
         arrays = [peek(x, f"Solving {self.title}").copy() for x in given]
-        with muted(active().records), interpreting(EAGER):
+        with muted(active().records), interpreting(active() if untransformed() else EAGER):
             return list(map(wrap, _fitted(solver(self._lowered, self.functions, *arrays), specs)))
 
     def _lowered(self, f: OfTensors) -> Callable[..., Any]:

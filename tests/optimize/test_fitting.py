@@ -432,9 +432,10 @@ def test_curve_fit_names_bad_input(change, error, message):
         lambda t: at.minimize(lambda x: np.sum((x - t) ** 2), 0.0).x,
     ],
 )
-def test_differentiating_through_an_optimiser_raises(through):
-    with pytest.raises(at.GradientError):
-        at.grad(through)(T)
+def test_differentiating_through_an_optimiser(through):
+    point, v = Y + 0.1 if through.__code__.co_varnames == ("y",) else T, np.cos(np.arange(len(T))) + 1
+    expected = (through(point + 1e-2 * v) - through(point - 1e-2 * v)) / 2e-2
+    assert np.isclose(at.grad(through)(point) @ v, expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("method", ["trf", "dogbox", "lm"])
