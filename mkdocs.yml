@@ -39,7 +39,8 @@ nav:
       - Compiling: compiling.md
       - Loops that write: loops.md
       - Transforms: transforms.md
-      - Fitting and SciPy: scipy.md
+      - Fitting: scipy.md
+      - Solvers and sparse matrices: solvers.md
       - NumPy and SciPy code: numpy.md
       - Devices and MPI: devices.md
       - Testing: testing.md

@@ -1,7 +1,7 @@
 """A function that is traced once, for a solver that calls it many times."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from autotape.control.staging import Staged, trace
 from autotape.core.convert import operand
@@ -12,7 +12,8 @@ from autotape.graph.ir import Graph
 from autotape.graph.tracer import Tracer
 
 
-class Closed(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Closed:
     """The graph takes all that the function took from outside, `shared`, and then its arguments."""
 
     graph: Graph

@@ -114,12 +114,12 @@ def _inside(op: Op, inputs: Inputs, marks: list[bool], attributes: Attributes) -
         )[1]
         state, cause = state @ np.sin(1 + np.arange(len(state))), cause.sum()
     else:
-        state, cause = totals(*graphs.values(), inputs, marks)
+        state, cause = totals(next(iter(graphs.values())), inputs, marks)
     return [(state, cause)]
 
 
 def switches_of(f: Callable[[], Tensor], moving: Sequence[Tensor] | None) -> tuple[Tensor, Switches, int]:
-    """The value of `f`, its switches that depend on the `moving` tensors, or on any, and how many those are."""
+    """The value of `f`, its switches that depend on the `moving` tensors (or on any), and their count."""
     (value,), watch = _watched(lambda: [f()], None if moving is None else {x._id for x in moving})
     slots = len(watch.found) if moving is not None and watch.found else SLOTS
     parts = [

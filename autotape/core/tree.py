@@ -105,7 +105,7 @@ def register_holder(
     optree.register_pytree_node(
         kind,
         parts,
-        lambda rest, leaves: join(*leaves, rest),
+        lambda rest, leaves: join(next(iter(leaves)), rest),
         path_entry_type=optree.GetAttrEntry,
         namespace=_NAMESPACE,
     )

@@ -24,7 +24,7 @@ class Occurrences(NamedTuple):
     """Of one event."""
 
     level: Tensor  # of its function, at the present time
-    count: Tensor  # which goes on when the rows are full
+    total: Tensor  # which goes on when the rows are full
     rows: Tensor  # the time and the state
 
 

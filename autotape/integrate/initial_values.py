@@ -28,9 +28,11 @@ from autotape.integrate.solutions import Ends, OdeSolution
 from autotape.integrate.stepping import FAILED, FINISHED, INTERRUPTED, History, Integration, Tolerances
 from autotape.introspection.libraries import title_of
 from autotape.ops.declare import refuse_options
+from autotape.ops.numpy.arranging import atleast_1d
 from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.elementwise import stop_gradient_op, where
+from autotape.ops.numpy.logic import isfinite
 from autotape.ops.numpy.shapes import broadcast_to, concatenate, stack
 from autotape.ops.slopes import trusted_if
 from autotape.optimize.results import Field, TracedResult
@@ -116,14 +118,14 @@ def _integrated(
         (end.t, end.y, end.samples, end.history, [x.rows for x in end.occurrences]),
     )
     found = [
-        (x.count, own, each.terminal) for x, own, each in zip(end.occurrences, rows, listed, strict=True)
+        (x.total, own, each.terminal) for x, own, each in zip(end.occurrences, rows, listed, strict=True)
     ]
     return _Solved(t, y, stack([end.status, end.attempts, end.steps, end.reached]), samples, history, found)
 
 
 def _solved(fun: Callback, *given: Any, plan: _Plan) -> _Solved:
     if is_tracing():
-        return _integrated(fun, *given, plan)
+        return _integrated(fun, *[*given, plan])
     solved: _Solved = invoke(compiled_for(_integrated, fun), fun, *given, plan)
     if not has_values():
         return solved
@@ -148,7 +150,7 @@ def _initial_state(y0: TensorLike) -> Tensor:
     if start.ndim != 1:
         raise ArgumentError(f"y0 must be a vector, but has shape {start.shape}")
     start = cast(start, np.result_type(start.dtype, float))
-    return checked(start, np.isfinite(start), "all elements of y0 must be finite")
+    return checked(start, isfinite(start), "all elements of y0 must be finite")
 
 
 def _tolerances(
@@ -258,7 +260,7 @@ def _fields(solved: _Solved, plan: _Plan, span: Tensor, y0: Tensor, times: Tenso
         return OdeSolution(solved.history, solved.counts[2], solved.t)
 
     return {
-        "message": lambda: _MESSAGES[status] if is_known else Later(lambda x: _MESSAGES[int(x)], status),
+        "message": lambda: _MESSAGES[int(status)] if is_known else Later(lambda x: _MESSAGES[int(x)], status),
         "success": lambda: status >= 0,
         "status": lambda: status,
         "t": lambda: path(False),
@@ -317,10 +319,12 @@ def odeint(
     """
     refuse_options("integrate.odeint", full_output=full_output or None, tcrit=tcrit, hmin=hmin or None)
     gives_arrays, start = wants_arrays(flatten((y0, t, args))[0]), _initial_state(np.atleast_1d(operand(y0)))
-    times = np.atleast_1d(cast(snapshot(t), _DOUBLE))
+    times = atleast_1d(cast(snapshot(t), _DOUBLE))
     if times.ndim != 1 or not times.size or start.dtype.kind == "c":
         raise ArgumentError("t must be a vector that is not empty, and y0 must be real. See solve_ivp.")
-    times = checked(times, (np.diff(times) >= 0).all() | (np.diff(times) <= 0).all(), "t must rise or fall")
+    times = checked(
+        times, (times[1:] >= times[:-1]).all() | (times[1:] <= times[:-1]).all(), "t must rise or fall"
+    )
     rtol, atol = (1.49012e-8 if x is None else x for x in (rtol, atol))
     tolerances = _tolerances(
         len(start), rtol, atol, where(operand(hmax) == 0, np.inf, hmax), abs(h0) if h0 else None

@@ -1,4 +1,4 @@
-"""Finds where an integrand jumps. If that place moves, the integral has a slope that its samples do not show."""
+"""Finds where an integrand jumps. If that place moves, the integral has a slope that no sample shows."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from autotape.control.switches import Switches
 from autotape.core.tensor import Tensor, wrap
-from autotape.ops.numpy.elementwise import stop_gradient_op, where
+from autotape.ops.numpy.elementwise import maximum, stop_gradient_op, where
 from autotape.transforms.control_flow import cond, scan
 
 _HALVINGS = 24
@@ -38,7 +38,7 @@ def unknown_slopes(
         def either(a: Sample, b: Sample) -> Sample:
             return where(goes_left, a[0], b[0]), where(goes_left, a[1], b[1])
 
-        largest = np.maximum(largest, np.maximum(*changes))
+        largest = maximum(largest, maximum(*changes))
         return (
             where(goes_left, start, start + width),
             either(left, middle),

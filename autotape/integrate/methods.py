@@ -1,4 +1,4 @@
-"""One step of each method: the new state, an estimate of its error, and a polynomial for the times between."""
+"""One step of each method: the new state, its estimated error, and a polynomial for the times between."""
 
 import functools
 import operator
@@ -15,7 +15,7 @@ from autotape.forward.sweep import finished
 from autotape.forward.tangents import Tangent
 from autotape.linalg import inv
 from autotape.ops.numpy.creation import ones_like
-from autotape.ops.numpy.elementwise import where
+from autotape.ops.numpy.elementwise import maximum, sqrt, where
 from autotape.ops.numpy.shapes import concatenate, stack
 from autotape.optimize.implicit import linear_solver
 from autotape.sparse.construction import eye_array
@@ -86,7 +86,7 @@ class RungeKutta:
 
     def size_of(self, errors: Sequence[Tensor]) -> Tensor:
         fine, *coarse = map(mean_square, errors)
-        return np.sqrt(fine) if not coarse else where(fine == 0, 0.0, fine / np.sqrt(fine + 0.01 * coarse[0]))
+        return sqrt(fine) if not coarse else where(fine == 0, 0.0, fine / sqrt(fine + 0.01 * coarse[0]))
 
 
 def _eighth_order_polynomial() -> Array:
@@ -150,11 +150,11 @@ class Rosenbrock:
         return Step(end, f(t + h, end), coefficients, errors)
 
     def size_of(self, errors: Sequence[Tensor]) -> Tensor:
-        return np.sqrt(functools.reduce(np.maximum, map(mean_square, errors)))
+        return sqrt(functools.reduce(maximum, map(mean_square, errors)))
 
 
 def _finite(x: Tensor) -> Tensor:
-    """A slope may be infinite where the rate is not, as that of a root at 0. The error's estimate sees to it."""
+    """A slope may be infinite where the rate is not, as that of a root at 0. Error control copes."""
     return where(np.isfinite(x), x, 0)
 
 

@@ -14,7 +14,7 @@ from autotape.errors import ArgumentError
 from autotape.frontend.state.kinds import expect, refuse
 from autotape.integrate.methods import interpolated
 from autotape.integrate.stepping import History
-from autotape.ops.numpy.elementwise import where
+from autotape.ops.numpy.elementwise import maximum, minimum, where
 from autotape.ops.numpy.shapes import moveaxis
 
 
@@ -28,11 +28,11 @@ class OdeSolution(Record):
 
     @property
     def t_min(self) -> Tensor:
-        return np.minimum(self._history.t[0], self._end)
+        return minimum(self._history.t[0], self._end)
 
     @property
     def t_max(self) -> Tensor:
-        return np.maximum(self._history.t[0], self._end)
+        return maximum(self._history.t[0], self._end)
 
     def __call__(self, t: TensorLike) -> Tensor:
         """For a vector of times, a column for each."""

@@ -52,9 +52,9 @@ def minimize(
     functions and `callback` get the tree too. Other keywords are `tol`, `options`, or entries of `options`.
     `x` and `fun` of the result can be differentiated twice, by what `f` and the constraints depend on.
     """
-    if given := {"jac", "hess", "hessp"} & set(options):
+    if idle := {"jac", "hess", "hessp"} & set(options):
         raise ArgumentError(
-            f"at.minimize computes the derivatives itself. Leave out {', '.join(sorted(given))}."
+            f"at.minimize computes the derivatives itself. Leave out {', '.join(sorted(idle))}."
         )
     if not (method is None or isinstance(method, str) or callable(method)):
         raise ArgumentTypeError(

@@ -1,6 +1,7 @@
 """What a solver reports: SciPy's own result where values are known, and otherwise a stand-in for it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,9 +78,7 @@ class Outcome:
     def result(self, x: Tensor | None, fields: Mapping[str, Field]) -> Any:
         """With these fields for SciPy's. Its other arrays move with the solution `x`, in an unknown way."""
         if self._result is None:
-            return TracedResult(
-                {name: lambda name=name: self._field(name) for name in self._numbers} | fields
-            )
+            return TracedResult({**{name: partial(self._field, name) for name in self._numbers}, **fields})
         for name, value in self._result.items():
             if name in fields:
                 self._result[name] = fields[name]()

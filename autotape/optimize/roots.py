@@ -9,7 +9,7 @@ from scipy import optimize
 from autotape.core.convert import cast, operand, peek
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.core.tree import flatten, tree_map
-from autotape.errors import ArgumentError, UnsupportedError
+from autotape.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from autotape.frontend.state.kinds import refuse
 from autotape.frontend.uncompiled import call_as_written
 from autotape.introspection.libraries import title_of
@@ -36,15 +36,21 @@ def settings(**options: Any) -> dict[str, Any]:
     """For SciPy, which needs their values."""
     if options.get("callback") is not None and not has_values():
         refuse("gives a solver a callback")
-    return {
-        name: tree_map(lambda x: peek(x, f"The option {name}")[()] if isinstance(x, Tensor) else x, value)
-        for name, value in options.items()
-    }
+    return tree_map(lambda x: peek(x, "A solver's option")[()] if isinstance(x, Tensor) else x, options)
 
 
 def starting_point(x0: TensorLike) -> Tensor:
     start = stop_gradient_op(x0)
     return cast(start, np.result_type(start.dtype, float))
+
+
+def _giving_numbers(f: Function) -> Function:
+    def call(x: Array) -> Any:
+        if np.iscomplexobj(value := f(x)) and not np.iscomplexobj(x):
+            raise ArgumentTypeError("the function is complex at a real point. Start from a complex one.")
+        return value[()]
+
+    return call
 
 
 class _Search:
@@ -66,7 +72,7 @@ class _Search:
         absent = [f is None for f in functions]
 
         def solve(lowered: Lowering, functions: list[OfTensors], *arrays: Array) -> Any:
-            rest = (lambda x, f=lowered(f): f(x)[()] for f in functions)
+            rest = map(_giving_numbers, map(lowered, functions))
             return solver(
                 *[None if is_absent else next(rest) for is_absent in absent], *[x[()] for x in arrays]
             )
@@ -83,7 +89,10 @@ class _Search:
                 at_root, *at_ends = (
                     abs(stop_gradient_op(residual(point))) for point in (x, *self._points[-2:])
                 )
-                success, slack = False, np.where(at_root <= np.maximum(*at_ends), 10 * slack, -np.inf)
+                success, slack = (
+                    operand(False),
+                    np.where(at_root <= np.maximum(*at_ends), 10 * slack, -np.inf),
+                )
             x = as_root(residual, x, success, size, slack)
         return self._outcome.result(x, {"x": lambda: x, "root": lambda: x, "fun": lambda: self.f(x)})
 

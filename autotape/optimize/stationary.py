@@ -1,4 +1,4 @@
-"""Gives a minimum its derivatives, as a root of the conditions of optimality with the constraints that bind."""
+"""Differentiates a minimum as a root of the conditions of optimality, with the constraints that bind."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ def as_minimum(
     start: Tensor,
     success: TensorLike,
 ) -> Tensor:
-    """`cost` makes the objective from the problem's first function. The others give the constraints' values."""
+    """`cost` makes the objective from the problem's first function. The others are the constraints."""
     n, count, size = len(x), len(limits.low) - len(x), abs(x - start).max()
     objective, constraints = cost(problem.functions[0]), _joined(problem.functions[1:])
     if not is_followed(lambda x: objective(x) + (constraints(x).sum() if count else 0), x):
@@ -79,9 +79,9 @@ def _lagrangian(objective: OfTensors, constraints: OfTensors) -> OfTensors:
 def _binding(
     curvature: Callable[..., Any], x: Array, values: Array, rows: Any, limits: Limits
 ) -> tuple[Array, Array]:
-    """For each limit -1, 0 or 1, as the low one, none or the high one binds, and the constraints' multipliers.
+    """For each limit -1, 0 or 1, as the low one, none or the high one binds; and the multipliers.
 
-    They are those of the quadratic model at `x`, since a search may stop short of a limit, or near an idle one.
+    They are the quadratic model's, since a search may stop short of a limit, or near an idle one.
     """
     (low, high), n = limits, len(x)
     normals, levels = sparse.vstack([sparse.eye_array(n), rows], "csr"), np.r_[x, values]

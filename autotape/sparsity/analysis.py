@@ -95,7 +95,7 @@ class _Analysis:
         if (graph := self._expansion(node)) is not None:
             return self.run(graph, given)
         found = depends(self.unions, node, sets, known)
-        is_shared = any(x.is_private and np.may_share_memory(found, x.sets) for x in given)  # type: ignore[arg-type]
+        is_shared = any(x.is_private and np.may_share_memory(found, x.sets) for x in given)
         return [_Item(found.copy() if is_shared else found)]
 
     def _expansion(self, node: Node) -> Graph | None:
@@ -147,7 +147,7 @@ class _Analysis:
         ys: list[Array | None] = [None] * (len(node.outputs) - count)
         _hold([*shared, *xs], 1)
         for i in range(node.attributes["length"])[:: -1 if node.attributes["reverse"] else 1]:
-            rows = [_Item(*[None if a is None else a[i, ...] for a in (x.sets, x.known)]) for x in xs]
+            rows = [_Item(_row(x.sets, i), _row(x.known, i)) for x in xs]
             results = self.run(body, [*shared, *carry, *rows])
             carry = results[:count]
             for position, row in enumerate(results[count:]):
@@ -182,6 +182,10 @@ class _Analysis:
 def _hold(items: Sequence[_Item], change: int) -> None:
     for item in items:
         item.holders += change
+
+
+def _row(array: Array | None, i: int) -> Array | None:
+    return None if array is None else array[i, ...]
 
 
 def _varies(value: Shaped) -> bool:

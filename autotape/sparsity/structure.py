@@ -154,7 +154,8 @@ def _taps(layer: Geometry) -> list[tuple[Array, ...]]:
         ends = []
         for i in range(2):
             read = np.arange(layer.result[1 + i]) * layer.stride[i] + tap[i] * layer.dilation[i]
-            (inside,) = np.nonzero((0 <= (read := read - layer.padding[i][0])) & (read < layer.images[1 + i]))
+            read -= layer.padding[i][0]
+            (inside,) = np.nonzero((read >= 0) & (read < layer.images[1 + i]))
             ends.append((inside, read[inside]))
         found.append((*np.ix_(ends[0][0], ends[1][0]), *np.ix_(ends[0][1], ends[1][1])))
     return found
@@ -168,8 +169,8 @@ def _convolution(unions: Unions, node: Node, sets: Optional, known: Optional) ->
     if images is not None:
         sources = unions.over(images, (3,))
         for tap in _taps(node.attributes["layer"]):
-            written, read = (tap[:2], tap[2:]) if node.op.is_(conv) else (tap[2:], tap[:2])
-            unions.add(pixels[:, *written], sources[:, *read])
+            i, j, k, m = tap if node.op.is_(conv) else (*tap[2:], *tap[:2])
+            unions.add(pixels[:, i, j], sources[:, k, m])
     return np.broadcast_to(pixels, shape)
 
 

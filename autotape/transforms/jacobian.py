@@ -86,7 +86,8 @@ def _sparse_jacobian(f: Callable[..., Any], argnums: Argnums, has_aux: bool) -> 
             parts = [
                 cast(vector[a:b], x.dtype).reshape(x.shape) for x, (a, b) in zip(leaves, edges, strict=True)
             ]
-            result = invoke(f, *with_arguments(args, positions, structure.unflatten(parts)), **kwargs)
+            trees: Any = structure.unflatten(parts)
+            result = invoke(f, *with_arguments(args, positions, trees), **kwargs)
             if has_aux:
                 result, extras[:] = split_aux(result)[0], result[1:]
             return _joined(tensors_of(result, "the result")[0], "a result")

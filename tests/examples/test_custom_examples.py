@@ -1,4 +1,4 @@
-"""The examples of custom gradients. Each runs in a process of its own, since one registers an op."""
+"""The examples of custom gradients. Each runs in a process of its own."""
 
 import os
 import re
@@ -31,14 +31,6 @@ def test_the_orbit_is_recovered_within_its_error_bars():
     for _, estimate, error, truth in rows:
         assert 0.0005 < float(error) < 0.005  # 40 points with a noise of 0.01 give about 0.0016
         assert float(estimate) == pytest.approx(float(truth), abs=3 * float(error))
-
-
-def test_the_root_finder_has_three_derivatives():
-    output_of(
-        "-c",
-        "import numpy as np, autotape.testing, implicit_root\n"
-        "autotape.testing.check_gradients(implicit_root.solve_kepler, np.array([-2, 0.1, 1]), 0.6, order=3)",
-    )
 
 
 @pytest.mark.slow

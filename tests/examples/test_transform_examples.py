@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.image import imread
-from scipy import integrate, optimize
+from scipy import optimize
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -48,18 +48,16 @@ def test_the_oscillation_has_the_standard_errors_of_finite_differences(run):
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_rates_of_the_ode_are_recovered(run):
-    output, scope = run("ode_fit")
-    best, errors, truth = estimates(output)
-    assert len(best) == 6 and (errors < 0.06 * truth).all()
+def test_the_rates_of_the_reaction_are_recovered(run):
+    best, errors, truth = estimates(run("stiff_reaction")[0])
+    assert len(best) == 3 and (errors < 0.03).all()
     assert (abs(best - truth) < 3 * errors).all()
 
-    a, b, c, d, *start = truth
-    t = scope["STEP"] * np.arange(scope["STEPS"])
-    exact = integrate.solve_ivp(
-        lambda _, y: y * [a - b * y[1], d * y[0] - c], t[[0, -1]], start, t_eval=t, rtol=1e-10, atol=1e-10
-    )
-    np.testing.assert_allclose(scope["populations"](scope["TRUTH"]), exact.y.T, rtol=1e-4)
+
+@pytest.mark.filterwarnings("error")
+def test_the_heat_sink_beats_an_even_mixture(run):
+    before, after = map(float, re.findall(r"\d+\.\d+", run("topology_optimisation")[0])[:2])
+    assert after < before / 3
 
 
 def test_the_chains_are_independent_and_have_the_right_moments(run):

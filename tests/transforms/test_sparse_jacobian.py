@@ -1,4 +1,4 @@
-"""Sparse Jacobians and Hessians equal the dense ones, with patterns that are small and hold for all inputs."""
+"""Sparse Jacobians and Hessians equal the dense ones, with small patterns that hold for all inputs."""
 
 import numpy as np
 import pytest
@@ -61,7 +61,8 @@ def test_jacobian(name):
     f, most = PROGRAMS[name]
     found, dense = compiled(at.jacobian(f, sparse=True)), at.jacobian(at.function(f))
     for x in (X, -X):
-        assert type(matrix := found(x)) is sparse.csr_array and matrix.nnz <= most
+        matrix = found(x)
+        assert type(matrix) is sparse.csr_array and matrix.nnz <= most
         assert_allclose(matrix.toarray(), dense(x).reshape(-1, N), atol=1e-12)
 
 

@@ -168,9 +168,13 @@ class Template:
             return lambda m: _filled(empty.copy(), [(key, item(m)) for key, item in pairs])
         if is_record(value):
             pairs = [(name, self.of(item, depth)) for name, item in attributes_of(value).items()]
-            # As a tree, a sparse array whose values are NumPy's becomes SciPy's.
-            settled = functools.partial(tree_map, lambda x: x) if is_sparse(value) else lambda x: x
-            return lambda m: settled(with_attributes(kind, [(name, item(m)) for name, item in pairs]))
+
+            def make(m: _Making) -> Any:
+                made = with_attributes(kind, [(name, item(m)) for name, item in pairs])
+                # As a tree, a sparse array whose values are NumPy's becomes SciPy's.
+                return tree_map(lambda x: x, made) if is_sparse(made) else made
+
+            return make
         if kind in (MethodType, BuiltinMethodType) and (source := reads.source_of(value.__self__)):
             owner, name = self.of(value.__self__, depth), value.__name__
             return lambda m: (

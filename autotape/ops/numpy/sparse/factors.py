@@ -12,7 +12,7 @@ import numpy as np
 from autotape.core.tensor import Array
 from autotape.ops.numpy.sparse.pattern import Pattern
 
-# Compiled code cannot say when it has done with a ticket, so the latest factors are kept, within these limits.
+# Compiled code cannot say when it has done with a ticket, so the latest factors are kept, up to these.
 MOST_KEPT, MOST_BYTES, FEWEST_KEPT = 64, 2**27, 2
 FULLEST = 0.25  # a matrix with a larger share of entries goes to LAPACK
 

@@ -90,9 +90,9 @@ _recent: deque[Pattern] = deque(maxlen=MOST_RECENT)
 
 
 def _interned(shape: tuple[int, int], rows: Array, columns: Array) -> Pattern:
-    key = shape, *[x.astype(np.int64, copy=False).tobytes() for x in (rows, columns)]
-    if (found := _known.get(key)) is None:
-        _known[key] = found = Pattern(shape, *[np.frombuffer(x, np.int64) for x in key[1:]])
+    places = [x.astype(np.int64, copy=False).tobytes() for x in (rows, columns)]
+    if (found := _known.get(key := (shape, *places))) is None:
+        _known[key] = found = Pattern(shape, *[np.frombuffer(x, np.int64) for x in places])
     return found
 
 
