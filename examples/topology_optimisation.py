@@ -58,7 +58,7 @@ def main() -> None:
     figure = Figure(figsize=(8, 4), layout="constrained")
     layout, progress = figure.subplots(1, 2)
     figure.colorbar(layout.imshow(densities(design), "Blues", vmin=0, vmax=1), label="Share of conductor")
-    layout.set(title="Cooled at the middle of the lower edge", xticks=[], yticks=[])
+    layout.set(title="Cooled at the foot", xticks=[], yticks=[])
     progress.semilogy(history)
     progress.set(xlabel="Step", ylabel="Mean temperature")
     options.plot.parent.mkdir(parents=True, exist_ok=True)

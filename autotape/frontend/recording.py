@@ -172,7 +172,9 @@ class Recording:
             ):
                 reads.memory.needed |= paths
                 raise NotCompilableError("a backward function reads values that change.")
-        self.serves_tapes = is_taped or not (session.later or (rules and not session.has_tapes))
+        self.serves_tapes = is_taped or not (
+            session.later or session.assumes_no_tape or (rules and not session.has_tapes)
+        )
 
     def _guard_aliases(self) -> None:
         """What the function changes must not be known to it under a second name."""

@@ -42,7 +42,7 @@ def _crossing(level: Callable[[Tensor], Tensor], before: Tensor, h: Tensor) -> T
         return where(np.sign(stop_gradient_op(level(middle))) * np.sign(before) > 0, middle, low), None
 
     offset = scan(halved, wrap(np.zeros(())), 0.5 ** np.arange(1, _HALVINGS + 1))[0]
-    return as_root(level, offset, True, 0.0, 1e-6 * abs(span))
+    return as_root(level, offset, True, offset, 1e-6 * abs(span))
 
 
 def after_step(

@@ -12,13 +12,14 @@ from scipy import integrate, optimize
 
 from autotape.control.closed import closed
 from autotape.core.convert import cast, operand, snapshot
-from autotape.core.dispatch import is_tracing, untransformed
+from autotape.core.dispatch import active, is_tracing, untransformed
+from autotape.core.interpreter import ExampleLink
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tree import flatten, tree_map
-from autotape.errors import ArgumentError
+from autotape.errors import ArgumentError, UnsupportedError
 from autotape.frontend.effects.templates import Later
 from autotape.frontend.state.kinds import expect
-from autotape.frontend.state.session import invoke
+from autotape.frontend.state.session import current, invoke
 from autotape.frontend.uncompiled import call_as_written
 from autotape.graph.ir import specs_of
 from autotape.integrate.compiled import compiled_for
@@ -34,7 +35,7 @@ from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.elementwise import stop_gradient_op, where
 from autotape.ops.numpy.logic import isfinite
 from autotape.ops.numpy.shapes import broadcast_to, concatenate, stack
-from autotape.ops.slopes import trusted_if
+from autotape.ops.slopes import trusted_if, with_slopes_of
 from autotape.optimize.results import Field, TracedResult
 from autotape.optimize.search import has_values
 from autotape.transforms.boundary import to_arrays, wants_arrays
@@ -97,7 +98,12 @@ def _integrated(
 ) -> _Solved:
     def rates(t: Tensor, y: Tensor) -> Tensor:
         own = (y[:, None] if plan.call == "vectorized" else y).copy()
+        given = own._data
         found = asarray(call_as_written(fun, *((own, t) if plan.call == "odeint" else (t, own)), *args))
+        if operand(own)._data is not given:
+            raise UnsupportedError(
+                f"{title_of(fun)} writes into the solver's state. Write into a copy of it."
+            )
         if found.size not in (1, y.size) or (found.dtype.kind == "c" and y.dtype.kind != "c"):
             raise ArgumentError(
                 f"{title_of(fun)} gave {found.dtype} of shape {found.shape} for a state of {y.dtype} of "
@@ -113,9 +119,10 @@ def _integrated(
         f, METHODS[plan.method], (span[0], span[1]), y0, limits, listed, plan.is_differentiated
     )
     end = loop.run(None if times is None else operand(times), plan.room, plan.event_room)
+    now = with_slopes_of(end.t, end.t + where(end.status == FAILED, np.nan, 0.0) * end.y.real.sum())
     t, y, samples, history, rows = tree_map(
         functools.partial(trusted_if, end.status != FAILED),
-        (end.t, end.y, end.samples, end.history, [x.rows for x in end.occurrences]),
+        (now, end.y, end.samples, end.history, [x.rows for x in end.occurrences]),
     )
     found = [
         (x.total, own, each.terminal) for x, own, each in zip(end.occurrences, rows, listed, strict=True)
@@ -136,6 +143,21 @@ def _solved(fun: Callback, *given: Any, plan: _Plan) -> _Solved:
         max(had, 2 ** x.bit_length() * bool(x)) for had, x in zip(plan[3:], needs, strict=True)
     )
     return _solved(fun, *given, plan=plan._replace(room=room, event_room=event_room))
+
+
+def _is_differentiated() -> bool:
+    """If not, the steps are SciPy's own. A compiled function is then traced again when a tape needs it."""
+    session, top = current(), active()
+    if session.reads and not top.records and top.nearest(ExampleLink) is session.reads.tracer:
+        session.assumes_no_tape = True
+        return False
+    return not untransformed()
+
+
+def _within_gaps(tolerances: Tolerances, times: Tensor) -> Tolerances:
+    """The stiff method takes longer steps than SciPy's, and would pass over a pulse that the times resolve."""
+    widest = abs(times[1:] - times[:-1]).max(initial=0)
+    return tolerances._replace(max_step=where(widest > 0, np.minimum(tolerances.max_step, widest), np.inf))
 
 
 def _padded(times: Tensor | None) -> Tensor | None:
@@ -208,9 +230,11 @@ def solve_ivp(
     listed = [] if events is None else [events] if callable(events) else list(events)
     has_history = dense_output or (times is None and has_values())
     room = int(np.clip(MOST_ELEMENTS // (1 + 8 * len(start)), 16, FIRST_ROOM)) if has_history else 0
-    plan = _Plan(name, "vectorized" if vectorized else "plain", not untransformed(), room, EVENT_ROOM)
-    given = listed, tuple(args or ()), span, start, _padded(times), _tolerances(len(start), **tuning)
-    solved = _solved(fun, *given, plan=plan)
+    plan = _Plan(name, "vectorized" if vectorized else "plain", _is_differentiated(), room, EVENT_ROOM)
+    tolerances = _tolerances(len(start), **tuning)
+    if times is not None and METHODS[name].is_implicit:
+        tolerances = _within_gaps(tolerances, concatenate([span[:1], times, span[1:]]))
+    solved = _solved(fun, listed, tuple(args or ()), span, start, _padded(times), tolerances, plan=plan)
     fields = _fields(solved, plan, span, start, times)
     fields |= {} if dense_output else {"sol": lambda: None}
     fields |= {"t_events": lambda: None, "y_events": lambda: None} if events is None else {}
@@ -227,6 +251,8 @@ def _fields(solved: _Solved, plan: _Plan, span: Tensor, y0: Tensor, times: Tenso
     status, attempts, steps, reached = solved.counts.numpy().tolist() if is_known else solved.counts
     factorisations = attempts * method.is_implicit
 
+    ends = Ends(stack([span[0], solved.t]), 0, True), Ends(stack([y0, solved.y], -1), 1, True)
+
     def path(of_states: bool) -> Any:
         if times is not None:
             expect(
@@ -235,9 +261,9 @@ def _fields(solved: _Solved, plan: _Plan, span: Tensor, y0: Tensor, times: Tenso
             )
             rows: Any = solved.samples if of_states else times
             return rows[: min(reached, len(times)) if is_known else len(times)].T
-        first, last = (y0, solved.y) if of_states else (span[0], solved.t)
         if not is_known:
-            return Ends(stack([first, last], -1), last.ndim, True)
+            return ends[of_states]
+        last = solved.y if of_states else solved.t
         assert solved.history is not None
         return concatenate([solved.history[of_states][:steps], last[None]]).T
 
@@ -329,8 +355,17 @@ def odeint(
     tolerances = _tolerances(
         len(start), rtol, atol, where(operand(hmax) == 0, np.inf, hmax), abs(h0) if h0 else None
     )
-    plan = _Plan("LSODA", "plain" if tfirst else "odeint", not untransformed(), 0, EVENT_ROOM)
-    solved = _solved(func, [], args, times[np.array([0, -1])], start, _padded(times), tolerances, plan=plan)
+    plan = _Plan("LSODA", "plain" if tfirst else "odeint", _is_differentiated(), 0, EVENT_ROOM)
+    solved = _solved(
+        func,
+        [],
+        args,
+        times[np.array([0, -1])],
+        start,
+        _padded(times),
+        _within_gaps(tolerances, times),
+        plan=plan,
+    )
     assert solved.samples is not None
     if has_values() and solved.counts[0] == FAILED:
         warnings.warn(_MESSAGES[FAILED], integrate.ODEintWarning, stacklevel=2)

@@ -10,13 +10,14 @@ import numpy as np
 from autotape.control.switches import Switches
 from autotape.core.tensor import Tensor, wrap
 from autotape.ops.numpy.elementwise import maximum, stop_gradient_op, where
+from autotape.ops.slopes import unknown_from
 from autotape.transforms.control_flow import cond, scan
 
 _HALVINGS = 24
 Sample = tuple[Tensor, Tensor]  # the integrand, and the states of its switches
 
 
-def unknown_slopes(
+def jump_slopes(
     sample: Callable[[Tensor], Sample], before: Tensor, after: Switches, is_used: Tensor
 ) -> Tensor:
     """A number with slopes of NaN by whatever moves a jump between 0 and 1, and otherwise of zero.
@@ -53,5 +54,12 @@ def unknown_slopes(
         is_jump = (abs(right[0] - left[0]) > 1e-3 * largest + 1e-9 * abs(left[0])).any()
         return where(is_jump & (left[1] != right[1]), math.nan, 0.0)
 
-    flags = cond(is_used & (before != after.states).any(), jumps, lambda: wrap(np.zeros(before.shape)))
-    return (flags * after.causes).sum()
+    if not after.may_jump.any():
+        return wrap(np.zeros(()))
+    flips = is_used & (before != after.states) & after.may_jump
+    return (cond(flips.any(), jumps, lambda: wrap(np.zeros(before.shape))) * after.causes).sum()
+
+
+def kink_slopes(before: Tensor, after: Switches) -> Tensor:
+    """A number with second derivatives of NaN by whatever moves a switch that has flipped."""
+    return where(before != after.states, unknown_from(2, after.causes), 0).sum()

@@ -17,7 +17,7 @@ from autotape.errors import ArgumentError, UnsupportedError
 from autotape.frontend.state.session import invoke
 from autotape.graph.marks import chosen, spread
 from autotape.integrate.compiled import compiled_for
-from autotape.integrate.jumps import unknown_slopes
+from autotape.integrate.jumps import jump_slopes
 from autotape.introspection.libraries import title_of
 from autotape.ops.custom import CustomRule, custom_op
 from autotape.ops.declare import refuse_options
@@ -58,22 +58,31 @@ def _integral(
     """Of a vector."""
     size = f.graph.outputs[0].size
 
-    def solve(lowered: Lowering, functions: list[OfTensors], a: Array, b: Array) -> Any:
-        values = lowered(functions[0])
-        return _quadpack(lambda t: values(np.array(t, float)), float(a), float(b), size, is_first, options)
+    def solve(lowered: Lowering, functions: list[OfTensors], a: Array, b: Array, points: Array) -> Any:
+        values, given = lowered(functions[0]), {**options, "points": points if points.size else None}
+        return _quadpack(lambda t: values(np.array(t, float)), float(a), float(b), size, is_first, given)
 
     specs = Spec((size,), _DOUBLE), Spec((), _DOUBLE), Spec((), np.dtype(bool))
-    total, error, is_accurate = Problem("an integrand", a, f, compiles=True).solved(solve, [a, b], specs)
+    total, error, is_accurate = Problem("an integrand", a, f, compiles=True).solved(
+        solve, [a, b, options["points"]], specs
+    )
 
     def backward(upstreams: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
         # A graph that is run again puts its own tensors in the place of these, when an op meets them.
-        low, high, *shared = map(copy_op, (a, b, *f.shared))
-        return [None, *_gradients(upstreams[0], Closed(f.graph, shared), low, high, wanted[1:], options)]
+        low, high, points, *shared = map(copy_op, (a, b, options["points"], *f.shared))
+        given = {**options, "points": points}
+        return [None, None, *_gradients(upstreams[0], Closed(f.graph, shared), low, high, wanted[2:], given)]
 
     (result,) = custom_op(
-        total, a, b, *f.shared, count=1, backward=CustomRule(backward, "quad", is_exact=True)
+        total,
+        options["points"],
+        a,
+        b,
+        *f.shared,
+        count=1,
+        backward=CustomRule(backward, "quad", is_exact=True),
     )
-    result = with_slopes_of(result, result + _of_jumps(f, a, b)) if is_first else result
+    result = with_slopes_of(result, result + _of_jumps(f, a, b, options["points"]))
     return trusted_if(is_accurate, result) if is_first else result * where(is_accurate, 1.0, np.nan), error
 
 
@@ -89,39 +98,46 @@ def _gradients(
     if not (sources := chosen(f.shared, marks)):
         return [*ends, *[None] * len(marks)]
 
+    # By a large parameter the slopes are small, and would meet the absolute tolerance too soon.
+    units = stop_gradient_op(concatenate([cast(np.maximum(abs(x), 1), _DOUBLE).ravel() for x in sources]))
+
     def slopes(t: Tensor) -> Tensor:
         def moved(parameters: list[Tensor]) -> Tensor:
             given = zip(spread(parameters, marks), f.shared, strict=True)
             return Closed(f.graph, [old if new is None else new for new, old in given])(t)
 
-        return concatenate([cast(x, _DOUBLE).reshape(size, -1) for x in jacobian(moved)(sources)], 1).ravel()
+        rows = concatenate([cast(x, _DOUBLE).reshape(size, -1) for x in jacobian(moved)(sources)], 1)
+        return (rows * units).ravel()
 
     rows = _integral(closed(slopes, [Spec((), _DOUBLE)], "an integrand's slopes"), a, b, options, False)[0]
-    parts = np.split(g @ rows.reshape(size, -1), np.cumsum([x.size for x in sources])[:-1])
+    parts = np.split(g @ rows.reshape(size, -1) / units, np.cumsum([x.size for x in sources])[:-1])
     return [*ends, *spread([p.reshape(x.shape) for p, x in zip(parts, sources, strict=True)], marks)]
 
 
-def _of_jumps(f: Closed, a: Tensor, b: Tensor) -> Tensor | float:
+def _of_jumps(f: Closed, a: Tensor, b: Tensor, points: Tensor) -> Tensor | float:
     if not switches_of(lambda: f(a), f.shared)[2]:
         return 0.0
-    a, b = stop_gradient_op(a), stop_gradient_op(b)
+    shares = np.clip(np.linspace(0, 1, _CELLS + 1), 1e-12, 1 - 1e-12)
+    angles, marked = np.arctan(a) + shares * (np.arctan(b) - np.arctan(a)), np.sort(points)
+    even = where(np.isfinite(b - a), a + shares * (b - a), np.tan(angles))
+    edges = stop_gradient_op(np.sort(concatenate([even, (marked[1:] + marked[:-1]) / 2])))
 
-    def at(cell: Tensor) -> Any:
-        share = np.clip(cell / _CELLS, 1e-12, 1 - 1e-12)
-        angle = np.arctan(a) + share * (np.arctan(b) - np.arctan(a))
-        t = where(np.isfinite(b - a), a + share * (b - a), np.tan(angle))
-        return switches_of(lambda: f(t), f.shared)
+    def in_cell(before: Tensor, cell: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        def sample(share: Tensor) -> tuple[Tensor, Tensor]:
+            value, found, _ = switches_of(lambda: f(cell[0] + share * (cell[1] - cell[0])), f.shared)
+            return value, found.states
 
-    def in_cell(before: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        after, used = at(cell + 1)[1], wrap(np.array(True))
-        return after.states, unknown_slopes(
-            lambda x: (found := at(cell + x))[:1] + found[1][:1], before, after, used
-        )
+        after = switches_of(lambda: f(cell[1]), f.shared)[1]
+        return after.states, jump_slopes(sample, before, after, wrap(np.array(True)))
 
-    return scan(in_cell, at(wrap(np.zeros(())))[1].states, np.arange(float(_CELLS)))[1].sum()
+    return scan(in_cell, switches_of(lambda: f(edges[0]), f.shared)[1].states, (edges[:-1], edges[1:]))[
+        1
+    ].sum()
 
 
-def _traced(func: Callable[..., Any], a: Tensor, b: Tensor, args: Any, is_complex: bool, options: Any) -> Any:
+def _traced(
+    func: Callable[..., Any], a: Tensor, b: Tensor, points: Tensor, args: Any, is_complex: bool, options: Any
+) -> Any:
     def parts(t: Tensor) -> Tensor:
         value = bound(func, args)(t)
         if value.size != 1 or (value.dtype.kind == "c" and not is_complex):
@@ -134,7 +150,9 @@ def _traced(func: Callable[..., Any], a: Tensor, b: Tensor, args: Any, is_comple
     f = closed(parts, [Spec((), _DOUBLE)], title_of(func))
     if any(x.dtype.kind == "c" for x in f.shared):
         raise UnsupportedError("at.integrate.quad lacks complex parameters. Pass their two parts.")
-    total, error = _integral(f, operand(a), operand(b), settings(**options), True)
+    total, error = _integral(
+        f, operand(a), operand(b), {**settings(**options), "points": stop_gradient_op(points)}, True
+    )
     return (total[0] + 1j * total[1], error * (1 + 1j)) if is_complex else (total[0], error)
 
 
@@ -161,10 +179,20 @@ def quad(
     or by what moves a jump of `func`.
     """
     refuse_options("integrate.quad", full_output=full_output or None, weight=weight, wvar=wvar, wopts=wopts)
-    options = {"epsabs": epsabs, "epsrel": epsrel, "limit": limit, "points": points}
+    options = {"epsabs": epsabs, "epsrel": epsrel, "limit": limit}
     if untransformed():
         f, ends = bound(func, args), [operand(x).item() for x in (a, b)]
-        found = integrate.quad(lambda t: f(t).item(), *ends, complex_func=complex_func, **settings(**options))
+        found = integrate.quad(
+            lambda t: f(t).item(), *ends, complex_func=complex_func, **settings(points=points, **options)
+        )
         return found if wants_arrays(flatten((a, b, args))[0]) else (operand(found[0]), operand(found[1]))
-    given = func, cast(a, _DOUBLE), cast(b, _DOUBLE), args, complex_func, options
+    given = (
+        func,
+        cast(a, _DOUBLE),
+        cast(b, _DOUBLE),
+        cast([] if points is None else points, _DOUBLE),
+        args,
+        complex_func,
+        options,
+    )
     return _traced(*given) if is_tracing() else invoke(compiled_for(_traced, func), *given)

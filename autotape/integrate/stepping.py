@@ -19,7 +19,7 @@ from autotape.core.tensor import Tensor, wrap
 from autotape.forward.link import pushforward
 from autotape.forward.tangents import Carried, Tangent
 from autotape.integrate.events import Event, Occurrences, after_step, no_occurrences
-from autotape.integrate.jumps import unknown_slopes
+from autotape.integrate.jumps import jump_slopes, kink_slopes
 from autotape.integrate.methods import Method, Rates, Step, interpolated, mean_square
 from autotape.ops.numpy.elementwise import stop_gradient_op, where
 from autotape.ops.slopes import with_slopes_of
@@ -28,7 +28,7 @@ from autotape.transforms.control_flow import while_loop
 
 RUNNING, FAILED, FINISHED, INTERRUPTED = 2, -1, 0, 1  # the last three are SciPy's
 # The probe may have so many times the error of the state. It then seldom matters, and the steps are SciPy's.
-_PROBE_SLACK = 10
+_PROBE_SLACK = 3
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
 
 
@@ -77,9 +77,9 @@ def _sources(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _direction(x: Tensor, seed: int) -> Tensor:
-    """Relative to each element, but for zeros."""
+    """Relative to each large element. The tangent by a small one would hide below the absolute tolerance."""
     weights = 1 + np.cos(seed + 2.4 * np.arange(x.size)).reshape(x.shape) / 2
-    return stop_gradient_op(cast(where(x == 0, 1, x) * weights, x.dtype))
+    return stop_gradient_op(cast(np.maximum(abs(x), 1) * weights, x.dtype))
 
 
 def _value(tangent: Carried, model: Tensor) -> Tensor:
@@ -213,7 +213,7 @@ class Integration:
                 )
                 return rate, found.states
 
-            unknown = unknown_slopes(sample, switches, after, is_accepted)
+            unknown = jump_slopes(sample, switches, after, is_accepted) + kink_slopes(switches, after)
             end, coefficients = (with_slopes_of(x, x + unknown) for x in (end, coefficients))
             switches = where(is_accepted, after.states, switches)
 

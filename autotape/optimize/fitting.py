@@ -109,7 +109,7 @@ def least_squares(
     cost, f = _cost(loss, given["f_scale"]), problem.functions[0]
     x = as_minimum(problem, cost, limits_of(given["bounds"], len(start)), outcome.x, start, outcome.success)
     fields = {
-        "x": lambda: x,
+        "x": x,
         "fun": lambda: f(x),
         "cost": lambda: cost(f)(x),
         "grad": lambda: grad(cost(f))(x),

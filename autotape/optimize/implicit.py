@@ -25,16 +25,17 @@ Residual = Callable[[Tensor], Tensor]
 # A point is a root if Newton's method would move it by less than this share of its size. A search that has
 # reported a failure must have come closer.
 NEAR, NEAR_AFTER_FAILURE = 1e-2, 1e-7
+CONTRACTION, WORST_CONDITION = 0.05, 1e13
 
 
-def is_followed(f: Callable[[Tensor], Tensor], x: Tensor) -> bool:
-    """Whether a derivative of `f(x)` may be asked for, by what `f` takes from outside."""
+def is_followed(f: Callable[[Tensor], Tensor], x: Tensor, start: Tensor) -> bool:
+    """Whether a derivative may be asked for, by the start of a search or by what `f` takes from outside."""
     if not has_values():
         return True
     if untransformed():
         return False
     value, switches, _ = switches_of(lambda: f(x), None)
-    return any(record.is_recording(y) for record in active().records for y in (value, switches.causes))
+    return any(record.is_recording(y) for record in active().records for y in (value, switches.causes, start))
 
 
 def linear_solver(matrix: object) -> Callable[[Tensor], Tensor]:
@@ -49,30 +50,37 @@ def linear_solver(matrix: object) -> Callable[[Tensor], Tensor]:
 
 
 def as_root(
-    residual: Residual, root: Tensor, success: TensorLike, size: TensorLike, slack: TensorLike
+    residual: Residual, root: Tensor, success: TensorLike, start: Tensor, slack: TensorLike
 ) -> Tensor:
-    """`root`, with derivatives that are NaN unless it is one: `size` is the scale of the search, and `slack`
-    a distance that is too small to matter."""
+    """`root`, with derivatives that are NaN unless it is a regular one. `slack` is a distance too small to matter."""
     if root.dtype.kind == "c":
-        real = as_root(lambda x: _parts(residual(x[0] + 1j * x[1])), _parts(root), success, size, slack)
-        return real[0] + 1j * real[1]
+        parts = as_root(
+            lambda x: _parts(residual(x[0] + 1j * x[1])), _parts(root), success, _parts(start), slack
+        )
+        return parts[0] + 1j * parts[1]
 
     def of_vector(x: Tensor) -> Tensor:
         return cast(residual(x.reshape(root.shape)), root.dtype).reshape(-1)
 
     x = stop_gradient_op(root).reshape(-1)
+    weights = np.cos(np.arange(len(x)), dtype=x.dtype)  # so that no direction cancels
     with setting(IN_BACKWARD, True), np.errstate(all="ignore"):  # the search has made all checks
         left, slopes = value_and_slopes(of_vector, x)
-        solve = linear_solver(as_sparse(slopes)._mapped(stop_gradient_op))
-        step = solve(left)
-        reach = where(success, NEAR, NEAR_AFTER_FAILURE) * (abs(x).max() + size) + slack
-        is_root = (abs(stop_gradient_op(step)) <= reach).all() & np.isfinite(as_sparse(slopes).data).all()
+        solve = linear_solver(matrix := as_sparse(slopes)._mapped(stop_gradient_op))
+        step, size = solve(left), abs(x).max() + abs(x - stop_gradient_op(start).reshape(-1)).max()
         first = with_slopes_of(x, -step)
-        mixed = first @ np.cos(np.arange(len(x)), dtype=x.dtype)  # so that no direction cancels
         left, switches, count = switches_of(lambda: of_vector(first), None)
-        second = trusted_if(is_root, first - solve(left) + unknown_from(3, mixed))
-        if count and not (has_values() and is_root):  # the search may have ended at a jump
-            second = second + where(is_root, 0.0, np.nan) * switches.causes.sum()
+        second = first - solve(left) + unknown_from(3, first @ weights)
+
+        length, negligible = abs(step := stop_gradient_op(step)).max(), NEAR_AFTER_FAILURE * size + slack
+        is_near = length <= where(success, NEAR * size + slack, negligible)
+        # Beyond a kink, or where the slopes change fast, the next step is no shorter.
+        following = abs(solve(stop_gradient_op(of_vector(where(is_near, x - step, x))))).max()
+        is_regular = abs(solve(abs(matrix).sum(1) * weights)).max() < WORST_CONDITION
+        is_root = is_near & is_regular & (following <= CONTRACTION * length + negligible)
+        if not (has_values() and is_root):  # it then depends on where the search began, or on a jump
+            causes = start.sum() + (switches.causes.sum() if count else 0)
+            second = trusted_if(is_root, second) + where(is_root, 0.0, np.nan) * causes
     return with_slopes_of(x, second).reshape(root.shape)
 
 

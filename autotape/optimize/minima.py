@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-from autotape.core.convert import has_own_rules
+from autotape.core.convert import has_own_rules, peek
 from autotape.core.dispatch import untransformed
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.tree import flatten
@@ -78,7 +78,7 @@ def minimize(
     is_plain = untransformed()
     tables = list(filter(has_own_rules, [*flatten(extra)[0], *closures.held_by(f, with_globals=True)]))
     if tables := tables if has_values() else []:
-        check(packing.start.numpy())
+        check(peek(packing.start, "Comparing"))
     n, given = packing.start.size, settings(callback=callback, tol=options.pop("tol", None))
     options = settings(**{**(options.pop("options", None) or {}), **options})
     if bounds is not None and not isinstance(bounds, optimize.Bounds):
@@ -123,7 +123,7 @@ def minimize(
     x = as_minimum(
         problem, lambda f: f, Limits(*np.hstack(spread)), outcome.x, packing.start, outcome.success
     )
-    fields = {"x": lambda: packing.solution(x), "fun": lambda: problem.functions[0](x)}
+    fields = {"x": packing.solution(x), "fun": lambda: problem.functions[0](x)}
     slope = "grad" if name == "trust-constr" else "jac"
     return outcome.result(x, fields | {slope: lambda: packing.solution(grad(problem.functions[0])(x))})
 

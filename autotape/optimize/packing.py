@@ -11,7 +11,6 @@ from autotape.core.convert import cast, values
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.tree import flatten, flatten_like, leaf_names, tree_map
 from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.ops.numpy.shapes import concatenate
 from autotape.transforms.boundary import tensors_of
 
@@ -37,7 +36,7 @@ class Packing:
         self._models = list(zip(flatten(tree)[0], [x.dtype for x in tensors], strict=True))
         self._shapes = [x.shape for x in tensors]
         self._edges = list(itertools.pairwise(itertools.accumulate([x.size for x in tensors], initial=0)))
-        self.start = concatenate([cast(stop_gradient_op(x), np.dtype(float)).ravel() for x in tensors])
+        self.start = concatenate([cast(x, np.dtype(float)).ravel() for x in tensors])
 
     def _parts(self, vector: Any) -> list[Any]:
         return [vector[a:b].reshape(shape) for (a, b), shape in zip(self._edges, self._shapes, strict=True)]

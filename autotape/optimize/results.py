@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.dispatch import active
+from autotape.core.interpreter import ExampleLink, Interpreter
 from autotape.core.tensor import Spec, Tensor, wrap
+from autotape.core.tree import tree_map
 from autotape.frontend.effects.templates import Later
 from autotape.frontend.state.kinds import refuse
+from autotape.ops.numpy.elementwise import copy
 from autotape.ops.slopes import with_slopes_of
 from autotape.optimize.search import Problem
 
@@ -16,16 +20,23 @@ Field = Callable[[], Any]
 _FLAGS, _TEXTS = ("success", "converged"), ("message", "flag")
 
 
+def _innermost() -> Interpreter:
+    return active().nearest(ExampleLink)
+
+
 class TracedResult:
     """Each field is made when it is read. Any other use makes a compiled function run uncompiled."""
 
     def __init__(self, fields: Mapping[str, Field]) -> None:
-        self._fields = fields
+        self._fields, self._scope = dict(fields), _innermost()
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._fields:
             refuse(f"uses {name!r} of a solver's result, which traced and batched code does not have")
-        return self._fields[name]()
+        value = self._fields[name]()
+        if _innermost() is self._scope:  # so that a write into it lasts. What a branch makes stays there.
+            self._fields[name] = lambda: value
+        return value
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("shape", "dtype", "py_func"):
@@ -75,8 +86,10 @@ class Outcome:
             return Later(lambda code: list(texts)[int(code)], number)
         return number != 0 if name in _FLAGS else number
 
-    def result(self, x: Tensor | None, fields: Mapping[str, Field]) -> Any:
-        """With these fields for SciPy's. Its other arrays move with the solution `x`, in an unknown way."""
+    def result(self, x: Tensor | None, given: Mapping[str, Any]) -> Any:
+        """With these values or fields for SciPy's. Its other arrays move with `x`, in an unknown way."""
+        copies = {name: tree_map(copy, value) for name, value in given.items() if not callable(value)}
+        fields = {**given, **{name: partial(copies.get, name) for name in copies}}
         if self._result is None:
             return TracedResult({**{name: partial(self._field, name) for name in self._numbers}, **fields})
         for name, value in self._result.items():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from autotape.core.convert import cast, operand, peek
+from autotape.core.convert import cast, operand, snapshot, values
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.core.tree import flatten, tree_map
 from autotape.errors import ArgumentError, ArgumentTypeError, UnsupportedError
@@ -36,11 +36,16 @@ def settings(**options: Any) -> dict[str, Any]:
     """For SciPy, which needs their values."""
     if options.get("callback") is not None and not has_values():
         refuse("gives a solver a callback")
-    return tree_map(lambda x: peek(x, "A solver's option")[()] if isinstance(x, Tensor) else x, options)
+    return tree_map(
+        lambda x: (
+            values(x, "Using it as a solver's bound or option", False)[()] if isinstance(x, Tensor) else x
+        ),
+        options,
+    )
 
 
 def starting_point(x0: TensorLike) -> Tensor:
-    start = stop_gradient_op(x0)
+    start = snapshot(x0)
     return cast(start, np.result_type(start.dtype, float))
 
 
@@ -83,8 +88,8 @@ class _Search:
         if self._gives_arrays:
             return self._outcome.result(None, {})
         x, residual = self._outcome.x, residual or self.f
-        if is_followed(residual, x):
-            size, success = abs(x - self._points[0]).max(), self._outcome.success
+        if is_followed(residual, x, self._points[0]):
+            success = self._outcome.success
             if is_bracketed:  # a change of sign may be a jump or a pole
                 at_root, *at_ends = (
                     abs(stop_gradient_op(residual(point))) for point in (x, *self._points[-2:])
@@ -93,8 +98,8 @@ class _Search:
                     operand(False),
                     np.where(at_root <= np.maximum(*at_ends), 10 * slack, -np.inf),
                 )
-            x = as_root(residual, x, success, size, slack)
-        return self._outcome.result(x, {"x": lambda: x, "root": lambda: x, "fun": lambda: self.f(x)})
+            x = as_root(residual, x, success, self._points[0], slack)
+        return self._outcome.result(x, {"x": x, "root": x, "fun": lambda: self.f(x)})
 
 
 def _flat(x0: TensorLike) -> TensorLike:

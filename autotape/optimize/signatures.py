@@ -71,7 +71,7 @@ def minimize_scalar(
         return outcome.result(None, {})
     limits = Limits(*np.array((-np.inf, np.inf) if bounds is None else given["bounds"], float)[:, None])
     x = as_minimum(problem, lambda f: f, limits, outcome.x, start, outcome.success)
-    return outcome.result(x, {"x": lambda: x[0], "fun": lambda: problem.functions[0](x)})
+    return outcome.result(x, {"x": x[0], "fun": lambda: problem.functions[0](x)})
 
 
 def curve_fit(

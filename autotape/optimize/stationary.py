@@ -39,12 +39,12 @@ def as_minimum(
     success: TensorLike,
 ) -> Tensor:
     """`cost` makes the objective from the problem's first function. The others are the constraints."""
-    n, count, size = len(x), len(limits.low) - len(x), abs(x - start).max()
+    n, count = len(x), len(limits.low) - len(x)
     objective, constraints = cost(problem.functions[0]), _joined(problem.functions[1:])
-    if not is_followed(lambda x: objective(x) + (constraints(x).sum() if count else 0), x):
+    if not is_followed(lambda x: objective(x) + (constraints(x).sum() if count else 0), x, start):
         return x
     if np.isinf(limits).all():
-        return as_root(grad(objective), x, success, size, 1e-10)
+        return as_root(grad(objective), x, success, start, 1e-10)
 
     def binding(lowered: Lowering, functions: list[OfTensors], x: Array) -> tuple[Array, Array]:
         slopes = grad(_lagrangian(cost(functions[0]), joined := _joined(functions[1:])))
@@ -64,7 +64,8 @@ def as_minimum(
         return where(sides == 0, free, (concatenate([x, constraints(x)]) if count else x) - targets)
 
     return trusted_if(
-        (sides == sides).all(), as_root(conditions, concatenate([x, weights]), success, size, 1e-10)[:n]
+        (sides == sides).all(),
+        as_root(conditions, concatenate([x, weights]), success, concatenate([start, weights]), 1e-10)[:n],
     )
 
 

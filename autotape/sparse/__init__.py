@@ -1,7 +1,7 @@
 """Sparse arrays with differentiable values on a fixed pattern, under SciPy's names."""
 
-from autotape.ops.numpy.sparse.arrays import (
-    SparseArray,
+from autotape.ops.numpy.sparse.arrays import SparseArray
+from autotape.ops.numpy.sparse.formats import (
     coo_array,
     coo_matrix,
     csc_array,
@@ -23,6 +23,7 @@ from autotape.sparse.construction import (
     hstack,
     identity,
     issparse,
+    isspmatrix,
     kron,
     spdiags,
     tril,
@@ -50,6 +51,7 @@ __all__ = [
     "hstack",
     "identity",
     "issparse",
+    "isspmatrix",
     "kron",
     "linalg",
     "spdiags",

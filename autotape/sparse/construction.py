@@ -12,8 +12,9 @@ from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.ops.numpy.elementwise import astype
 from autotape.ops.numpy.shapes import broadcast_to, concatenate
-from autotape.ops.numpy.sparse.arrays import SparseArray, as_sparse, dia_matrix, sparse_array
+from autotape.ops.numpy.sparse.arrays import SparseArray, as_sparse, sparse_array
 from autotape.ops.numpy.sparse.entries import Entries, is_sparse, places, rearranged
+from autotape.ops.numpy.sparse.formats import dia_matrix
 from autotape.ops.numpy.sparse.pattern import pattern_of
 
 Matrix = Any  # sparse, ours or SciPy's, or dense
@@ -26,6 +27,11 @@ def issparse(x: object) -> bool:
     return is_sparse(x)
 
 
+def isspmatrix(x: object) -> bool:
+    """Whether it is of one of the older classes, for which `*` is the matrix product."""
+    return is_sparse(x) and as_sparse(x)._is_matrix
+
+
 def _made(entries: Entries, format: str, dtype: Dtype, is_matrix: bool) -> SparseArray:
     data = entries.data if dtype is None else astype(entries.data, dtype)
     return sparse_array(data, entries.pattern, format, is_matrix)
@@ -34,7 +40,7 @@ def _made(entries: Entries, format: str, dtype: Dtype, is_matrix: bool) -> Spars
 def _diagonals(diagonals: Any, offsets: TensorLike, shape: tuple[int, int] | None) -> Entries:
     steps = places(offsets)
     if not steps.ndim:
-        if len(diagonals) and np.ndim(diagonals[0]):
+        if len(diagonals) and operand(diagonals[0]).ndim:
             raise ArgumentError("there are several diagonals, but one offset")
         diagonals, steps = [diagonals], steps[None]
     parts = [operand(diagonal).reshape(-1) for diagonal in diagonals]

@@ -156,7 +156,7 @@ class Function:
                     or f"{(found and compiled.guarded[found - 1]) or 'something that it reads'} changed"
                 )
             elif is_taped and not compiled.serves_tapes:
-                reason = reason or "a tape outside needs its custom gradients"
+                reason = reason or "a tape outside needs its derivatives"
             else:
                 return compiled, found
         return reason

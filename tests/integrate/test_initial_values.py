@@ -257,3 +257,42 @@ def test_bad_arguments(options, message):
 def test_scipys_own_function_names_ours():
     with pytest.raises(at.GradientError, match=r"at\.integrate\.solve_ivp"):
         at.grad(lambda p: solved(p).y.sum())(P)
+
+
+def test_the_slope_by_a_tiny_parameter():
+    def end(rest):
+        return solve_ivp(lambda t, y: [y[1], rest - y[0]], (0, 50), [1e-9, 0], rtol=1e-8, atol=1e-8).y[0, -1]
+
+    assert_allclose(compiled(at.grad(end))(1e-9), 1 - np.cos(50), atol=1e-5)
+
+
+def test_values_alone_take_scipys_steps_and_a_tape_gets_its_own():
+    def end(force):
+        return integrate.solve_ivp(lambda t, y: force * np.cos(20 * t) - y, (0, 5), [1.0], rtol=1e-6).y[0, -1]
+
+    function = at.function(end)
+    assert_allclose(function(0.0), end(0.0), rtol=1e-12)
+    assert_allclose(at.grad(function)(0.0), (np.cos(100) + 20 * np.sin(100) - np.exp(-5)) / 401, rtol=1e-3)
+
+
+@slow
+def test_odeint_sees_a_pulse_that_its_times_resolve():
+    found = at.integrate.odeint(lambda y, t: np.interp(t, [60, 62, 64], [0, 5, 0]), 1.0, np.arange(100.0))
+    assert_allclose(found[-1], 11, rtol=1e-5)
+
+
+@slow
+def test_a_kink_that_moves_has_no_finite_curvature():
+    def end(start):
+        return solve_ivp(lambda t, y: np.maximum(t - start, 0), (0, 2), [0.0], **TIGHT).y[0, -1]
+
+    assert_allclose(compiled(at.value_and_grad(at.grad(end)))(0.5), [-1.5, np.nan], rtol=1e-5)
+
+
+def test_a_write_into_the_state_raises():
+    def clamped(t, y):
+        y[y < 0] = 0
+        return -y
+
+    with pytest.raises(NotImplementedError, match="into a copy"):
+        solve_ivp(clamped, (0, 1), [-1.0])

@@ -56,3 +56,20 @@ def test_on_numbers_it_is_scipys():
     assert at.integrate.quad(np.sin, 0, 2) == integrate.quad(np.sin, 0, 2)
     with pytest.raises(NotImplementedError, match="weight"):
         at.integrate.quad(np.sin, 0, 2, weight="cos", wvar=1)
+
+
+def test_a_kink_that_moves_has_no_finite_curvature():
+    slope = at.grad(lambda k: at.integrate.quad(lambda x: np.maximum(x - k, 0) * np.exp(-x), 0, 40)[0])
+    assert_allclose(compiled(at.value_and_grad(slope))(1.3), [-np.exp(-1.3), np.nan], rtol=1e-6)
+
+
+def test_a_narrow_box_between_given_points():
+    def area(a):
+        return at.integrate.quad(lambda x: np.where((x > 1) & (x < a), 2.0, 0.0), 0, 777, points=[1, a])[0]
+
+    assert_allclose(at.value_and_grad(area)(1.01), [0.02, np.nan])
+
+
+def test_the_slope_by_a_large_parameter():
+    slope = at.grad(lambda n: at.integrate.quad(lambda x: 1 / (1 + (x * n / 1e12) ** 2), 0, 1000)[0])(1e12)
+    assert_allclose(slope, (1000 / (1 + 1e6) - np.arctan(1000)) / 1e12, rtol=1e-6)

@@ -10,7 +10,7 @@ from solver_support import assert_all_modes, assert_like_scipy, compiled
 
 import autotape as at
 from autotape.optimize.fitting import FEWEST_ITERATED
-from autotape.optimize.implicit import NEAR, NEAR_AFTER_FAILURE, as_root
+from autotape.optimize.implicit import CONTRACTION, NEAR, NEAR_AFTER_FAILURE, WORST_CONDITION, as_root
 
 P, T = np.array([0.7, 1.3, 0.4]), np.linspace(0, 2, 9)
 Y = np.exp(-T) + np.cos(7 * T) / 20
@@ -116,9 +116,23 @@ def test_a_search_that_takes_no_step_has_the_right_slopes():
         lambda a: at.minimize(lambda x: np.cosh(x - a), 9.0, maxiter=1).x,
         lambda a: at.minimize(lambda x: abs(x - a) + x**2 / 9, 9.0, "Nelder-Mead").x,
         lambda a: at.minimize(lambda x: (x[0] + x[1] - a) ** 2, [0.0, 0.0]).x[0],
+        lambda a: at.optimize.minimize_scalar(lambda x: (x - a) ** 2 + abs(x - 0.695) / 50).x,
+        lambda a: at.optimize.fixed_point(
+            lambda x: x @ [[0.9, 0.1], [0.2, 0.8]], a * np.ones(2), method="iteration"
+        )[0],
         lambda a: at.curve_fit(decay, T, a * Y, [1, 1])[1][0, 0],
     ],
-    ids=["no root", "jump", "pole", "unfinished", "kink", "not unique", "covariance"],
+    ids=[
+        "no root",
+        "jump",
+        "pole",
+        "unfinished",
+        "kink",
+        "not unique",
+        "slight kink",
+        "set by the start",
+        "covariance",
+    ],
 )
 def test_no_finite_slope(f, mode):
     value, slope = mode(at.value_and_grad(f))(0.7)
@@ -128,7 +142,9 @@ def test_no_finite_slope(f, mode):
 @pytest.mark.parametrize(("success", "limit"), [(True, NEAR), (False, NEAR_AFTER_FAILURE)])
 def test_how_near_a_root_must_be(success, limit):
     def slope(miss):
-        return at.grad(lambda a: as_root(lambda x: x - a, at.tensor(1 + miss), success, 0.0, 0.0))(1.0)
+        return at.grad(
+            lambda a: as_root(lambda x: x - a, at.tensor(1 + miss), success, at.tensor(1 + miss), 0.0)
+        )(1.0)
 
     assert_allclose([slope(0.9 * limit), slope(1.1 * limit)], [1, np.nan])
 
@@ -139,6 +155,38 @@ def test_a_bound_that_is_near(centre, slope):
         return at.minimize(lambda x: (x[0] - a) ** 2 + (x[1] - 1) ** 2, [1.0, 0.0], bounds=(0, None)).x[0]
 
     assert_allclose(at.grad(best)(centre), slope, atol=1e-9)
+
+
+@pytest.mark.parametrize(("bend", "slope"), [(0.9, 1), (1.1, np.nan)])
+def test_how_fast_newtons_method_must_converge(bend, slope):
+    def root(a):
+        return as_root(lambda x: a - x - bend * CONTRACTION * 1e3 * (x - 1) ** 2, one, True, one, 0.0)
+
+    one = at.tensor(1.0)
+    assert_allclose(at.grad(root)(1.001), slope)
+
+
+@pytest.mark.parametrize(("gap", "is_regular"), [(100, True), (0.1, False)])
+def test_how_singular_the_equations_may_be(gap, is_regular):
+    matrix, zeros = np.array([[1, 1], [1, 1 + gap / WORST_CONDITION]]), at.zeros(2)
+    slope = at.grad(lambda a: as_root(lambda x: matrix @ x - a, zeros, True, zeros, 0.0)[0])(0.0)
+    assert np.isfinite(slope) == is_regular
+
+
+def test_a_bound_cannot_be_differentiated():
+    with pytest.raises(at.GradientError, match="bound"):
+        at.function(at.grad(lambda a: optimize.least_squares(lambda x: x - 3, [0.1], bounds=(0, a)).x[0]))(
+            1.0
+        )
+
+
+def test_a_write_into_a_result_lasts():
+    def doubled(p):
+        found = optimize.root(cubic, [1.0], (p,), tol=1e-13)
+        found.x[0] *= 2
+        return found.x + found.fun
+
+    assert_like_scipy(doubled, P)
 
 
 def test_scipys_errors_and_results():

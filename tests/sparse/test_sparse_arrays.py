@@ -1,6 +1,7 @@
 """Sparse arrays and their solvers, as written for SciPy."""
 
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -29,7 +30,26 @@ def band(x, n=20, module=sparse):
     )
 
 
+def scaled_in_place(x):
+    values = 2 * x
+    matrices = [made(values, "coo_array"), K.copy(), K.copy(), K.copy()]
+    values *= x
+    for matrix in matrices[:2]:
+        matrix *= x[0]
+    matrices[2].data = x[:5]
+    matrices[3].data[1:] = x[2:]
+    matrices[3] += matrices[0]
+    return sum(matrices).toarray() + matrices[2].T @ x[:3]
+
+
 PROGRAMS = {
+    "in place": scaled_in_place,
+    "lists": lambda x: made([value * value for value in x]).toarray(),
+    "orders": lambda x: np.r_[
+        sparse.diags([x[:3], x[4:]], [0, -1]).data[0], sparse.csr_array((x[:2], [1, 0], [0, 2])).data
+    ],
+    "degrees": lambda x: np.asarray(made(x, "csr_matrix").sum(1)).ravel() + made(x, "csc_matrix").mean(0).A1,
+    "mixed classes": lambda x: (sparse.diags_array(x[:3]) + made(x, "csr_matrix")) * x[3:],
     "products": lambda x: made(x, "csc_array") @ DENSE + DENSE @ made(x, "coo_array").T + K.dot(x[:3]),
     "sums": lambda x: (made(x) - K * x[0] + x[1] * K / 2 + sparse.eye_array(3)).toarray() + (made(x) + DENSE),
     "sparse products": lambda x: (K @ made(x) @ made(x).T).diagonal(1),
@@ -156,18 +176,38 @@ def test_compiled_code_sees_changes_and_gives_scipys_class():
     assert type(matrix) is sparse.coo_array and matrix.toarray()[1, 1] == X[0]
 
 
-def test_equal_patterns_are_one_for_a_while():
-    def known_after(others):
-        made(X, module=at.sparse)._pattern.orderings["seen"] = True
-        for n in range(others):
-            pattern.pattern_of((100 + others, n + 1), *np.zeros((2, 1), int))
-        return made(X, "coo_array", at.sparse)._pattern
+def test_a_dictionary_of_keys_is_read_on_each_call():
+    keys = K.todok()
+    f = compiled(lambda x: keys @ x)
+    f(X[:3])
+    keys[0, 2] = 7
+    assert_allclose(f(X[:3]), keys @ X[:3])
 
-    first = made(X, "coo_array", at.sparse)
-    assert (
-        pickle.loads(pickle.dumps(first))._pattern is first._pattern is known_after(pattern.MOST_RECENT + 1)
-    )
-    assert len(pattern._recent) == pattern.MOST_RECENT
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda x: (d := made(x, "csr_matrix").sum(1)).T * d, "np.matrix"),
+        (lambda x: np.exp(sparse.csr_array(np.diag(x)).data), "stores zeros"),
+        (lambda x: x * (made(x) - sparse.triu(made(x))).nnz, "stores zeros"),
+        (lambda x: made(x).tolil(), "lack .tolil"),
+    ],
+)
+def test_what_would_differ_from_scipy_raises(f, message):
+    with pytest.raises(at.AutotapeError, match=message):
+        at.function(at.grad(lambda x: f(x).sum()))(X)
+
+
+def test_equal_patterns_are_one_for_a_while():
+    def is_known_after(others):
+        first = weakref.ref(pattern.pattern_of((99, others), *np.zeros((2, 1), int)))
+        for n in range(others):
+            pattern.pattern_of((100 + n, others), *np.zeros((2, 1), int))
+        return first() is not None
+
+    assert is_known_after(pattern.MOST_RECENT - 1) and not is_known_after(pattern.MOST_RECENT)
+    matrix = made(X, "coo_array", at.sparse)
+    assert pickle.loads(pickle.dumps(matrix))._pattern is matrix._pattern
 
 
 @pytest.mark.parametrize(

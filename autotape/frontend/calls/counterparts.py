@@ -28,6 +28,7 @@ from autotape.introspection.purity import module_of
 from autotape.ops.numpy.applying import along_rows
 from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.elementwise import stop_gradient_op
+from autotape.ops.numpy.sparse.dense_matrix import DenseMatrix
 
 _ALIASES: dict[Any, Any] = {
     np.asanyarray: np.asarray,
@@ -46,6 +47,8 @@ def call_counterpart(
         if isinstance(function, BuiltinFunctionType | FunctionType)
         else function
     )
+    if args and type(args[0]) is DenseMatrix and function in (np.array, np.asarray, np.ravel):
+        args = [args[0].A, *args[1:]]
     for array in [x for x in loan.stand_ins if isinstance(x, ArrayStandIn)]:
         if isinstance(function, np.ufunc):
             return array.__array_ufunc__(function, "__call__", *args, **kwargs)

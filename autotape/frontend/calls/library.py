@@ -19,7 +19,7 @@ from autotape.frontend.calls.counterparts import call_counterpart, call_tensor_m
 from autotape.frontend.effects.deferred import defer
 from autotape.frontend.operations.containers import ANY_CONTAINER
 from autotape.frontend.operations.items import refuse_change
-from autotape.frontend.operations.lending import Loan, lend
+from autotape.frontend.operations.lending import Loan, lend, refuse_stale_arrays
 from autotape.frontend.operations.snapshots import guard_object, noting_changes
 from autotape.frontend.operations.text import shown
 from autotape.frontend.state.buffers import for_writing, note_cut, outside_root, resolved
@@ -239,6 +239,7 @@ def _prepare_owner(session: Session, owner: Any, name: str, kwargs: Mapping[str,
     elif not isinstance(owner, Stateful | Record | np.ufunc) and type(owner) not in SIMPLE:
         if is_outside(session, owner):
             guard_object(session, owner)
+        refuse_stale_arrays(session, owner)
         if kwargs.get("inplace") or name in (
             "insert",
             "pop",

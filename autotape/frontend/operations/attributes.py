@@ -14,7 +14,7 @@ from autotape.core.variable import Variable
 from autotape.core.versions import Versioned, own_attributes
 from autotape.frontend.operations.containers import ANY_CONTAINER, item_at
 from autotape.frontend.operations.items import refuse_change, set_item
-from autotape.frontend.operations.lending import lend
+from autotape.frontend.operations.lending import Loan, lend
 from autotape.frontend.operations.methods import class_attribute, special
 from autotape.frontend.operations.snapshots import guard_object
 from autotape.frontend.state.buffers import for_ops, for_writing, note_cut, outside_root, resolved
@@ -36,8 +36,11 @@ from autotape.frontend.state.stores import (
 from autotape.introspection.libraries import is_users, title_of
 from autotape.introspection.purity import GENERATORS, is_draw, is_pure
 from autotape.ops.numpy.flat import FlatView
+from autotape.ops.numpy.sparse.arrays import SparseArray
+from autotape.ops.numpy.sparse.entries import is_sparse
 
 _VIEWS = frozenset(["T", "mT", "real", "imag"])
+_OF_LAYOUTS = frozenset(["data", "nnz", "size", "indices", "indptr", "row", "col", "coords"])
 _OF_MEMORY = frozenset(["flat", "data", "base", "ctypes", "flags", "strides"])
 
 
@@ -47,6 +50,9 @@ def get_attribute(session: Session, owner: Any, name: str) -> Any:
         return getattr(owner, name)
     if kind is np.ndarray:
         return _of_array(session, owner, name)
+    if is_sparse(owner):
+        owner = _as_sparse_has_it(session, owner, name)
+        kind = type(owner)
     if isinstance(owner, ModuleType):
         return _of_module(session, owner, name)
     if session.reads and is_atom(owner) and is_users(kind):  # an enum's member may hold what can change
@@ -82,6 +88,16 @@ def get_attribute(session: Session, owner: Any, name: str) -> Any:
         if not hasattr(kind, "__getattr__"):
             raise
     return _of_library_object(session, owner, name)
+
+
+def _as_sparse_has_it(session: Session, matrix: Any, name: str) -> Any:
+    """The object that has the attribute: SciPy's matrix cannot work with values that have become a tensor."""
+    if isinstance(matrix, SparseArray):
+        if name in _OF_LAYOUTS:
+            lend(session, matrix)[0]._check_layout(name)
+        return matrix
+    is_taken_over = isinstance(resolved(session, getattr(matrix, "data", None)), Tensor)
+    return lend(session, matrix)[0] if is_taken_over and name != "data" else matrix
 
 
 def look_up(session: Session, owner: Any, name: str) -> Any:
@@ -258,7 +274,8 @@ def assign_attribute(session: Session, owner: Any, name: str, value: Any, native
         isinstance(owner, Variable | Versioned | type | FunctionType) or is_record(owner) or is_users(kind)
     ):
         value, loan = lend(session, value)
-        refuse_change(session, owner, loan)
+        is_values = is_sparse(owner) and name == "data"  # which may be a tensor: see `Loan`
+        refuse_change(session, owner, Loan(session, "untouched") if is_values else loan)
         if type(owner) is np.ndarray and (
             resolved(session, owner) is not owner or outside_root(session, owner) is not None
         ):

@@ -15,6 +15,7 @@ from autotape.core.convert import peek
 from autotape.core.tensor import Array, Tensor, WeakTensor
 from autotape.core.variable import Stateful
 from autotape.core.versions import Versioned
+from autotape.errors import UnsupportedError
 from autotape.frontend.effects.templates import Later
 from autotape.frontend.flow.loops import Indexed
 from autotape.frontend.operations.containers import ANY_CONTAINER, as_array, items_of, stored_items
@@ -44,6 +45,8 @@ from autotape.frontend.state.stores import is_outside, read, source_for
 from autotape.introspection.libraries import is_users, title_of
 from autotape.introspection.purity import GENERATORS, is_pure
 from autotape.ops.numpy.flat import FlatView
+from autotape.ops.numpy.sparse.arrays import with_values
+from autotape.ops.numpy.sparse.entries import is_sparse
 
 _DEEPEST = 50
 
@@ -107,6 +110,8 @@ class Loan:
 
     def _other(self, value: Any, depth: int) -> Any:
         session, kind = self.session, type(value)
+        if is_sparse(value) and not is_record(value):
+            return self._sparse(value)
         if isinstance(value, ANY_CONTAINER):
             return self._container(value, depth)
         if kind is slice:
@@ -141,7 +146,15 @@ class Loan:
                 self.has_generator = True
             else:
                 guard_object(session, value, self.looks_into_objects)
+        refuse_stale_arrays(session, value)
         return value
+
+    def _sparse(self, matrix: Any) -> Any:
+        """SciPy's matrix, or ours in its place if its values have become a tensor."""
+        data = resolved(self.session, getattr(matrix, "data", None))
+        if is_outside(self.session, matrix):
+            guard_object(self.session, matrix, but=matrix.data if isinstance(data, Tensor) else None)
+        return with_values(matrix, self(data)) if isinstance(data, Tensor) else matrix
 
     def _container(self, value: Any, depth: int) -> Any:
         session, kind = self.session, type(value)
@@ -193,6 +206,16 @@ class Loan:
         if session.reads and (self.looks_into_objects or hasattr(kind, "__array__")):
             watch(session, f"passes a {kind.__name__} to a library, which may call its methods", value)
         return value
+
+
+def refuse_stale_arrays(session: Session, holder: object) -> None:
+    """A library's object would not see what has been written into the tensor that took its array over."""
+    for part in instance_dict(holder).values() if session.buffers or session.written else ():
+        if resolved(session, part) is not part:
+            raise UnsupportedError(
+                f"a {type(holder).__name__} holds an array into which tensors were written after it was made. "
+                "Make it after the write."
+            )
 
 
 def _callback(function: Any) -> Callable[..., Any]:

@@ -32,7 +32,7 @@ from autotape.frontend.operations.text import make_text, shown
 from autotape.frontend.state.buffers import for_writing, outside_root, resolved
 from autotape.frontend.state.kinds import SIMPLE, UNSET, Maybe, inherits, is_live, is_traced, load, refuse
 from autotape.frontend.state.offsets import note_offset
-from autotape.frontend.state.places import ItemPlace, WholePlace
+from autotape.frontend.state.places import AttributePlace, ItemPlace, WholePlace
 from autotape.frontend.state.session import Session
 from autotape.frontend.state.stores import is_outside, read
 from autotape.ops.numpy.logic import logical_not
@@ -234,6 +234,11 @@ def apply_in_place(session: Session, name: str, a: Any, b: Any) -> Any:
         return IN_PLACE_OF[name](
             a, _shallow(session, b) if isinstance(b, ANY_CONTAINER) else operator.index(b)
         )
+    if is_sparse(a) and a.format not in ("lil", "dok"):  # as in SciPy, only a number scales it in place
+        if name not in ("Mult", "Div") or np.ndim(b):
+            return apply_binary(session, name, a, b)
+        _write(session, name, load(read(session, AttributePlace(a, "data"))), b)
+        return a
     if type(a) is Ragged:
         a.update(FUNCTION_OF[name], lend(session, b, takes_tensors=True, stacks=True)[0])
         return a

@@ -119,7 +119,7 @@ def noting_changes(session: Session, owners: Iterable[Versioned]) -> Iterator[No
                 store(session, AttributePlace(owner, name), new)
 
 
-def guard_object(session: Session, value: Any, is_looked_into: bool = True) -> None:
+def guard_object(session: Session, value: Any, is_looked_into: bool = True, but: object = None) -> None:
     """An outside object of a library, such as a table, a sparse matrix or a spline."""
     reads = session.reads
     assert reads
@@ -129,8 +129,13 @@ def guard_object(session: Session, value: Any, is_looked_into: bool = True) -> N
     if is_looked_into and not callable(value) and module_of(value).partition(".")[0] not in _UNCHANGING:
         refuse(f"uses a {type(value).__name__}, which may change unseen")
     reads.pin(value)
+    if getattr(value, "format", None) == "dok":
+        reads.guards.require(
+            f"dict({{0}}.items()) == {reads.guards.constant(dict(value.items()))}",
+            source._replace(is_stable=False),
+        )
     for name, part in {**instance_dict(value), **_slots_of(value)}.items():
-        if type(part) is np.ndarray and not isinstance(value, type | ModuleType):
+        if type(part) is np.ndarray and part is not but and not isinstance(value, type | ModuleType):
             admit(session, part, attribute_source(source, name))
             reads.compare(part)
     return None

@@ -103,6 +103,7 @@ class Session:
         self.reruns = False  # whether a failure of the compiled code must be left to Python
         self.has_rolled = False  # whether a loop has been tried as a loop
         self.makes_state = self.has_tapes = False
+        self.assumes_no_tape = False  # it has left out work that only derivatives need
         self.later: list[Callable[..., Any]] = []  # what a tape outside would run after the trace
         self.in_numba = 0
 

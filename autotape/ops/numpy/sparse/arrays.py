@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, Self
@@ -11,15 +13,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from autotape.core.convert import cast, operand, peek, values
-from autotape.core.tensor import Array, Tensor, TensorLike, wrap
+from autotape.core.tensor import Tensor, TensorLike, wrap
 from autotape.core.tree import Record, register_holder, tree_map
-from autotape.errors import ArgumentError, UnsupportedError
+from autotape.errors import ArgumentError, AutotapeError, UnsupportedError
+from autotape.ops.numpy.checks import require
 from autotape.ops.numpy.elementwise import astype
 from autotape.ops.numpy.indexing import gather, scatter_add
-from autotape.ops.numpy.shapes import broadcast_to, concatenate, moveaxis
+from autotape.ops.numpy.shapes import as_tensor, broadcast_to, concatenate, moveaxis
+from autotape.ops.numpy.sparse.dense_matrix import DenseMatrix
 from autotape.ops.numpy.sparse.entries import Entries, entries_of, is_sparse, product_of, rearranged
 from autotape.ops.numpy.sparse.pattern import Pattern, pattern_of
 from autotape.ops.numpy.sparse.products import compressed, product
+
+
+class _Lacking(AutotapeError, AttributeError):
+    pass
 
 
 @dataclass(eq=False, repr=False)
@@ -31,6 +39,7 @@ class SparseArray(Record):
 
     data: Tensor
     _pattern: Pattern
+    _keeps_zeros: bool  # that SciPy would have dropped
 
     format: ClassVar[str]
     ndim: ClassVar[int] = 2
@@ -45,27 +54,34 @@ class SparseArray(Record):
         copy: bool = False,
     ) -> None:
         data, pattern = entries_of(arg1, shape, self.format)
-        self.data, self._pattern = _stored(
-            data if dtype is None else astype(data, dtype), pattern, self.format
-        )
-        self.data = self.data.copy()
+        data = data if dtype is None else astype(data, dtype, copy=False)
+        is_listed = isinstance(arg1, tuple) and len(arg1) == 3
+        is_laid_out = is_listed or getattr(arg1, "format", None) == self.format != "dia"
+        self.data, self._pattern = (data, pattern) if is_laid_out else _stored(data, pattern, self.format)
+        self.data = self.data.copy() if copy else self.data  # as in SciPy, it may share the given values
+        self._keeps_zeros = getattr(arg1, "_keeps_zeros", isinstance(arg1, Tensor | list))
 
     def __init_subclass__(cls) -> None:
         _CLASSES[cls.format, cls._is_matrix] = cls
-        register_holder(cls, lambda x: (x.data, x._pattern), cls._in_tree)
+        register_holder(cls, lambda x: (x.data, (x._pattern, x._keeps_zeros)), cls._in_tree)
 
     @classmethod
-    def _holding(cls, data: Any, pattern: Pattern) -> Self:
+    def _holding(cls, data: Any, pattern: Pattern, keeps_zeros: bool = False) -> Self:
         made = object.__new__(cls)
-        made.data, made._pattern = data, pattern
+        made.data, made._pattern, made._keeps_zeros = data, pattern, keeps_zeros
         return made
 
     @classmethod
-    def _in_tree(cls, data: Any, pattern: Pattern) -> Any:
+    def _in_tree(cls, data: Any, rest: tuple[Pattern, bool]) -> Any:
         """NumPy in, NumPy out: an array of values gives SciPy's class."""
         if type(data) is not np.ndarray:
-            return cls._holding(data, pattern)
-        return pattern.in_scipy(data) if cls is csr_array else cls._holding(wrap(data), pattern).to_scipy()
+            return cls._holding(data, *rest)
+        pattern = rest[0]
+        return (
+            pattern.in_scipy(data)
+            if cls is _CLASSES["csr", False]
+            else cls._holding(wrap(data), pattern).to_scipy()
+        )
 
     @classmethod
     def _from_scipy(cls, matrix: Any) -> SparseArray:
@@ -73,16 +89,34 @@ class SparseArray(Record):
 
     def _entries(self) -> Entries:
         if self.format != "dia":
-            return Entries(operand(self.data), self._pattern)
+            return Entries(as_tensor(self.data), self._pattern)
         places = self._pattern.diagonals[1], self._pattern.columns
         return Entries(gather(self.data, *map(wrap, places)), self._pattern)
 
-    def _like(self, data: Tensor, pattern: Pattern, format: str | None = None) -> SparseArray:
-        return sparse_array(data, pattern, format or self.format, self._is_matrix)
+    def _like(
+        self, data: Tensor, pattern: Pattern, format: str | None = None, keeps_zeros: bool = False
+    ) -> SparseArray:
+        made = sparse_array(data, pattern, format or self.format, self._is_matrix)
+        made._keeps_zeros = keeps_zeros or self._keeps_zeros
+        return made
+
+    def _dense(self, x: Tensor) -> Tensor | DenseMatrix:
+        return DenseMatrix(x) if self._is_matrix and x.ndim else x
+
+    def _check_layout(self, name: str) -> None:
+        """For code that was written for SciPy, and is about to look at what is stored."""
+        if self._keeps_zeros:
+            message = (
+                f"this reads .{name} of a sparse array that stores zeros, which SciPy would have dropped. "
+                "Build it from the values, rows and columns that you want."
+            )
+            require(self._entries().data != 0, message=message, error=UnsupportedError)
 
     def _mapped(self, function: Callable[[Tensor], Tensor]) -> SparseArray:
         data, pattern = self._entries()
-        return self._like(function(data), pattern)
+        if self.format == "dia":
+            return self._like(function(data), pattern)
+        return self._holding(function(data), pattern, self._keeps_zeros)
 
     def _summed(self) -> SparseArray:
         """Without repeated places, as a function that is not linear needs it."""
@@ -123,12 +157,19 @@ class SparseArray(Record):
             "the elements of a sparse array cannot be assigned. Scale its rows, and add a diags_array."
         )
 
+    def __getattr__(self, name: str) -> NoReturn:
+        from scipy import sparse
+
+        if not name.startswith("_") and hasattr(sparse.csr_matrix, name):
+            raise _Lacking(f"at.sparse's arrays lack .{name}. Use .toarray(), or build another from .data.")
+        raise AttributeError(name)
+
     # Conversion
 
     def asformat(self, format: str | None, copy: bool = False) -> SparseArray:
         """In the format "coo", "csr", "csc" or "dia"."""
         if format not in (None, self.format):
-            return self._like(*self._entries(), format)
+            return self._like(*self._entries(), format).copy()
         return self.copy() if copy else self
 
     def tocoo(self, copy: bool = False) -> SparseArray:
@@ -148,10 +189,8 @@ class SparseArray(Record):
         data, pattern = self._entries()
         return scatter_add(data, wrap(pattern.keys), shape=(math.prod(self.shape),)).reshape(self.shape)
 
-    def todense(self) -> Tensor:
-        if self._is_matrix:
-            raise UnsupportedError("this would give an np.matrix, which no tensor is. Use .toarray().")
-        return self.toarray()
+    def todense(self) -> Tensor | DenseMatrix:
+        return self._dense(self.toarray())
 
     def to_scipy(self) -> Any:
         """A copy in SciPy's class of the same name. No gradient flows through it."""
@@ -163,7 +202,7 @@ class SparseArray(Record):
         return getattr(sparse, f"{self.format}_{'matrix' if self._is_matrix else 'array'}")(made)
 
     def copy(self) -> SparseArray:
-        return self._holding(operand(self.data).copy(), self._pattern)
+        return self._holding(operand(self.data).copy(), self._pattern, self._keeps_zeros)
 
     def astype(self, dtype: DTypeLike, copy: bool = True) -> SparseArray:
         return self._summed()._mapped(lambda data: astype(data, dtype))
@@ -180,10 +219,10 @@ class SparseArray(Record):
     def T(self) -> SparseArray:
         return self.transpose()
 
-    def __getitem__(self, index: Any) -> SparseArray | Tensor:
+    def __getitem__(self, index: Any) -> SparseArray | Tensor | DenseMatrix:
         known = tree_map(lambda x: peek(x, "Indexing a sparse array") if isinstance(x, Tensor) else x, index)
         found = rearranged(lambda labels: labels[known], [self._entries()], self._is_matrix)
-        return found if isinstance(found, Tensor) else self._like(*found, self._result_format)
+        return self._dense(found) if isinstance(found, Tensor) else self._like(*found, self._result_format)
 
     def diagonal(self, k: int = 0) -> Tensor:
         data, pattern = self._entries()
@@ -194,7 +233,9 @@ class SparseArray(Record):
     def trace(self, offset: int = 0) -> Tensor:
         return self.diagonal(offset).sum()
 
-    def sum(self, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None) -> Tensor:
+    def sum(
+        self, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+    ) -> Tensor | DenseMatrix:
         if out is not None or axis not in (None, 0, 1, -1, -2):
             raise UnsupportedError(f"the sum of a sparse array does not support {axis=} with {out=}")
         data, pattern = self._entries()
@@ -203,10 +244,10 @@ class SparseArray(Record):
         kept, wide = 1 - axis % 2, np.ones(1, data.dtype).sum(dtype=dtype).dtype
         places = wrap(pattern.columns if kept else pattern.rows)
         total = scatter_add(cast(data, wide), places, shape=(self.shape[kept],))
-        return total.reshape((1, -1) if kept else (-1, 1)) if self._is_matrix else total
+        return DenseMatrix(total.reshape((1, -1) if kept else (-1, 1))) if self._is_matrix else total
 
-    def mean(self, axis: int | None = None) -> Tensor:
-        return self.sum(axis) / (math.prod(self.shape) if axis is None else self.shape[axis])
+    def mean(self, axis: int | None = None) -> Tensor | DenseMatrix:
+        return (self / (math.prod(self.shape) if axis is None else self.shape[axis])).sum(axis)
 
     # Arithmetic
 
@@ -240,19 +281,21 @@ class SparseArray(Record):
             raise UnsupportedError("** is a matrix power here. Write the products with @.")
         return self.power(n)
 
-    def __add__(self, other: Any) -> SparseArray | Tensor:
+    def __add__(self, other: Any) -> Any:
         if not is_sparse(other):
             if np.ndim(other):
-                return self.todense() + other
+                return self._dense(self.toarray() + other)
             if isinstance(other, Tensor) or other != 0:  # Python's sum starts with 0
                 raise UnsupportedError("adding a number would fill a sparse array. Use .toarray().")
             return self.copy()
+        if self.format == "dia" != other.format:  # SciPy lets the other decide the class
+            return as_sparse(other) + self
         (a, first), (b, second) = self._entries(), self._matching(other)
         format = "dia" if self.format == other.format == "dia" else self._result_format
         if first is second:
-            return self._like(a + b, first, format)
+            return self._like(a + b, first, format, True)
         places = np.r_[first.rows, second.rows], np.r_[first.columns, second.columns]
-        return self._like(*compressed(concatenate([a, b]), pattern_of(self.shape, *places)), format)
+        return self._like(*compressed(concatenate([a, b]), pattern_of(self.shape, *places)), format, True)
 
     def __radd__(self, other: Any) -> SparseArray | Tensor:
         return as_sparse(other) + self if is_sparse(other) else self + other
@@ -287,7 +330,7 @@ class SparseArray(Record):
         (a, first), (b, second) = compressed(*self._entries()), compressed(*self._matching(other))
         _, i, j = np.intersect1d(first.keys, second.keys, assume_unique=True, return_indices=True)
         both = pattern_of(self.shape, first.rows[i], first.columns[i])
-        return self._like(a[i] * b[j], both, self._result_format)
+        return self._like(a[i] * b[j], both, self._result_format, True)
 
     def __mul__(self, other: Any) -> SparseArray | Tensor:
         return self @ other if self._is_matrix and np.ndim(other) else self.multiply(other)
@@ -302,12 +345,26 @@ class SparseArray(Record):
             raise UnsupportedError("dividing by a sparse array gives a dense one. Use .toarray().")
         return self._mapped(lambda data: data / self._at_places(other))
 
+    def __imul__(self, other: Any) -> Self:
+        return self._scaled(operator.imul, other)
+
+    def __itruediv__(self, other: TensorLike) -> Self:
+        return self._scaled(operator.itruediv, other)
+
+    def _scaled(self, update: Callable[[Tensor, TensorLike], Tensor], number: Any) -> Self:
+        if np.ndim(number):
+            return NotImplemented
+        update(self.data, number)
+        return self
+
     def __matmul__(self, other: Any) -> SparseArray | Tensor:
         if not is_sparse(other):
             return _times_dense(self, operand(other), on_left=True)
         if other.ndim != 2 or other.shape[0] != self.shape[1]:
             raise ArgumentError(f"matmul cannot multiply shapes {self.shape} and {other.shape}")
-        return self._like(*product_of(self._entries(), as_sparse(other)._entries()), self._result_format)
+        return self._like(
+            *product_of(self._entries(), as_sparse(other)._entries()), self._result_format, True
+        )
 
     def __rmatmul__(self, other: Any) -> SparseArray | Tensor:
         return (
@@ -324,7 +381,8 @@ _CLASSES: dict[tuple[str, bool], type[SparseArray]] = {}
 def _stored(data: Tensor, pattern: Pattern, format: str) -> tuple[Tensor, Pattern]:
     """As the format lays them out."""
     if format == "dia":
-        data, pattern = compressed(data, pattern)
+        if pattern.compression.order is None:
+            data, pattern = compressed(data, pattern)
         offsets, which = pattern.diagonals
         places = wrap(which), wrap(pattern.columns)
         return scatter_add(data, *places, shape=(len(offsets), pattern.shape[1])), pattern
@@ -347,7 +405,7 @@ def as_sparse(matrix: Any) -> SparseArray:
     if isinstance(matrix, SparseArray):
         return matrix
     format = matrix.format if getattr(matrix, "format", None) in ("coo", "csc") else "csr"
-    return sparse_array(*entries_of(matrix, None, format), format, isinstance(matrix, sparse.spmatrix))
+    return _CLASSES[format, isinstance(matrix, sparse.spmatrix)](matrix)
 
 
 def _times_dense(matrix: SparseArray, dense: Tensor, on_left: bool) -> Tensor:
@@ -372,81 +430,14 @@ def sparse_product(x: Any, y: Any) -> Any:
     return sparse_product(x, y.reshape((-1, 1))).sum(-1) if y.ndim == 1 else as_sparse(y).__rmatmul__(x)
 
 
-class coo_array(SparseArray):
-    """Values with their rows and columns, in any order. Those at one place add up."""
-
-    format = "coo"
-
-    @property
-    def coords(self) -> tuple[Array, Array]:
-        return self.row, self.col
-
-    @property
-    def row(self) -> Array:
-        return self._pattern.rows
-
-    @property
-    def col(self) -> Array:
-        return self._pattern.columns
-
-
-class csr_array(SparseArray):
-    """Values in order of rows."""
-
-    format = "csr"
-
-    @property
-    def indices(self) -> Array:
-        return self._pattern.columns
-
-    @property
-    def indptr(self) -> Array:
-        return self._pattern.starts.copy()
-
-
-class csc_array(SparseArray):
-    """Values in order of columns."""
-
-    format = "csc"
-
-    @property
-    def indices(self) -> Array:
-        return self._pattern.rows
-
-    @property
-    def indptr(self) -> Array:
-        return self._pattern.transposed.starts.copy()
-
-
-class dia_array(SparseArray):
-    """A row of values for each diagonal, in order of their offsets."""
-
-    format = "dia"
-
-    @property
-    def offsets(self) -> Array:
-        return self._pattern.diagonals[0].copy()
-
-
-class coo_matrix(coo_array):
-    """A `coo_array` for which `*` is the matrix product."""
-
-    _is_matrix = True
-
-
-class csr_matrix(csr_array):
-    """A `csr_array` for which `*` is the matrix product."""
-
-    _is_matrix = True
-
-
-class csc_matrix(csc_array):
-    """A `csc_array` for which `*` is the matrix product."""
-
-    _is_matrix = True
-
-
-class dia_matrix(dia_array):
-    """A `dia_array` for which `*` is the matrix product."""
-
-    _is_matrix = True
+def with_values(matrix: Any, data: Tensor) -> SparseArray:
+    """Ours for SciPy's, with `data` in place of its own."""
+    if matrix.format not in ("coo", "csr", "csc"):
+        raise UnsupportedError(
+            f"the values of a {type(matrix).__name__} cannot become a tensor. Use .tocsr()."
+        )
+    model = copy.copy(matrix)
+    model.data = np.zeros(data.shape)
+    made = as_sparse(model)
+    made.data = data
+    return made

@@ -70,9 +70,9 @@ def entries_of(given: Any, shape: Sequence[int] | None, format: str) -> Entries:
 
 
 def _from_parts(parts: tuple[Any, ...], shape: tuple[int, int] | None, format: str) -> Entries:
-    if all(np.ndim(part) == 0 if not isinstance(part, tuple) else False for part in parts):
+    if not any(isinstance(part, tuple | list) or np.ndim(part) for part in parts):
         return Entries(wrap(np.zeros(0)), pattern_of(_shape(parts), *np.zeros((2, 0), int)))
-    data = snapshot(parts[0])
+    data = parts[0] if type(parts[0]) is Tensor else snapshot(parts[0])
     if format == "dia":
         if shape is None:
             raise ArgumentError("a dia_array needs its shape")

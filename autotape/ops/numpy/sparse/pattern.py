@@ -66,8 +66,9 @@ class Pattern:
 
     @cached_property
     def diagonals(self) -> tuple[Array, Array]:
-        """The offsets of those in use, and for each entry which it lies on."""
-        return np.unique(self.columns - self.rows, return_inverse=True)
+        """The offsets of those in use, as they first occur, and for each entry which it lies on."""
+        offsets, first, which = np.unique(self.columns - self.rows, return_index=True, return_inverse=True)
+        return offsets[order := np.argsort(first)], np.argsort(order)[which]
 
     def in_scipy(self, data: Array) -> Any:
         """A `csr_array` that shares `data`, and has indices of its own. The rows must be in order."""
