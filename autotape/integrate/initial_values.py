@@ -131,9 +131,10 @@ def _integrated(
 
 
 def _solved(fun: Callback, *given: Any, plan: _Plan) -> _Solved:
-    if is_tracing():
-        return _integrated(fun, *[*given, plan])
-    solved: _Solved = invoke(compiled_for(_integrated, fun), fun, *given, plan)
+    solve: Callback = (
+        _integrated if is_tracing() else functools.partial(invoke, compiled_for(_integrated, fun))
+    )
+    solved: _Solved = solve(fun, *given, plan)
     if not has_values():
         return solved
     needs = int(solved.counts[2]) + 1 if plan.room else 0, max([int(x[0]) for x in solved.events], default=0)
@@ -155,7 +156,7 @@ def _is_differentiated() -> bool:
 
 
 def _within_gaps(tolerances: Tolerances, times: Tensor) -> Tolerances:
-    """The stiff method takes longer steps than SciPy's, and would pass over a pulse that the times resolve."""
+    """The stiff method takes longer steps than SciPy's, and could miss a pulse that the times resolve."""
     widest = abs(times[1:] - times[:-1]).max(initial=0)
     return tolerances._replace(max_step=where(widest > 0, np.minimum(tolerances.max_step, widest), np.inf))
 

@@ -105,6 +105,7 @@ class RegularGridInterpolator(Record):
     bounds_error: bool
     fill_value: TensorLike
     _spline: Spline | None
+    _turns: list[tuple[int, Tensor]]  # the axes of traced points, and whether those fall
 
     def __init__(
         self,
@@ -118,7 +119,9 @@ class RegularGridInterpolator(Record):
         solver_args: object = None,
     ) -> None:
         refuse_options("interpolate.RegularGridInterpolator", solver=solver, solver_args=solver_args or None)
-        values, axes, grid = inexact(values), [real(x, "points") for x in points], []
+        # As in SciPy, a later write into the values shows.
+        values = values if type(values) is Tensor and values.dtype.kind in "fc" else inexact(values)
+        axes, grid, self._turns = [real(x, "points") for x in points], [], []
         if not axes or [x.shape for x in axes] != [(n,) for n in values.shape[: len(axes)] if n]:
             raise ArgumentError(
                 f"points must hold a vector for each leading axis of values, but their shapes are "
@@ -127,14 +130,23 @@ class RegularGridInterpolator(Record):
         for axis, x in enumerate(axes):
             descends = x[-1] < x[0]
             x = ew.where(descends, x[::-1], x)
-            values = ew.where(descends, along(values, axis, slice(None, None, -1)), values)
+            if type(descends._data) is not np.ndarray:
+                self._turns.append((axis, descends))
+            elif descends:
+                values = along(values, axis, slice(None, None, -1))
             message = f"the points of axis {axis} must be strictly increasing or decreasing"
             grid.append(checked(x, (x[1:] > x[:-1]).all(), message))
         if fill_value is not None and operand(fill_value).dtype.kind == "c" and values.dtype.kind != "c":
             raise ArgumentError("fill_value must be real, as the values are")
         self.grid, self.values, self.method = tuple(grid), values, _method(method)
         self.bounds_error, self.fill_value = bool(bounds_error), fill_value
-        self._spline = _fitted(grid, values, method) if method in _DEGREES else None
+        self._spline = _fitted(grid, self._rising(), method) if method in _DEGREES else None
+
+    def _rising(self) -> Tensor:
+        values = operand(self.values)
+        for axis, descends in self._turns:
+            values = ew.where(descends, along(values, axis, slice(None, None, -1)), values)
+        return values
 
     @classmethod
     def _from_scipy(cls, obj: SciPyObject) -> Self:
@@ -143,6 +155,7 @@ class RegularGridInterpolator(Record):
             cls,
             grid=tuple(map(double, obj.grid)),
             values=inexact(obj.values),
+            _turns=[],
             method=obj.method,
             bounds_error=obj.bounds_error,
             fill_value=obj.fill_value,
@@ -150,7 +163,7 @@ class RegularGridInterpolator(Record):
         )
 
     def _evaluated(self, columns: Sequence[Tensor], method: str, nu: Sequence[int] | None) -> Tensor:
-        grid, values = list(map(operand, self.grid)), operand(self.values)
+        grid, values = list(map(operand, self.grid)), self._rising()
         if method in _DEGREES:
             knots, c = (method == self.method and self._spline) or _fitted(grid, values, method)
             orders = [0] * len(grid) if nu is None else list(map(order_of_derivative, nu))

@@ -52,7 +52,7 @@ def linear_solver(matrix: object) -> Callable[[Tensor], Tensor]:
 def as_root(
     residual: Residual, root: Tensor, success: TensorLike, start: Tensor, slack: TensorLike
 ) -> Tensor:
-    """`root`, with derivatives that are NaN unless it is a regular one. `slack` is a distance too small to matter."""
+    """`root`, with derivatives that are NaN unless it is regular. `slack` is a negligible distance."""
     if root.dtype.kind == "c":
         parts = as_root(
             lambda x: _parts(residual(x[0] + 1j * x[1])), _parts(root), success, _parts(start), slack

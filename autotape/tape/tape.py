@@ -169,9 +169,9 @@ class Recorder(VariableLink, GuardLink):
             remedy = (
                 "Assign at.stop_gradient(value) if no gradient should flow through it."
                 if action == ASSIGNING
-                else "Outside at.function, call the function through it, which takes most such code. Or keep "
-                "it a tensor: use at.array([...]) in place of np.array, NumPy's functions in place of math's, and "
-                "write into at.zeros(...) in place of an ndarray. "
+                else "If you have not, call the function through at.function. Or keep it a tensor: use "
+                "at.array([...]) in place of np.array, NumPy's functions in place of math's, and write into "
+                "at.zeros(...) in place of an ndarray. "
                 "To leave the tape on purpose, call .numpy(), .item() or at.stop_gradient."
             )
             raise GradientError(

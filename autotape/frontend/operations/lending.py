@@ -213,8 +213,8 @@ def refuse_stale_arrays(session: Session, holder: object) -> None:
     for part in instance_dict(holder).values() if session.buffers or session.written else ():
         if resolved(session, part) is not part:
             raise UnsupportedError(
-                f"a {type(holder).__name__} holds an array into which tensors were written after it was made. "
-                "Make it after the write."
+                f"a {type(holder).__name__} holds an array into which tensors have since been written. "
+                "Make it after that."
             )
 
 

@@ -74,7 +74,8 @@ class Pattern:
         """A `csr_array` that shares `data`, and has indices of its own. The rows must be in order."""
         model = self._model
         made = object.__new__(type(model))  # the constructor's checks would take longer than many products
-        vars(made).update(vars(model), data=data, indices=model.indices.copy(), indptr=model.indptr.copy())
+        # Adding zero copies too, and on some AMD processors many times faster than the C library does.
+        vars(made).update(vars(model), data=data, indices=model.indices + 0, indptr=model.indptr + 0)
         return made
 
     @cached_property
