@@ -128,7 +128,7 @@ MASKED = np.ma.array([1.0, 2.0], mask=[True, False])
 
 @pytest.mark.parametrize(
     "use",
-    [at.tensor, at.asarray, at.Variable, at.exp, lambda data: at.ones(2) * data],
+    [at.tensor, at.asarray, at.Variable, at.exp, lambda data: at.ones(2) + data],
     ids=["tensor", "asarray", "Variable", "exp", "operand"],
 )
 @pytest.mark.parametrize(

@@ -19,13 +19,15 @@ _SEARCHED_MEAN = 1e6  # above it, the expansion is off by less than 1e-4 of a co
     domain=(_PROBABILITY, range(1, 9), _PROBABILITY),
     cases=[Case((3,), (), (), distribution="binom", method="ppf")],
 )
-@in_double
 def count_quantile(q: Array, first: Array, last: Array, *, distribution: str, method: str) -> Array:
     """SciPy's `ppf` or `isf`, given the first and the last of at most two shape parameters."""
     from scipy import stats  # slow to import
 
     theirs = getattr(stats, distribution)
-    return np.asarray(getattr(theirs, method)(q, *(first, last)[: theirs.numargs]))
+    found = getattr(theirs, method)(*[x.astype(float) for x in (q, first, last)[: 1 + theirs.numargs]])
+    return np.asarray(
+        found, np.result_type(np.float32, *[x for x in (q, first, last) if x.dtype.kind == "f"])
+    )
 
 
 @primitive("special.poisson_count", Family.ELEMENTWISE, differentiable=False, domain=(_PROBABILITY, POSITIVE))

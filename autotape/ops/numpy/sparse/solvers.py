@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.op import FIRST_INPUT, Case, Family, Op
+from autotape.core.op import FIRST_INPUT, ZERO_SLOPE, Case, Family, Op
 from autotape.core.tensor import Array, Spec, Tensor
 from autotape.ops.batching import Batch
-from autotape.ops.declare import primitive
+from autotape.ops.declare import function_of, primitive
 from autotape.ops.numpy.sparse.factors import Factors, redeemed, ticket_for
 from autotape.ops.numpy.sparse.pattern import Pattern, pattern_of
 from autotape.ops.numpy.sparse.products import as_more_columns
@@ -18,14 +18,7 @@ _SAMPLE = pattern_of((3, 3), np.array([0, 0, 1, 2, 2]), np.array([0, 2, 1, 0, 2]
 _REGULAR = np.array([3.0, -1.0, 2.0, 0.5, 4.0])
 
 
-@primitive(
-    "sparse.factorise",
-    Family.OPAQUE,
-    differentiable=False,
-    shape_rule=lambda data, **_: _INTEGER,
-    cases=[Case(_REGULAR, pattern=_SAMPLE, if_singular="", options=())],
-)
-def factorise_op(
+def _factorise(
     data: Array, *, pattern: Pattern, if_singular: str, options: tuple[tuple[str, Any], ...]
 ) -> Array:
     """A ticket for `solve_op`. `if_singular` is "raise", "warn" or empty."""
@@ -38,6 +31,20 @@ def factorise_op(
         if if_singular == "warn":
             warnings.warn("Matrix is exactly singular", MatrixRankWarning, stacklevel=2)
     return ticket_for(factors)
+
+
+# Each call gives another ticket, but any for equal values serves, so calls may be merged or moved.
+factorise_op = function_of(
+    Op(
+        "factorise",
+        _factorise,
+        Family.OPAQUE,
+        ("data",),
+        attributes=("pattern", "if_singular", "options"),
+        shape_rule=lambda data, **_: _INTEGER,
+        gradient=ZERO_SLOPE,
+    )
+)
 
 
 def _batch_solve(
