@@ -14,8 +14,6 @@ from autotape.ops.numpy.creation import zeros, zeros_like
 from autotape.ops.numpy.indexing import gather
 from autotape.ops.numpy.shapes import concatenate
 from autotape.ops.numpy.sparse.arrays import SparseArray, sparse_array
-from autotape.sparsity.analysis import pattern_behind
-from autotape.sparsity.colouring import passes_for
 from autotape.tape.tape import Tape
 from autotape.transforms.basis import Linear, on_positions
 
@@ -43,6 +41,9 @@ def _could_be_known(indices: Tensor) -> bool:
 
 
 def sparse_slopes(tape: Tape, x: Tensor, y: Tensor, only_if_it_pays: bool) -> SparseArray | None:
+    from autotape.sparsity.analysis import pattern_behind  # late, to keep the import of the package quick
+    from autotape.sparsity.colouring import passes_for
+
     if only_if_it_pays and x.size < FEWEST_COLUMNS:
         return None
     forward, most = Pushforward(tape._record.entries, [x], [y]), MOST_PASSES * min(x.size, y.size)
