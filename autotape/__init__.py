@@ -38,6 +38,7 @@ from autotape.api.registry import (
     register_jvp,
     registered_ops,
 )
+from autotape.api.user_ops import define_op
 from autotape.core.tensor import Tensor
 from autotape.core.tree import tree_map
 from autotape.core.variable import Variable
@@ -66,6 +67,7 @@ if _TYPE_CHECKING:
     from autotape import checkpoint as checkpoint
     from autotape import fft as fft
     from autotape import integrate as integrate
+    from autotape import interop as interop
     from autotape import interpolate as interpolate
     from autotape import linalg as linalg
     from autotape import ndimage as ndimage
@@ -93,6 +95,7 @@ __all__ = [
     "curve_fit",
     "custom_gradient",
     "data",
+    "define_op",
     "detect_nan",
     "e",
     "eval_shape",
@@ -144,16 +147,18 @@ __version__ = "0.1.0"
 __array_api_version__ = _API_VERSIONS[-1]
 __array_namespace_info__ = _NamespaceInfo
 
+_LAZY_CLIENTS = "checkpoint", "interop", "testing"
+
 _allocator.keep_freed_memory()
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_LAZY_MODULES, "checkpoint", "testing", "__version__"})
+    return sorted({*__all__, *_LAZY_MODULES, *_LAZY_CLIENTS, "__version__"})
 
 
 def __getattr__(name: str) -> object:
     """Modules with heavy imports load on first use."""
-    if name in (*_LAZY_MODULES, "checkpoint", "testing"):
+    if name in (*_LAZY_MODULES, *_LAZY_CLIENTS):
         return _importlib.import_module(f"autotape.{name}")
     if home := {"curve_fit": "fitting", "minimize": "minima"}.get(name):
         return getattr(_importlib.import_module(f"autotape.optimize.{home}"), name)

@@ -1,13 +1,16 @@
 """Ops by their names, and the backward rules that users give them."""
 
 import copy
+import dataclasses
 import difflib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from autotape.api.lazy import load_lazy_modules
-from autotape.core.op import ZERO_SLOPE, Gradient, Op
+from autotape.api.opaque_rules import as_one_op
+from autotape.api.user_batching import UsersBatchingRule
+from autotape.core.op import ZERO_SLOPE, Gradient, Op, Rule
 from autotape.core.registry import (
     OPS,
     OVERRIDES,
@@ -20,7 +23,6 @@ from autotape.core.registry import (
 )
 from autotape.errors import ArgumentError, ArgumentTypeError, UnknownOpError
 from autotape.ops.declare import FUNCTIONS
-from autotape.ops.user_batching import UsersBatchingRule
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -48,6 +50,10 @@ def registered_ops() -> list[str]:
     return sorted(name for name, op in OPS.items() if not op.holds_graphs)
 
 
+def _users_rule(op: Op, function: Callable[..., object], wrt: str | None = None) -> Rule:
+    return dataclasses.replace(parse_rule(op, function, wrt), as_one_op=as_one_op)
+
+
 def register_gradient(name: str, *, wrt: str | None = None, replace: bool = False) -> Callable[[F], F]:
     """Register the decorated function as the backward rule of the op `name`.
 
@@ -57,7 +63,7 @@ def register_gradient(name: str, *, wrt: str | None = None, replace: bool = Fals
     op = find_op(name)
 
     def register(function: F) -> F:
-        add_rule(op, parse_rule(op, function, wrt), replace)
+        add_rule(op, _users_rule(op, function, wrt), replace)
         return function
 
     return register
@@ -72,7 +78,7 @@ def register_jvp(name: str, *, replace: bool = False) -> Callable[[F], F]:
     op = find_op(name)
 
     def register(function: F) -> F:
-        add_forward_rule(op, parse_rule(op, function, None), replace)
+        add_forward_rule(op, _users_rule(op, function), replace)
         return function
 
     return register
@@ -102,7 +108,7 @@ def register_batching(name: str, *, replace: bool = False) -> Callable[[F], F]:
 def not_differentiable(name: str, *, replace: bool = False) -> None:
     """Declare that no gradient flows through the op `name`, as none does through `round`."""
     op = find_op(name)
-    if op.gradient.rules and not replace:
+    if not (replace or all(rule.is_derived for rule in op.gradient.rules)):
         raise ArgumentError(f"{name!r} already has a gradient. Pass replace=True to drop it.")
     changes["registry"] += 1
     changes["built-in rules"] += op.is_built_in
@@ -114,6 +120,6 @@ def override_gradient(name: str, rule: Callable[..., Any]) -> Iterator[None]:
     """Use `rule` as the backward rule of the `name` ops that are recorded inside the block."""
     op = find_op(name)
     variant = copy.copy(op)
-    variant.gradient = Gradient((parse_rule(op, rule, None),))
+    variant.gradient = Gradient((_users_rule(op, rule),))
     with overriding({**OVERRIDES.get(), name: variant}):
         yield

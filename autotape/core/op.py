@@ -61,6 +61,8 @@ class Rule:
     by_keyword: bool
     built_in: bool  # and so trusted: its results need no checks, and it has no side effects
     kernel: Callable[..., Array] | None = None  # the same on arrays, with its attributes last
+    as_one_op: Callable[..., Any] | None = None  # runs a user's rule that needs values: api/opaque_rules.py
+    is_derived: bool = False  # from the op's body, for as long as no rule is registered
 
     def called(self, first: object, arguments: Sequence[object]) -> Any:
         if self.by_keyword:
@@ -153,6 +155,7 @@ class Op:
     # Users' ops
     is_built_in: bool = True
     body: Callable[..., Any] | None = None  # the function that was given to define_op
+    module: str | None = None  # the name of the one that defined it
     defaults: Attributes = field(default_factory=dict)  # of that function's attributes
     scalar_code: Any = None  # that function in numba's hands, if it is elementwise
 

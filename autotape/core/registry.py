@@ -24,7 +24,8 @@ def add_op(op: Op, replace: bool = False) -> Op:
         # The rules of another function would give a wrong gradient.
         if redefined and (old.inputs, old.attributes) == (op.inputs, op.attributes):
             rules = old.gradient
-            op.gradient = rules if rules is ZERO_SLOPE else Gradient(rules.rules, rules.forward)
+            own = tuple([rule for rule in rules.rules if not rule.is_derived])
+            op.gradient = rules if rules is ZERO_SLOPE else Gradient(own, rules.forward)
             op.batching_rule = op.batching_rule or old.batching_rule
         changes["registry"] += 1
     OPS[op.name] = op
@@ -33,7 +34,7 @@ def add_op(op: Op, replace: bool = False) -> Op:
 
 def add_rule(op: Op, rule: Rule, replace: bool = False) -> None:
     old = op.gradient.rules
-    rivals = [r for r in old if r.wrt is None or rule.wrt is None or r.wrt == rule.wrt]
+    rivals = [r for r in old if not r.is_derived and (r.wrt is None or rule.wrt is None or r.wrt == rule.wrt)]
     redefines = rivals and all(same_function(r.function, rule.function) for r in rivals)
     if (rivals or op.gradient is ZERO_SLOPE) and not (replace or redefines):
         raise ArgumentError(

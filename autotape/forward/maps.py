@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import owned
-from autotape.core.dispatch import active, interpreting, run
+from autotape.core.dispatch import run
 from autotape.core.op import Family, Op
 from autotape.core.tensor import Shape, Spec, Tensor
 from autotape.errors import GradientError
 from autotape.forward.tangents import filled, fitted_to
 from autotape.forward.transpose import Transpose
 from autotape.graph.guesses import verified
-from autotape.tape.leaks import LeakWatch, first_order_only
 from autotape.tape.record import Entry, RulePlan
 from autotape.tape.rules import aliases, cotangent_dtype, rule_arguments
+from autotape.tape.user_rules import results_of
 from autotape.tape.zeros.poles import saved_tensors
 
 # From tangents, by the position of their input. None is a tangent of zero.
@@ -119,20 +119,19 @@ def _by_forward_rule(
     ]
     safe = tuple([None if t is None else aliases(verified(t)) for t in tangents])
     first = safe[0] if is_single else safe
-    watch = LeakWatch(active())
-    with interpreting(watch):
-        returned = rule.called(first, list(map(aliases, arguments)))
     several = type(entry.output_ids) is tuple
-    parts = returned if several and isinstance(returned, tuple | list) else [returned]
-    if len(parts) != len(results):
-        raise GradientError(
-            f"the forward rule for {op.name!r} returned {len(parts)} tangent(s), but the op has "
-            f"{len(results)} result(s). Return one for each, with None for a result that has none."
-        )
-    return [
-        None if part is None else first_order_only(_checked(op, part, spec), watch.leaked, repr(op.name))
-        for part, spec in zip(parts, results, strict=True)
-    ]
+
+    def checked(returned: Any) -> list[Tensor | None]:
+        parts = returned if several and isinstance(returned, tuple | list) else [returned]
+        if len(parts) != len(results):
+            raise GradientError(
+                f"the forward rule for {op.name!r} returned {len(parts)} tangent(s), but the op has "
+                f"{len(results)} result(s). Return one for each, with None for a result that has none."
+            )
+        return [None if x is None else _checked(op, x, spec) for x, spec in zip(parts, results, strict=True)]
+
+    specs = [Spec(x.shape, cotangent_dtype(x.dtype)) for x in results]
+    return list(results_of(rule, op.name, first, list(map(aliases, arguments)), checked, specs, False))
 
 
 def _checked(op: Op, part: Any, result: Spec) -> Tensor:

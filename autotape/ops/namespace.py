@@ -34,11 +34,10 @@ from autotape.ops.numpy.shapes import *
 from autotape.ops.numpy.sorting import *
 from autotape.ops.numpy.statistics import *
 from autotape.ops.numpy.writing import *
-from autotape.ops.user import *
 
 if _typing.TYPE_CHECKING:
     # mypy would take a computed `__all__` for an empty one, and lose the names above. This stands for it.
     def __getattr__(name: str) -> list[str]: ...
 else:
     __all__ = [name for name in dir() if not name.startswith("_")]
-    _publish(globals()[name] for name in __all__ if name not in ("define_op", "tensor"))
+    _publish(globals()[name] for name in __all__ if name != "tensor")

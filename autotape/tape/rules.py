@@ -9,18 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.convert import cast, operand, owned
-from autotape.core.dispatch import active, interpreting, is_tracing, run, unobserved
+from autotape.core.dispatch import is_tracing, run, unobserved
 from autotape.core.op import Family, Op, Rule
 from autotape.core.sizes import reduced_shape, stretched_axes
-from autotape.core.tensor import Shape, Tensor, wrap
+from autotape.core.tensor import Shape, Spec, Tensor, wrap
 from autotape.errors import GradientError
 from autotape.graph.guesses import guess_kept, may_not_be_finite, verified
 from autotape.ops.numpy.elementwise import copy_op, zero_rule
 from autotape.ops.numpy.reductions import sum_op
 from autotape.ops.numpy.shapes import reshape_op
-from autotape.tape.leaks import LeakWatch, first_order_only
 from autotape.tape.record import Entry, RulePlan
-from autotape.tape.rule_calls import call_rule
+from autotape.tape.user_rules import Results, results_of
 
 
 class Piece(NamedTuple):
@@ -143,24 +142,23 @@ def _conjugate(part: Any) -> Any:
     return None if part is None else tuple(map(_conjugate, part)) if type(part) is tuple else part.conj()
 
 
-def _users_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, arguments: list[Any]) -> list[Any]:
+def _users_rule(entry: Entry, rule: Rule, positions: list[int], g: Any, arguments: list[Any]) -> Results:
     op: Any = entry.op
-    watch = LeakWatch(active())
-    g, arguments = (
-        aliases(tuple(map(verified, g)) if type(g) is tuple else verified(g)),
-        list(map(aliases, arguments)),
-    )
-    with interpreting(watch):
-        returned = call_rule(f"the op {op.name!r}", g, functools.partial(rule.called, g, arguments))
-    if rule.wrt is not None and not (op.variadic and rule.wrt == len(op.inputs) - 1):
-        returned = (returned,)
-    else:
-        returned = _one_per_input(op, returned, len(entry.input_ids) - (rule.wrt or 0))
-    parts = [(position, returned[position - (rule.wrt or 0)]) for position in positions]
-    return [
-        None if part is None else first_order_only(_checked(entry, i, part, g), watch.leaked, repr(op.name))
-        for i, part in parts
+    g = aliases(tuple(map(verified, g)) if type(g) is tuple else verified(g))
+    specs, first = entry.specs, rule.wrt or 0
+    broadcast = (g[0] if type(g) is tuple else g).shape if op.family is Family.ELEMENTWISE else None
+
+    def checked(returned: Any) -> Results:
+        if rule.wrt is not None and not (op.variadic and rule.wrt == len(op.inputs) - 1):
+            returned = (returned,)
+        else:
+            returned = _one_per_input(op, returned, len(specs) - first)
+        return [_checked(op, i, returned[i - first], specs[i][0], broadcast) for i in positions]
+
+    results = [
+        Spec(specs[i][0] if broadcast is None else broadcast, cotangent_dtype(specs[i][1])) for i in positions
     ]
+    return results_of(rule, op.name, g, list(map(aliases, arguments)), checked, results, True)
 
 
 def _is_complex(g: Any) -> bool:
@@ -211,10 +209,10 @@ def _one_per_input(op: Op, returned: Any, count: int) -> Any:
     return parts
 
 
-def _checked(entry: Entry, position: int, part: Any, g: Any) -> Tensor:
+def _checked(op: Op, position: int, part: Any, shape: Shape, broadcast: Shape | None) -> Tensor | None:
     """A gradient from a user's rule, as a tensor of a shape that fits its input."""
-    op = entry.op
-    assert op is not None
+    if part is None:
+        return None
     name = op.inputs[min(position, len(op.inputs) - 1)]
     try:
         tensor = owned(part)
@@ -222,8 +220,6 @@ def _checked(entry: Entry, position: int, part: Any, g: Any) -> Tensor:
         raise GradientError(
             f"the rule for {op.name!r} returned a {type(part).__name__} for {name!r}. Return a tensor."
         ) from error
-    shape = entry.specs[position][0]
-    broadcast = (g[0] if type(g) is tuple else g).shape if op.family is Family.ELEMENTWISE else shape
     if tensor.shape not in (shape, broadcast):
         raise GradientError(
             f"the rule for {op.name!r} returned shape {tensor.shape} for the input {name!r}, which has shape "

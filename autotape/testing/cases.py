@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,7 +12,11 @@ from hypothesis import strategies as st
 
 from autotape.core.op import Attributes, Case, Family
 from autotape.core.tensor import Shape, wrap
-from autotape.testing.domains import FAR, NEAR, per_input, spread_over
+from autotape.graph.reruns import results_agree
+from autotape.testing.attributes import variants
+from autotape.testing.domains import FAR, NEAR, Domain, coinciding, per_input, spread_over, within
+from autotape.testing.foreign import require_wrapper
+from autotape.testing.point import arrays_of
 from autotape.testing.strategies import broadcastable_shapes, shapes, tensors
 from autotape.testing.subject import Subject, input_counts
 
@@ -24,6 +29,9 @@ _MATRICES: list[tuple[Shape, ...]] = [
     ((2, 3), (3, 4), (4,)),
     ((2, 3), (3, 4), (4, 2)),
 ]
+_ODD_SHAPES: list[Shape] = [(4,), (2,), (3,), (), (6,), (2, 4), (4, 2), (2, 2), (4, 4), (2, 4, 3), (8, 8)]
+_MOST_ODD = 8
+_FOR_VARIANTS = (2, 3), (3, 3), (7,), (2, 3, 2), (4, 6)
 # Past the size at which built-in ops go from NumPy to their kernels, and no multiple of a vector's width.
 _LARGE = (67, 71)
 
@@ -36,8 +44,20 @@ class Example(NamedTuple):
 class Cases:
     """A subject's cases, from its declaration if that settles them, and otherwise by trial."""
 
-    def __init__(self, subject: Subject, attributes: Attributes) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        attributes: Attributes,
+        domain: Any = None,
+        most: float = math.inf,
+        seed: int = 0,
+    ) -> None:
         self.subject, self.attributes, op = subject, attributes, subject.op
+        self._domain, self._most, self._seed = op.domain if op and domain is None else domain, most, seed
+        self._defaults = {p.name: p.default for p in subject.keywords}
+        free = {name: value for name, value in self._defaults.items() if name not in attributes}
+        self._variants = variants(free, {p.name: p.annotation for p in subject.keywords})
+        self._tried: set[str] = set()  # the attributes that it has taken other values of
         self.family = op.family if op and not op.cases else None
         self.last_error: Exception | None = None
 
@@ -47,15 +67,101 @@ class Cases:
             return sorted(self.subject.op.cases, key=_size)
         if self.family in _SETTLED:
             return sorted(_SETTLED[self.family](self.subject), key=_size)
+        self.require_wrapper(self.filled(_guesses(self.subject)[1]))
         runs = sorted(filter(self.runs, _guesses(self.subject)), key=_size)
-        return runs if runs and not _size(runs[0])[0] else []  # empty inputs alone would prove nothing
+        if runs and not _size(runs[0])[0]:  # empty inputs alone would prove nothing
+            return runs
+        return sorted(itertools.islice(filter(self.runs, _odd_guesses(self.subject)), _MOST_ODD), key=_size)
+
+    @functools.cached_property
+    def varied(self) -> list[Case]:
+        """For each variant of the attributes, a few cases that take it: a square hides a wrong shape."""
+        usable = [case for case in self.listed if _size(case) > (False, 1) and not _size(case)[0]]
+        usable.sort(key=lambda case: case.inputs[0] not in _FOR_VARIANTS)
+        found = []
+        for variant in self._variants:
+            tried = (Case(*case.inputs, **variant) for case in usable or self.listed)
+            taken = (x for x in tried if any(self._takes(self.filled(x, seed), variant) for seed in range(3)))
+            by_shape = {}
+            for case in taken:
+                by_shape.setdefault(case.inputs[0], case)
+                if len(by_shape) == (len(_FOR_VARIANTS) if len(variant) == 1 else 2):
+                    break
+            found += by_shape.values()
+        return found
+
+    def _takes(self, example: Example, variant: Attributes) -> bool:
+        """A flag may well turn on something random."""
+        try:
+            first, second = (arrays_of(self.call(example)) for _ in range(2))
+        except Exception:
+            return False
+        if is_repeatable := all(map(results_agree, first, second)):
+            self._tried.update(variant)
+        return is_repeatable
+
+    def skipped(self) -> dict[str, str]:
+        kept = [name for name, value in self._defaults.items() if type(value) is not float or not value]
+        varied = {name for variant in self._variants for name in variant}
+        return {
+            f"other values of {name}": "it takes none that was tried"
+            if name in varied
+            else "pass attributes="
+            for name in kept
+            if name not in self._tried and name not in self.attributes
+        }
+
+    def remedy(self, attributes: Attributes) -> str:
+        """For a failure under these attributes."""
+        changed = {
+            name: value
+            for name, value in self._defaults.items()
+            if name not in self.attributes and attributes.get(name, value) is not value
+            if type(value) is not float or attributes[name] != value
+        }
+        return f"If only the defaults need to work, pass attributes={changed!r}." if changed else ""
 
     def sweep(self) -> Iterator[tuple[Case, Example]]:
         """Each case twice, smallest first, so that no rank and no sign is left to chance."""
-        rng = np.random.default_rng(0)
-        for case, seed in zip(self.listed, rng.integers(2**32, size=len(self.listed)), strict=True):
+        rng = np.random.default_rng(self._seed)
+        for case in self.listed:
+            seed = int(rng.integers(2**32))
             yield case, self.filled(case, seed, NEAR)
             yield case, self.filled(case, seed, FAR)
+        for case in self.varied:
+            example = self.filled(case, int(rng.integers(2**32)), NEAR)
+            yield case, example
+            # An integer may be a label with a meaning, which must then be among the inputs.
+            for label in (value for value in case.attributes.values() if type(value) is int):
+                inputs = [
+                    wrap(np.full(x.shape, label)) if isinstance(domain, range) and label in domain else x
+                    for x, domain in zip(example.inputs, self.domains(case), strict=True)
+                ]
+                if any(map(operator.is_not, inputs, example.inputs)):
+                    yield case, Example(tuple(inputs), example.attributes)
+
+    def kinks(self) -> Iterator[tuple[Case, Example]]:
+        rng = np.random.default_rng(self._seed)
+        for case in self._typical():
+            example = self.filled(case)
+            for inputs in coinciding(example.inputs, self.domains(case), example.attributes, rng):
+                yield case, Example(inputs, example.attributes)
+
+    def _typical(self) -> list[Case]:
+        """The smallest case with a few elements in each input, if there is one."""
+        filled = [case for case in self.listed if not _size(case)[0]]
+        shapes = [[item for item in case.inputs if type(item) is tuple] for case in filled]
+        roomy = [case for case, some in zip(filled, shapes, strict=True) if min(map(math.prod, some)) > 2]
+        return roomy[:1] or filled[-1:]
+
+    def for_extremes(self) -> list[Case]:
+        """A flag may turn on a clamp."""
+        flags = {
+            str(case.attributes): case
+            for case in reversed(self.varied)
+            if [type(value) for value in case.attributes.values()] in ([bool], [str])
+        }
+        return [*self._typical(), *list(flags.values())[:2]]
 
     def large(self) -> Iterator[Example]:
         op = self.subject.op
@@ -76,7 +182,7 @@ class Cases:
             return self._cases().flatmap(self.examples)
         inputs = [
             tensors(item, domain=domain) if type(item) is tuple else st.just(np.array(item))
-            for item, domain in zip(case.inputs, self._domains(case), strict=True)
+            for item, domain in zip(case.inputs, self._ordinary_domains(case), strict=True)
         ]
         factors = st.sampled_from([1.0, 0.75, 1.5])
         return st.builds(Example, st.tuples(*inputs), factors.map(lambda f: self._attributes(case, f)))
@@ -88,7 +194,16 @@ class Cases:
             cases = self._with_axes(np.shape(inputs[0]))
         else:
             cases = st.just(op.cases[0] if op and op.cases else Case())
-        return cases.map(lambda case: Example(inputs, self._attributes(case)))
+
+        def example(case: Case, variant: Attributes) -> Example:
+            varied = Example(inputs, self._attributes(case) | variant)
+            return (
+                varied
+                if variant and self._takes(varied, variant)
+                else Example(inputs, self._attributes(case))
+            )
+
+        return st.builds(example, cases, st.sampled_from([{}, *self._variants]))
 
     def _cases(self) -> st.SearchStrategy[Case]:
         if self.family is Family.ELEMENTWISE:
@@ -105,19 +220,23 @@ class Cases:
         axes = chosen.map(lambda flags: tuple(axis for axis, flag in enumerate(flags) if flag))
         return st.builds(Case, st.just(shape), axis=axes, keepdims=st.booleans())
 
-    def _domains(self, case: Case) -> list[Any]:
-        return per_input(self.subject.op and self.subject.op.domain, len(case.inputs))
+    def domains(self, case: Case) -> list[Domain]:
+        return per_input(self._domain, len(case.inputs))
+
+    def _ordinary_domains(self, case: Case) -> list[Domain]:
+        return [within(domain, self._most) for domain in self.domains(case)]
 
     def _attributes(self, case: Case, factor: float = 1.0) -> Attributes:
         # A default of 1.0 would hide a rule that forgets the attribute.
-        defaults = self.subject.op.defaults if self.subject.op else {}
+        floats = {name: value for name, value in self._defaults.items() if type(value) is float}
+        defaults = self.subject.op.defaults if self.subject.op else floats
         varied = {name: v * factor if type(v) is float else v for name, v in defaults.items()}
         return {**varied, **case.attributes, **self.attributes}
 
     def filled(self, case: Case, seed: int = 0, reach: float = NEAR) -> Example:
         rng = np.random.default_rng(seed)
         inputs: list[Any] = []
-        for item, domain in zip(case.inputs, self._domains(case), strict=True):
+        for item, domain in zip(case.inputs, self._ordinary_domains(case), strict=True):
             if type(item) is tuple:
                 shares = np.asarray(rng.uniform(size=item))
                 inputs.append(wrap(spread_over(domain, shares if reach == NEAR else 1 - shares, reach)))
@@ -125,12 +244,19 @@ class Cases:
                 inputs.append(np.array(item))
         return Example(tuple(inputs), self._attributes(case, 1.0 if reach == NEAR else 0.75))
 
+    def require_wrapper(self, example: Example) -> None:
+        if self.subject.op is None:
+            require_wrapper(self.subject.call, lambda: self.call(example))
+
     def call(self, example: Example) -> object:
-        # numba does not check indices, so its Python original goes first.
+        self.check_indices(example)
+        return self.subject.call(*example.inputs, **example.attributes)
+
+    def check_indices(self, example: Example) -> None:
+        """numba does not, so its Python original goes first."""
         original = getattr(self.subject.op and self.subject.op.body, "py_func", None)
         if original and self.family is not Family.ELEMENTWISE:
             original(*map(np.array, example.inputs), **example.attributes)
-        return self.subject.call(*example.inputs, **example.attributes)
 
     def runs(self, case: Case) -> bool:
         for seed in range(3):  # it may be the values that the body refuses
@@ -161,9 +287,17 @@ def _elementwise(subject: Subject) -> list[Case]:
 def _guesses(subject: Subject) -> list[Case]:
     counts = input_counts(subject)
     groups = [case.inputs for case in _elementwise(subject)]
-    groups += [(shape,) * count for shape in ((2,), (4,), (2, 2), (1, 4, 4, 2)) for count in counts]
+    groups += [
+        (shape,) * count for shape in ((2,), (4,), (7,), (2, 2), (4, 6), (1, 4, 4, 2)) for count in counts
+    ]
     groups += [group[:count] for group in _MATRICES for count in counts if 1 < count <= 3]
     return [Case(*group) for group in dict.fromkeys(groups)]
+
+
+def _odd_guesses(subject: Subject) -> Iterator[Case]:
+    """Inputs whose shapes are related in some other way."""
+    groups = itertools.product(_ODD_SHAPES, repeat=input_counts(subject)[0])
+    return itertools.starmap(Case, itertools.islice(groups, len(_ODD_SHAPES) ** 3))
 
 
 def _reductions(subject: Subject) -> list[Case]:

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from autotape.core.tensor import Array
+from autotape.errors import GradientError
 from autotape.testing.differences import Slopes, quick_slopes_at_zero, slopes_at_zero
 from autotape.testing.point import Point, random_like
-from autotape.testing.report import Failure, element
+from autotape.testing.report import Failure, Report, element
 
 # A rule's own rounding, relative to the terms that it sums.
 _RULE_ERROR = 1e-8
@@ -24,8 +25,11 @@ _RULE_ERROR = 1e-8
 _BODY_ERROR = 1e-6
 
 
-def compare_derivatives(point: Point, order: int) -> bool:
-    """Raise a Failure for a wrong derivative. Return whether any output was smooth enough to tell."""
+def compare_derivatives(point: Point, order: int, report: Report, may_stop: bool = False) -> bool:
+    """Raise a Failure for a wrong derivative. Return whether any output was smooth enough to tell.
+
+    It `may_stop` at a higher derivative that raises, since that is never wrong in silence.
+    """
     point = point.in_precision(np.float64)
     rng = point.random()
     eps, magnitude, all_smooth = float(np.finfo(float).eps), 0.0, True
@@ -37,9 +41,21 @@ def compare_derivatives(point: Point, order: int) -> bool:
         # The backward pass inherits the rounding of the forward pass.
         eps = max(eps, *[float(np.finfo(output.dtype).eps) for output in outputs])
         magnitude = max(magnitude, min(1.0, values.max(where=np.isfinite(values), initial=0)))
-        smooth = _Comparison(point, outputs, level, rng, eps, magnitude, all_smooth).run()
+        title = f"derivatives of order {level}"
+        try:
+            smooth = _Comparison(point, outputs, level, rng, eps, magnitude, all_smooth).run()
+        except GradientError as error:
+            if level == 1 or not may_stop:
+                raise
+            report.skipped[title] = str(error)
+            return True
+        if not smooth.all():
+            report.skipped[f"{title} of {np.sum(~smooth)} of {smooth.size} values"] = (
+                "they are at a kink, a jump or a pole, or are not finite"
+            )
         if not smooth.any():
             return level > 1
+        report.checked[title] = f"by {', '.join(dict.fromkeys(point.names))}"
         all_smooth &= bool(smooth.all())
         masks = [mask == 0 for mask in unpacked(1.0 * ~smooth, outputs)]
         point = point.backward(random_like(rng, outputs), masks)
@@ -185,11 +201,7 @@ class _Comparison:
 
     def _failure(self, position: int, verdict: _Verdict, claim: _Claim) -> Failure:
         upstreams = unpacked(claim.upstream, self.outputs)
-        marks = unpacked(1.0 * (np.arange(self.x.size) == position), self.point.arrays)
-        name, mark = next(pair for pair in zip(self.point.names, marks, strict=True) if pair[1].any())
-        where = element(name, mark.shape, int(np.abs(mark).argmax()))
-        if mark.dtype.kind == "c":
-            where += ".imag" if mark.imag.any() else ".real"
+        name, where = element_at(self.point.names, self.point.arrays, position)
         shown = ", ".join(np.array2string(g, precision=4, threshold=12, separator=", ") for g in upstreams)
         return Failure(
             f"the derivative of order {self.order} with respect to {name} is wrong",
@@ -200,6 +212,14 @@ class _Comparison:
                 "under the upstream": " ".join(shown.split()),
             },
         )
+
+
+def element_at(names: Sequence[str], arrays: Sequence[Array], position: int) -> tuple[str, str]:
+    """The names of the array and of the element that lie at this position when they are packed."""
+    marks = unpacked(1.0 * (np.arange(packed(arrays).size) == position), arrays)
+    name, mark = next(pair for pair in zip(names, marks, strict=True) if pair[1].any())
+    part = (".imag" if mark.imag.any() else ".real") if mark.dtype.kind == "c" else ""
+    return name, element(name, mark.shape, int(np.abs(mark).argmax())) + part
 
 
 def values_along(point: Point, x: Array, direction: Array, size: int, step: float) -> Array:

@@ -18,6 +18,8 @@ LAST_THRESHOLD = 2**18
 # For one call with its gradient. A check makes about ten, and eighty to confirm a wrong derivative.
 _MOST_SECONDS, _MOST_BYTES = 0.25, 2**28
 _FIRST_SIDE = 5
+# Lengths with a remainder for any tile, just past the usual sizes of a vector's block and of a cache's.
+_TAILS = 67, 4099
 _LINEAR = Family.ELEMENTWISE, Family.REDUCTION, Family.ALONG_AXIS
 # Other attributes of a declared case may describe its shapes.
 _SHAPELESS = {"axis", "axes", "keepdims", "dtype"}
@@ -33,6 +35,24 @@ class _Cost(NamedTuple):
             now * max(2.0, now / max(then, limit / 1000)) <= limit
             for now, then, limit in zip(self, before, (_MOST_SECONDS, _MOST_BYTES), strict=True)
         )
+
+
+def examples(cases: Cases, order: int) -> Iterator[tuple[Example, bool]]:
+    """Smallest first, each with whether it is as large as any will get."""
+    if not cases.subject.is_builtin_op:  # whose tiles have tests of their own
+        for limit in _TAILS:
+            for case, side in _every_side(cases):
+                yield _grown(cases, case, side, order, limit), False
+    for example in grown_examples(cases, order):
+        yield example, True
+
+
+def _every_side(cases: Cases) -> Iterator[tuple[Case, int]]:
+    """Of the best case, and of one with each other value of an attribute."""
+    best = sorted(filter(_is_free, cases.listed), key=_preference)
+    varied = {str(case.attributes): case for case in sorted(cases.varied, key=_preference, reverse=True)}
+    for case in (*best[:1], *[case for case in varied.values() if len(case.attributes) == 1]):
+        yield from [(case, side) for side in _sides(case) if cases.runs(_stretched(case, side, _FIRST_SIDE))]
 
 
 def grown_examples(cases: Cases, order: int) -> Iterator[Example]:
@@ -78,8 +98,8 @@ def _stretched(case: Case, side: int, length: int) -> Case:
     return Case(*inputs, **case.attributes)
 
 
-def _grown(cases: Cases, case: Case, side: int, order: int) -> Example:
-    """Stretched until an input or a result is past the last threshold, or the subject objects."""
+def _grown(cases: Cases, case: Case, side: int, order: int, most: float = math.inf) -> Example:
+    """Stretched to the `most`, or until an array is past the last threshold, or the subject objects."""
     subject, length, before = cases.subject, _FIRST_SIDE, _Cost(math.inf, math.inf)
     is_linear = subject.is_builtin_op and subject.op and subject.op.family in _LINEAR
     example = cases.filled(_stretched(case, side, length))
@@ -91,14 +111,14 @@ def _grown(cases: Cases, case: Case, side: int, order: int) -> Example:
                 cost = min(cost, _measured(cases, longer, order)[1])
         except Exception as error:
             return longer if subject.is_builtin_op and not isinstance(error, MemoryError) else example
-        if size > LAST_THRESHOLD or not cost.allows_more(before):
+        if length >= most or size > LAST_THRESHOLD or not cost.allows_more(before):
             return longer
         # Short steps at first, in case the cost is exponential. An odd length ends in a partial vector.
-        step = 7 * length if is_linear else length if length > 32 else length // 8 + 1
+        step = 7 * length if is_linear else length + 1 if length > 32 else length // 8 + 1
         needed = (LAST_THRESHOLD * length // size + 1) | 1
         if is_linear and needed <= length + step:
             return cases.filled(_stretched(case, side, needed))
-        example, before, length = longer, cost, min(length + step, needed)
+        example, before, length = longer, cost, int(min(length + step, needed, most))
 
 
 def _measured(cases: Cases, example: Example, order: int) -> tuple[int, _Cost]:

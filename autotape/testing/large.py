@@ -9,11 +9,10 @@ import numpy as np
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.testing.derivatives import packed, unpacked, values_along
 from autotape.testing.differences import slopes_at_zero
-from autotape.testing.modes import Property, where_it_applies
+from autotape.testing.modes import Property, compiled
 from autotape.testing.point import arrays_of, random_like
-from autotape.testing.report import Failure
-from autotape.testing.trial import Trial
-from autotape.transforms.function import function
+from autotape.testing.report import Failure, Refused, Skipped
+from autotape.testing.trial import NO_GRADIENT, Trial
 
 # A loop in Python leaves ops for each element, which would take minutes to compile.
 _MOST_NODES = 1000
@@ -25,10 +24,10 @@ def _length(vector: Array) -> float:
     return math.sqrt(np.square(vector).sum())
 
 
-def the_slope_along_a_line_is_right(trial: Trial) -> None:
+def large_gradients_are_right(trial: Trial) -> None:
     """One step confirms most gradients. Only the whole ladder, on a weighted sum, may refute one."""
     if not trial.upstreams:
-        return
+        raise Skipped(NO_GRADIENT)
     point, rng = trial.point, np.random.default_rng(0)
     outputs, x = point.floating_values(), packed(point.arrays)
     centre, eps = packed(outputs), max(float(np.finfo(output.dtype).eps) for output in outputs)
@@ -46,7 +45,7 @@ def the_slope_along_a_line_is_right(trial: Trial) -> None:
     terms = (packed(point.gradients(upstreams)) * direction)[direction != 0]
     claimed, parts = float(terms.sum()), (weights * slopes)[smooth]
     if not smooth.any() or not (math.isfinite(claimed) or smooth.all()):
-        return
+        raise Skipped("no large result was smooth")
     slack = _SLACK * max(_length(parts), _length(terms[np.isfinite(terms)])) + eps * parts.size**0.5 / step
     if abs(claimed - parts.sum()) <= slack:
         return
@@ -63,8 +62,7 @@ def the_slope_along_a_line_is_right(trial: Trial) -> None:
         raise Failure("the derivative of order 1 along a random line is wrong", details)
 
 
-@where_it_applies
-def compiling_changes_nothing(trial: Trial) -> None:
+def compiling_large_inputs_changes_nothing(trial: Trial) -> None:
     """Also under the upstream of a sum: a broadcast constant, which a trace treats unlike an array."""
     point = trial.point
 
@@ -73,10 +71,14 @@ def compiling_changes_nothing(trial: Trial) -> None:
         pulled = [point.pull(tensors, given) for given in (upstreams, constants) if given]
         return [point.function(tensors), pulled]
 
-    arguments, compiled = ([*map(wrap, point.arrays)], [*map(wrap, trial.upstreams)]), function(outcome)
-    if len(compiled.trace(*arguments).nodes) > _MOST_NODES:
-        return
-    found = arrays_of(compiled(*arguments))
+    arguments = [*map(wrap, point.arrays)], [*map(wrap, trial.upstreams)]
+    try:
+        function = compiled(trial, outcome, *arguments)
+    except Refused as refusal:  # the small examples have said so
+        raise Skipped(str(refusal)) from None
+    if len(function.trace(*arguments).nodes) > _MOST_NODES:
+        raise Skipped(f"its trace has more than {_MOST_NODES} ops")
+    found = arrays_of(function(*arguments))
     count = len(found) - len(point.arrays) * bool(trial.upstreams)
     trial.require_outcome(point, found[:count], "the compiled op")
     if trial.upstreams:
@@ -86,4 +88,4 @@ def compiling_changes_nothing(trial: Trial) -> None:
         summed.require_outcome(summed.point, [*results, *found[count:]], "the compiled op, under a sum,")
 
 
-LARGE_PROPERTIES: list[Property] = [the_slope_along_a_line_is_right, compiling_changes_nothing]
+LARGE_PROPERTIES: list[Property] = [large_gradients_are_right, compiling_large_inputs_changes_nothing]

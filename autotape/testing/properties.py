@@ -1,4 +1,4 @@
-"""What must hold for every op. A property takes a Trial, and raises a Failure if it does not hold there."""
+"""What must hold for every op. A property takes a Trial, and raises Failure or Skipped, or holds there."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,14 +11,17 @@ from autotape.core.dispatch import run
 from autotape.core.op import Family
 from autotape.core.tensor import Array, Spec, Tensor, wrap
 from autotape.core.tree import flatten
+from autotape.errors import GradientError
 from autotape.graph.shape_rules import infer
 from autotape.ops.numpy.shapes import broadcast_arrays
 from autotape.testing import modes
-from autotape.testing.derivatives import compare_derivatives
+from autotape.testing.derivatives import compare_derivatives, element_at, packed
 from autotape.testing.domains import NEAR
+from autotape.testing.kinks import kinks_have_subgradients
+from autotape.testing.overflow import results_stay_finite
 from autotape.testing.point import Point, random_like
-from autotape.testing.report import Failure
-from autotape.testing.trial import Trial, largest, require_within
+from autotape.testing.report import Failure, Report, Skipped
+from autotape.testing.trial import NO_GRADIENT, Trial, largest, require_within
 
 
 def inputs_are_left_unchanged(trial: Trial) -> None:
@@ -49,8 +52,8 @@ def require_repeatable(point: Point) -> None:
 
 def results_are_numpys(trial: Trial) -> None:
     if trial.subject.reference is None:
-        return
-    on_arrays = trial.point_of(trial.subject.reference).function
+        raise Skipped("NumPy has no counterpart")
+    on_arrays, compared = trial.point_of(trial.subject.reference).function, False
     for label, arrays in _dtypes_and_extremes(trial):
         try:
             expected = on_arrays([array.copy() for array in arrays])
@@ -59,6 +62,9 @@ def results_are_numpys(trial: Trial) -> None:
         if not any(isinstance(leaf, Tensor) for leaf in flatten(expected)[0]):
             theirs = Point(lambda _: expected, arrays, trial.point.names)  # noqa: B023 (used at once)
             trial.require_same(theirs, label, point=trial.point.moved_to(arrays), gradients=False)
+            compared = True
+    if not compared:
+        raise Skipped("it does not run on plain arrays")
 
 
 def _dtypes_and_extremes(trial: Trial) -> Iterator[tuple[str, Sequence[Array]]]:
@@ -78,30 +84,31 @@ def _dtypes_and_extremes(trial: Trial) -> Iterator[tuple[str, Sequence[Array]]]:
 def shapes_are_inferred(trial: Trial) -> None:
     op = trial.subject.op
     if op is None or (op.shape_rule is None and not op.is_built_in):
-        return
+        raise Skipped("it is no op")
     inferred = infer(op, trial.arrays(), trial.example.attributes)
     specs = [inferred] if isinstance(inferred, Spec) else list(inferred)
-    actual = [Spec(value.shape, value.dtype) for value in trial.point.values()]
+    actual = [Spec(value.shape, value.dtype) for value in trial.values]
     if specs != actual:
         raise Failure("its shape function is wrong", {"it says": str(specs), "the op gives": str(actual)})
 
 
 def expansion_agrees(trial: Trial) -> None:
-    if (op := trial.subject.op) and (expand := op.expand):
+    if not ((op := trial.subject.op) and (expand := op.expand)):
+        raise Skipped("only some built-in ops have an expansion")
 
-        def where_it_expands(*inputs: Tensor, **attributes: object) -> object:
-            tensors = tuple(map(operand, inputs))
-            found = expand(*tensors, **attributes)
-            return run(op, tensors, attributes) if found is None else found
+    def where_it_expands(*inputs: Tensor, **attributes: object) -> object:
+        tensors = tuple(map(operand, inputs))
+        found = expand(*tensors, **attributes)
+        return run(op, tensors, attributes) if found is None else found
 
-        expanded = trial.point_of(where_it_expands)
-        # An opaque op expands into calls of kernels, which have no gradients of their own.
-        trial.require_same(expanded, "its expansion", gradients=op.family is not Family.OPAQUE)
+    expanded = trial.point_of(where_it_expands)
+    # An opaque op expands into calls of kernels, which have no gradients of their own.
+    trial.require_same(expanded, "its expansion", gradients=op.family is not Family.OPAQUE)
 
 
 def gradients_fit_their_inputs(trial: Trial) -> None:
     if not trial.upstreams:
-        return
+        raise Skipped(NO_GRADIENT)
     for point in (trial.point, trial.point.in_precision(np.float32)):
         if point is trial.point or _is_safe_in_float32(trial):
             for name, x, g in zip(point.names, point.arrays, point.gradients(trial.upstreams), strict=True):
@@ -111,13 +118,60 @@ def gradients_fit_their_inputs(trial: Trial) -> None:
 
 
 def derivatives_match_finite_differences(trial: Trial) -> None:
-    if trial.upstreams:
-        trial.compared_derivatives = compare_derivatives(trial.point, trial.order)
+    if not trial.upstreams:
+        raise Skipped(NO_GRADIENT)
+    trial.compared_derivatives = _compare(trial, trial.point)
+
+
+def _compare(trial: Trial, point: Point) -> bool:
+    own, report = Report(""), trial.lenient_report
+    compared = compare_derivatives(point, trial.order, own, may_stop=report is not None)
+    if report and (reason := own.skipped.get("derivatives of order 2")):
+        report.skipped["derivatives of order 2"] = reason
+    return compared
+
+
+def variables_get_their_gradients(trial: Trial) -> None:
+    point = trial.point if trial.subject.is_builtin_op or not trial.order else trial.point.with_variables()
+    if not point.captured.trained:
+        raise Skipped("it uses no trainable Variable, or the order is 0")
+    _compare(trial, point)
+
+
+def the_rule_agrees_with_the_body(trial: Trial) -> None:
+    """Which tells even where finite differences cannot, as beside a large offset."""
+    op, point = trial.subject.op, trial.point.in_precision(np.float64)
+    if not (op and op.scalar_code and trial.upstreams) or all(rule.is_derived for rule in op.gradient.rules):
+        raise Skipped("it is no elementwise op of yours with a rule")
+    body = trial.point_of(trial.subject.by_its_body.call).in_precision(np.float64)
+    try:
+        # At a kink both may be right, so they must differ on both sides too.
+        shifts = [[x + side * 1e-7 * (1 + abs(x)) for x in point.arrays] for side in (0, -1, 1)]
+        ours, theirs = (
+            np.array([packed(each.moved_to(x).gradients(trial.upstreams)) for x in shifts])
+            for each in (point, body)
+        )
+    except GradientError as error:
+        raise Skipped(str(error)) from None
+    differ = (abs(ours - theirs) > 1e-5 * (abs(ours) + abs(theirs)) + 1e-9).all(0)
+    if differ.any() and all(np.isfinite(y).all() for y in trial.floating_values):
+        try:
+            compare_derivatives(body, 1, Report(""))
+        except Failure:
+            raise Skipped("the body's own derivative is not its slope, as that of a search is not") from None
+        worst = int(differ.argmax())
+        name, where = element_at(point.names, point.arrays, worst)
+        details = {
+            "worst element": where,
+            "the rule gives": str(ours[0, worst]),
+            "the body gives": str(theirs[0, worst]),
+        }
+        raise Failure(f"the rule for {name} differs from the derivative of the body", details)
 
 
 def gradients_are_linear_in_the_upstream(trial: Trial) -> None:
     if not trial.upstreams:
-        return
+        raise Skipped(NO_GRADIENT)
     point, first = trial.point, trial.upstreams
     second = random_like(np.random.default_rng(0), first)
     pairs = list(zip(point.gradients(first), point.gradients(second), strict=True))
@@ -134,17 +188,18 @@ def gradients_are_linear_in_the_upstream(trial: Trial) -> None:
 
 def broadcasting_changes_nothing(trial: Trial) -> None:
     op = trial.subject.op
-    if op and op.family is Family.ELEMENTWISE and len({x.shape for x in trial.arrays()}) > 1:
+    if not (op and op.family is Family.ELEMENTWISE and len({x.shape for x in trial.arrays()}) > 1):
+        raise Skipped("it is no elementwise op of several inputs")
 
-        def stretched(*inputs: Any, **attributes: Any) -> Any:
-            return trial.subject.call(*broadcast_arrays(*inputs), **attributes)
+    def stretched(*inputs: Any, **attributes: Any) -> Any:
+        return trial.subject.call(*broadcast_arrays(*inputs), **attributes)
 
-        trial.require_same(trial.point_of(stretched), "the op on inputs broadcast beforehand")
+    trial.require_same(trial.point_of(stretched), "the op on inputs broadcast beforehand")
 
 
 def float32_is_close_to_float64(trial: Trial) -> None:
     if not trial.point.arrays or not _is_safe_in_float32(trial):
-        return
+        raise Skipped("no example lay well within the range of float32")
     single = trial.point.in_precision(np.float32)
     double = single.in_precision(np.float64)
     exact, rounded = trial.outcome(double), trial.outcome(single)
@@ -154,7 +209,7 @@ def float32_is_close_to_float64(trial: Trial) -> None:
         for name, value in rounded.items():
             if value.dtype in (np.float64, np.complex128):
                 raise Failure(f"the {name} is {value.dtype} for inputs in single precision")
-    # Far from zero, float32 may overflow on the way to a result that it could hold.
+    # Far from zero, `results_stay_finite` judges what overflows.
     if any(largest(array) > NEAR for array in single.arrays):
         rounded = {
             name: np.where(np.isfinite(a), a, exact[name].astype(a.dtype)) for name, a in rounded.items()
@@ -172,9 +227,9 @@ def _is_safe_in_float32(trial: Trial) -> bool:
 
 def memory_layout_changes_nothing(trial: Trial) -> None:
     point = trial.point
-    if any(array.size > 1 for array in point.arrays):
-        strided = replace(point, arrays=list(map(_strided, point.arrays)))
-        trial.require_same(strided, "the op on strided inputs")
+    if not any(array.size > 1 for array in point.arrays):
+        raise Skipped("no input had two elements")
+    trial.require_same(replace(point, arrays=list(map(_strided, point.arrays))), "the op on strided inputs")
     if any(array.ndim > 1 for array in point.arrays):
         reordered = point.moved_to([a.T.copy().T for a in point.arrays])
         trial.require_same(reordered, "the op on Fortran-ordered inputs")
@@ -197,10 +252,14 @@ PROPERTIES: list[modes.Property] = [
     shapes_are_inferred,
     gradients_fit_their_inputs,
     derivatives_match_finite_differences,
+    variables_get_their_gradients,
+    the_rule_agrees_with_the_body,
+    kinks_have_subgradients,
     gradients_are_linear_in_the_upstream,
     expansion_agrees,
     broadcasting_changes_nothing,
     float32_is_close_to_float64,
+    results_stay_finite,
     memory_layout_changes_nothing,
     modes.compiling_changes_nothing,
     modes.batching_changes_nothing,

@@ -1,4 +1,4 @@
-"""What a failed check says."""
+"""What a check says: its report, or its failure."""
 
 import dataclasses
 import re
@@ -15,16 +15,50 @@ from autotape.core.tensor import Shape, Tensor
 _LONGEST_CASE = 4000
 
 
+class Skipped(Exception):
+    """A property does not apply to an example. Its argument is the reason."""
+
+
+class Refused(Skipped):
+    """The subject cannot run in some mode, which its user will want to know before training does."""
+
+
+@dataclasses.dataclass
+class Report:
+    """What a check did. `checked` says on what each thing was tried, and `skipped` why it was not."""
+
+    subject: str
+    checked: dict[str, str] = dataclasses.field(default_factory=dict)
+    skipped: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def __str__(self) -> str:
+        lines = [f"{self.subject}: no fault was found"]
+        for title, entries in (("Checked", self.checked), ("Skipped", self.skipped)):
+            lines += [f"{title}:", *_table(entries)] * bool(entries)
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def in_words(check: Callable[..., object]) -> str:
+    return check.__name__.replace("_", " ")
+
+
+def _table(entries: Mapping[str, str]) -> list[str]:
+    width = max(map(len, entries), default=0)
+    return [f"  {key:{width}}  {value}" for key, value in entries.items()]
+
+
 class Failure(Exception):
     """A property that does not hold. The checks add its subject and its case."""
 
-    def __init__(self, summary: str, details: Mapping[str, str] | None = None) -> None:
+    def __init__(self, summary: str, details: Mapping[str, str] | None = None, remedy: str = "") -> None:
         super().__init__(summary)
-        self.details = details or {}
+        self.details, self.remedy = details or {}, remedy
 
     def report(self, subject: str, case: str) -> AssertionError:
-        width = max(map(len, self.details), default=0)
-        lines = [f"{subject}: {self}", *(f"  {k:{width}}  {v}" for k, v in self.details.items())]
+        lines = [f"{subject}: {self}", *_table(self.details), *filter(None, [self.remedy.strip()])]
         if len(case) > _LONGEST_CASE:
             lines.append("The inputs are too large to print.")
         else:
@@ -35,10 +69,10 @@ class Failure(Exception):
 
 
 @contextmanager
-def errors_as_failures(doing: str) -> Iterator[None]:
+def errors_as_failures(doing: str, *others: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except Failure:
+    except (Failure, *others):
         raise
     except Exception as error:
         raise Failure(f"{doing} raised {type(error).__name__}: {error}") from error

@@ -4,19 +4,21 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from autotape.api.derived_rules import derived_rule
 from autotape.api.lazy import load_lazy_modules
 from autotape.api.registry import find_op
 from autotape.core.convert import operand
 from autotape.core.dispatch import run
-from autotape.core.op import ZERO_SLOPE, Family, Op
+from autotape.core.op import ZERO_SLOPE, Family, Gradient, Op
 from autotape.core.primitives import ASTYPE
 from autotape.core.registry import OPS
 from autotape.errors import ArgumentTypeError
+from autotape.introspection.libraries import is_users
 from autotape.ops.declare import FUNCTIONS
 from autotape.testing.report import name_of
 
@@ -28,6 +30,33 @@ class Subject:
     call: Callable[..., Any]  # inputs by position, attributes by keyword
     reference: Callable[..., Any] | None  # the same in NumPy
     op: Op | None = None
+
+    @functools.cached_property
+    def input_names(self) -> Callable[[int], list[str]]:
+        function = (self.op.body or self.op.compute) if self.op else self.call
+        return functools.cache(functools.partial(input_names, function))
+
+    @functools.cached_property
+    def keywords(self) -> list[inspect.Parameter]:
+        """The parameters with defaults, of a user's op or function."""
+        function = self.op.body if self.op else self.call
+        if function is None or not (
+            self.op or is_users(inspect.unwrap(getattr(function, "py_func", function)))
+        ):
+            return []
+        return [
+            p
+            for p in _parameters(function)
+            if p.default is not p.empty
+            and p.kind in (p.KEYWORD_ONLY, *[p.POSITIONAL_OR_KEYWORD] * (not self.op))
+        ]
+
+    @functools.cached_property
+    def by_its_body(self) -> "Subject":
+        """An elementwise op of a user's, as it would be without its rules."""
+        assert self.op
+        gradient = Gradient((derived_rule(self.op, lambda: True),))
+        return _of_op(replace(self.op, gradient=gradient, original=None, overridden=0))
 
     @property
     def differentiable(self) -> bool:

@@ -10,8 +10,10 @@ from autotape.core.convert import operand
 from autotape.core.tensor import Array
 from autotape.testing.cases import Example
 from autotape.testing.point import Point, random_like
-from autotape.testing.report import Failure, element
-from autotape.testing.subject import Subject, input_names
+from autotape.testing.report import Failure, Report, element
+from autotape.testing.subject import Subject
+
+NO_GRADIENT = "it has no gradient, or the order is 0"
 
 
 class Trial:
@@ -21,10 +23,11 @@ class Trial:
         self.may_compile = may_compile
         self.terms = terms  # in a large example: how many numbers a result may be the sum of
         self.subject, self.example, self.order = subject, example, order
-        op = subject.op
-        self.names = input_names((op.body or op.compute) if op else subject.call, len(example.inputs))
+        self.names = subject.input_names(len(example.inputs))
         self.point = self.point_of(subject.call)
         self.compared_derivatives = False
+        # If the order was left open: where to note that a higher derivative does not exist.
+        self.lenient_report: Report | None = None
 
     def point_of(self, function: Any) -> Point:
         """Another way to compute the subject, at the same example."""
@@ -36,11 +39,19 @@ class Trial:
         return [operand(item).numpy() for item in self.example.inputs]
 
     @functools.cached_property
+    def values(self) -> list[Array]:
+        return self.point.values()
+
+    @property
+    def floating_values(self) -> list[Array]:
+        return [value for value in self.values if value.dtype.kind in "fc"]
+
+    @functools.cached_property
     def upstreams(self) -> list[Array]:
         """One for each floating-point result, or none if there is nothing to differentiate."""
         if not (self.subject.differentiable and self.point.arrays and self.order):
             return []
-        return random_like(self.point.random(), self.point.floating_values())
+        return random_like(self.point.random(), self.floating_values)
 
     def outcome(self, point: Point, gradients: bool = True) -> dict[str, Array]:
         """The results at `point`, and then the gradients, under the names that a report gives them."""
@@ -53,7 +64,7 @@ class Trial:
         return self._outcome(self.point, True)
 
     def _outcome(self, point: Point, gradients: bool) -> dict[str, Array]:
-        values = point.values()
+        values = self.values if point is self.point else point.values()
         found = {"result" if len(values) == 1 else f"result {i}": value for i, value in enumerate(values)}
         if gradients and self.upstreams:
             found |= self.named_gradients(point.gradients(self.upstreams))
@@ -100,10 +111,11 @@ class Trial:
                 if self.terms:  # the rounding of a long sum depends on its order
                     tolerance = tolerance + 4 * eps * self.terms**0.5 * (largest(a) + size)
             if _mismatches(a, b, tolerance).any():
-                tolerance = tolerance + 8 * self._sensitivity(point, name, a, eps)
+                tolerance = tolerance + 8 * self.sensitivity(point, name, a, eps)
                 require_within(name, a, b, tolerance, labels)
 
-    def _sensitivity(self, point: Point, name: str, centre: Array, eps: float) -> Array:
+    def sensitivity(self, point: Point, name: str, centre: Array, eps: float) -> Array:
+        """How far rounding the inputs can move one part of the outcome."""
         rng, change = point.random(), np.zeros(centre.shape)
         for _ in range(4):
             noise = random_like(rng, point.arrays)

@@ -35,9 +35,11 @@ def tensors_of(tree: Any, what: str) -> tuple[list[Tensor], Structure]:
     return list(map(snapshot, leaves)), structure
 
 
-def split_tensors(tree: Any) -> tuple[list[Tensor], Callable[[Iterable[Tensor]], Any]]:
+def split_tensors(
+    tree: Any, is_taken: Callable[[object], bool] = is_array_like
+) -> tuple[list[Tensor], Callable[[Iterable[Tensor]], Any]]:
     """The tensors and arrays among the leaves, and a function that puts others in their places."""
-    arguments = Arguments(tree)
+    arguments = Arguments(tree, is_taken)
     tensors, arguments.tensors = arguments.tensors, []
     return tensors, arguments.filled_with
 

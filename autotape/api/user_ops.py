@@ -9,16 +9,14 @@ import numpy as np
 
 from autotape.core.convert import cast, operand, to_array
 from autotape.core.dispatch import is_tracing, run
-from autotape.core.op import Attributes, Family, Op
+from autotape.core.op import ZERO_SLOPE, Attributes, Family, Gradient, Op
 from autotape.core.registry import add_op
 from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Array, Spec, Tensor, WeakTensor
 from autotape.core.tree import flatten, tree_map
-from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
+from autotape.errors import ArgumentError, ArgumentTypeError, TraceError, user_frame
 from autotape.introspection.environment import Environment
 from autotape.ops.declare import signature_of
-
-__all__ = ["define_op"]
 
 _Parameter = inspect.Parameter
 
@@ -34,7 +32,8 @@ def define_op(
     """Make the decorated function of arrays an op, and replace it by a function of tensors.
 
     Its positional parameters are inputs, and its keyword-only ones attributes. It returns an array, or
-    a tuple of them. With `elementwise` it is scalar code, which numba compiles, and its inputs broadcast.
+    a tuple of them. With `elementwise` it is scalar code, which numba compiles: its inputs broadcast,
+    and it needs no rule.
 
     `shape` serves tracing: for each input it gets a pair with the fields `shape` and `dtype`, and it
     returns such a pair for each output. `domain` serves `check_op`: it is `(low, high)`, a `range` of
@@ -61,18 +60,21 @@ def define_op(
             has_effects=not elementwise,
             is_built_in=False,
             body=body,
+            module=user_frame().f_globals.get("__name__"),
             defaults={
                 p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is not p.empty
             },
             **fields,
         )
         if elementwise:
-            refresh = _ScalarBody(op).refresh
+            scalar = _ScalarBody(op)
         else:
             op.shape_rule = (
                 functools.partial(_declared_specs, shape) if shape else functools.partial(_probed_specs, op)
             )
         add_op(op, replace)
+        if elementwise:
+            scalar.derive_rule()
 
         def call(*args: Any, **kwargs: Any) -> Any:
             try:
@@ -81,7 +83,7 @@ def define_op(
                 raise ArgumentTypeError(f"the op {name!r}, which takes {signature}: {error}") from None
             bound.apply_defaults()
             if elementwise:
-                refresh()
+                scalar.refresh()
             return run(op, _inputs(name, bound.args), _attributes(name, bound.kwargs))
 
         functools.update_wrapper(call, body, updated=())
@@ -111,7 +113,21 @@ class _ScalarBody:
     def refresh(self) -> None:
         if self._environment and not self._environment.is_current():
             self._compile()
+            self.derive_rule()
         self._environment = self._environment or Environment(self._op.body)
+
+    def derive_rule(self) -> None:
+        """It serves the inputs that have no registered rule."""
+        from autotape.api.derived_rules import derived_rule
+
+        op, code = self._op, self._op.scalar_code
+
+        def is_current() -> bool:
+            return op.scalar_code is code and (not self._environment or self._environment.is_current())
+
+        registered = [rule for rule in op.gradient.rules if not rule.is_derived]
+        if op.gradient is not ZERO_SLOPE and all(rule.wrt is not None for rule in registered):
+            op.gradient = Gradient((derived_rule(op, is_current), *registered), op.gradient.forward)
 
 
 def _signature(body: Callable[..., Any]) -> inspect.Signature:

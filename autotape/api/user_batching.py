@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from autotape.api.user_ops import guarded_body
 from autotape.core.convert import owned
 from autotape.core.dispatch import is_tracing
 from autotape.core.op import ZERO_SLOPE, Gradient, Op, Result, Rule
@@ -13,7 +14,6 @@ from autotape.core.tree import flatten, tree_map
 from autotape.errors import ArgumentError, TraceError
 from autotape.ops.batching import Batch
 from autotape.ops.numpy.shapes import stack
-from autotape.ops.user import guarded_body
 
 
 @dataclass(frozen=True)

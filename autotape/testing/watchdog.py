@@ -1,0 +1,37 @@
+"""Runs work that may never end: an iteration to a fixed tolerance does not, at a large enough input."""
+
+import contextvars
+import ctypes
+import threading
+import time
+from collections.abc import Callable
+
+
+class Watchdog:
+    """The work runs in a thread of its own, and sets `fed_at` for as long as it gets on."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience, self.fed_at = patience, time.monotonic()
+
+    def finishes(self, work: Callable[[], None]) -> bool:
+        errors: list[BaseException] = []
+
+        def guarded() -> None:
+            try:
+                work()
+            except BaseException as error:
+                errors.append(error)
+
+        thread = threading.Thread(target=contextvars.copy_context().run, args=(guarded,), daemon=True)
+        thread.start()
+        try:
+            while thread.is_alive() and (left := self.fed_at + self._patience - time.monotonic()) > 0:
+                thread.join(left)
+        finally:
+            if is_stuck := thread.is_alive():  # native code cannot be stopped, and is left to run
+                ident, stop = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, stop)
+                thread.join(1)
+        if errors and not is_stuck:
+            raise errors[0]
+        return not is_stuck
