@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-interop lint docs bench
 
 demo: $(VENV)/.installed-examples
 	$(BIN)/python examples/digits.py
@@ -10,6 +10,12 @@ demo: $(VENV)/.installed-examples
 # Many tests start Python, which is slow without bytecode. ALL=1 runs every test at its full depth.
 test: $(VENV)/.installed-dev
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --dist worksteal $(if $(ALL),,--quick) $(ARGS)
+
+# Without PyTorch and JAX, `make test` skips these. PIP_EXTRA_INDEX_URL can name the index of PyTorch's CPU builds.
+test-interop: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install --disable-pip-version-check torch==2.13.0 jax
+	$(BIN)/python -c "import jax, torch"
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --dist worksteal tests/interop $(ARGS)
 
 # Compiling every module of these takes a minute, and the tests compile the few that they import.
 $(VENV)/.installed-dev: PIP_OPTIONS = --no-compile

@@ -44,6 +44,7 @@ nav:
       - NumPy and SciPy code: numpy.md
       - Devices and MPI: devices.md
       - Testing: testing.md
+      - PyTorch and JAX: interop.md
       - Troubleshooting: troubleshooting.md
   - Reference:
       - What is public: reference.md
@@ -55,6 +56,7 @@ nav:
       - reference/random.md
       - reference/checkpoint.md
       - reference/testing.md
+      - reference/interop.md
       - reference/linalg.md
       - reference/fft.md
       - reference/special.md

@@ -71,13 +71,14 @@ class _Check(pytest.Item):
         from autotape.testing import check_op
 
         config = self.config
-        options = {
+        options: dict[str, Any] = {
             "seed": config.getoption("autotape_seed"),
             "max_examples": config.getoption("autotape_depth"),
             "order": config.getoption("autotape_order"),
             **(config.hook.pytest_autotape_options(op=self._op) or {}),
+            "properties": [self._check],
         }
-        report = check_op(self._op, **options | {"properties": [self._check]})
+        report = check_op(self._op, **options)
         if reason := report.skipped.get(self._check.replace("_", " ")):
             pytest.skip(reason)
 

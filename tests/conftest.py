@@ -6,6 +6,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+import autotape as at
+from autotape.core.registry import OPS
+
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="draw fewer examples, and leave out the slow tests")
@@ -35,3 +38,20 @@ def pytest_report_header(config):
 def unrolled(monkeypatch):
     """Python's loops are copied into the graph, however long."""
     monkeypatch.setattr("autotape.frontend.flow.rolling.UNROLLED_NODES", 10**9)
+
+
+@pytest.fixture
+def define():
+    """Defines an op with a rule, and takes it out of the registry afterwards."""
+    names = []
+
+    def define(body, rule, **options):
+        names.append(f"planted_{len(names)}")
+        function = at.define_op(names[-1], **options)(body)
+        if rule:
+            at.register_gradient(names[-1])(rule)
+        return function
+
+    yield define
+    for name in names:
+        del OPS[name]

@@ -14,7 +14,19 @@ import autotape as at
 
 ROOT = Path(__file__).parents[1]
 MODULES = [
-    *["nn", "optim", "data", "random", "checkpoint", "testing", "linalg", "fft", "special", "stats"],
+    *[
+        "nn",
+        "optim",
+        "data",
+        "random",
+        "checkpoint",
+        "testing",
+        "interop",
+        "linalg",
+        "fft",
+        "special",
+        "stats",
+    ],
     *["integrate", "optimize", "sparse", "sparse.linalg", "interpolate", "ndimage", "signal", "spatial"],
     "spatial.distance",
 ]

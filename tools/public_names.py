@@ -8,7 +8,19 @@ import autotape as at
 
 PINNED = Path(__file__).parents[1] / "tests" / "fixtures" / "public_names.txt"
 MODULES = [
-    *["checkpoint", "data", "fft", "linalg", "nn", "optim", "random", "special", "stats", "testing"],
+    *[
+        "checkpoint",
+        "data",
+        "fft",
+        "interop",
+        "linalg",
+        "nn",
+        "optim",
+        "random",
+        "special",
+        "stats",
+        "testing",
+    ],
     *["integrate", "optimize", "sparse", "sparse.linalg", "interpolate", "ndimage", "signal", "spatial"],
     "spatial.distance",
 ]

@@ -23,3 +23,5 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: .ci/run
+        env:
+          PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu

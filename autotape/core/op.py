@@ -18,6 +18,7 @@ Inputs = tuple[Tensor, ...]
 Result = Any  # a Tensor, or for an op with several results a tuple of them
 Interval = tuple[float, float] | range
 Domain = Interval | Sequence[Interval] | None
+ALL_MAGNITUDES = 1e-300, 1e300
 
 
 class Family(enum.Enum):
@@ -128,6 +129,7 @@ class Op:
     holomorphic: bool = True  # its rules are written without conjugates
     is_flat_on_reals: bool = False  # it has rules for the sake of complex numbers
     domain: Domain = None  # for all inputs, or for each. Its finite ends are poles.
+    magnitudes: tuple[float, float] = ALL_MAGNITUDES  # for tests: where its derivatives are kept finite
     square: Callable[..., Tensor] | None = None  # for a root or a norm, its square, which is smooth at zero
     is_guess: bool = False  # see graph/guesses.py
     resolves_doubt: bool = False  # see tape/zeros/doubt.py

@@ -35,7 +35,7 @@ class FlatCall:
 
     def __call__(self, *arrays: Any) -> list[Any]:
         own = [fresh(x) if isinstance(x, Tensor) else x for x in arrays]  # `f` may write into them
-        args, kwargs = self._arguments.unflatten(filled_in(self._others, own, self._marks))  # type: ignore[misc]
+        args, kwargs = self._arguments.unflatten(filled_in(self._others, own, self._marks))
         results, self.structure = self._split(self._f(*args, **kwargs))
         return results
 

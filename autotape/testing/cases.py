@@ -76,13 +76,15 @@ class Cases:
     @functools.cached_property
     def varied(self) -> list[Case]:
         """For each variant of the attributes, a few cases that take it: a square hides a wrong shape."""
-        usable = [case for case in self.listed if _size(case) > (False, 1) and not _size(case)[0]]
+        if not self._variants:
+            return []
+        usable = [case for case in self.listed if _size(case)[1] > 1]
         usable.sort(key=lambda case: case.inputs[0] not in _FOR_VARIANTS)
-        found = []
+        found = list[Case]()
         for variant in self._variants:
             tried = (Case(*case.inputs, **variant) for case in usable or self.listed)
             taken = (x for x in tried if any(self._takes(self.filled(x, seed), variant) for seed in range(3)))
-            by_shape = {}
+            by_shape = dict[Shape, Case]()
             for case in taken:
                 by_shape.setdefault(case.inputs[0], case)
                 if len(by_shape) == (len(_FOR_VARIANTS) if len(variant) == 1 else 2):

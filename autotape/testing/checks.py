@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from autotape.core.op import Domain
+from autotape.core.op import ALL_MAGNITUDES, Domain
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.testing.cases import Cases
 from autotape.testing.derivatives import compare_derivatives
-from autotape.testing.extremes import ALL_MAGNITUDES
 from autotape.testing.foreign import require_wrapper, wrapper_hint
 from autotape.testing.large import LARGE_PROPERTIES
 from autotape.testing.point import Point
@@ -73,8 +72,8 @@ def check_op(
     attributes: Mapping[str, Any] | None = None,
     max_examples: int = 25,
     domain: Domain = None,
-    magnitudes: tuple[float, float] = ALL_MAGNITUDES,
-    properties: Collection[str] = PROPERTY_NAMES,
+    magnitudes: tuple[float, float] | None = None,
+    properties: Collection[str] | None = None,
     seed: int | None = None,
 ) -> Report:
     """Test every property of an op, given by name, or of a function of tensors, on generated inputs.
@@ -90,15 +89,17 @@ def check_op(
         raise ArgumentTypeError(
             f"strategy must come from Hypothesis, as st.just(inputs) does, not be {strategy!r}"
         )
+    subject = subject_of(op)
+    magnitudes = magnitudes or (subject.op.magnitudes if subject.op else ALL_MAGNITUDES)
     if len(magnitudes) != 2 or not 0 <= magnitudes[0] <= 1 <= magnitudes[1]:
         raise ArgumentError(
             f"magnitudes is (least, most) with least <= 1 <= most, but this is {magnitudes!r}"
         )
+    properties = PROPERTY_NAMES if properties is None else properties
     if isinstance(properties, str) or not properties or set(properties) - set(PROPERTY_NAMES):
         raise ArgumentError(
             f"properties is {properties!r}, but must list some of {', '.join(PROPERTY_NAMES)}"
         )
-    subject = subject_of(op)
     cases = Cases(subject, dict(attributes or {}), domain, magnitudes[1], seed or 0)
     search = Search(cases, order, max_examples, properties, seed)
     with _quietly():

@@ -179,6 +179,10 @@ class _Comparison:
             claimed, measured, tolerance = claim.judge(line, self._slopes(line, ~slopes.frozen))
             if part.size == 1:
                 tolerance += _BODY_ERROR * abs(measured)
+            if (
+                self.order > 1 and not measured
+            ):  # as in k * (1 - out ** 2), a term larger than 1 may absorb it
+                tolerance += _BODY_ERROR * self.magnitude
             norm = direction[part[0]] if part.size == 1 else np.abs(line).max()
             return _Verdict(claimed / norm, measured / norm, tolerance / abs(norm))
 

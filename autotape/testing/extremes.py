@@ -19,7 +19,6 @@ from autotape.testing.point import is_floating, random_like
 from autotape.testing.rays import Ray
 from autotape.testing.trial import Trial
 
-ALL_MAGNITUDES = 1e-300, 1e300
 _LARGE = 10, 30, 100, 300, 1e3, 1e4, 1e6, 1e9, 1e12, 1e15, 1e20, 1e25, 1e30, 1e60, 1e160, 1e300
 _TINY = 1e-2, 1e-4, 1e-6, 1e-9, 1e-12, 1e-15, 1e-20, 1e-25, 1e-30, 1e-60, 1e-170, 1e-300
 # Between these, the slopes are added up over each octave. Further out, finite differences step over a wiggle
@@ -115,12 +114,12 @@ class _Line:
         gradients = dict(zip(moving, found, strict=True))
         return value, float(sum(np.vdot(gradients[i], line[1]) for i, line in self._ray.lines.items()))
 
-    def misfit(self, low: float, high: float) -> float:
+    def misfit(self, low: float, high: float, least: float = _MISFIT / 100) -> float:
         """By Simpson's rule. Zero if it is small, or unknown."""
         (a, left), (_, middle), (b, right) = map(self.sample, (low, (low + high) / 2, high))
         gap = abs(b - a - (high - low) * (left + 4 * middle + right) / 6)
         size = abs(b - a) + (high - low) * max(abs(left), abs(middle), abs(right))
-        return gap if gap > _MISFIT * size + 1e3 * self._eps * (1 + abs(a) + abs(b)) else 0.0
+        return gap if gap > least * size + 1e3 * self._eps * (1 + abs(a) + abs(b)) else 0.0
 
     def suspects(self, low: float, high: float) -> list[Example | None]:
         at, is_large = self._ray.at, low >= 1
@@ -128,7 +127,7 @@ class _Line:
             return [at(high)] if self.value(low) == self.value(high) and self.sample(high)[1] else []
         if low < _DENSE[0] or self._wavy[is_large] >= _MOST_WAVY:
             return [at(low)] if self._is_refuted(low, 1e-4 if low < _DENSE[0] else 1e-9) else []
-        if not self.misfit(low, high):
+        if not self.misfit(low, high, _MISFIT):
             self._wavy[is_large] = 0
             return []
         slopes = [self.sample(scale)[1] for scale in (low, (low + high) / 2, high)]
@@ -145,7 +144,10 @@ class _Line:
         """By one difference over this share of the scale."""
         (value, slope), step = self.sample(scale), scale * share
         change = self.value(scale + step) - value
-        return abs(change - slope * step) > 0.01 * abs(change) + 16 * self._eps * (1 + abs(value))
+        gap = abs(change - slope * step)
+        # Near zero, a body that solves to a tolerance is off by a slope of 1, which moves nothing.
+        matters = gap > min(1e-5 * share, 1e3 * step)
+        return matters and gap > 0.01 * abs(change) + 16 * self._eps * (1 + abs(value))
 
 
 @functools.lru_cache(maxsize=16)

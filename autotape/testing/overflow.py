@@ -99,14 +99,15 @@ def _check_double(trial: Trial, double: Point) -> None:
     try:
         nearer = double.moved_to([x * k for x, k in zip(double.arrays, factors, strict=True)])
         before = trial.outcome(nearer)
+        beyond = trial.outcome(double.moved_to([x / k for x, k in zip(double.arrays, factors, strict=True)]))
     except Exception:  # the edge of the domain
         return
-    has_results = all(np.isfinite(y).all() for name, y in outcome.items() if name.startswith("result"))
+    has_results = all(np.isfinite(y).all() for name, y in beyond.items() if name.startswith("result"))
     if not all(_is_within(y, _MOST_DOUBLE) for y in before.values()):
         return
     for name, value in _own(trial, outcome):
         # A result that is not finite for any other reason lies outside the domain.
-        if not np.isfinite(value).all() and (
+        if not (np.isfinite(value) | np.isfinite(beyond[name])).all() and (
             _leaves_the_range(trial, double) if name.startswith("result") else has_results
         ):
             if not _is_within(trial.sensitivity(nearer, name, before[name], 1e-5), _MOST_DOUBLE):

@@ -64,7 +64,7 @@ def _ways(x: Array, low: float, high: float, rng: np.random.Generator) -> dict[s
         is_first = np.arange(x.size).reshape(x.shape) == 0
         ways["one"] = (
             np.where(is_first, min(max(0, low), high), x.round(2)),
-            is_first * (1.0 if high > 0 else -1.0),
+            is_first * (sizes if high > 0 else -sizes),
         )
     if high == np.inf and x.size > 1:
         ways["shift"] = x.round(2), np.ones(x.shape)

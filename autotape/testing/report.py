@@ -72,9 +72,9 @@ class Failure(Exception):
 def errors_as_failures(doing: str, *others: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except (Failure, *others):
-        raise
     except Exception as error:
+        if isinstance(error, (Failure, *others)):
+            raise
         raise Failure(f"{doing} raised {type(error).__name__}: {error}") from error
 
 

@@ -1,8 +1,11 @@
 """PyTorch's functions inside ours, and ours inside PyTorch's."""
 
 import gc
+import linecache
 import math
+import re
 import weakref
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -232,6 +235,16 @@ def test_torch_may_write_into_results_but_not_into_saved_inputs():
     hidden.mul_(2)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
+
+
+def test_the_manual():
+    pytest.importorskip("jax")
+    blocks = re.findall(r"```py\n(.*?)```", (Path(__file__).parents[2] / "docs/interop.md").read_text(), re.S)
+    with pytest.raises(AssertionError, match="in float32 the gradient of x is not finite"):
+        exec(blocks[0], scope := {"__name__": "manual"})
+    linecache.cache["<manual>"] = 0, None, blocks[1].splitlines(True), "<manual>"
+    exec(compile(blocks[1], "<manual>", "exec"), scope)
+    assert scope["x"].grad.min() >= 1
 
 
 def test_tensors_that_numpy_cannot_hold_are_refused():

@@ -1,5 +1,6 @@
 """The test kit's own tests: it catches planted faults, and raises no false alarms."""
 
+import contextlib
 import itertools
 import subprocess
 import sys
@@ -29,25 +30,9 @@ from autotape.testing import (
 )
 from autotape.testing.cases import Cases
 from autotape.testing.large import LARGE_PROPERTIES
+from autotape.testing.report import Skipped
 from autotape.testing.subject import subject_of
 from autotape.testing.trial import Trial
-
-
-@pytest.fixture
-def define():
-    """Defines an op with a rule, and takes it out of the registry afterwards."""
-    names = []
-
-    def define(body, rule, **options):
-        names.append(f"planted_{len(names)}")
-        function = at.define_op(names[-1], **options)(body)
-        if rule:
-            at.register_gradient(names[-1])(rule)
-        return function
-
-    yield define
-    for name in names:
-        del OPS[name]
 
 
 def sine(x):
@@ -264,7 +249,8 @@ def test_large_inputs_raise_no_false_alarm(unhurried, name):
         (example,) = growth.grown_examples(cases, 1)
         assert example.inputs[0].size > growth.LAST_THRESHOLD
         for check in LARGE_PROPERTIES:
-            check(Trial(cases.subject, example, 1, True, example.inputs[0].size))
+            with contextlib.suppress(Skipped):
+                check(Trial(cases.subject, example, 1, True, example.inputs[0].size))
 
 
 @pytest.mark.parametrize(
@@ -316,7 +302,7 @@ def test_it_asks_for_a_strategy_or_a_domain(define):
     with pytest.raises(AssertionError, match="pass strategy="):
         check_op(define(lambda x: x.reshape(7, 5), lambda g, x: g.reshape(x.shape)))
     with pytest.raises(AssertionError, match="Declare domain="):
-        check_op(define(lambda x: np.log(x - 100), lambda g, x: g))
+        check_op(define(lambda x: np.log(-1 - x * x), lambda g, x: g))
 
 
 def test_a_strategy_and_attributes_are_used(define):

@@ -25,7 +25,11 @@ def normal_hazard_gradient(g: Tensor, t: Tensor, out: Tensor) -> Tensor:
 
 @gradient_of("special.normal_excess")
 def normal_excess_gradient(g: Tensor, t: Tensor, out: Tensor, order: int) -> Tensor:
-    return g * (out * (out - normal_excess(t, order=order + 1)))
+    # On the left, two ratios in a row would cancel. There the recurrence gives their difference.
+    is_left = t.real < 0
+    left = ew.where(is_left, t, -1)
+    before = normal_hazard(left) if order == 1 else (order - 1) / normal_excess(left, order=order - 1)
+    return g * ew.where(is_left, out * before - order, out * (out - normal_excess(t, order=order + 1)))
 
 
 @gradient_of("special.erfcx")

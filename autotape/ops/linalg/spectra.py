@@ -138,6 +138,7 @@ def gaps(values: Any) -> tuple[Any, Any]:
     [Case((2, 3), counts_zero=True)],
     lambda values, counts_zero: Spec(values.shape, real_dtype(values)),
     holomorphic=False,
+    magnitudes=(1e-300, 1e3),  # what counts as repeated depends on the precision
 )
 def simple_op(values: Array, *, counts_zero: bool) -> Array:
     """0 for a value that is repeated, or with `counts_zero` is zero, and else 1."""
@@ -189,7 +190,12 @@ def with_poles(x: Tensor, margin: Tensor, has_slope: bool = False) -> Tensor:
     return _branch_point_op(x, margin, has_slope=has_slope)
 
 
-@matrix_op("resolvent", [Case((1, 1), (1,), (1, 1), (1, 1), singular=False)], holomorphic=False)
+@matrix_op(
+    "resolvent",
+    [Case((1, 1), (1,), (1, 1), (1, 1), singular=False)],
+    holomorphic=False,
+    magnitudes=(1e-300, 1e6),  # real vectors have a length of 1
+)
 def resolvent_op(a: Array, values: Array, vectors: Array, x: Array, *, singular: bool) -> Array:
     """Each column `j` of `x`, times the inverse of `values[j] - a` on the span of the other eigenvectors.
 

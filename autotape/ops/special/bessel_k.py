@@ -24,6 +24,7 @@ _kv = binary(
     "special.kv",
     special.kv,
     domain=_DOMAIN,
+    magnitudes=(1e-300, 300),  # the slope in the order comes from kve, which overflows first
     doc="The modified Bessel function of the second kind: `kv(order, z)`." + _LIMIT,
 )
 _kve = binary("special.kve", special.kve, domain=_DOMAIN, doc="exp(z) * kv(order, z)." + _LIMIT)

@@ -17,6 +17,10 @@ _FAR = 6.3  # here the recurrence and the asymptotic series lose equally: 1e-9 o
 _TERMS = 32
 _ON_AXIS = 0.1  # within this distance of the real axis, the series lacks half of the Gaussian's jump
 _VOIGT_DOMAIN = (ANY, POSITIVE, POSITIVE)
+_VOIGT_MAGNITUDES = (
+    1e-9,
+    1e300,
+)  # the slope in sigma is sigma times a higher derivative, which overflows first
 
 wofz = unary("special.wofz", special.wofz, doc="Faddeeva's function, exp(-z ** 2) * erfc(-1j * z).")
 dawsn = unary("special.dawsn", special.dawsn, doc="Dawson's integral.")
@@ -27,6 +31,7 @@ voigt_profile = ternary(
     _VOIGT_DOMAIN,
     "A normal density convolved with a Cauchy density: `voigt_profile(x, sigma, gamma)`.\n\n"
     "Limit: about 9 `sigma` from the centre, the second derivative in `sigma` has only 8 digits.",
+    _VOIGT_MAGNITUDES,
 )
 
 
@@ -91,6 +96,7 @@ def dawsn_derivative(z: Array, *, order: int) -> Array:
     "special.voigt_derivative",
     Family.ELEMENTWISE,
     domain=_VOIGT_DOMAIN,
+    magnitudes=_VOIGT_MAGNITUDES,
     cases=[Case((2,), (), (), in_x=1, in_gamma=0), Case((), (), (2,), in_x=0, in_gamma=1)],
 )
 @in_double

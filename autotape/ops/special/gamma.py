@@ -102,6 +102,7 @@ binom = binary(
     "special.binom",
     special.binom,
     domain=((-1.0, math.inf), ANY),
+    magnitudes=(1e-300, 1e15),  # beyond, n - k is whole, and looks like a pole
     doc="The binomial coefficient of real numbers.",
 )
 poch = binary(

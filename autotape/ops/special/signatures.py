@@ -8,7 +8,7 @@ import numpy as np
 
 from autotape.core.convert import operand, promote
 from autotape.core.dispatch import run, run_unary
-from autotape.core.op import Case, Domain, Family
+from autotape.core.op import ALL_MAGNITUDES, Case, Domain, Family
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.ops.declare import declared, public
@@ -36,10 +36,25 @@ def _named(call: F, ufunc: np.ufunc, doc: str) -> F:
     return public(f"special.{ufunc.__name__}")(call)
 
 
-def ternary(ufunc: np.ufunc, inputs: tuple[str, str, str], domain: Domain, doc: str) -> Ternary:
+def ternary(
+    ufunc: np.ufunc,
+    inputs: tuple[str, str, str],
+    domain: Domain,
+    doc: str,
+    magnitudes: tuple[float, float] = ALL_MAGNITUDES,
+) -> Ternary:
     """Declares a ufunc of three inputs as an op."""
     name, cases = f"special.{ufunc.__name__}", [Case((2,), (), (2,))]
-    op = declared(name, ufunc, Family.ELEMENTWISE, inputs=inputs, ufunc=ufunc, domain=domain, cases=cases)
+    op = declared(
+        name,
+        ufunc,
+        Family.ELEMENTWISE,
+        inputs=inputs,
+        ufunc=ufunc,
+        domain=domain,
+        cases=cases,
+        magnitudes=magnitudes,
+    )
 
     def call(x: TensorLike, y: TensorLike, z: TensorLike, /, out: Any = None, **options: Any) -> Tensor:
         if out is not None or options:
