@@ -41,5 +41,5 @@ def as_one_op(
     def flat(*inputs: Tensor) -> list[Tensor]:
         return list(map(fitted, function(*filled_with(inputs)), specs))
 
-    call = OpaqueCall(f"the rule for {name!r}", TENSORS, flat, specs, is_repeat=True)
+    call = OpaqueCall(f"the rule for {name!r}", TENSORS, flat, rule.function, specs, is_repeat=True)
     return lambda: call(*tensors)

@@ -16,7 +16,7 @@ from autotape.forward.linearity import LinearityCheck, not_linear
 from autotape.forward.tangents import fitted_to
 from autotape.graph.marks import chosen, spread
 from autotape.ops.custom import custom_op
-from autotape.ops.numpy.elementwise import copy_op, stop_gradient_op
+from autotape.ops.numpy.elementwise import copy_op, maximum, stop_gradient_op
 from autotape.tape.cotangents import Cotangents
 from autotape.tape.record import Entry, RulePlan
 from autotape.tape.rule_calls import checking_rules
@@ -87,4 +87,11 @@ def _differ(first: Pairs, second: Pairs) -> bool:
         return False
     slack = max(float(np.finfo(x.dtype).eps) for x in terms) ** 0.5
     total, scale = (sum([x.sum() for x in some[1:]], some[0].sum()) for some in (terms, [*map(abs, terms)]))
-    return any(x.any() for x in arrays_in((abs(total) > slack * scale)._data))
+    # Where all slopes cancel, both products are nothing but rounding.
+    noise = 16 * slack**2 * _largest([b for _, b in first]) * _largest([a for a, _ in second])
+    return any(x.any() for x in arrays_in((abs(total) > slack * scale + noise)._data))
+
+
+def _largest(tensors: Sequence[Tensor | None]) -> Tensor | int:
+    sizes = [abs(stop_gradient_op(x)).max(initial=0) for x in tensors if x is not None and not is_placed(x)]
+    return functools.reduce(maximum, sizes) if sizes else 0

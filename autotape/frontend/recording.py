@@ -5,7 +5,7 @@ import functools
 import inspect
 import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,13 +24,13 @@ from autotape.frontend.operations.containers import stored_items
 from autotape.frontend.operations.lending import lend
 from autotape.frontend.operations.snapshots import guarding_settings, watch
 from autotape.frontend.operations.stand_ins import ArrayStandIn
+from autotape.frontend.state.callbacks import ops_in, refuse_stale_callbacks
 from autotape.frontend.state.kinds import UNSET, Maybe, attributes_of, is_atom, is_record, is_sequence
 from autotape.frontend.state.outside_calls import OutsideCalls
 from autotape.frontend.state.places import AttributePlace, ItemPlace, WholePlace
 from autotape.frontend.state.reads import Known, Memory, Reads
 from autotape.frontend.state.session import IDLE, Effect, Session, Store
 from autotape.frontend.state.stores import read
-from autotape.graph.ir import Node
 from autotape.graph.tracer import Tracer
 from autotape.introspection.environment import Environment
 from autotape.introspection.libraries import title_of
@@ -90,6 +90,7 @@ class Recording:
                 with interpreting(chain), guarding_settings(session, [link.device for link in devices]):
                     result = hooks.call(f, *args, **kwargs)
                 outputs = self._ending(result)
+                refuse_stale_callbacks(session)
                 self._guard_rules()
                 self._guard_aliases()
                 for variable, _ in self.tracer.reads.values():
@@ -156,7 +157,12 @@ class Recording:
     def _guard_rules(self) -> None:
         """Users' rules run as they are, and so do the backward functions that a tape outside calls later."""
         session, is_taped = self.session, bool(self.tracer.records)
-        rules = dict.fromkeys(_users_rules(self.tracer.nodes))
+        rules = dict.fromkeys(
+            rule.function
+            for op in ops_in(self.tracer.nodes)
+            for rule in op.gradient.rules
+            if not rule.built_in
+        )
         for function in [
             *(rules if is_taped or session.has_tapes else ()),
             *(session.later if is_taped else ()),
@@ -209,13 +215,6 @@ class Recording:
                     )
             if isinstance(first, np.ndarray) and not first.flags.writeable:
                 raise NotCompilableError(f"it writes into {one.source.path}, which is read-only.")
-
-
-def _users_rules(nodes: Sequence[Node]) -> Iterator[Callable[..., Any]]:
-    for node in nodes:
-        yield from [rule.function for rule in node.op.gradient.rules if not rule.built_in]
-        for inner in node.inner():
-            yield from _users_rules(inner.graph().nodes)
 
 
 def _overlap(a: Any, b: Any) -> bool:

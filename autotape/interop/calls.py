@@ -1,6 +1,7 @@
 """One call across the border between two libraries, with its trees flattened away."""
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from autotape.core.sharing import shared_view
 from autotape.core.tensor import Array, Tensor, WeakTensor, wrap
 from autotape.core.tree import Structure, flatten
 from autotape.errors import ArgumentTypeError
+from autotape.frontend.state.session import current
+from autotape.introspection.environment import Environment
 from autotape.introspection.libraries import title_of
 from autotape.transforms.boundary import fresh, tensors_of
 from autotape.transforms.opaque import Library, OpaqueCall, filled_in
@@ -44,25 +47,33 @@ def _as_it_is_now(leaf: object) -> object:
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
-def as_ours(f: Callable[..., Any], library: Library, split: Flatten) -> Callable[..., Any]:
+def as_ours(
+    f: Callable[..., Any],
+    library: Library,
+    split: Flatten,
+    is_array: Callable[[object], bool] = is_array_like,
+) -> Callable[..., Any]:
     """`split` takes a result of `f` apart into the library's arrays."""
     if not callable(f):
         raise ArgumentTypeError(f"expected a function or a module, but got a {type(f).__name__}")
 
+    made_in = weakref.ref(current())
+
     @functools.wraps(f, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
         arguments = flatten((args, kwargs))
-        flat = FlatCall(f, arguments, is_array_like, split)
-        results = OpaqueCall(title_of(f), library, flat)(*_inputs(arguments[0]))
+        flat = FlatCall(f, arguments, is_array, split)
+        results = OpaqueCall(title_of(f), library, flat, f)(*_inputs(list(filter(is_array, arguments[0]))))
+        if (session := current()).reads and session is made_in():
+            session.closures.append((title_of(f), Environment(f)))
         return flat.structure.unflatten(results)
 
     call.__name__ = title_of(f)
     return call
 
 
-def _inputs(leaves: Sequence[object]) -> list[Tensor]:
+def _inputs(arrays: Sequence[Any]) -> list[Tensor]:
     """A Python float that is being traced takes the precision of the others."""
-    arrays = list(filter(is_array_like, leaves))
     tensors = list(map(operand if untransformed() else snapshot, arrays))
     is_weak = [type(x) is WeakTensor and x.dtype.kind == "f" for x in arrays]
     pairs = list(zip(tensors, is_weak, strict=True))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape.core.convert import is_array_like
 from autotape.core.tensor import Array, Shaped, Spec
 from autotape.errors import ArgumentError
 from autotape.graph.ir import specs_of
@@ -17,7 +18,12 @@ from autotape.transforms.opaque import Flat, Library, Pullback, filled_in
 
 
 def imported(f: Callable[..., Any]) -> Callable[..., Any]:
-    return as_ours(f, JAX, _results)
+    return as_ours(f, JAX, _results, _is_array)
+
+
+def _is_array(leaf: object) -> bool:
+    is_key = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return is_array_like(leaf) and not is_key
 
 
 def _results(result: Any) -> tuple[list[jax.Array], Any]:

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.core.dispatch import EAGER, interpreting
-from autotape.core.tensor import Array, Shaped, Spec
+from autotape.core.tensor import Array, Shaped, Spec, Tensor
 from autotape.core.tree import flatten
+from autotape.errors import TraceError
 from autotape.graph.marks import chosen, spread
 from autotape.interop.calls import FlatCall, lent, our_results
 from autotape.interop.jax_inside import JAX, conjugates
+from autotape.introspection.environment import Environment
 from autotape.introspection.libraries import title_of
 from autotape.transforms.function import eval_shape, function
 from autotape.transforms.observers import Rehearsal
@@ -28,13 +30,24 @@ def exported(f: Callable[..., Any]) -> Callable[..., Any]:
         arguments = jax.tree.flatten((args, kwargs))
         flat = FlatCall(compiled, arguments, _is_array, our_results)
 
+        traced = list[Environment]()
+
+        def run(*tensors: Tensor) -> list[Tensor]:
+            # JAX runs it only after the whole trace, by when a loop's variable has moved on.
+            if traced and not (traced[0].may_assign or traced[0].is_current()):
+                raise TraceError(
+                    f"something that {title_of(f)} reads changed while JAX traced. Pass it as an argument."
+                )
+            traced.clear()
+            return flat(*tensors)
+
         def specs(*inputs: jax.Array) -> list[Spec]:
             shapes = FlatCall(functools.partial(eval_shape, f), arguments, _is_array, _result_specs)
             found = shapes(*[Spec(x.shape, x.dtype) for x in inputs])
-            flat.structure = shapes.structure
+            flat.structure, traced[:] = shapes.structure, [Environment(f)]
             return found
 
-        results = _differentiable(title_of(f), flat, specs, False)(*filter(_is_array, arguments[0]))
+        results = _differentiable(title_of(f), run, specs, False)(*filter(_is_array, arguments[0]))
         return flat.structure.unflatten(results)
 
     return call

@@ -13,8 +13,8 @@ from autotape.core.tensor import Array, Spec
 from autotape.core.tree import Structure, flatten
 from autotape.errors import ArgumentTypeError, GradientError, TraceError
 from autotape.graph.marks import Marks, chosen
-from autotape.graph.reruns import results_agree
 from autotape.interop.calls import as_ours
+from autotape.interop.torch_gradients import gradients, require_second_order
 from autotape.introspection.libraries import words
 from autotape.transforms.opaque import Flat, Library, Pullback, filled_in
 
@@ -56,7 +56,7 @@ class Torch(Library):
         return x.is_floating_point() or x.is_complex()
 
     def peek(self, x: torch.Tensor) -> Array:
-        return x.numpy(force=True)
+        return (torch.zeros(x.shape, dtype=x.dtype) if x._is_zerotensor() else x).numpy(force=True)
 
     def vjp(self, f: Flat, inputs: Sequence[Any], wanted: Marks) -> tuple[Sequence[Any], Pullback]:
         is_nested = any(x.requires_grad for x in inputs)
@@ -72,15 +72,16 @@ class Torch(Library):
         def pullback(upstreams: Sequence[torch.Tensor]) -> list[torch.Tensor]:
             goes_on = is_nested or any(g.requires_grad for g in upstreams)
             if goes_on:
-                _require_second_order(varying, sources)
-            return _gradients(varying, sources, upstreams, goes_on)
+                require_second_order(varying, sources)
+            return gradients(varying, sources, upstreams, goes_on)
 
         return results, pullback
 
     def run(self, f: Flat, arrays: Sequence[Array], is_repeat: bool) -> list[Array]:
-        inputs = list(map(_as_torch, arrays))
-        with torch.inference_mode(False), torch.no_grad(), _Writes(inputs, is_repeat) as writes:
-            results = f(*inputs)
+        with torch.inference_mode(False), torch.no_grad():
+            inputs = list(map(_as_torch, arrays))
+            with _Writes(inputs, is_repeat) as writes:
+                results = f(*inputs)
         # A buffer, such as a module's, may be filled again by the next call.
         return [shared_view(self.peek(y)) if writes.is_new(y) else self.peek(y).copy() for y in results]
 
@@ -101,53 +102,6 @@ def _as_torch(array: Array) -> torch.Tensor:
     is_aligned = not any(step % array.itemsize for step in (array.ctypes.data, *array.strides))
     is_usable = is_aligned and array.flags.writeable and min(array.strides, default=0) >= 0
     return torch.from_numpy(array if is_usable else array.copy())
-
-
-def _gradients(
-    results: Sequence[torch.Tensor],
-    sources: Sequence[torch.Tensor],
-    upstreams: Sequence[torch.Tensor],
-    goes_on: bool,
-) -> list[torch.Tensor]:
-    used = [y.requires_grad for y in results]
-    if not any(used):
-        return list(map(torch.zeros_like, sources))
-    with torch.enable_grad():
-        given = [g.clone() for g in chosen(upstreams, used)]  # a backward function may write into them
-        return list(
-            torch.autograd.grad(chosen(results, used), sources, given, True, goes_on, materialize_grads=True)
-        )
-
-
-def _require_second_order(results: Sequence[torch.Tensor], sources: Sequence[torch.Tensor]) -> None:
-    """PyTorch takes a backward function that leaves its graph for a constant, which would be a wrong zero.
-
-    A gradient is linear in its upstream, so its own gradient by that upstream must give it back.
-    """
-    generator = torch.Generator().manual_seed(0)
-    upstreams = [(1 + torch.rand(y.shape, generator=generator)).to(y.dtype).requires_grad_() for y in results]
-    failure = GradientError(
-        "a backward function of PyTorch cannot be differentiated, since it is once_differentiable or leaves "
-        "PyTorch. For higher derivatives and forward mode, write it with PyTorch's ops."
-    )
-    try:
-        first = _gradients(results, sources, upstreams, True)
-    except RuntimeError as error:
-        _gradients(results, sources, [g.detach() for g in upstreams], False)  # which shows any other fault
-        raise failure from error
-    second = _gradients(first, upstreams, [g.detach() for g in first], False)
-    sums = [
-        np.array(
-            sum(
-                float((a.detach().conj() * b.detach()).real.double().sum())
-                for a, b in zip(*pair, strict=True)
-            ),
-            np.float32,
-        )
-        for pair in ((first, first), (second, upstreams))
-    ]
-    if np.isfinite(sums).all() and not results_agree(*sums):
-        raise failure
 
 
 class _Writes(torch.overrides.TorchFunctionMode):
@@ -179,10 +133,11 @@ class _Writes(torch.overrides.TorchFunctionMode):
         if self._is_repeat and not self.is_new(x) and x.untyped_storage().resizable():  # as NumPy's is not
             raise TraceError(
                 "a function of PyTorch changes state, as batch normalisation does in training, and so cannot "
-                "be run again for a trace, a batch or a higher derivative. Call the module's eval() first."
+                "be run again for a trace, a batch, a check or a higher derivative. "
+                "Call the module's eval() first."
             )
 
 
 def _addresses(items: Iterable[object]) -> list[int]:
     dense = [x for x in items if isinstance(x, torch.Tensor) and x.layout is torch.strided and x.numel()]
-    return [torch.func.debug_unwrap(x).untyped_storage().data_ptr() for x in dense]
+    return [torch.func.debug_unwrap(x).untyped_storage().data_ptr() for x in dense if not x._is_zerotensor()]

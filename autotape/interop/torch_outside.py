@@ -20,7 +20,15 @@ from autotape.introspection.libraries import title_of
 from autotape.transforms.forward import jvp
 from autotape.transforms.function import function
 from autotape.transforms.observers import Rehearsal
-from autotape.transforms.opaque import TENSORS, Flat, Pullback, filled_in, gradient_function, sampled
+from autotape.transforms.opaque import (
+    TENSORS,
+    Flat,
+    Pullback,
+    filled_in,
+    gradient_function,
+    require_same,
+    sampled,
+)
 from autotape.transforms.vmap import vmap
 
 
@@ -127,14 +135,19 @@ class _Function(torch.autograd.Function):
         f, inputs = ctx.call.function, ctx.saved_tensors
         moving = [t is not None and (t.is_floating_point() or t.is_complex()) for t in tangents]
 
+        title, count = ctx.call.title, len(inputs) + sum(moving)
+
         def pushed(*tensors: Tensor) -> Sequence[Tensor]:
             def varying(*given: Tensor) -> list[Tensor]:
                 return list(filter(TENSORS.varies, f(*filled_in(primals, given, moving))))
 
             primals = tensors[: len(moving)]
-            return jvp(varying, chosen(primals, moving), list(tensors[len(moving) :]))[1]
+            results, found = jvp(varying, chosen(primals, moving), list(tensors[len(moving) : count]))
+            require_same(title, TENSORS, results, tensors[count:])
+            return found
 
-        return tuple(spread(ctx.call.repeat(pushed)(*inputs, *chosen(tangents, moving)), ctx.varies))
+        found = ctx.call.repeat(pushed)(*inputs, *chosen(tangents, moving), *ctx.samples)
+        return tuple(spread(found, ctx.varies))
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, call: _Call, *inputs: torch.Tensor) -> tuple[Any, int]:

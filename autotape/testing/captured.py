@@ -7,8 +7,10 @@ from typing import Any, Self
 
 from autotape.core.dispatch import active, interpreting
 from autotape.core.interpreter import Interpreter, VariableLink
+from autotape.core.op import Attributes, Inputs, Op, Result
 from autotape.core.tensor import Array, Tensor, next_id
 from autotape.core.variable import Variable
+from autotape.transforms.opaque import OpaqueCall
 
 
 class _Uses(VariableLink):
@@ -17,8 +19,13 @@ class _Uses(VariableLink):
     def __init__(self, below: Interpreter) -> None:
         super().__init__(below)
         self._first_id = next_id()
+        self.is_foreign = False
         self.read_ones: dict[int, Any] = {}
         self.before: dict[int, tuple[Any, Array]] = {}
+
+    def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Result:
+        self.is_foreign |= isinstance(attributes.get("call"), OpaqueCall)
+        return self.below.apply(op, inputs, attributes)
 
     def read(self, variable: Tensor) -> Tensor:
         if -variable._id < self._first_id:
@@ -42,6 +49,7 @@ class Captured:
     trained: Sequence[Variable] = ()
     frozen: Sequence[Variable] = ()  # floating point, but not trainable
     assigned: Sequence[Variable] = ()
+    is_foreign: bool = False  # it calls PyTorch or JAX
 
     @classmethod
     def by(cls, call: Callable[[], object]) -> Self:
@@ -54,10 +62,16 @@ class Captured:
             [v for v in floating if v.trainable],
             [v for v in floating if not v.trainable],
             [variable for variable, _ in second.before.values()],
+            second.is_foreign,
         )
 
     def names(self, variables: Sequence[Variable]) -> list[str]:
         return [v.name or f"Variable {i} of shape {v.shape}" for i, v in enumerate(variables)]
+
+    def skipped(self) -> dict[str, str]:
+        found = {f"derivatives by {name}": "not trainable" for name in self.names(self.frozen)}
+        foreign = {"derivatives by another library's parameters": "pass them as arguments to check them"}
+        return found | foreign if self.is_foreign else found
 
     @contextmanager
     def holding(self, values: Sequence[Array]) -> Iterator[None]:

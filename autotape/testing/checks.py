@@ -19,6 +19,7 @@ from autotape.testing.properties import PROPERTIES, require_repeatable
 from autotape.testing.report import Failure, Report, errors_as_failures, name_of, source
 from autotape.testing.search import Search
 from autotape.testing.subject import input_names, subject_of
+from autotape.transforms.opaque import REPEATING
 
 PROPERTY_NAMES = tuple([check.__name__ for check in (*PROPERTIES, *LARGE_PROPERTIES)])
 
@@ -56,8 +57,7 @@ def check_gradients(f: Callable[..., Any], *args: Any, order: int | None = None)
         except Failure as failure:
             case = f"check_gradients({', '.join([name_of(f), *map(source, args)])}, order={highest})"
             raise failure.report(report.subject, case) from failure.__cause__
-    if frozen := point.captured.frozen:
-        report.skipped[f"derivatives by {', '.join(point.captured.names(frozen))}"] = "not trainable"
+    report.skipped |= point.captured.skipped()
     report.skipped["compiled, batched and forward modes"] = "only check_op tries them"
     if not compared and any(v.size for v in values) and any(x.size for x in point.arrays):
         warnings.warn("nothing was checked: no result is smooth at this point", RuntimeWarning, stacklevel=2)
@@ -132,4 +132,8 @@ def _quietly() -> Iterator[None]:
     """The checks step outside domains on purpose."""
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
-        yield
+        token = REPEATING.set(True)
+        try:
+            yield
+        finally:
+            REPEATING.reset(token)

@@ -201,7 +201,14 @@ class _Comparison:
             if not verdict.excess > 0:
                 return None
             if suspects.size == 1:
-                return self._failure(suspects[0], verdict, claim)
+                is_rounding = abs(verdict.claimed - verdict.measured) <= self._cancelled()
+                return None if is_rounding else self._failure(suspects[0], verdict, claim)
+
+    def _cancelled(self) -> float:
+        """A tail such as GELU's is a difference of terms as large as the function is nearer to zero."""
+        inward = [self._line(-np.nan_to_num(self.x, posinf=0, neginf=0))(share) for share in (0.5, 0.9, 0.99)]
+        size = np.abs(inward).max(where=np.isfinite(inward), initial=0)
+        return 1e4 * float(np.finfo(float).eps) * min(1.0, size)
 
     def _failure(self, position: int, verdict: _Verdict, claim: _Claim) -> Failure:
         upstreams = unpacked(claim.upstream, self.outputs)

@@ -58,6 +58,8 @@ def require_wrapper(f: Callable[..., Any], call: Callable[[], object]) -> None:
 
 def wrapper_hint(f: Callable[..., Any]) -> str:
     """For a function that fails on tensors."""
-    reached = [x for x in Environment(f).foreign if callable(x)]
+    reached = [x for x in Environment(f).objects.values() if callable(x)]
     library = next(filter(None, map(library_of, reached)), None)
+    if any(module_of(x).startswith("autotape.interop") for x in reached):
+        return " The checks use float64, so call .double() on a module." * (library == "torch")
     return f" If it takes {library}'s arrays, check at.interop.from_{library}(f)." if library else ""

@@ -124,15 +124,15 @@ def derivatives_match_finite_differences(trial: Trial) -> None:
 
 
 def _compare(trial: Trial, point: Point) -> bool:
-    own, report = Report(""), trial.lenient_report
-    compared = compare_derivatives(point, trial.order, own, may_stop=report is not None)
-    if report and (reason := own.skipped.get("derivatives of order 2")):
-        report.skipped["derivatives of order 2"] = reason
+    own = Report("")
+    compared = compare_derivatives(point, trial.order, own, trial.may_stop)
+    trial.skipped.update({key: why for key, why in own.skipped.items() if key == "derivatives of order 2"})
     return compared
 
 
 def variables_get_their_gradients(trial: Trial) -> None:
     point = trial.point if trial.subject.is_builtin_op or not trial.order else trial.point.with_variables()
+    trial.skipped.update(point.captured.skipped())
     if not point.captured.trained:
         raise Skipped("it uses no trainable Variable, or the order is 0")
     _compare(trial, point)
@@ -199,7 +199,7 @@ def broadcasting_changes_nothing(trial: Trial) -> None:
 
 def float32_is_close_to_float64(trial: Trial) -> None:
     if not trial.point.arrays or not _is_safe_in_float32(trial):
-        raise Skipped("no example lay well within the range of float32")
+        raise Skipped("it takes no float32, or no example lay well within that range")
     single = trial.point.in_precision(np.float32)
     double = single.in_precision(np.float64)
     exact, rounded = trial.outcome(double), trial.outcome(single)
@@ -218,7 +218,12 @@ def float32_is_close_to_float64(trial: Trial) -> None:
 
 
 def _is_safe_in_float32(trial: Trial) -> bool:
-    """Whether all the values lie well within float32's range."""
+    """Whether it takes float32, and all the values lie well within that range."""
+    if not trial.subject.is_builtin_op:
+        try:
+            trial.point.in_precision(np.float32).values()
+        except Exception:
+            return False
     arrays = [*trial.point.arrays, *trial.outcome(trial.point).values()]
     sizes = np.concatenate([np.abs(a).ravel() for a in arrays if a.dtype.kind in "fc"])
     tiny = any(((abs(x) > 0) & (abs(x) < 1e-15)).any() for x in trial.point.arrays)

@@ -175,7 +175,7 @@ class Search:
 
     def _trial(self, example: Example, compiles: bool, terms: int = 0, order: int | None = None) -> Trial:
         trial = Trial(self.subject, example, self.order if order is None else order, compiles, terms)
-        trial.lenient_report = None if self.insists_on_order else self.report
+        trial.may_stop, trial.skipped = not self.insists_on_order, self.report.skipped
         return trial
 
     def _chosen(self, properties: Sequence[Property]) -> list[Property]:

@@ -48,7 +48,7 @@ class Subject:
             p
             for p in _parameters(function)
             if p.default is not p.empty
-            and p.kind in (p.KEYWORD_ONLY, *[p.POSITIONAL_OR_KEYWORD] * (not self.op))
+            and (p.name in self.op.attributes if self.op else p.kind is not p.POSITIONAL_ONLY)
         ]
 
     @functools.cached_property

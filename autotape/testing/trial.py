@@ -10,7 +10,7 @@ from autotape.core.convert import operand
 from autotape.core.tensor import Array
 from autotape.testing.cases import Example
 from autotape.testing.point import Point, random_like
-from autotape.testing.report import Failure, Report, element
+from autotape.testing.report import Failure, element
 from autotape.testing.subject import Subject
 
 NO_GRADIENT = "it has no gradient, or the order is 0"
@@ -26,8 +26,8 @@ class Trial:
         self.names = subject.input_names(len(example.inputs))
         self.point = self.point_of(subject.call)
         self.compared_derivatives = False
-        # If the order was left open: where to note that a higher derivative does not exist.
-        self.lenient_report: Report | None = None
+        self.may_stop = False  # at a higher derivative that does not exist
+        self.skipped: dict[str, str] = {}  # what a property has left out, with the reason
 
     def point_of(self, function: Any) -> Point:
         """Another way to compute the subject, at the same example."""

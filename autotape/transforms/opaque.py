@@ -7,6 +7,7 @@ import abc
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +31,8 @@ Flat = Callable[..., Sequence[Any]]  # from a library's arrays to a list of them
 # From an upstream for each floating-point result to the wanted gradients, with zeros where there is none.
 Pullback = Callable[[Sequence[Any]], Sequence[Any]]
 _SAMPLES = 256
+# Set by whoever calls a function many times for one call of the user's, as a check does.
+REPEATING = ContextVar("autotape_repeating", default=False)
 
 
 class Library(abc.ABC):
@@ -96,16 +99,20 @@ def gradient_function(title: str, library: Library, f: Flat, wanted: Marks) -> F
         inputs, rest = arrays[: len(wanted)], arrays[len(wanted) :]
         upstreams, samples = rest[: len(rest) // 2], rest[len(rest) // 2 :]
         results, pullback = library.vjp(f, inputs, wanted)
-        for y, sample in zip(filter(library.varies, results), samples, strict=True):
-            now, before = library.peek(sampled(y)), library.peek(sample)
-            if now is not None and before is not None and not results_agree(before, now):
-                raise GradientError(
-                    f"{title} was run again for its gradient, and gave other results. Pass random numbers "
-                    "and changing state as arguments, and change nothing that it reads until then."
-                )
+        require_same(title, library, results, samples)
         return pullback(upstreams)
 
     return gradients
+
+
+def require_same(title: str, library: Library, results: Sequence[Any], samples: Sequence[Any]) -> None:
+    for y, sample in zip(filter(library.varies, results), samples, strict=True):
+        now, before = library.peek(sampled(y)), library.peek(sample)
+        if now is not None and before is not None and not results_agree(before, now):
+            raise GradientError(
+                f"{title} was run again for its derivative, and gave other results. Pass random numbers "
+                "and changing state as arguments, and change nothing that it reads until then."
+            )
 
 
 @dataclass(eq=False, repr=False)
@@ -115,6 +122,7 @@ class OpaqueCall:
     title: str
     library: Library
     function: Flat
+    source: Callable[..., Any] | None  # the user's function behind it
     specs: Sequence[Spec] | None = None
     is_repeat: bool = False
     shortcut: Flat | None = None  # gives the same results, from what an eager forward pass has kept
@@ -127,7 +135,7 @@ class OpaqueCall:
             if any(wanted):
                 self.shortcut = lambda *arrays: self._keeping(arrays, wanted)
         try:
-            return run(replace(_OPAQUE, name=self.title), inputs, {"call": self})
+            return run(replace(_OPAQUE, name=self.title, body=self.source), inputs, {"call": self})
         finally:
             if not self.is_repeat:
                 self.shortcut = None  # it refers to this object, whose memory must go with the tape
@@ -140,7 +148,7 @@ class OpaqueCall:
     def gradient(self, inputs: Sequence[Tensor], wanted: Marks) -> "OpaqueCall":
         function = gradient_function(self.title, self.library, self.function, wanted)
         specs = specs_of(chosen(inputs, wanted))
-        made = OpaqueCall(f"the gradient of {self.title}", self.library, function, specs, True)
+        made = OpaqueCall(f"the gradient of {self.title}", self.library, function, self.source, specs, True)
         if self.kept and all(chosen(self.kept[0], wanted)):
             (marks, pullback), count = self.kept, len(inputs)
             made.shortcut = lambda *arrays: chosen(
@@ -163,7 +171,9 @@ def _compute(*arrays: Array, call: OpaqueCall) -> tuple[Array, ...]:
     # Compiled code frees its memory, and the function may hold on to its arguments.
     safe = [x.copy() if isinstance(memory_owner(x).base, ctypes.Array) else x for x in arrays]
     with _by_itself():
-        return tuple(call.library.run(call.shortcut or call.function, safe, call.is_repeat))
+        return tuple(
+            call.library.run(call.shortcut or call.function, safe, call.is_repeat or REPEATING.get())
+        )
 
 
 def _specs(*inputs: Spec, call: OpaqueCall) -> list[Spec]:

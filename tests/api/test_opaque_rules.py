@@ -1,5 +1,7 @@
 """A rule that needs real arrays runs as one op in compiled and batched code."""
 
+from types import SimpleNamespace
+
 import numba
 import numpy as np
 import pytest
@@ -103,3 +105,29 @@ def test_a_faulty_rule_raises_as_it_does_eagerly(define):
         for mode in MODES.values():
             with pytest.raises(error):
                 mode(lambda x, op=op: (op(x) ** 2).sum())(X)
+
+
+@pytest.mark.parametrize("kind", ["attribute", "cell", "array", "list", "Variable"])
+def test_a_body_sees_what_the_compiled_function_has_changed(define, kind):
+    state, number, array, items, variable = SimpleNamespace(k=1.0), 1.0, np.ones(1), [1.0], at.Variable(1.0)
+    op = define(
+        lambda x: x * state.k * number * array[0] * items[-1] * variable.item(), None, shape=lambda x: x
+    )
+
+    @at.function
+    def f(x):
+        nonlocal number
+        if kind == "attribute":
+            state.k = 2.0
+        elif kind == "cell":
+            number = 2.0
+        elif kind == "array":
+            array[0] = 2.0
+        elif kind == "list":
+            items.append(2.0)
+        else:
+            variable.assign(2.0)
+        return op(x)
+
+    with pytest.warns(RuntimeWarning, match="changes something that"):
+        assert f(3.0) == 6

@@ -120,3 +120,20 @@ def test_a_random_function_gives_no_wrong_gradient():
     rng = at.random.Generator(0)
     with pytest.raises(at.GradientError, match="run again"):
         jax.grad(to_jax(lambda x: (x * rng.normal(size=3)).sum()))(jnp.array(X))
+
+
+def test_a_key_passes_as_it_is():
+    key = jax.random.key(0)
+    found = at.grad(from_jax(lambda x, key: x @ jax.random.normal(key, 3, jnp.float32)))(X, key)
+    np.testing.assert_allclose(found, jax.random.normal(key, 3))
+
+
+def test_a_closure_that_moves_on_while_jax_traces_is_refused():
+    def f(x):
+        for k in (2.0, 3.0):
+            x = to_jax(lambda t: t * k)(x)  # noqa: B023
+        return x
+
+    assert f(jnp.ones(())) == 6
+    with pytest.raises(Exception, match="changed while JAX traced"):
+        jax.jit(f)(1.0).item()

@@ -6,10 +6,12 @@ import math
 import re
 import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import numba
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 import autotape as at
 from autotape.interop import from_torch, to_torch
@@ -97,12 +99,22 @@ def test_trees_options_integers_and_complex_values():
     )
 
 
+def partly_through_numpy(ctx, g):
+    return g * torch.from_numpy(2 * ctx.saved_tensors[0].detach().numpy())
+
+
 def through_numpy(ctx, g):
     return torch.from_numpy(2 * g.detach().numpy() * ctx.saved_tensors[0].detach().numpy())
 
 
 @pytest.mark.parametrize(
-    "backward", [through_numpy, torch.autograd.function.once_differentiable(Right.backward)]
+    "backward",
+    [
+        through_numpy,
+        partly_through_numpy,
+        lambda ctx, g: 2 * g.detach() * ctx.saved_tensors[0],
+        torch.autograd.function.once_differentiable(Right.backward),
+    ],
 )
 def test_a_backward_that_leaves_the_graph_gives_no_second_derivative(backward):
     square = square_with(backward)
@@ -250,3 +262,67 @@ def test_the_manual():
 def test_tensors_that_numpy_cannot_hold_are_refused():
     with pytest.raises(TypeError, match=r"\.float\(\)"):
         to_torch(np.sin)(torch.ones(2, dtype=torch.bfloat16))
+
+
+def in_a_loop(x):
+    for k in (2.0, 3.0):
+        x = from_torch(lambda t: t * k)(x)  # noqa: B023
+    return x
+
+
+def test_a_compiled_function_that_changes_what_torch_reads_runs_uncompiled():
+    state = SimpleNamespace(k=1.0)
+    scaled = from_torch(lambda t: t * state.k)
+
+    def assigning(x):
+        state.k = 2.0
+        x = scaled(x)
+        state.k = 3.0
+        return scaled(x)
+
+    for f in (in_a_loop, assigning):
+        with pytest.warns(RuntimeWarning, match="changes something that"):
+            assert at.function(f)(X).tolist() == (6 * X).tolist()
+
+
+def test_a_module_that_is_wrapped_in_a_compiled_function_may_be_replaced():
+    layers = [torch.nn.Tanh()]
+
+    def closing(x):
+        layer = layers[0]
+        return from_torch(lambda t: layer(t))(x)
+
+    for f in map(at.function, (closing, lambda x: from_torch(layers[0])(x))):
+        for layers[0] in (torch.nn.Tanh(), torch.nn.ReLU()):
+            np.testing.assert_allclose(f(X), layers[0](torch.tensor(X)))
+
+
+def test_forward_mode_does_not_draw_again():
+    rng, x = np.random.default_rng(0), torch.tensor(X)
+    with pytest.raises(at.GradientError, match="run again"):
+        torch.func.jvp(to_torch(lambda x: x * rng.random(3)), (x,), (x,))
+
+
+def test_built_in_functions_have_their_second_derivatives():
+    check_gradients(from_torch(torch.nn.functional.l1_loss), X, X + 1, order=2)
+    cosine = from_torch(lambda t: torch.nn.functional.cosine_similarity(t, t.flip(0), dim=0))
+    assert at.jvp(cosine, (np.ones(3),), (X,))[1].item() == pytest.approx(0, abs=1e-12)
+
+
+def test_gradients_under_inference_mode():
+    with torch.inference_mode():
+        np.testing.assert_allclose(at.grad(from_torch(lambda t: t.sin().sum()))(X), np.cos(X))
+
+
+def test_a_check_changes_no_module_and_says_what_it_leaves_out():
+    norm, x = torch.nn.BatchNorm1d(3).double(), np.stack([X, X**2])
+    with pytest.raises(at.AutotapeError, match=r"eval\(\)"):
+        check_gradients(from_torch(norm), x)
+    assert norm.num_batches_tracked == 0
+    report = check_op(from_torch(torch.nn.Linear(3, 2).double()), st.just(x))
+    assert {
+        "float32 is close to float64",
+        "derivatives by another library's parameters",
+    } <= report.skipped.keys()
+    with pytest.raises(AssertionError, match=r"\.double\(\)"):
+        check_op(from_torch(torch.nn.Linear(3, 2)))

@@ -15,9 +15,11 @@ BUILT_IN = [name for name in at.registered_ops() if OPS[name].body is None]
 
 @pytest.fixture
 def depth(pytestconfig):
-    """Gives the options of check_op for a number of examples. A quick run stops at first derivatives."""
+    """Gives the options of check_op for a number of examples. A quick run keeps to order 1 and to 30."""
     return lambda n: (
-        {"order": 1, "max_examples": n // 4} if pytestconfig.option.quick else {"max_examples": n}
+        {"order": 1, "max_examples": n // 4, "magnitudes": (1, 30)}
+        if pytestconfig.option.quick
+        else {"max_examples": n}
     )
 
 

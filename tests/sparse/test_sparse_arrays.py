@@ -224,3 +224,11 @@ def test_equal_patterns_are_one_for_a_while():
 def test_refusals(misuse, message):
     with pytest.raises(at.AutotapeError, match=message):
         misuse(made(X, module=at.sparse))
+
+
+@pytest.mark.parametrize("size", [2.0**29, 2.0**30, 1e25, 1e-25])
+def test_an_iterative_solver_takes_a_right_hand_side_of_any_size(size):
+    b = np.float32([size, size / 2])
+    x, info = at.sparse.linalg.gmres(at.sparse.csr_array(np.float32([[2, 1], [0, 1]])), at.tensor(b))
+    np.testing.assert_allclose(x, [size / 4, size / 2], 1e-4)
+    assert info == 0

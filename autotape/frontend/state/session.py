@@ -20,6 +20,7 @@ from autotape.frontend.state.outside_calls import OutsideCalls
 from autotape.frontend.state.places import ContentPlace, Place, TailPlace
 from autotape.frontend.state.reads import Known, Reads
 from autotape.graph.tracer import Tracer
+from autotape.introspection.environment import Environment
 
 
 class Effect(NamedTuple):
@@ -106,6 +107,8 @@ class Session:
         self.assumes_no_tape = False  # it has left out work that only derivatives need
         self.later: list[Callable[..., Any]] = []  # what a tape outside would run after the trace
         self.in_numba = 0
+        # Functions that it has made and that its program calls, with what they held when they were called.
+        self.closures: list[tuple[str, Environment]] = []
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.hooks.call(function, *args, **kwargs) if self.hooks else function(*args, **kwargs)

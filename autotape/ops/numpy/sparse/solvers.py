@@ -86,6 +86,9 @@ def substitute_op(b: Array, *, factors: Any, transposed: bool) -> Array:
     return factors.solve(b, "NT"[transposed])
 
 
+_MOST_EXPONENT = 30
+
+
 class Iteration(NamedTuple):
     """How one of SciPy's iterative solvers is called."""
 
@@ -118,13 +121,16 @@ def iterate_op(
         guide = guide.in_scipy(inverse).T if transposed else guide.in_scipy(inverse)
     if not (np.isfinite(data).all() and np.isfinite(b).all()):  # SciPy would use up all its steps
         return np.full_like(b, np.nan), np.array(-1)
+    # SciPy squares the right-hand side, and returns zeros if that leaves the range.
+    exponent = int(np.frexp(np.abs(b).max(initial=0))[1])
+    scale = 2.0 ** (exponent - 1) if abs(exponent) > _MOST_EXPONENT else 1
     x, info = getattr(linalg, how.method)(
         matrix.T if transposed else matrix,
-        b,
-        start,
+        b / scale,
+        start / scale,
         rtol=how.rtol,
-        atol=how.atol,
+        atol=how.atol / scale,
         M=guide,
         **dict(how.options),
     )
-    return np.array(x, b.dtype), np.array(info, np.int64)
+    return np.array(x * scale, b.dtype), np.array(info, np.int64)
