@@ -4,5 +4,6 @@ from autotape.checkpoint.files import CheckpointError
 from autotape.checkpoint.manager import Manager
 from autotape.checkpoint.reading import Reader
 from autotape.checkpoint.trees import restore, save
+from autotape.checkpoint.weights import load_weights
 
-__all__ = ["CheckpointError", "Manager", "Reader", "restore", "save"]
+__all__ = ["CheckpointError", "Manager", "Reader", "load_weights", "restore", "save"]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import optree
 
+from autotape.core.identity_list import IdentityList
 from autotape.core.tensor import Tensor
 from autotape.core.variable import Stateful
 from autotape.errors import ArgumentError
@@ -33,11 +34,15 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     kind = type(tree)
     if kind in ARRAY_TYPES:
         return [tree], _LEAF
+    if kind is IdentityList:
+        tree, kind = list(tree), list
     if (kind is list or kind is tuple) and ARRAY_TYPES.issuperset(map(type, tree)):
         return list(tree), _flat(kind is list, len(tree))
     leaves, structure = optree.tree_flatten(tree, None, namespace=_NAMESPACE)
     if _leaf_types.issuperset(map(type, leaves)):
         return leaves, structure
+    if IdentityList in map(type, leaves):
+        return flatten(structure.unflatten([list(x) if type(x) is IdentityList else x for x in leaves]))
     with _registering:
         for kind in set(map(type, leaves)) - _dataclasses:
             if dataclasses.is_dataclass(kind) and not issubclass(kind, Stateful):
@@ -59,8 +64,11 @@ def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
     try:
         return structure.flatten_up_to(tree)
     except ValueError as error:
+        leaves, found = flatten(tree)
+        if found == structure:  # but for the class of a list
+            return leaves
         raise ArgumentError(
-            f"{what} must have the structure {describe(structure)}, but has {describe(flatten(tree)[1])}"
+            f"{what} must have the structure {describe(structure)}, but has {describe(found)}"
         ) from error
 
 

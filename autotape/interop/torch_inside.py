@@ -25,8 +25,8 @@ _HARMLESS = words("requires_grad_ detach_ squeeze_ unsqueeze_ t_ transpose_")
 
 
 def imported(f: Callable[..., Any]) -> Callable[..., Any]:
-    kind = f if isinstance(f, type) else getattr(f, "__self__", None)
-    if isinstance(kind, type) and issubclass(kind, torch.autograd.Function):
+    kind: Any = f if isinstance(f, type) else getattr(f, "__self__", None)
+    if torch.autograd.Function in getattr(kind, "__mro__", ()):
         made = as_ours(kind.apply, TORCH, _results)
         signature = inspect.signature(kind.forward)
         takes_context = kind.setup_context is torch.autograd.Function.setup_context

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from autotape.core.identity_list import IdentityList
 from autotape.core.options import flag
 from autotape.core.variable import Variable
 from autotape.core.versions import Versioned
@@ -47,7 +48,7 @@ class Module(Versioned, Container):
     @property
     def variables(self) -> list[Variable]:
         """Each Variable once, in the order in which the attributes were first set, and plain objects last."""
-        return [found.node for found in contents(self) if isinstance(found.node, Variable)]
+        return IdentityList([found.node for found in contents(self) if isinstance(found.node, Variable)])
 
     def named_variables(self) -> dict[str, Variable]:
         """`variables` by dotted names, such as `layers.0.weight`. A shared one goes by its first name."""
@@ -58,7 +59,7 @@ class Module(Versioned, Container):
     @property
     def trainable_variables(self) -> list[Variable]:
         """Those of `variables` that tapes watch: the trainable ones of a floating-point dtype."""
-        return [v for v in self.variables if v.trainable and v.dtype.kind in "fc"]
+        return IdentityList([v for v in self.variables if v.trainable and v.dtype.kind in "fc"])
 
     @property
     def training(self) -> bool:

@@ -1,6 +1,7 @@
 """What an optimiser calls the Variables that it trains. Checkpoints and error messages both need that."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 from autotape.core.tree import flatten
@@ -27,8 +28,10 @@ class Trainer(Stateful):
         raise NotImplementedError
 
 
-def labels(tree: object) -> list[Label]:
-    """One for each leaf, where a module stands for its trainable Variables."""
+def labels(
+    tree: object, listed: Callable[[Module], list[Variable]] = lambda x: x.trainable_variables
+) -> list[Label]:
+    """One for each leaf, where a module stands for the Variables that are `listed` of it."""
     leaves, structure = flatten(tree)
     result = []
     for accessor, leaf in zip(structure.accessors(), leaves, strict=True):
@@ -39,7 +42,7 @@ def labels(tree: object) -> list[Label]:
             result.append(Label(name, keys, path))
             continue
         places = {id(found.node): found for found in contents(leaf)}
-        for position, variable in enumerate(leaf.trainable_variables):
+        for position, variable in enumerate(listed(leaf)):
             # A subclass may list Variables that it does not hold.
             if (found := places.get(id(variable))) is None:
                 result.append(Label(dotted(name, str(position)), keys, (*path, position)))

@@ -1,12 +1,20 @@
-"""The check on the numbers that configure optimisers and schedules."""
+"""The numbers that configure optimisers and schedules."""
 
 import math
 import numbers
 from typing import Any
 
+import numpy as np
+
 from autotape.core.options import refuse_boolean
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
+
+_DTYPES = tuple(map(np.dtype, (np.float32, np.float64, np.longdouble)))
+
+
+class UnknownSetting(ArgumentError, AttributeError):
+    pass
 
 
 def setting(value: Any, name: str, below: float = math.inf) -> float:
@@ -25,3 +33,24 @@ def constant(value: float, name: str, below: float = math.inf) -> float:
             f"{name} is read once, so it would not follow this Variable. Pass its value, with .item()."
         )
     return setting(value, name, below)
+
+
+class Setting:
+    """A number that may change between steps. It lies in Variables, so a compiled step follows it.
+
+    With `as_share`, the `scalars` are 1 minus the value, of which float32 would lose most digits.
+    """
+
+    def __init__(self, name: str, value: float, below: float = math.inf, as_share: bool = False) -> None:
+        self._name, self._below, self._as_share = name, below, as_share
+        self.value = Variable(0.0, trainable=False, name=name)
+        self.scalars = {dtype: Variable(0.0, dtype, False, name) for dtype in _DTYPES}
+        self.assign(value)
+
+    def checked(self, value: float) -> float:
+        return constant(value, self._name, self._below)
+
+    def assign(self, value: float) -> None:
+        self.value.assign(number := self.checked(value))
+        for scalar in self.scalars.values():
+            scalar.assign(1 - number if self._as_share else number)

@@ -12,9 +12,11 @@ from autotape.core.tensor import Tensor
 from autotape.errors import ArgumentError
 from autotape.graph.elementwise_kernel import Elementwise
 from autotape.ops.numpy.elementwise import absolute, maximum, sqrt, square, where
-from autotape.optim.base import Optimizer, Slot
+from autotape.optim.base import Optimizer, Scalars, setting_property
+from autotape.optim.rates import Group
 from autotape.optim.schedules import Rate
-from autotape.optim.settings import constant
+from autotape.optim.settings import Setting
+from autotape.optim.slots import Slot
 
 
 class SGD(Optimizer):
@@ -27,29 +29,35 @@ class SGD(Optimizer):
         momentum: float = 0,
         nesterov: bool = False,
         weight_decay: float = 0,
+        *,
+        groups: Sequence[Group] = (),
     ) -> None:
-        constants = constant(momentum, "momentum"), constant(weight_decay, "weight_decay")
-        nesterov = flag(nesterov, "nesterov")
+        self._configure(momentum, nesterov)
+        super().__init__(variables, learning_rate, weight_decay, groups)
+
+    momentum = setting_property("momentum", "_has_momentum")
+
+    def _configure(self, momentum: float, nesterov: bool) -> None:
+        self._settings = {"momentum": [Setting("momentum", momentum)]}
+        self._has_momentum, self._nesterov = bool(momentum), flag(nesterov, "nesterov")
         if nesterov and not momentum:
             raise ArgumentError("nesterov=True has no effect without momentum. Pass momentum=0.9, say.")
-        self._settings = {"momentum": momentum, "nesterov": nesterov, "weight_decay": weight_decay}
-        self._has_momentum, self._nesterov, self._decays = bool(momentum), nesterov, bool(weight_decay)
-        super().__init__(variables, learning_rate, constants)
+
+    def _flags(self) -> dict[str, bool]:
+        return {"nesterov": self._nesterov}
 
     def _initial_state(self, zeros: Any) -> dict[str, Any]:
         return {"velocity": zeros} if self._has_momentum else {}
 
-    def _updated(
-        self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]
-    ) -> Sequence[Tensor]:
-        return _sgd(self._nesterov, self._decays)(value, gradient, *scalars, *slot.state.values())
+    def _updated(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Scalars) -> Sequence[Tensor]:
+        return _sgd(self._nesterov, scalars.decays)(value, gradient, *scalars.values, *slot.state.values())
 
 
 @functools.cache
 def _sgd(nesterov: bool, decays: bool) -> Elementwise:
     @composite(elementwise=True)
     def sgd_update(
-        w: Tensor, g: Tensor, rate: Tensor, momentum: Tensor, decay: Tensor, velocity: Tensor | None = None
+        w: Tensor, g: Tensor, rate: Tensor, decay: Tensor, momentum: Tensor, velocity: Tensor | None = None
     ) -> Sequence[Tensor]:
         if decays:
             g = g + decay * w
@@ -73,28 +81,32 @@ class Adam(Optimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0,
+        *,
+        groups: Sequence[Group] = (),
     ) -> None:
+        self._configure(betas, eps)
+        super().__init__(variables, learning_rate, weight_decay, groups)
+
+    betas, eps = setting_property("betas"), setting_property("eps")
+
+    def _configure(self, betas: tuple[float, float], eps: float) -> None:
         if np.shape(betas) != (2,):
             raise ArgumentError(f"betas must be two numbers, such as (0.9, 0.999), not {betas!r}")
-        first, second = (constant(beta, "each of betas", below=1) for beta in betas)
-        self._betas, self._decays = (np.array(first), np.array(second)), bool(weight_decay)
-        self._settings = {"betas": (first, second), "eps": eps, "weight_decay": weight_decay}
-        # The complements are taken here, since float32 would lose most of their digits.
-        constants = 1 - first, 1 - second, constant(eps, "eps"), constant(weight_decay, "weight_decay")
-        super().__init__(variables, learning_rate, constants)
+        self._settings = {
+            "betas": [Setting("each of betas", x, 1, True) for x in betas],
+            "eps": [Setting("eps", eps)],
+        }
 
     def _initial_state(self, zeros: Any) -> dict[str, Any]:
         # A count for each Variable, so that one that was skipped keeps the right bias correction.
         return {"count": np.int64(0), "mean": zeros, "mean_square": zeros}
 
-    def _updated(
-        self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]
-    ) -> Sequence[Tensor]:
-        count, mean, mean_square = slot.state.values()
-        new_count, *corrections = _bias_corrections(count, scalars[0], *self._betas)
-        kernel = _adam(self._decays, self._decoupled)
+    def _updated(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Scalars) -> Sequence[Tensor]:
+        (count, mean, mean_square), (first, second) = slot.state.values(), self._settings["betas"]
+        new_count, *corrections = _bias_corrections(count, scalars.values[0], first.value, second.value)
+        kernel = _adam(scalars.decays, self._decoupled)
         tensors = value, gradient, mean, mean_square
-        new_value, *moments = _by_parts(kernel, tensors, (*corrections, *scalars))
+        new_value, *moments = _by_parts(kernel, tensors, (*corrections, *scalars.values))
         return new_value, new_count, *moments
 
 
@@ -110,8 +122,10 @@ class AdamW(Adam):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.01,
+        *,
+        groups: Sequence[Group] = (),
     ) -> None:
-        super().__init__(variables, learning_rate, betas, eps, weight_decay)
+        super().__init__(variables, learning_rate, betas, eps, weight_decay, groups=groups)
 
 
 @composite(elementwise=True)
@@ -128,7 +142,7 @@ def _adam(decays: bool, decoupled: bool) -> Elementwise:
     def adam_update(
         w: Tensor, g: Tensor, mean: Tensor, mean_square: Tensor, *scalars: Tensor
     ) -> Sequence[Tensor]:
-        rate, correction, plain_rate, share1, share2, eps, decay = scalars
+        rate, correction, plain_rate, decay, share1, share2, eps = scalars
         if decays and decoupled:
             w = w - plain_rate * decay * w
         elif decays:
@@ -152,32 +166,41 @@ class RMSprop(Optimizer):
         weight_decay: float = 0,
         momentum: float = 0,
         centered: bool = False,
+        *,
+        groups: Sequence[Group] = (),
     ) -> None:
-        centered = flag(centered, "centered")
-        share = 1 - constant(alpha, "alpha", below=1)
-        others = {"eps": eps, "weight_decay": weight_decay, "momentum": momentum}
-        constants = share, *[constant(value, name) for name, value in others.items()]
-        self._settings = {"alpha": alpha, **others, "centered": centered}
-        self._decays, self._centered, self._has_momentum = bool(weight_decay), centered, bool(momentum)
-        super().__init__(variables, learning_rate, constants)
+        self._configure(alpha, eps, momentum, centered)
+        super().__init__(variables, learning_rate, weight_decay, groups)
+
+    alpha, eps = setting_property("alpha"), setting_property("eps")
+    momentum = setting_property("momentum", "_has_momentum")
+
+    def _configure(self, alpha: float, eps: float, momentum: float, centered: bool) -> None:
+        self._settings = {
+            "alpha": [Setting("alpha", alpha, 1, True)],
+            "eps": [Setting("eps", eps)],
+            "momentum": [Setting("momentum", momentum)],
+        }
+        self._centered, self._has_momentum = flag(centered, "centered"), bool(momentum)
+
+    def _flags(self) -> dict[str, bool]:
+        return {"centered": self._centered}
 
     def _initial_state(self, zeros: Any) -> dict[str, Any]:
         return dict.fromkeys(
             ["mean_square", *["mean"] * self._centered, *["velocity"] * self._has_momentum], zeros
         )
 
-    def _updated(
-        self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Sequence[Tensor]
-    ) -> Sequence[Tensor]:
-        kernel, state = _rmsprop(self._decays, self._centered, self._has_momentum), slot.state.values()
-        return _by_parts(kernel, (value, gradient, *state), scalars)
+    def _updated(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Scalars) -> Sequence[Tensor]:
+        kernel, state = _rmsprop(scalars.decays, self._centered, self._has_momentum), slot.state.values()
+        return _by_parts(kernel, (value, gradient, *state), scalars.values)
 
 
 @functools.cache
 def _rmsprop(decays: bool, centered: bool, has_momentum: bool) -> Elementwise:
     @composite(elementwise=True)
     def rmsprop_update(w: Tensor, g: Tensor, *rest: Tensor) -> Sequence[Tensor]:
-        *state, rate, share, eps, decay, momentum = rest
+        *state, rate, decay, share, eps, momentum = rest
         if decays:
             g = g + decay * w
         if centered:

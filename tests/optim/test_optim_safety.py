@@ -93,14 +93,6 @@ def test_a_replaced_head_is_named(mode, change):
     assert_allclose(old, before, 0)
 
 
-def test_a_frozen_layer_is_named():
-    model = Network()
-    optimizer = optim.Adam(model)
-    model.body.weight.trainable = False
-    with pytest.raises(ValueError, match=r"frozen or replaced: 'body.weight'"):
-        optimizer.step(gradients_of(lambda: model(np.ones(2)), model.trainable_variables))
-
-
 def test_a_gradient_can_be_handed_to_another_variable_on_purpose():
     worker, master = at.Variable(3.0), at.Variable(1.0)
     optim.SGD([master], 0.1).step(at.stop_gradient(gradients_of(lambda: worker**2, [worker])))
@@ -149,7 +141,7 @@ def test_zeros_that_are_a_gradient_and_what_is_added_to_zeros_count(mode):
     assert_allclose(variables, [0.8, 0.9, 0.7])
 
 
-@pytest.mark.parametrize("name", ["lr", "learning_rat", "momentum", "weight_decay", "param_groups"])
+@pytest.mark.parametrize("name", ["lr", "learning_rat", "momentum", "nesterov", "param_groups"])
 def test_a_setting_that_would_be_ignored_is_refused(name):
     with pytest.raises(AttributeError, match="learning_rate"):
         setattr(optim.SGD([at.Variable(1.0)], 0.1), name, 0)

@@ -4,6 +4,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from autotape.core.identity_list import IdentityList
 from autotape.frontend.calls.builtin_functions import pairs_of
 from autotape.frontend.operations.containers import append, items_of, length, open_for_change
 from autotape.frontend.operations.items import get_from_container, set_in_container
@@ -25,7 +26,7 @@ def call_container_method(
     session: Session, owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """The method is that of the built-in class, whatever a subclass has in its place."""
-    kind = native_type(owner)
+    kind: Any = IdentityList if type(owner) is IdentityList else native_type(owner)
     if name == "__getitem__":
         return get_from_container(session, owner, *args)
     if name in ("__setitem__", "__delitem__"):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, cast, number_like, operand
+from autotape.core.identity_list import IdentityList
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.frontend.operations.containers import (
     ANY_CONTAINER,
@@ -85,7 +86,8 @@ def get_from_container(session: Session, owner: Any, index: Any) -> Any:
             session.reads.guards.require(f"len({{0}}) >= {-index.start}", source)  # type: ignore[union-attr]
             return session.fresh([item_at(session, owner, position) for position in range(index.start, 0)])
         part = items_of(session, owner)[index]
-        return session.fresh(tuple(part) if isinstance(owner, tuple) else list(part))
+        kind = IdentityList if type(owner) is IdentityList else list
+        return session.fresh(tuple(part) if isinstance(owner, tuple) else kind(part))
     if is_traced(index):
         return _chosen_item(session, owner, index)
     return item_at(session, owner, operator.index(index))

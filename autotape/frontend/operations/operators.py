@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import is_array_like, peek
+from autotape.core.identity_list import IdentityList
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.core.variable import Variable
 from autotape.core.views import overwrite
@@ -152,7 +153,8 @@ def _shallow(session: Session, container: Any) -> Any:
         return container
     items = stored_items(session, container) if type(container) is list else items_of(session, container)
     if isinstance(container, list | tuple):
-        return tuple(items) if isinstance(container, tuple) else [load(item) for item in items]
+        kind = IdentityList if type(container) is IdentityList else list
+        return tuple(items) if isinstance(container, tuple) else kind(map(load, items))
     made = copy.copy(container)
     WholePlace(made).set(items)
     return made
@@ -201,6 +203,8 @@ def _contains(session: Session, container: Any, item: Any) -> Any:
         return as_key(session, item) in lend(session, container)[0]
     if hasattr(type(container), "__contains__") and not hasattr(type(container), "__iter__"):
         return as_key(session, item) in lend(session, container)[0]
+    if type(container) is IdentityList:
+        return as_key(session, item) in IdentityList(iterate(session, container))
     found = False
     for other in iterate(session, container):
         if other is item or (test := truth(session, apply_binary(session, "Eq", other, item))) is True:

@@ -15,6 +15,7 @@ import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, operand
 from autotape.core.dispatch import active
+from autotape.core.identity_list import IdentityList
 from autotape.core.sizes import SymbolicSize
 from autotape.core.tensor import Placeholder, Shape, Tensor
 from autotape.core.tree import Record
@@ -180,7 +181,7 @@ def like_tuple(kind: Any, items: Iterable[Any]) -> Any:
 
 
 def is_sequence(value: object) -> bool:
-    return type(value) in (list, tuple) or (
+    return type(value) in (list, tuple, IdentityList) or (
         isinstance(value, tuple) and hasattr(value, "_fields") and type(value) is not Maybe
     )
 
