@@ -12,6 +12,7 @@ from autotape.control.pushforward import Pushed, Slots, moving, push_through
 from autotape.control.reverse_pass import Surroundings, no_link, reversing
 from autotape.control.staging import Staged, Tensors, Trace, trace
 from autotape.core.op import ControlFlow, Family, Op, Result
+from autotape.core.origins import Origin, set_origin
 from autotape.core.tensor import Array, Tensor
 from autotape.core.tree import flatten
 from autotape.errors import ReplicaError, user_line
@@ -110,11 +111,20 @@ def staged_cond(pred: Tensor, if_true: Trace, if_false: Trace) -> Tensors:
     staged = Staged(if_true, if_false)
     inputs = [*staged.shared(), *staged.state()]
     results = cond_op(pred, *inputs, if_true=staged.graphs[0], if_false=staged.graphs[1])
-    return staged.finish(
+    found = staged.finish(
         inputs,
         results,
         lambda marks: list(map(any, zip(*[varying(g, marks) for g in staged.graphs], strict=True))),
     )
+    return with_origins(found, if_true, if_false)
+
+
+def with_origins(results: Tensors, if_true: Trace, if_false: Trace) -> Tensors:
+    """A result that is a gradient on both sides may be unused if it may be on either."""
+    for result, a, b in zip(results, if_true.origins, if_false.origins, strict=False):
+        if a and b and a.shape == b.shape:
+            set_origin(result, Origin(a.variables | b.variables, a.shape, a.may_be_unused or b.may_be_unused))
+    return results
 
 
 def cond_with(pred: Tensor, if_true: Callable[[], Tensors], if_false: Callable[[], Tensors]) -> Tensors:

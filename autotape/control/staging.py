@@ -5,13 +5,14 @@ and Variables that are read), then the `state` (Variables that are assigned), th
 returns the new state, then its own results.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
 from autotape.core.convert import operand
 from autotape.core.dispatch import active, release, run
 from autotape.core.interpreter import VariableLink
 from autotape.core.locks import to_completion
+from autotape.core.origins import Origin, origin_of
 from autotape.core.primitives import STOP_GRADIENT
 from autotape.core.tensor import Shaped, Tensor, TensorLike
 from autotape.core.variable import ASSIGNING
@@ -28,13 +29,19 @@ class Trace(NamedTuple):
     tracer: Tracer
     inputs: list[Value]
     outputs: list[Value]
+    origins: Sequence[Origin | None] = ()  # of the outputs, if they are gradients
+
+    @classmethod
+    def of(cls, tracer: Tracer, inputs: Sequence[Value], results: Iterable[TensorLike]) -> Self:
+        tensors = list(map(operand, results))
+        return cls(tracer, list(inputs), list(map(tracer.value_of, tensors)), list(map(origin_of, tensors)))
 
 
 def trace(function: Callable[..., Sequence[TensorLike]], specs: Sequence[Shaped], tracer: Tracer) -> Trace:
     with tracer.running():
         arguments = [tracer.new_tensor(spec) for spec in specs]
         inputs = [argument._data for argument in arguments]
-        return Trace(tracer, inputs, [tracer.value_of(operand(result)) for result in function(*arguments)])
+        return Trace.of(tracer, inputs, function(*arguments))
 
 
 class Staged:

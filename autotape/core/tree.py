@@ -65,8 +65,8 @@ def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
         return structure.flatten_up_to(tree)
     except ValueError as error:
         leaves, found = flatten(tree)
-        if found == structure:  # but for the class of a list
-            return leaves
+        if structure.is_prefix(found):  # but for the class of a list
+            return structure.flatten_up_to(found.unflatten(leaves))
         raise ArgumentError(
             f"{what} must have the structure {describe(structure)}, but has {describe(found)}"
         ) from error

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.identity_list import IdentityList
 from autotape.core.tensor import Tensor
-from autotape.core.tree import Structure, flatten
+from autotape.core.tree import Structure, flatten, flatten_like
 from autotape.core.variable import Stateful, Variable
 from autotape.frontend.state.guards import Source
 from autotape.frontend.state.kinds import attributes_of, is_atom
@@ -42,7 +43,7 @@ class ArgumentBuilder:
             return self._leaf(original, source)
         children: list[Any] = []
         for accessor, tree, part in zip(
-            level.accessors(), structure.children(), level.flatten_up_to(original), strict=True
+            level.accessors(), structure.children(), flatten_like(level, original, source.path), strict=True
         ):
             entry, path = accessor[0].entry, accessor.codify(source.path)
             is_simple = isinstance(original, tuple | list | dict) and type(entry) in (int, str)
@@ -53,6 +54,7 @@ class ArgumentBuilder:
             )
             children.append(self._tree(tree, part, Source(code, path)))
         made: Any = level.unflatten(children)
+        made = IdentityList(made) if type(original) is IdentityList else made
         if original is None or isinstance(original, tuple):
             return made
         if dataclasses.is_dataclass(original):  # what __post_init__ has added

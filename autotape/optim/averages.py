@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.convert import cast
+from autotape.core.convert import cast, operand
 from autotape.core.locks import to_completion
 from autotape.core.origins import Origin, origin_of, set_origin
 from autotape.core.tensor import Tensor, TensorLike, wrap
@@ -17,7 +17,7 @@ from autotape.nn.building import bounded
 from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.elementwise import stop_gradient_op, where
 from autotape.optim.rates import Assignment
-from autotape.optim.settings import constant
+from autotape.optim.settings import Setting
 from autotape.optim.slots import Slots, Work
 
 _DOUBLE = np.dtype(np.float64)
@@ -67,13 +67,11 @@ class Accumulator(Slots):
         self._lock.holding(self._add, work, share)
 
     def _add(self, work: list[Work], weight: Tensor) -> None:
-        sums = [
-            (
-                slot.state["total"],
-                slot.state["total"] + cast(weight, slot.real_dtype) * cast(_plain(g), slot.dtype),
-            )
-            for slot, g, _ in work
-        ]
+        sums = []
+        for slot, gradient, _ in work:
+            # An empty batch has a mean loss of NaN, and must still count for nothing.
+            part = where(weight == 0, 0, cast(weight, slot.real_dtype) * cast(_plain(gradient), slot.dtype))
+            sums.append((slot.state["total"], slot.state["total"] + part))
         _assign_all([*sums, (self._weight, self._weight + weight)])
 
     def take(self) -> Any:
@@ -99,9 +97,23 @@ class Average(Slots):
     """A running average of trainable Variables: exponential with `decay`, and with None of equal weights."""
 
     def __init__(self, variables: Any, decay: float | None = 0.999) -> None:
-        self._share = None if decay is None else 1 - constant(decay, "decay", below=1)
-        self._is_applied = False
+        self._decay, self._is_applied = Setting("decay", 0, 1, as_share=True), False
+        self.decay = decay
         super().__init__(variables)
+
+    @property
+    def decay(self) -> TensorLike:
+        """A 0-d tensor, or None. It can be assigned between updates."""
+        return None if self._is_even else self._decay.value.copy()
+
+    @decay.setter
+    def decay(self, value: float | None) -> None:
+        if value is not None:
+            self._decay.assign(value)
+        self._is_even = value is None
+
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"_is_applied": False}
 
     def _initial_state(self, zeros: Any) -> dict[str, Any]:
         return {"count": np.int64(0), "average": zeros}
@@ -116,7 +128,9 @@ class Average(Slots):
         assignments: list[Assignment] = []
         for variable, dtype, real_dtype, state in self._slots:
             (count, average), value = state.values(), cast(_plain(variable), dtype)
-            share = 1 / (count + 1) if self._share is None else where(count == 0, 1.0, self._share)
+            share = (
+                1 / (count + 1) if self._is_even else where(count == 0, 1, self._decay.scalars[real_dtype])
+            )
             assignments += [
                 (count, count + 1),
                 (average, average + cast(share, real_dtype) * (value - average)),
@@ -139,7 +153,12 @@ class Average(Slots):
         try:
             self._is_applied = True
             self.assign()
+            lent = [operand(variable)._data for variable, _ in before]
             yield
+            if any(operand(v)._data is not data for (v, _), data in zip(before, lent, strict=True)):
+                raise ArgumentError(
+                    "a Variable was assigned inside applied(), which undoes that. Do it outside."
+                )
         finally:
             _assign_all(before)
             self._is_applied = False

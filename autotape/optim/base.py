@@ -9,6 +9,7 @@ from autotape.core.convert import cast, operand
 from autotape.core.dispatch import unobserved
 from autotape.core.locks import to_completion
 from autotape.core.tensor import Tensor, wrap
+from autotape.core.tree import flatten
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.trained import labels
@@ -65,10 +66,15 @@ class Optimizer(Slots, Rated):
         return [*super()._locked(), *[v for x in self._rated().values() for v in (x._learning_rate, x._step)]]
 
     def _own_state(self) -> list[tuple[str, Variable]]:
-        return [
-            (name if number < 0 else f"groups.{number}.{name}", variable)
-            for number, owner in self._rated().items()
-            for name, variable in owner._rate_state()
+        """A group goes by the least name of those that take its rate, so that the order does not matter."""
+        names = dict[int, list[str]]()
+        for label, variable in zip(self._candidates.labels, flatten(self._candidates.leaves)[0], strict=True):
+            names.setdefault(self._owners.get(variable._id, (-1, -1))[0], []).append(label.name)
+        return self._rate_state() + [
+            (f"group.{name}.{min(some)}", variable)
+            for number, some in names.items()
+            if number >= 0
+            for name, variable in self.groups[number]._rate_state()
         ]
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -243,6 +243,67 @@ def test_a_variable_is_found_in_what_a_module_returns(mode):
     assert count(np.ones(4)).tolist() == [0, 1, 3, 3]
 
 
+def test_such_a_list_may_be_an_argument():
+    model, twin = network(), network()
+    f = at.function(lambda tree: sum(v.sum() for v in tree["own"]) + (twin[0].bias in tree["own"]))
+    assert_allclose(f({"own": model.variables}), sum(v.sum() for v in model.variables))
+
+
+@MODES
+@pytest.mark.parametrize("form", ["inside the tape", "around the tape", "cond"])
+def test_the_untaken_branch_is_not_stepped(mode, form):
+    a, b = variables = [at.Variable(1.0), at.Variable(1.0)]
+    optimizer = optim.SGD(variables, 0.5, weight_decay=1)
+
+    def gradients_of(loss):
+        with at.GradientTape() as tape:
+            value = loss()
+        return tape.gradient(value, variables)
+
+    @mode
+    def step(k):
+        if form == "inside the tape":
+            found = gradients_of(lambda: a * 3 if k > 0 else b * 3)
+        elif form == "cond":
+            found = at.cond(k > 0, lambda: gradients_of(lambda: a * 3), lambda: gradients_of(lambda: b * 3))
+        else:
+            found = gradients_of(lambda: a * 3) if k > 0 else gradients_of(lambda: b * 3)
+        optimizer.step(found)
+
+    step(at.tensor(1))
+    assert (a.item(), b.item()) == (-1, 1)
+
+
+def test_groups_restore_in_any_order(tmp_path):
+    model = network()
+    groups = [optim.Group(model[0], learning_rate=0.1), optim.Group(model[2], learning_rate=0.2)]
+    at.checkpoint.save(tmp_path / "run", optim.SGD(model, 1, groups=groups))
+    groups[0].learning_rate = 9
+    at.checkpoint.restore(tmp_path / "run", optim.SGD(model, 1, groups=groups[::-1]))
+    assert [group.learning_rate for group in groups] == [0.1, 0.2]
+
+
+def test_a_batch_of_no_weight_counts_for_nothing():
+    total = optim.Accumulator(at.Variable(1.0))
+    total.add(np.nan, 0), total.add(3.0, 2)
+    assert total.take() == 3
+
+
+@MODES
+def test_an_average_follows_its_decay_and_refuses_writes_that_it_would_undo(mode):
+    w = at.Variable(1.0)
+    average = optim.Average(w, 0.9)
+    update = mode(lambda: average.update())
+    update()
+    average.decay = 0.5
+    w.assign(9.0)
+    update()
+    with pytest.raises(ValueError, match="assigned inside"), average.applied():
+        assert w.item() == 5
+        w.assign(0.0)
+    assert w.item() == 9
+
+
 def test_such_a_list_is_a_list_in_trees():
     model = network()
     tree = {"a": model[0].variables, "b": (model[2].variables,)}

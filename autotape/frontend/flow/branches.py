@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from autotape.control.cond import staged_cond
+from autotape.control.cond import staged_cond, with_origins
 from autotape.control.staging import Staged, Trace
 from autotape.core.convert import operand
+from autotape.core.dispatch import active
 from autotape.core.op import Family
 from autotape.core.tensor import Tensor, next_id
 from autotape.errors import TraceError, user_line
@@ -74,7 +75,7 @@ def _forms_at_end(outcome: Outcome, places: Iterable[Place]) -> list[Form]:
 
 def finished(region: Region, inputs: Sequence[Value], outputs: Callable[[], Iterable[Tensor]]) -> Trace:
     with region.running():
-        return Trace(region, list(inputs), [region.value_of(operand(x)) for x in outputs()])
+        return Trace.of(region, inputs, outputs())
 
 
 def restore(session: Session, place: Place, value: Any, own_cells: Collection[Hashable]) -> None:
@@ -174,11 +175,11 @@ def _chosen(condition: Tensor, if_true: Trace, if_false: Trace) -> Sequence[Tens
     is_cheap = all(
         x.op.family is Family.ELEMENTWISE and x.op.is_built_in and not x.op.may_raise for x in nodes
     )
-    if len(nodes) > _FEW_OPS or not is_cheap or any(value.shape for value in values):
+    # To a tape, `where` uses both sides, and an optimiser would then step the Variables of the untaken one.
+    is_trained = not current().is_nested() and any(record.watches_variables for record in active().records)
+    if len(nodes) > _FEW_OPS or not is_cheap or is_trained or any(value.shape for value in values):
         return staged_cond(condition, if_true, if_false)
     staged = Staged(if_true, if_false)
     shared = staged.shared()
-    return [
-        where_op(condition, *pair)
-        for pair in zip(*[replay(graph, shared) for graph in staged.graphs], strict=True)
-    ]
+    pairs = zip(*[replay(graph, shared) for graph in staged.graphs], strict=True)
+    return with_origins([where_op(condition, *pair) for pair in pairs], if_true, if_false)
