@@ -3,7 +3,7 @@
 from autotape.nn.activations import gelu, silu
 from autotape.nn.attention import attention
 from autotape.nn.batch_normalisation import batch_norm
-from autotape.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from autotape.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d
 from autotape.nn.dropout import Dropout, dropout
 from autotape.nn.embedding import Embedding, embedding
 from autotape.nn.layers import Flatten, Linear, Sequential
@@ -12,16 +12,19 @@ from autotape.nn.module import Module
 from autotape.nn.multi_head import MultiHeadAttention
 from autotape.nn.norm_layers import BatchNorm, LayerNorm, RMSNorm
 from autotape.nn.normalisation import layer_norm, rms_norm
-from autotape.nn.pooling import avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
+from autotape.nn.pooling import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
 from autotape.nn.recurrent import GRU, LSTM
 from autotape.nn.window_layers import (
     AvgPool1d,
     AvgPool2d,
+    AvgPool3d,
     Conv1d,
     Conv2d,
+    Conv3d,
     ConvTranspose2d,
     MaxPool1d,
     MaxPool2d,
+    MaxPool3d,
 )
 from autotape.ops.nn.activations import relu, sigmoid, softplus
 from autotape.ops.nn.softmax import log_softmax, softmax
@@ -31,9 +34,11 @@ __all__ = [
     "LSTM",
     "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
     "BatchNorm",
     "Conv1d",
     "Conv2d",
+    "Conv3d",
     "ConvTranspose2d",
     "Dropout",
     "Embedding",
@@ -42,6 +47,7 @@ __all__ = [
     "Linear",
     "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
     "Module",
     "MultiHeadAttention",
     "RMSNorm",
@@ -49,10 +55,12 @@ __all__ = [
     "attention",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
     "binary_cross_entropy_with_logits",
     "conv1d",
     "conv2d",
+    "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
     "cross_entropy",
@@ -64,6 +72,7 @@ __all__ = [
     "log_softmax",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "mse_loss",
     "relu",
     "rms_norm",

@@ -15,6 +15,7 @@ from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.kernels.library.convolution import Geometry
 from autotape.nn.windows import Padding, Sizes, as_images, padding_pairs, window_sizes, window_taps
 from autotape.ops.nn import convolution as ops
+from autotape.ops.numpy.shapes import stack
 
 # A group with so few weights per tap would leave a product's vector lanes empty.
 _NARROW_GROUP, _FEW_TAPS = 4, 49
@@ -35,15 +36,15 @@ def _operands(
     if dtype.char in "gG":
         raise ArgumentTypeError(f"{title}: there is no kernel for {dtype}. Cast both to float64.")
     working = np.promote_types(dtype, np.float32)
-    images, filters = cast(as_images(x, function, rank), working), cast(w if rank == 2 else w[None], working)
+    images, filters = cast(as_images(x, function, rank), working), cast(w[None] if rank == 1 else w, working)
     return images, filters, dtype, title
 
 
 def _check_channels(x: Tensor, w: Tensor, groups: int, title: str) -> None:
-    if x.shape[3] != w.shape[2] * groups or w.shape[3] % groups:
+    if x.shape[-1] != w.shape[-2] * groups or w.shape[-1] % groups:
         raise ArgumentError(
-            f"{title}: the input has {x.shape[3]} channels on its last axis, and the filters take "
-            f"{w.shape[2] * groups}. The groups must also divide the {w.shape[3]} output channels."
+            f"{title}: the input has {x.shape[-1]} channels on its last axis, and the filters take "
+            f"{w.shape[-2] * groups}. The groups must also divide the {w.shape[-1]} output channels."
         )
 
 
@@ -59,14 +60,35 @@ def _convolve(
     strides = window_sizes(stride, f"{title}: stride", rank)
     dilations = window_sizes(dilation, f"{title}: dilation", rank)
     _check_channels(x, w, groups, title)
-    pairs = padding_pairs(padding, x.shape[1:3], _spans(w.shape, dilations), strides, rank)
-    layer = Geometry(x.shape, w.shape, strides, pairs, dilations, groups)
-    if min(layer.result[1:3]) < 1:
+    sides, spans = x.shape[1:-1], _spans(w.shape, dilations)
+    pairs = padding_pairs(padding, sides, spans, strides, rank)
+    if any(side + sum(pair) < span for side, pair, span in zip(sides, pairs, spans, strict=True)):
         raise ArgumentError(f"{title}: the filters, with their dilation, are larger than the padded input")
+    result = (_over_volumes if rank == 3 else _over_images)(x, w, strides, pairs, dilations, groups)
+    return cast(result[:, 0] if rank == 1 else result, dtype)
+
+
+def _over_images(
+    x: Tensor, w: Tensor, strides: Shape, pairs: tuple[Shape, ...], dilations: Shape, groups: int
+) -> Tensor:
+    layer = Geometry(x.shape, w.shape, strides, (pairs[0], pairs[1]), dilations, groups)
     narrow = groups > 1 and math.prod(w.shape[2:]) <= _NARROW_GROUP * groups
     by_taps = narrow and math.prod(w.shape[:2]) <= _FEW_TAPS
-    result = _tap_by_tap(x, w, layer=layer) if by_taps else ops.conv(x, w, layer=layer)
-    return cast(result if rank == 2 else result[:, 0], dtype)
+    return _tap_by_tap(x, w, layer=layer) if by_taps else ops.conv(x, w, layer=layer)
+
+
+def _over_volumes(
+    x: Tensor, w: Tensor, strides: Shape, pairs: tuple[Shape, ...], dilations: Shape, groups: int
+) -> Tensor:
+    """The kernel has two axes, so the depth joins the batch, and the taps along it join the channels."""
+    taps, height, width, inputs, outputs = w.shape
+    planes = window_taps(ops.padded(x, (pairs[0], (0, 0), (0, 0))), (taps,), strides, dilations)
+    batch, depth, *sides, channels = planes[0].shape
+    joined = stack([plane.reshape(batch, depth, *sides, groups, inputs) for plane in planes], -2)
+    images = joined.reshape(batch * depth, *sides, taps * channels)
+    filters = w.transpose(1, 2, 0, 3, 4).reshape(height, width, taps * inputs, outputs)
+    result = _over_images(images, filters, strides[1:], pairs[1:], dilations[1:], groups)
+    return result.reshape(batch, depth, *result.shape[1:])
 
 
 @composite()
@@ -111,6 +133,18 @@ def conv1d(
     return _convolve(x, w, stride, padding, dilation, groups, 1)
 
 
+def conv3d(
+    x: TensorLike,
+    w: TensorLike,
+    stride: Sizes = 1,
+    padding: Padding = "valid",
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Like `conv2d`, with a depth before the height in both the input and the filters."""
+    return _convolve(x, w, stride, padding, dilation, groups, 3)
+
+
 def _transpose(
     x: TensorLike,
     w: TensorLike,
@@ -144,7 +178,7 @@ def _transpose(
     swapped = w.reshape(height, width, inputs, groups, -1).transpose(0, 1, 4, 3, 2)
     filters = swapped.reshape(height, width, outputs // groups, -1)
     result_shape = (x.shape[0], *(grown if same else sides), outputs)
-    layer = Geometry(result_shape, filters.shape, strides, pairs, dilations, groups)
+    layer = Geometry(result_shape, filters.shape, strides, (pairs[0], pairs[1]), dilations, groups)
     result = ops.conv_transpose(x, filters, layer=layer)
     return cast(result if rank == 2 else result[:, 0], dtype)
 

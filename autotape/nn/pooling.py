@@ -1,7 +1,7 @@
 """Pooling. Images are (batch, height, width, channels)."""
 
+import itertools
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,8 @@ def _pool(x: TensorLike, size: Sizes, stride: Sizes | None, padding: Padding, ki
             f"{kind}_pool{rank}d takes real values. Pass the real and imaginary parts as channels."
         )
     steps = taps if stride is None else window_sizes(stride, f"{title}: stride", rank)
-    pairs = padding_pairs(padding, images.shape[1:3], taps, steps, rank)
-    axes = zip(images.shape[1:3], pairs, taps, strict=True)
+    pairs = padding_pairs(padding, images.shape[1:-1], taps, steps, rank)
+    axes = zip(images.shape[1:-1], pairs, taps, strict=True)
     if any(side + sum(pair) < count or max(pair) >= count for side, pair, count in axes):
         raise ArgumentError(
             f"{title}: a window of size {size} must fit the padded input, and exceed the padding"
@@ -35,21 +35,22 @@ def _pool(x: TensorLike, size: Sizes, stride: Sizes | None, padding: Padding, ki
     wide = widened(images)
     result = _pooled(wide, taps=taps, steps=steps, padding=pairs, kind=kind)
     result = result if wide.dtype == x.dtype else cast(result, x.dtype)
-    return result if rank == 2 else result[:, 0]
+    return result[:, 0] if rank == 1 else result
 
 
 @composite()
-def _pooled(x: Tensor, *, taps: Shape, steps: Shape, padding: tuple[Shape, Shape], kind: str) -> Tensor:
+def _pooled(x: Tensor, *, taps: Shape, steps: Shape, padding: tuple[Shape, ...], kind: str) -> Tensor:
     def windows(images: Tensor) -> tuple[Tensor, Any]:
         if taps != steps:
             return stack(window_taps(images, taps, steps)), 0
-        down, across = map(operator.floordiv, images.shape[1:3], taps)
-        whole = images[:, : down * taps[0], : across * taps[1]]
-        return whole.reshape(images.shape[0], down, taps[0], across, taps[1], images.shape[3]), (2, 4)
+        cuts = [(side // count, count) for side, count in zip(images.shape[1:-1], taps, strict=True)]
+        whole = images[(slice(None), *[slice(math.prod(cut)) for cut in cuts])]
+        shape = (images.shape[0], *itertools.chain(*cuts), images.shape[-1])
+        return whole.reshape(shape), tuple(range(2, len(shape) - 1, 2))
 
     if not any(map(any, padding)):
         return (Tensor.max if kind == "max" else Tensor.mean)(*windows(x))
-    inside = ops.padded(operand(np.ones((1, *x.shape[1:3], 1), bool)), padding)
+    inside = ops.padded(operand(np.ones((1, *x.shape[1:-1], 1), bool)), padding)
     if kind == "max":
         lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min if x.dtype.kind != "b" else False
         return Tensor.max(*windows(where(inside, ops.padded(x, padding), lowest)))
@@ -76,3 +77,13 @@ def max_pool1d(x: TensorLike, size: int, stride: int | None = None, padding: Pad
 def avg_pool1d(x: TensorLike, size: int, stride: int | None = None, padding: Padding = "valid") -> Tensor:
     """Like `avg_pool2d`, for `(batch, length, channels)`."""
     return _pool(x, size, stride, padding, "avg", 1)
+
+
+def max_pool3d(x: TensorLike, size: Sizes, stride: Sizes | None = None, padding: Padding = "valid") -> Tensor:
+    """Like `max_pool2d`, for `(batch, depth, height, width, channels)`."""
+    return _pool(x, size, stride, padding, "max", 3)
+
+
+def avg_pool3d(x: TensorLike, size: Sizes, stride: Sizes | None = None, padding: Padding = "valid") -> Tensor:
+    """Like `avg_pool2d`, for `(batch, depth, height, width, channels)`."""
+    return _pool(x, size, stride, padding, "avg", 3)

@@ -83,6 +83,12 @@ class Conv2d(_Convolution):
     _rank, _function = 2, convolution.conv2d
 
 
+class Conv3d(_Convolution):
+    """`conv3d` plus a bias. `weight` is `(depth, height, width, n_in // groups, n_out)`."""
+
+    _rank, _function = 3, convolution.conv3d
+
+
 class ConvTranspose2d(_Convolution):
     """`conv_transpose2d` plus a bias. `weight` is `(height, width, n_in // groups, n_out)`."""
 
@@ -142,6 +148,12 @@ class MaxPool2d(_Pooling):
     _rank, _function = 2, pooling.max_pool2d
 
 
+class MaxPool3d(_Pooling):
+    """`max_pool3d` as a layer."""
+
+    _rank, _function = 3, pooling.max_pool3d
+
+
 class AvgPool1d(_Pooling):
     """`avg_pool1d` as a layer."""
 
@@ -152,6 +164,12 @@ class AvgPool2d(_Pooling):
     """`avg_pool2d` as a layer."""
 
     _rank, _function = 2, pooling.avg_pool2d
+
+
+class AvgPool3d(_Pooling):
+    """`avg_pool3d` as a layer."""
+
+    _rank, _function = 3, pooling.avg_pool3d
 
 
 def _check_window(

@@ -10,11 +10,15 @@ from autotape.errors import ArgumentError
 
 Sizes = int | tuple[int, ...]
 Padding = Any  # "valid", "same", or for all axes or for each: a number, or (before, after)
-_LAYOUTS = {1: "(batch, length, channels)", 2: "(batch, height, width, channels)"}
+_LAYOUTS = {
+    1: "(batch, length, channels)",
+    2: "(batch, height, width, channels)",
+    3: "(batch, depth, height, width, channels)",
+}
 
 
 def window_sizes(value: Sizes, name: str, rank: int, least: int = 1) -> Shape:
-    """One for the height and one for the width. A sequence is an image of height 1."""
+    """One for each spatial axis. A sequence is an image of height 1."""
     sizes = integers(value, name)
     if len(sizes) not in (1, rank) or min(sizes) < least:
         raise ArgumentError(
@@ -25,7 +29,7 @@ def window_sizes(value: Sizes, name: str, rank: int, least: int = 1) -> Shape:
 
 def padding_pairs(
     padding: Padding, sides: Shape, spans: Shape, stride: Shape, rank: int
-) -> tuple[Shape, Shape]:
+) -> tuple[Shape, ...]:
     """ "same" gives `ceil(side / stride)` results, with any odd padding after."""
     pairs: list[Any] = []
     if isinstance(padding, str) and padding.lower() in ("valid", "same"):
@@ -37,15 +41,15 @@ def padding_pairs(
         given = [given] if rank == 1 and len(given) == 2 else given
         amounts = [integers(amount, "padding") for amount in given]
         pairs = [(0, 0)] * (2 - rank) + [(sizes * 2)[: max(2, len(sizes))] for sizes in amounts]
-    if len(pairs) != 2 or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
+    if len(pairs) != max(rank, 2) or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
         raise ArgumentError(
             "padding must be 'valid', 'same', an integer from 0 up, or for each axis an integer or a pair "
             f"(before, after), but is {padding!r}"
         )
-    return pairs[0], pairs[1]
+    return tuple(pairs)
 
 
-def as_images(x: TensorLike, function: str, rank: int) -> Tensor:
+def spatial_input(x: TensorLike, function: str, rank: int) -> Tensor:
     x = operand(x)
     if x.ndim != rank + 2:
         raise ArgumentError(
@@ -53,13 +57,18 @@ def as_images(x: TensorLike, function: str, rank: int) -> Tensor:
         )
     if 0 in x.shape[1:-1]:
         raise ArgumentError(f"{function} takes {_LAYOUTS[rank]} with no empty side, but got shape {x.shape}")
-    return x if rank == 2 else x[:, None]
+    return x
 
 
-def window_taps(x: Tensor, taps: Shape, stride: Shape, dilation: Shape = (1, 1)) -> list[Tensor]:
+def as_images(x: TensorLike, function: str, rank: int) -> Tensor:
+    x = spatial_input(x, function, rank)
+    return x[:, None] if rank == 1 else x
+
+
+def window_taps(x: Tensor, taps: Shape, stride: Shape, dilation: Shape = (1, 1, 1)) -> list[Tensor]:
     """For each place in a window, what lies there in every window."""
     ranges = [
         [slice(tap * gap, side - (count - 1 - tap) * gap, step) for tap in range(count)]
-        for side, count, step, gap in zip(x.shape[1:3], taps, stride, dilation, strict=False)
+        for side, count, step, gap in zip(x.shape[1:-1], taps, stride, dilation, strict=False)
     ]
-    return [x[:, rows, columns] for rows, columns in itertools.product(*ranges)]
+    return [x[(slice(None), *place)] for place in itertools.product(*ranges)]

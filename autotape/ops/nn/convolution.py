@@ -40,7 +40,7 @@ _PRODUCT = Op(
 
 
 def padded(images: Tensor, padding: tuple[Shape, ...]) -> Tensor:
-    """With zeros around the height and the width."""
+    """With zeros around the spatial axes."""
     if not any(map(any, padding)):
         return images
     pairs = list(zip(images.shape, [(0, 0), *padding, (0, 0)], strict=True))
