@@ -10,8 +10,8 @@ from autotape.nn.layers import Flatten, Linear, Sequential
 from autotape.nn.losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, mse_loss
 from autotape.nn.module import Module
 from autotape.nn.multi_head import MultiHeadAttention
-from autotape.nn.norm_layers import BatchNorm, LayerNorm, RMSNorm
-from autotape.nn.normalisation import layer_norm, rms_norm
+from autotape.nn.norm_layers import BatchNorm, GroupNorm, LayerNorm, RMSNorm
+from autotape.nn.normalisation import group_norm, layer_norm, rms_norm
 from autotape.nn.pooling import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
 from autotape.nn.recurrent import GRU, LSTM
 from autotape.nn.window_layers import (
@@ -43,6 +43,7 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "GroupNorm",
     "LayerNorm",
     "Linear",
     "MaxPool1d",
@@ -67,6 +68,7 @@ __all__ = [
     "dropout",
     "embedding",
     "gelu",
+    "group_norm",
     "huber_loss",
     "layer_norm",
     "log_softmax",

@@ -12,7 +12,7 @@ from autotape.errors import ArgumentError
 from autotape.nn.batch_normalisation import batch_norm
 from autotape.nn.building import bounded, counts, filled, layer_input, settings
 from autotape.nn.layer import Layer
-from autotape.nn.normalisation import layer_norm, rms_norm
+from autotape.nn.normalisation import group_norm, layer_norm, rms_norm
 
 
 class _Norm(Layer):
@@ -63,6 +63,35 @@ class LayerNorm(_Norm):
 
     def _settings(self, **more: tuple[object, object]) -> str:
         return super()._settings(bias=(self.bias is not None, True))
+
+
+class GroupNorm(_Norm):
+    """`group_norm` of `(batch, ..., channels)`. It is the same in training and evaluation mode."""
+
+    _attributes = ("scale", "bias", "eps", "groups")
+
+    def __init__(
+        self,
+        groups: int,
+        channels: int,
+        eps: float = 1e-5,
+        *,
+        bias: bool = True,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        self.groups, channels = counts(groups=groups, channels=channels)
+        if channels % self.groups:
+            raise ArgumentError(
+                f"groups, which comes first, must divide channels, but they are {groups} and {channels}"
+            )
+        super().__init__(channels, eps, dtype=dtype)
+        self.bias = filled(0, channels, dtype, "bias") if flag(bias, "bias") else None
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return group_norm(self._input(x), self.groups, self.scale, self.bias, self.eps)
+
+    def _settings(self, **more: tuple[object, object]) -> str:
+        return f"{self.groups}, {super()._settings(bias=(self.bias is not None, True))}"
 
 
 class BatchNorm(_Norm):

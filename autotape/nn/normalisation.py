@@ -1,4 +1,4 @@
-"""Normalisation over the last axes."""
+"""Normalisation of each example: over its last axes, or over groups of its channels."""
 
 import math
 
@@ -9,8 +9,8 @@ from autotape.core.convert import cast, owned
 from autotape.core.dispatch import is_tracing, may_fuse
 from autotape.core.options import refuse_boolean
 from autotape.core.tensor import Tensor, TensorLike
-from autotape.errors import ArgumentError
-from autotape.nn.building import bounded
+from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.nn.building import bounded, counts
 from autotape.ops.nn.normalisation import expand_normalise, normalise_op
 from autotape.ops.numpy.accumulation import inexact, widened
 
@@ -25,14 +25,50 @@ def rms_norm(x: TensorLike, scale: TensorLike = None, eps: float = 1e-5) -> Tens
     return _normalised("rms_norm", x, scale, None, eps)
 
 
-def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, eps: float) -> Tensor:
-    x = inexact(x)
-    _check_parameters(name, x, scale, bias)
-    given = [
+def group_norm(
+    x: TensorLike, groups: int, scale: TensorLike = None, bias: TensorLike = None, eps: float = 1e-5
+) -> Tensor:
+    """`(batch, ..., channels)` with mean 0 and variance 1 in each example's groups of adjacent channels.
+
+    `scale` and `bias` have one number for each channel.
+    """
+    x, (groups,) = inexact(x), counts(groups=groups)
+    refuse_boolean(scale, "scale")
+    refuse_boolean(bias, "bias")
+    given = _parameters(x, scale, bias)
+    if any(each.dtype.kind == "c" for each in (x, *given)):
+        raise ArgumentTypeError(
+            "group_norm takes real values. Pass the real and imaginary parts as channels."
+        )
+    if x.ndim < 2 or x.shape[-1] % groups or any(p.shape not in ((), x.shape[-1:]) for p in given):
+        raise ArgumentError(
+            f"group_norm got shape {x.shape}, {groups} groups, and parameters of shape "
+            f"{', '.join(str(p.shape) for p in given)}. It takes (batch, ..., channels), groups that divide "
+            "the channels, and parameters with one number for each channel."
+        )
+    wide, split = widened(owned(x)), (groups, x.shape[-1] // groups)
+    result = _normalise(
+        wide.reshape(x.shape[0], math.prod(x.shape[1:-1]), *split),
+        bounded(eps, "eps", wide.dtype, math.inf),
+        *[widened(p.reshape(split) if p.ndim else p) for p in given],
+        axes=(-3, -1),
+        centred=True,
+    )
+    return cast(result.reshape(x.shape), np.result_type(x.dtype, *[p.dtype for p in given]))
+
+
+def _parameters(x: Tensor, scale: TensorLike, bias: TensorLike) -> list[Tensor]:
+    return [
         cast(p, x.dtype) if type(p) in (int, float) else owned(p)
         for p in (1 if scale is None else scale, bias)
         if p is not None
     ]
+
+
+def _normalised(name: str, x: TensorLike, scale: TensorLike, bias: TensorLike, eps: float) -> Tensor:
+    x = inexact(x)
+    _check_parameters(name, x, scale, bias)
+    given = _parameters(x, scale, bias)
     rank = max(1, *[p.ndim for p in given])
     fits = x.ndim >= rank and all(not p.ndim or p.shape == x.shape[x.ndim - rank :] for p in given)
     if not fits or x.dtype.kind == "c":
