@@ -13,6 +13,7 @@ from autotape.nn.multi_head import MultiHeadAttention
 from autotape.nn.norm_layers import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from autotape.nn.normalisation import group_norm, layer_norm, rms_norm
 from autotape.nn.pooling import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
+from autotape.nn.rectifiers import ELU, LeakyReLU, elu, leaky_relu
 from autotape.nn.recurrent import GRU, LSTM
 from autotape.nn.window_layers import (
     AvgPool1d,
@@ -30,6 +31,7 @@ from autotape.ops.nn.activations import relu, sigmoid, softplus
 from autotape.ops.nn.softmax import log_softmax, softmax
 
 __all__ = [
+    "ELU",
     "GRU",
     "LSTM",
     "AvgPool1d",
@@ -45,6 +47,7 @@ __all__ = [
     "Flatten",
     "GroupNorm",
     "LayerNorm",
+    "LeakyReLU",
     "Linear",
     "MaxPool1d",
     "MaxPool2d",
@@ -66,11 +69,13 @@ __all__ = [
     "conv_transpose2d",
     "cross_entropy",
     "dropout",
+    "elu",
     "embedding",
     "gelu",
     "group_norm",
     "huber_loss",
     "layer_norm",
+    "leaky_relu",
     "log_softmax",
     "max_pool1d",
     "max_pool2d",

@@ -73,7 +73,7 @@ relu = _refusing_options(
         kernel_from=512,
         chooses=True,
     ),
-    "Leave out `inplace`. For a leak, write at.where(x > 0, x, slope * x).",
+    "Leave out `inplace`. For a leak, use leaky_relu(x, slope).",
 )
 sigmoid = unary("sigmoid", _sigmoid, "special.expit", kernel_from=_ALWAYS, doc="1 / (1 + exp(-x)).")
 softplus = _refusing_options(
