@@ -1,6 +1,14 @@
 """Layers, activations and losses."""
 
 from autotape.nn.activations import gelu, silu
+from autotape.nn.adaptive_pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+)
 from autotape.nn.attention import attention
 from autotape.nn.batch_normalisation import batch_norm
 from autotape.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d
@@ -15,6 +23,7 @@ from autotape.nn.normalisation import group_norm, layer_norm, rms_norm
 from autotape.nn.pooling import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
 from autotape.nn.rectifiers import ELU, LeakyReLU, elu, leaky_relu
 from autotape.nn.recurrent import GRU, LSTM
+from autotape.nn.upsampling import Upsample, upsample
 from autotape.nn.window_layers import (
     AvgPool1d,
     AvgPool2d,
@@ -34,6 +43,9 @@ __all__ = [
     "ELU",
     "GRU",
     "LSTM",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
@@ -56,6 +68,10 @@ __all__ = [
     "MultiHeadAttention",
     "RMSNorm",
     "Sequential",
+    "Upsample",
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
     "attention",
     "avg_pool1d",
     "avg_pool2d",
@@ -87,4 +103,5 @@ __all__ = [
     "silu",
     "softmax",
     "softplus",
+    "upsample",
 ]
