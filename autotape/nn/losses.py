@@ -33,13 +33,23 @@ def cross_entropy(
     `weights` has one number for each class, and the mean divides by the total weight of the labels. Examples
     labelled `ignore_index` count for nothing; if all are, the loss is 0. `label_smoothing` spreads that
     fraction of each label evenly over the classes.
+
+    Floating-point labels in the shape of `logits` are the probabilities of the classes. Their mean divides by
+    the number of examples, whatever the `weights`.
     """
     refuse_boolean(label_smoothing, "label_smoothing")
-    logits, dtype = _real(logits, "cross_entropy")
+    logits, dtype = real_input(logits, "cross_entropy")
     smooths = not (isinstance(label_smoothing, (float, numbers.Real)) and label_smoothing == 0)
-    if weights is None and ignore_index is None and not smooths:
-        return _reduced(cross_entropies(logits, labels), reduction, dtype)
     labels, counted = operand(labels), None
+    if labels._data.dtype.kind == "f" and labels.shape == logits.shape and logits.ndim and logits.shape[-1]:
+        if ignore_index is not None:
+            raise ArgumentError(
+                "ignore_index needs integer labels, but these are probabilities. To leave examples out, pass "
+                "reduction='none' and mask the losses."
+            )
+        return reduced(_soft(logits, labels, weights, label_smoothing if smooths else None), reduction, dtype)
+    if weights is None and ignore_index is None and not smooths:
+        return reduced(cross_entropies(logits, labels), reduction, dtype)
     # Labels of the wrong shape or dtype go unchanged to cross_entropies, which names the fault.
     are_valid = logits.ndim and labels.shape == logits.shape[:-1] and labels.dtype.kind in "iub"
     if ignore_index is not None and are_valid:
@@ -49,12 +59,7 @@ def cross_entropy(
     losses, classes = cross_entropies(logits, labels), logits.shape[-1]
     shares = None  # of each example in the mean
     if weights is not None:
-        weights = cast(_real(weights, "cross_entropy")[0], logits.dtype)
-        if weights.shape != (classes,):
-            raise ArgumentError(
-                f"logits of shape {logits.shape} need weights of shape {(classes,)}, one for each class, but "
-                f"got shape {weights.shape}. To weight examples, pass reduction='none' and multiply."
-            )
+        weights = _class_weights(weights, logits)
         shares = gather(weights, check_labels(cast(labels, np.dtype(np.int64)), classes=classes))
         losses = _weighted(shares, losses)
     if smooths:
@@ -64,9 +69,30 @@ def cross_entropy(
     if counted is not None:
         losses, shares = where(counted, losses, 0), counted if shares is None else where(counted, shares, 0)
     if shares is None or reduction != "mean":
-        return _reduced(losses, reduction, dtype)
+        return reduced(losses, reduction, dtype)
     total = cast(shares, losses.dtype).sum()
     return cast(losses.sum() / where(total == 0, 1, total), dtype)
+
+
+def _soft(logits: Tensor, labels: Tensor, weights: TensorLike, smoothing: TensorLike) -> Tensor:
+    """The loss of each example, for labels that are probabilities."""
+    shares = cast(labels, logits.dtype)
+    if smoothing is not None:
+        spread = bounded(smoothing, "label_smoothing", logits.dtype)
+        shares = (1 - spread) * shares + spread / logits.shape[-1]
+    if weights is not None:
+        shares = shares * _class_weights(weights, logits)
+    return _weighted(shares, -log_softmax(logits)).sum(-1)
+
+
+def _class_weights(weights: TensorLike, logits: Tensor) -> Tensor:
+    weights = cast(real_input(weights, "cross_entropy")[0], logits.dtype)
+    if weights.shape != logits.shape[-1:]:
+        raise ArgumentError(
+            f"logits of shape {logits.shape} need weights of shape {logits.shape[-1:]}, one for each class, "
+            f"but got shape {weights.shape}. To weight examples, pass reduction='none' and multiply."
+        )
+    return weights
 
 
 def binary_cross_entropy_with_logits(
@@ -84,7 +110,7 @@ def binary_cross_entropy_with_logits(
             f"for logits of shape {logits.shape}, pos_weight is one number or has shape {logits.shape[-1:]}, "
             f"but got shape {weight.shape}"
         )
-    return _reduced(_binary(logits, targets, weight), reduction, dtype)
+    return reduced(_binary(logits, targets, weight), reduction, dtype)
 
 
 @composite()
@@ -95,7 +121,7 @@ def _binary(logits: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
 def mse_loss(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:
     """The squared error."""
     predictions, targets, dtype = _pair(predictions, targets, "mse_loss")
-    return _reduced(square(predictions - targets), reduction, dtype)
+    return reduced(square(predictions - targets), reduction, dtype)
 
 
 def huber_loss(
@@ -104,7 +130,7 @@ def huber_loss(
     """Half the squared error up to an error of `delta`, and from there a line of the same slope."""
     predictions, targets, dtype = _pair(predictions, targets, "huber_loss")
     limit = bounded(delta, "delta", predictions.dtype, math.inf)
-    return _reduced(_huber(predictions, targets, limit), reduction, dtype)
+    return reduced(_huber(predictions, targets, limit), reduction, dtype)
 
 
 @composite()
@@ -120,7 +146,7 @@ def _weighted(weight: Tensor, loss: Tensor) -> Tensor:
     return weight * where((weight == 0) & (loss == math.inf), 0, loss)
 
 
-def _real(x: TensorLike, function: str) -> tuple[Tensor, Dtype]:
+def real_input(x: TensorLike, function: str) -> tuple[Tensor, Dtype]:
     """`x` in the dtype to compute in, and the dtype of its loss."""
     x = operand(x)
     if (dtype := x._data.dtype).char in "fd":
@@ -134,7 +160,7 @@ def _real(x: TensorLike, function: str) -> tuple[Tensor, Dtype]:
 
 
 def _pair(predictions: TensorLike, targets: TensorLike, function: str) -> tuple[Tensor, Tensor, Dtype]:
-    (predictions, dtype), (targets, _) = _real(predictions, function), _real(targets, function)
+    (predictions, dtype), (targets, _) = real_input(predictions, function), real_input(targets, function)
     if predictions.shape != targets.shape:
         raise ArgumentError(
             f"{function} got predictions of shape {predictions.shape} and targets of shape {targets.shape}. "
@@ -143,7 +169,7 @@ def _pair(predictions: TensorLike, targets: TensorLike, function: str) -> tuple[
     return predictions, cast(targets, predictions.dtype), dtype
 
 
-def _reduced(losses: Tensor, reduction: str, dtype: Dtype) -> Tensor:
+def reduced(losses: Tensor, reduction: str, dtype: Dtype) -> Tensor:
     if reduction == "mean":
         return cast(losses.mean(), dtype)
     if reduction not in ("sum", "none"):

@@ -116,3 +116,31 @@ def test_mistakes_are_named(labels, options, error, message):
     with pytest.raises(error, match=message) as caught:
         cross_entropy(X, labels, **options)
     assert isinstance(caught.value, at.AutotapeError)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": WEIGHTS, "label_smoothing": 0.2}])
+def test_soft_labels_mix_the_losses_of_the_classes(options):
+    shares = TARGETS / TARGETS.sum(-1, keepdims=True)
+    expected = sum(shares[..., i] * plain_classes(X, np.full((2, 3), i), **options)[0] for i in range(4))
+    assert_allclose(cross_entropy(X, shares, reduction="none", **options), expected, rtol=1e-12, strict=True)
+    assert_allclose(cross_entropy(X, shares, **options), expected.mean(), rtol=1e-12)
+
+
+@both_ways
+def test_an_impossible_class_of_probability_zero_costs_nothing(wrap):
+    value, gradient = wrap(at.value_and_grad(cross_entropy))(np.array([0, 0, -np.inf]), np.array([1.0, 0, 0]))
+    assert_allclose([value, *gradient], [np.log(2), -0.5, 0.5, 0])
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message"),
+    [
+        (TARGETS, {"ignore_index": 0}, "needs integer labels"),
+        (TARGETS, {"weights": [1, 2]}, "weights of shape"),
+        (TARGETS[0], {}, r"probabilities in the logits' shape, \(2, 3, 4\)"),
+        (TARGETS.astype(int), {}, "need labels of shape"),
+    ],
+)
+def test_mistakes_with_soft_labels_are_named(labels, options, message):
+    with pytest.raises(at.AutotapeError, match=message):
+        cross_entropy(X, labels, **options)

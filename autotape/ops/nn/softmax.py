@@ -146,7 +146,7 @@ def cross_entropies(logits: TensorLike, labels: TensorLike) -> Tensor:
     if labels.dtype.kind not in "iub":
         raise ArgumentTypeError(
             f"labels must be integers that number the classes, but are {labels.dtype}. "
-            "Cast them with .astype(int), or take the argmax of one-hot rows."
+            f"Cast them with .astype(int), or pass real probabilities in the logits' shape, {logits.shape}."
         )
     if not logits.ndim or labels.shape != logits.shape[:-1] or not logits.shape[-1]:
         raise ArgumentError(
