@@ -12,6 +12,7 @@ from autotape.nn.adaptive_pooling import (
 from autotape.nn.attention import attention
 from autotape.nn.batch_normalisation import batch_norm
 from autotape.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d
+from autotape.nn.ctc import ctc_loss
 from autotape.nn.dropout import Dropout, dropout
 from autotape.nn.embedding import Embedding, embedding
 from autotape.nn.layers import Flatten, Linear, Sequential
@@ -84,6 +85,7 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "cross_entropy",
+    "ctc_loss",
     "dropout",
     "elu",
     "embedding",
