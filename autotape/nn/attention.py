@@ -1,6 +1,7 @@
 """Scaled dot-product attention."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from autotape.transforms.control_flow import scan
 
 # Queries go in blocks of so many, unless all scores together are few.
 _BLOCK, _FEW_SCORES = 64, 2**18
+Causal = bool | Literal["last"]
 
 
 def attention(
@@ -26,7 +28,7 @@ def attention(
     k: TensorLike,
     v: TensorLike,
     mask: TensorLike = None,
-    causal: bool = False,
+    causal: Causal = False,
     *,
     scale: float | None = None,
 ) -> Tensor:
@@ -34,10 +36,13 @@ def attention(
 
     `scale` defaults to `1 / sqrt(depth)`. `mask` broadcasts to `(..., queries, keys)`: it is true where a
     query may see a key, or holds numbers to add to the scores. With `causal`, query `i` sees keys up to `i`.
+    With `causal="last"`, the queries are the last positions of the keys, as in decoding with a cache.
     A query that sees no key gives zeros, and NaN or infinity in a key or value reaches only the queries
     that see it.
     """
-    causal = flag(causal, "causal")
+    if (are_last := isinstance(causal, str)) and causal != "last":
+        raise ArgumentTypeError(f"causal must be True or False, or 'last' for decoding, but is {causal!r}")
+    causal = are_last or flag(causal, "causal")
     refuse_boolean(scale, "scale")
     if isinstance(mask, bool):
         raise ArgumentTypeError(f"mask is {mask}, but takes an array or None. For causal, use its keyword.")
@@ -61,6 +66,9 @@ def attention(
         raise ArgumentError(
             f"{shapes}. The leading axes must broadcast, and a mask to (..., queries, keys)."
         ) from None
+    offset = k.shape[-2] - q.shape[-2] if are_last else 0
+    if offset < 0 and mask is None:
+        mask = wrap(np.ones((1, 1), bool))  # the first queries see no key, which only a mask provides for
     isolates_nan = (causal or mask is not None) and not all(map(_is_known_finite, tensors))
     if mask is not None:
         if mask.dtype.kind not in "bf":
@@ -70,9 +78,8 @@ def attention(
         tensors.append(operand(mask.reshape((1,) * (2 - mask.ndim) + mask.shape)))
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
     size = upper_bound(math.prod(scores))
-    result = _attention(
-        *tensors, size=size, causal=causal, scale=scale, blocked=size > _FEW_SCORES, isolates_nan=isolates_nan
-    )
+    options = {"causal": causal, "offset": offset, "scale": scale, "isolates_nan": isolates_nan}
+    result = _attention(*tensors, size=size, blocked=size > _FEW_SCORES, **options)
     return cast(result, dtype)
 
 
@@ -98,6 +105,7 @@ def _attention(
     mask: Tensor | None = None,
     *,
     causal: bool,
+    offset: int,
     scale: float,
     blocked: bool,
     isolates_nan: bool,
@@ -107,7 +115,8 @@ def _attention(
     So with `isolates_nan` the products get zeros in its place, and the results that it would rightly have
     reached are multiplied by NaN afterwards.
     """
-    length, columns = q.shape[-2], wrap(np.arange(k.shape[-2], dtype=np.int32))
+    # Keys are numbered from the first query's position, which is `offset`.
+    length, columns = q.shape[-2], wrap(np.arange(k.shape[-2], dtype=np.int32) - np.int32(offset))
     if isolates_nan:
         if mask is None:
             first_bad = minimum(*[_first_bad_row(x, columns, length) for x in (k, v)])

@@ -7,7 +7,7 @@ from autotape.core.convert import operand
 from autotape.core.options import flag
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
-from autotape.nn.attention import attention
+from autotape.nn.attention import Causal, attention
 from autotape.nn.building import counts, layer_input, settings, title
 from autotape.nn.layer import Layer
 from autotape.nn.layers import Linear, linear
@@ -38,7 +38,7 @@ class MultiHeadAttention(Layer):
         key: TensorLike = None,
         value: TensorLike = None,
         mask: TensorLike = None,
-        causal: bool = False,
+        causal: Causal = False,
     ) -> Tensor:
         """`key` defaults to `query`, and `value` to `key`. `mask` and `causal` are those of `attention`."""
         key = query if key is None else key
