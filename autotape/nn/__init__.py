@@ -24,6 +24,7 @@ from autotape.nn.normalisation import group_norm, layer_norm, rms_norm
 from autotape.nn.pooling import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
 from autotape.nn.rectifiers import ELU, LeakyReLU, elu, leaky_relu
 from autotape.nn.recurrent import GRU, LSTM
+from autotape.nn.segments import segment_max, segment_sum
 from autotape.nn.upsampling import Upsample, upsample
 from autotape.nn.window_layers import (
     AvgPool1d,
@@ -101,6 +102,8 @@ __all__ = [
     "mse_loss",
     "relu",
     "rms_norm",
+    "segment_max",
+    "segment_sum",
     "sigmoid",
     "silu",
     "softmax",
