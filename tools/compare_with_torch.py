@@ -2,6 +2,7 @@
 
 Prints the largest relative difference between the loss curves, eagerly and compiled, and fails if one is
 above TOLERANCE. Dropout is left out, since the libraries draw different numbers. Needs `pip install torch`.
+Arguments choose the cases whose names contain one of them.
 """
 
 import sys
@@ -61,9 +62,9 @@ def layer(name, theirs, *args, **options):
     return partial(getattr(nn, name), *args, **options, **OURS), partial(theirs, *args, **options)
 
 
-def after_conv(ours, theirs, rank=2):
+def after_conv(ours, theirs, rank=2, channels=3):
     """A layer in a place where gradients must pass through it."""
-    first_ours, first_theirs = layer(f"Conv{rank}d", getattr(torch.nn, f"Conv{rank}d"), 2, 3, 2)
+    first_ours, first_theirs = layer(f"Conv{rank}d", getattr(torch.nn, f"Conv{rank}d"), 2, channels, 2)
     layers = lambda: nn.Sequential(first_ours(), ours), lambda: torch.nn.Sequential(first_theirs(), theirs)
     return Case(layers, (4, *[7] * rank, 2), (call, channels_first))
 
@@ -93,6 +94,34 @@ def warm_cosine(sgd):
     return lr_scheduler.SequentialLR(sgd, parts, [5])
 
 
+def upsampled(rank, size=None, scale=None, mode="nearest", align_corners=False):
+    theirs = torch.nn.Upsample(size, scale, mode, align_corners or None)
+    return after_conv(nn.Upsample(size, scale, mode, align_corners), theirs, rank)
+
+
+def ctc(**options):
+    """The targets have repeated labels, no labels, and with `zero_infinity` too many for their frames."""
+    frames, labels = (9, 7, 5, 4 if options.get("zero_infinity") else 5), (4, 2, 0, 3)
+    targets = np.array([[1, 2, 2, 1], [2, 1, 0, 0], [0, 0, 0, 0], [1, 1, 1, 0]])
+
+    def theirs(logits, y):
+        return functional.ctc_loss(logits.log_softmax(-1).transpose(0, 1), y, frames, labels, **options)
+
+    ours = partial(nn.ctc_loss, input_lengths=frames, target_lengths=labels, **options)
+    return Case(x=(4, 9, 5), losses=(ours, theirs), targets=targets)
+
+
+def segments(ours, reduction):
+    """Equal rows tie. The empty segment, 2, is left out."""
+    ids, kept = np.arange(16) % 3 * 3 % 5, [0, 1, 3]
+
+    def theirs(f, x):
+        index, start = torch.tensor(ids)[:, None].expand(16, 4), x.new_zeros(4, 4)
+        return start.scatter_reduce(0, index, f(x), reduction, include_self=False)[kept] / 4
+
+    return Case(x=np.tile(normal(4, 5), (4, 1)), calls=(lambda f, x: ours(f(x), ids, 4)[kept] / 4, theirs))
+
+
 def cases():
     t, images, double = torch.nn, (call, channels_first), {"dtype": np.float64}
     attention = layer("MultiHeadAttention", partial(t.MultiheadAttention, batch_first=True), 8, 2)
@@ -103,6 +132,9 @@ def cases():
         "Linear, SGD, mse_loss": Case(),
         "Conv1d": Case(layer("Conv1d", t.Conv1d, 4, 6, 3, 2, 1, 2, 2), (3, 11, 4), images),
         "Conv2d": Case(layer("Conv2d", t.Conv2d, 3, 5, (3, 2), 2, 1), (3, 9, 8, 3), images),
+        "Conv3d": Case(
+            layer("Conv3d", t.Conv3d, 4, 6, (3, 2, 2), (2, 1, 2), 1, 2, 2), (2, 7, 5, 6, 4), images
+        ),
         "ConvTranspose2d": Case(
             layer("ConvTranspose2d", t.ConvTranspose2d, 3, 2, 3, 2, 1, 1),
             (3, 4, 5, 3),
@@ -113,6 +145,20 @@ def cases():
         "MaxPool2d": after_conv(nn.MaxPool2d(3, 2, 1), t.MaxPool2d(3, 2, 1)),
         "AvgPool1d": after_conv(nn.AvgPool1d(2), t.AvgPool1d(2), 1),
         "AvgPool2d": after_conv(nn.AvgPool2d(3, 2, 1), t.AvgPool2d(3, 2, 1, count_include_pad=False)),
+        "MaxPool3d": after_conv(nn.MaxPool3d(3, 2, 1), t.MaxPool3d(3, 2, 1), 3),
+        "AvgPool3d": after_conv(nn.AvgPool3d(3, 2, 1), t.AvgPool3d(3, 2, 1, count_include_pad=False), 3),
+        "AdaptiveAvgPool1d": after_conv(nn.AdaptiveAvgPool1d(4), t.AdaptiveAvgPool1d(4), 1),
+        "AdaptiveAvgPool2d": after_conv(nn.AdaptiveAvgPool2d((5, 2)), t.AdaptiveAvgPool2d((5, 2))),
+        "AdaptiveAvgPool3d": after_conv(
+            nn.AdaptiveAvgPool3d((1, None, 7)), t.AdaptiveAvgPool3d((1, None, 7)), 3
+        ),
+        "Upsample, nearest": upsampled(2, scale=(2, 1.7)),
+        "Upsample, linear": upsampled(1, scale=2.3, mode="linear"),
+        "Upsample, bilinear": upsampled(2, (11, 4), mode="bilinear"),
+        "Upsample, trilinear": upsampled(3, (9, 4, 7), mode="trilinear", align_corners=True),
+        "LeakyReLU": after_linear(nn.LeakyReLU(0.2), t.LeakyReLU(0.2)),
+        "ELU": after_linear(nn.ELU(0.7), t.ELU(0.7)),
+        "GroupNorm": after_conv(nn.GroupNorm(2, 6, **double), t.GroupNorm(2, 6), channels=6),
         "BatchNorm": after_conv(nn.BatchNorm(3, **double), t.BatchNorm2d(3)),
         "LayerNorm": after_linear(nn.LayerNorm(4, **double), t.LayerNorm(4)),
         "RMSNorm": after_linear(nn.RMSNorm(4, **double), t.RMSNorm(4, 1e-5)),
@@ -131,6 +177,16 @@ def cases():
                 lambda f, x: f(x[:, :2], x, x, torch.tensor(padding))[0],
             ),
         ),
+        "decoding attention": Case(
+            attention,
+            (3, 5, 8),
+            (
+                lambda f, x: f(x[:, 3:], x, causal="last"),
+                lambda f, x: f(x[:, 3:], x, x, attn_mask=later[3:])[0],
+            ),
+        ),
+        "segment_sum": segments(nn.segment_sum, "sum"),
+        "segment_max": segments(nn.segment_max, "amax"),
         "LSTM": Case(layer("LSTM", partial(t.LSTM, batch_first=True), 3, 4), (2, 6, 3), (first, first)),
         "GRU": Case(layer("GRU", partial(t.GRU, batch_first=True), 3, 4), (2, 6, 3), (first, first)),
         "cross_entropy": Case(
@@ -140,6 +196,15 @@ def cases():
             ),
             targets=labels,
         ),
+        "soft labels": Case(
+            losses=(
+                partial(nn.cross_entropy, weights=weights, label_smoothing=0.1),
+                partial(functional.cross_entropy, weight=torch.tensor(weights), label_smoothing=0.1),
+            ),
+            targets=np.random.default_rng(0).dirichlet(np.ones(4), 16),
+        ),
+        "ctc_loss": ctc(),
+        "ctc_loss, zero_infinity": ctc(blank=3, reduction="sum", zero_infinity=True),
         "binary cross-entropy": Case(
             losses=(
                 partial(nn.binary_cross_entropy_with_logits, pos_weight=weights),
@@ -213,6 +278,8 @@ def main():
     print(f"{'':24}{'eager':>10}{'compiled':>10}")
     found = []
     for name in cases():
+        if not any(part in name for part in sys.argv[1:] or [name]):
+            continue
         found += [difference(name, wrap) for wrap in (lambda f: f, at.function)]
         print(f"{name:24}{found[-2]:10.1e}{found[-1]:10.1e}", flush=True)
     print(f"Largest relative difference in {STEPS} steps, PyTorch {torch.__version__}: {np.max(found):.1e}")
