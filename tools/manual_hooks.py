@@ -76,6 +76,8 @@ def members_of(owner, without=()):
 def entry(name, item, exported):
     """The blocks of Markdown for one name. A subclass refers to an exported base for what it inherits."""
     blocks = [f"## {name} {{#{name}}}"]
+    if type(item) is tuple:
+        return [*blocks, ", ".join(f"`{each}`" for each in item)]
     if not is_ours(item):
         return [*blocks, f"NumPy's `{item.__name__}`."]
     if inspect.isclass(item) and issubclass(item, Exception):
