@@ -14,6 +14,7 @@ from autotape.core.tree import flatten, tree_map
 from autotape.errors import ArgumentError, TraceError
 from autotape.ops.batching import Batch
 from autotape.ops.numpy.shapes import stack
+from autotape.tape.user_rules import called
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,8 @@ def _batched(batch: Batch, op: Op, rule: Rule, marks: Sequence[bool], is_forward
             else item
             for name, item in named.items()
         }
-        returned = rule.called(
-            picked(first, marks) if is_forward else tree_map(pick, first), list(given.values())
+        returned = called(
+            rule, picked(first, marks) if is_forward else tree_map(pick, first), list(given.values())
         )
         if isinstance(returned, tuple | list):
             return tuple([None if part is None else owned(part) for part in returned])

@@ -35,7 +35,7 @@ def results_of(
     def on_tensors(first: object, arguments: Sequence[object]) -> Results:
         watch = LeakWatch(active())
         with interpreting(watch):
-            returned = watched(first, functools.partial(_called, rule, first, arguments))
+            returned = watched(first, functools.partial(called, rule, first, arguments))
         return [
             None if x is None else first_order_only(x, watch.leaked, repr(name)) for x in checked(returned)
         ]
@@ -55,7 +55,7 @@ def results_of(
     return watched(first, call)
 
 
-def _called(rule: Rule, first: object, arguments: Sequence[object]) -> Any:
+def called(rule: Rule, first: object, arguments: Sequence[object]) -> Any:
     """numba's functions take nothing but real arrays."""
     if rule not in _TAKING_ARRAYS:
         try:

@@ -189,7 +189,8 @@ class _Comparison:
         broken = (direction != 0) & ~np.isfinite(claim.gradient)
         if broken.any() and not self._excuses_nan(smooth):
             first = np.flatnonzero(broken)[:1]
-            return self._failure(first[0], judge(first), claim)
+            verdict = judge(first)  # which is unknown if the function overflows close by
+            return self._failure(first[0], verdict, claim) if np.isfinite(verdict.tolerance) else None
         suspects = np.flatnonzero((direction != 0) & ~broken)
         if not suspects.size:
             return None

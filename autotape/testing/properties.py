@@ -121,6 +121,8 @@ def derivatives_match_finite_differences(trial: Trial) -> None:
     if not trial.upstreams:
         raise Skipped(NO_GRADIENT)
     trial.compared_derivatives = _compare(trial, trial.point)
+    if not trial.compared_derivatives:
+        raise Skipped("no result was finite and smooth")
 
 
 def _compare(trial: Trial, point: Point) -> bool:

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import hypothesis
 import numpy as np
@@ -136,16 +137,16 @@ class Search:
         if not (rays and self._chosen(properties)):
             return
         watchdog, deadline, last = Watchdog(PATIENCE), time.monotonic() + SEARCH_TIME, list[Trial]()
+        subject = replace(self.subject, call=watchdog.fed_by(self.subject.call))
 
         def trial_at(example: Example | None) -> Trial | None:
             if example is None:
                 return None
             if last and last[0].example is example:
                 return last[0]
-            watchdog.fed_at = time.monotonic()
-            if watchdog.fed_at > deadline:
+            if time.monotonic() > deadline:
                 raise _OutOfTime
-            last[:] = [trial := self._trial(example, False, order=min(self.order, 1))]
+            last[:] = [trial := Trial(subject, example, min(self.order, 1), False)]
             try:
                 self.cases.check_indices(example)
                 return trial if trial.values else None
@@ -173,8 +174,8 @@ class Search:
         else:
             self.report.checked[_EXTREMES] = "magnitudes from {:g} to {:g}".format(*magnitudes)
 
-    def _trial(self, example: Example, compiles: bool, terms: int = 0, order: int | None = None) -> Trial:
-        trial = Trial(self.subject, example, self.order if order is None else order, compiles, terms)
+    def _trial(self, example: Example, compiles: bool, terms: int = 0) -> Trial:
+        trial = Trial(self.subject, example, self.order, compiles, terms)
         trial.may_stop, trial.skipped = not self.insists_on_order, self.report.skipped
         return trial
 

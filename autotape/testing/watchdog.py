@@ -2,16 +2,29 @@
 
 import contextvars
 import ctypes
+import functools
 import threading
 import time
 from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Watchdog:
-    """The work runs in a thread of its own, and sets `fed_at` for as long as it gets on."""
+    """The work runs in a thread of its own, and must keep calling what the watchdog is `fed_by`."""
 
     def __init__(self, patience: float) -> None:
-        self._patience, self.fed_at = patience, time.monotonic()
+        self._patience, self._fed_at = patience, time.monotonic()
+
+    def fed_by(self, function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function, updated=())
+        def feeding(*args: P.args, **kwargs: P.kwargs) -> T:
+            self._fed_at = time.monotonic()
+            return function(*args, **kwargs)
+
+        return feeding
 
     def finishes(self, work: Callable[[], None]) -> bool:
         errors: list[BaseException] = []
@@ -25,7 +38,7 @@ class Watchdog:
         thread = threading.Thread(target=contextvars.copy_context().run, args=(guarded,), daemon=True)
         thread.start()
         try:
-            while thread.is_alive() and (left := self.fed_at + self._patience - time.monotonic()) > 0:
+            while thread.is_alive() and (left := self._fed_at + self._patience - time.monotonic()) > 0:
                 thread.join(left)
         finally:
             if is_stuck := thread.is_alive():  # native code cannot be stopped, and is left to run

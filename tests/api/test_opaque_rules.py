@@ -51,6 +51,14 @@ def test_the_gradient_is_right(define, rule, mode):
     np.testing.assert_allclose(MODES[mode](lambda x: (sine(x) ** 2).sum())(X), np.sin(2 * X))
 
 
+@pytest.mark.parametrize("rule", ["SciPy", "numba on its arguments"])
+@pytest.mark.parametrize("mode", [lambda f: f, at.function])
+def test_with_a_batching_rule(define, rule, mode):
+    sine = define(lambda x: np.sin(x), RULES[rule])
+    at.register_batching(sine._op.name)(lambda batched, x: np.sin(x))
+    np.testing.assert_allclose(mode(at.grad(lambda x: at.vmap(sine)(x).sum()))(X), np.cos(X))
+
+
 @pytest.mark.filterwarnings("error")
 def test_check_op_finds_nothing_to_refuse(define):
     report = check_op(define(lambda x: np.sin(x), RULES["SciPy"]), magnitudes=(1e-9, 10), max_examples=1)

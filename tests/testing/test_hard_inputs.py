@@ -331,3 +331,8 @@ def test_a_search_that_runs_out_of_time_says_so(monkeypatch):
     report = check_op(np.tanh, **QUICKLY)
     assert "stopped after" in report.skipped["some large and tiny inputs"]
     assert "large and tiny inputs" not in report.checked
+
+
+def test_a_slope_that_truly_overflows_is_no_fault():
+    inputs = at.tensor([124.0, 99.6, 126.5]), at.tensor([0.33442446929724634, 1.8613319127855859, 1.19181])
+    check_op("special.kv", st.just(inputs), order=1, properties=["derivatives_match_finite_differences"])
