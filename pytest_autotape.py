@@ -21,6 +21,8 @@ class _Hooks:
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(_Hooks)
+    # pytest would rewrite the asserts of all that is installed with a plugin, and offers no way to say no.
+    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("autotape")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

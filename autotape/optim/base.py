@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.convert import cast, operand
-from autotape.core.dispatch import unobserved
+from autotape.core.convert import cast
+from autotape.core.dispatch import active, unobserved
+from autotape.core.interpreter import VariableLink
 from autotape.core.locks import to_completion
 from autotape.core.tensor import Tensor, wrap
 from autotape.core.tree import flatten
 from autotape.core.variable import Variable
 from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.kernels import Dtype
 from autotape.nn.trained import labels
 from autotape.ops.numpy.elementwise import stop_gradient_op, where
 from autotape.optim.module_lists import Candidates
@@ -19,6 +21,8 @@ from autotape.optim.rates import Assignment, Group, Rated
 from autotape.optim.schedules import Rate
 from autotape.optim.settings import Setting, UnknownSetting
 from autotape.optim.slots import Slot, Slots, Work
+
+_OWN = -1, -1  # in place of the numbers of groups, for the optimiser's own rate and decay
 
 
 class Scalars(NamedTuple):
@@ -58,18 +62,18 @@ class Optimizer(Slots, Rated):
             decays |= dict.fromkeys(members if "weight_decay" in group._own else (), number)
         self._owners = {i: (rates.get(i, -1), decays.get(i, -1)) for i in {*rates, *decays}}
 
-    def _rated(self) -> dict[int, Rated]:
-        """The groups with a rate by their numbers, and the optimiser itself as -1."""
-        return {-1: self} | {i: group for i, group in enumerate(self.groups) if "learning_rate" in group._own}
+    def _rated_groups(self) -> list[tuple[int, Group]]:
+        return [(number, group) for number, group in enumerate(self.groups) if "learning_rate" in group._own]
 
     def _locked(self) -> list[Variable]:
-        return [*super()._locked(), *[v for x in self._rated().values() for v in (x._learning_rate, x._step)]]
+        rated = [self, *dict(self._rated_groups()).values()]
+        return [*super()._locked(), *[v for x in rated for v in (x._learning_rate, x._step)]]
 
     def _own_state(self) -> list[tuple[str, Variable]]:
         """A group goes by the least name of those that take its rate, so that the order does not matter."""
         names = dict[int, list[str]]()
         for label, variable in zip(self._candidates.labels, flatten(self._candidates.leaves)[0], strict=True):
-            names.setdefault(self._owners.get(variable._id, (-1, -1))[0], []).append(label.name)
+            names.setdefault(self._owners.get(variable._id, _OWN)[0], []).append(label.name)
         return self._rate_state() + [
             (f"group.{name}.{min(some)}", variable)
             for number, some in names.items()
@@ -112,19 +116,16 @@ class Optimizer(Slots, Rated):
         self._lock.holding(self._step_with, work)
 
     def _step_with(self, work: list[Work]) -> None:
-        rates, first, known = dict[int, Tensor](), list[Assignment](), dict[object, Scalars]()
-        for number, owner in self._rated().items():
-            rates[number], assignments = owner._next_rate()
+        rate, first = self._next_rate()
+        rates = {-1: rate}
+        known: dict[object, Scalars] = {}
+        for number, group in self._rated_groups() if self.groups else ():
+            rates[number], assignments = group._next_rate()
             first += assignments
 
         def scalars(slot: Slot) -> Scalars:
-            dtype, owners = slot.real_dtype, self._owners.get(slot.variable._id, (-1, -1))
-            if (found := known.get((dtype, owners))) is None:
-                decaying = self if owners[1] < 0 else self.groups[owners[1]]
-                settings = [decaying._decay, *[x for some in self._settings.values() for x in some]]
-                values = [cast(rates[owners[0]], dtype), *[operand(x.scalars[dtype]) for x in settings]]
-                found = known[dtype, owners] = Scalars(values, decaying._decays)
-            return found
+            key = slot.real_dtype, self._owners.get(slot.variable._id, _OWN)
+            return known.get(key) or known.setdefault(key, self._scalars(rates[key[1][0]], key[1][1], key[0]))
 
         # A link may raise, as detect_nan does, so all is computed before any is assigned.
         if not unobserved():
@@ -148,6 +149,17 @@ class Optimizer(Slots, Rated):
                 progress = done + 1, self._assignments(slot, slot.variable, gradient, is_used, scalars(slot))
 
         to_completion(resume)
+
+    def _scalars(self, rate: Tensor, decay_group: int, dtype: Dtype) -> Scalars:
+        owner, read = (
+            self if decay_group < 0 else self.groups[decay_group],
+            active().nearest(VariableLink).read,
+        )
+        values = [cast(rate, dtype), read(owner._decay.scalars[dtype])]
+        for settings in self._settings.values():
+            for setting in settings:
+                values.append(read(setting.scalars[dtype]))
+        return Scalars(values, owner._decays)
 
     def _assignments(
         self,

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+import autotape as at
+
 OPS = """
 import numpy as np
 import autotape as at
@@ -46,6 +48,10 @@ def run(tmp_path):
 
 def test_it_does_nothing_unless_asked(run):
     assert "1 passed in" in run()
+
+
+def test_the_package_is_imported_as_it_is():
+    assert all(name.isidentifier() for name in vars(at))
 
 
 def test_it_makes_a_test_of_each_op_and_property(run):
