@@ -43,7 +43,7 @@ class Embedding(Layer):
     )
     def __init__(self, n_ids: int, width: int, rng: Seed = None, *, dtype: DTypeLike = np.float32) -> None:
         shape, dtype = counts(n_ids=n_ids, width=width), layer_dtype(dtype)
-        self.weight = Variable(as_generator(rng).standard_normal(shape), dtype, name="weight")
+        self.weight = Variable(as_generator(rng)._normal_table(tuple(shape), dtype), name="weight")
 
     def forward(self, ids: TensorLike) -> Tensor:
         return embedding(ids, self.weight)

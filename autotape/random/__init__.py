@@ -52,6 +52,7 @@ from autotape.random.words import FLOAT32, FLOAT64, WORD
 __all__ = ["Generator"]
 
 Seed = Any  # None, what NumPy takes as a seed, or a generator to draw one from
+_PIECE = 2**18
 _MOST_EVENTS = 9.2e18  # a Poisson draw of this mean still fits int64
 
 
@@ -108,6 +109,29 @@ class Generator(Stateful):
         if float_dtype(dtype) == FLOAT32:
             return deliver(words.normal32(self._bits(shape))[0], out)
         return deliver(words.normal64(self._bits(shape), self._bits(shape))[0], out)
+
+    def _normal_table(self, shape: Shape, dtype: DTypeLike) -> Tensor:
+        """`standard_normal(shape).astype(dtype)`, drawn in pieces, which spares five times its memory."""
+        size = math.prod(shape)
+        if size <= _PIECE:
+            return self.standard_normal(shape).astype(dtype)
+
+        def advance() -> int:
+            start = self._position.item()
+            self._position.assign(np.uint64((start + 2 * size) % 2**64))
+            return start
+
+        seed, first, table = (
+            operand(self._seed),
+            self._position._lock.holding(advance),
+            np.empty(shape, dtype),
+        )
+        starts = [wrap(np.array(start % 2**64, WORD)) for start in (first, first + size)]
+        for begin in range(0, size, _PIECE):
+            offsets = wrap(np.arange(begin, min(begin + _PIECE, size), dtype=WORD))
+            bits = [words.hashed(seed, start, offsets)[0] for start in starts]
+            table.reshape(-1)[begin : begin + _PIECE] = words.normal64(*bits)[0].numpy()
+        return wrap(table)
 
     def uniform(
         self, low: TensorLike = 0.0, high: TensorLike = 1.0, size: Size = None, *, dtype: FloatType = None

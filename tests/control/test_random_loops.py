@@ -47,7 +47,7 @@ SEEDS = [seed for seed in range(200) if len(loop_program(seed)[1]) < 900]  # lon
 
 
 @pytest.mark.parametrize(
-    "number", [*range(15), *[pytest.param(i, marks=pytest.mark.slow) for i in range(15, 40)]]
+    "number", [*range(7), *[pytest.param(i, marks=pytest.mark.slow) for i in range(7, 40)]]
 )
 def test_random_loops(number):
     seed = SEEDS[number]

@@ -307,3 +307,11 @@ def test_mistakes_are_named(act, error, message):
     with pytest.raises(error, match=message) as caught:
         act()
     assert isinstance(caught.value, at.AutotapeError)
+
+
+@pytest.mark.parametrize("rows", [2**16, 2**16 + 1])
+def test_an_embedding_draws_the_same_numbers_at_any_size(rows):
+    rng, twin = at.random.Generator(3), at.random.Generator(3)
+    expected = twin.standard_normal((rows, 4)).astype(np.float32)
+    np.testing.assert_array_equal(nn.Embedding(rows, 4, rng).weight, expected, strict=True)
+    assert rng.random() == twin.random()

@@ -7,7 +7,16 @@ from hypothesis import strategies as st
 
 import autotape as at
 from autotape.core.registry import OPS
-from autotape.testing import axes, broadcastable_shapes, check_gradients, check_op, indices, shapes, tensors
+from autotape.testing import (
+    PROPERTY_NAMES,
+    axes,
+    broadcastable_shapes,
+    check_gradients,
+    check_op,
+    indices,
+    shapes,
+    tensors,
+)
 
 # Ops that run graphs get their attributes from a trace, so they are checked through the composites below.
 BUILT_IN = [name for name in at.registered_ops() if OPS[name].body is None]
@@ -15,11 +24,10 @@ BUILT_IN = [name for name in at.registered_ops() if OPS[name].body is None]
 
 @pytest.fixture
 def depth(pytestconfig):
-    """Gives the options of check_op for a number of examples. A quick run keeps to order 1 and to 30."""
+    """The options of check_op for a number of examples. A quick run keeps to order 1 and small inputs."""
+    small = {"magnitudes": (1, 30), "properties": [name for name in PROPERTY_NAMES if "large" not in name]}
     return lambda n: (
-        {"order": 1, "max_examples": n // 4, "magnitudes": (1, 30)}
-        if pytestconfig.option.quick
-        else {"max_examples": n}
+        {"order": 1, "max_examples": n // 4, **small} if pytestconfig.option.quick else {"max_examples": n}
     )
 
 

@@ -54,6 +54,7 @@ def test_the_package_is_imported_as_it_is():
     assert all(name.isidentifier() for name in vars(at))
 
 
+@pytest.mark.slow
 def test_it_makes_a_test_of_each_op_and_property(run):
     shown = run(
         "--autotape-ops=mine", "--autotape-seed=3", "--autotape-depth=2", "-k", "derivatives or expansion"
