@@ -16,6 +16,7 @@ from autotape.core.tree import flatten
 from autotape.errors import ArgumentTypeError
 from autotape.graph.marks import Marks, chosen, spread
 from autotape.interop.calls import FlatCall, lent, our_results
+from autotape.interop.torch_inside import TORCH
 from autotape.introspection.libraries import title_of
 from autotape.transforms.forward import jvp
 from autotape.transforms.function import function
@@ -23,7 +24,7 @@ from autotape.transforms.observers import Rehearsal
 from autotape.transforms.opaque import (
     TENSORS,
     Flat,
-    Pullback,
+    Kept,
     filled_in,
     gradient_function,
     require_same,
@@ -57,7 +58,7 @@ class _Call:
     reader: Reader | None = None
     shortcut: Flat | None = None  # gives the same results, from the tape of the forward pass
     wanted: Marks = ()
-    pullback: Pullback | None = None
+    kept: Kept | None = None
 
     def __call__(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         is_taped = self.reader is None and torch.is_grad_enabled()
@@ -70,7 +71,8 @@ class _Call:
         with interpreting(EAGER if self.shortcut else link):
             tensors = list(map(_as_ours, inputs))
             if any(self.wanted):
-                results, self.pullback = TENSORS.vjp(self.function, tensors, self.wanted)
+                results, pullback = TENSORS.vjp(self.function, tensors, self.wanted)
+                self.kept = Kept(self.wanted, pullback)
             else:
                 results = (self.shortcut or self.function)(*tensors)
         return [y._data for y in results]
@@ -113,7 +115,7 @@ class _Function(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
-        ctx.call, ctx.varies = inputs[0], [y.is_floating_point() or y.is_complex() for y in output]
+        ctx.call, ctx.varies = inputs[0], list(map(TORCH.varies, output))
         ctx.samples = [sampled(y.detach()).clone() for y in chosen(output, ctx.varies)]
         ctx.save_for_backward(*inputs[1:])
         ctx.save_for_forward(*inputs[1:])
@@ -123,18 +125,13 @@ class _Function(torch.autograd.Function):
         call, wanted, inputs = ctx.call, ctx.needs_input_grad[1:], ctx.saved_tensors
         given = chosen(upstreams, ctx.varies)
         gradient = call.repeat(gradient_function(call.title, TENSORS, call.function, wanted))
-        if (pullback := call.pullback) and all(chosen(call.wanted, wanted)):
-            count, marks = len(inputs), call.wanted
-            gradient.shortcut = lambda *tensors: chosen(
-                spread(pullback(tensors[count : count + len(given)]), marks), wanted
-            )
+        gradient.shortcut = call.kept and call.kept.shortcut(wanted)
         return None, *spread(gradient(*inputs, *given, *ctx.samples), wanted)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         f, inputs = ctx.call.function, ctx.saved_tensors
-        moving = [t is not None and (t.is_floating_point() or t.is_complex()) for t in tangents]
-
+        moving = [t is not None and TORCH.varies(t) for t in tangents]
         title, count = ctx.call.title, len(inputs) + sum(moving)
 
         def pushed(*tensors: Tensor) -> Sequence[Tensor]:
@@ -153,5 +150,5 @@ class _Function(torch.autograd.Function):
     def vmap(info: Any, in_dims: Any, call: _Call, *inputs: torch.Tensor) -> tuple[Any, int]:
         batched = _Call(call.title, vmap(call.function, in_dims[1:]), call.reader)
         results = batched(*inputs)
-        call.reader, call.pullback = batched.reader, None
+        call.reader = batched.reader
         return results, 0

@@ -115,6 +115,23 @@ def require_same(title: str, library: Library, results: Sequence[Any], samples: 
             )
 
 
+@dataclass(frozen=True)
+class Kept:
+    """What a forward pass has recorded, for the gradients of the marked inputs."""
+
+    marks: Marks
+    pullback: Pullback
+
+    def shortcut(self, wanted: Marks) -> Flat | None:
+        """As `gradient_function`, without running the function again. None if others are wanted."""
+
+        def gradients(*arrays: Any) -> Sequence[Any]:
+            upstreams = arrays[len(wanted) : (len(wanted) + len(arrays)) // 2]
+            return chosen(spread(self.pullback(upstreams), self.marks), wanted)
+
+        return gradients if all(chosen(self.marks, wanted)) else None
+
+
 @dataclass(eq=False, repr=False)
 class OpaqueCall:
     """Without `specs`, a trace asks the library for those of the results."""
@@ -126,7 +143,7 @@ class OpaqueCall:
     specs: Sequence[Spec] | None = None
     is_repeat: bool = False
     shortcut: Flat | None = None  # gives the same results, from what an eager forward pass has kept
-    kept: tuple[Marks, Pullback] | None = None
+    kept: Kept | None = None
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         if not self.is_repeat and not is_tracing() and all(type(x._data) is np.ndarray for x in inputs):
@@ -142,19 +159,15 @@ class OpaqueCall:
 
     def _keeping(self, arrays: Sequence[Any], wanted: Marks) -> Sequence[Any]:
         results, pullback = self.library.vjp(self.function, arrays, wanted)
-        self.kept = wanted, pullback
+        self.kept = Kept(wanted, pullback)
         return results
 
     def gradient(self, inputs: Sequence[Tensor], wanted: Marks) -> "OpaqueCall":
         function = gradient_function(self.title, self.library, self.function, wanted)
         specs = specs_of(chosen(inputs, wanted))
-        made = OpaqueCall(f"the gradient of {self.title}", self.library, function, self.source, specs, True)
-        if self.kept and all(chosen(self.kept[0], wanted)):
-            (marks, pullback), count = self.kept, len(inputs)
-            made.shortcut = lambda *arrays: chosen(
-                spread(pullback(arrays[count : (count + len(arrays)) // 2]), marks), wanted
-            )
-        return made
+        title = f"the gradient of {self.title}"
+        shortcut = self.kept.shortcut(wanted) if self.kept else None
+        return OpaqueCall(title, self.library, function, self.source, specs, True, shortcut)
 
     def __repr__(self) -> str:
         return self.title

@@ -24,11 +24,11 @@ def refuse_stale_callbacks(session: Session) -> None:
     """Raises if the traced function changes what such a body reads."""
     assert session.reads
     tracer = session.reads.tracer
-    names = {id(op.body): op for op in ops_in(tracer.nodes) if op.body and not op.scalar_code}
     written = [session.borrowed[key].original for key in session.written]
     changed = {*session.appended, *[id(memory_owner(x) if is_numeric_array(x) else x) for x in written]}
     changed |= {id(tracer.reads[key][0]) for key in tracer.writes}
-    for op in names.values() if changed or session.stores else ():
+    ops = ops_in(tracer.nodes if changed or session.stores else ())
+    for op in {id(op.body): op for op in ops if op.body and not op.scalar_code}.values():
         reached = Environment(op.body)
         objects = [memory_owner(x) if is_numeric_array(x) else x for x in reached.objects.values()]
         is_assigned = any(_is_read(store.place, reached) for store in session.stores.values())
