@@ -18,7 +18,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     examples = 10 if config.option.quick else 40
     lenient = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
-    settings.register_profile("autotape", max_examples=examples, database=None, **lenient)
+    # Where CI is set, the profile to inherit from would otherwise be one that ignores the seed.
+    default = settings.get_profile("default")
+    settings.register_profile("autotape", default, max_examples=examples, database=None, **lenient)
     settings.load_profile("autotape")
     if config.option.quick and not config.option.markexpr:
         config.option.markexpr = "not slow"

@@ -12,8 +12,7 @@ from scipy import integrate, optimize
 
 from autotape.control.closed import closed
 from autotape.core.convert import cast, operand, snapshot
-from autotape.core.dispatch import active, is_tracing, untransformed
-from autotape.core.interpreter import ExampleLink
+from autotape.core.dispatch import active, is_tracing
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tree import flatten, tree_map
 from autotape.errors import ArgumentError, UnsupportedError
@@ -149,10 +148,11 @@ def _solved(fun: Callback, *given: Any, plan: _Plan) -> _Solved:
 def _is_differentiated() -> bool:
     """If not, the steps are SciPy's own. A compiled function is then traced again when a tape needs it."""
     session, top = current(), active()
-    if session.reads and not top.records and top.nearest(ExampleLink) is session.reads.tracer:
+    *_, end = top.chain()
+    if session.reads and not top.records and end is session.reads.tracer:
         session.assumes_no_tape = True
         return False
-    return not untransformed()
+    return bool(top.records) or is_tracing()
 
 
 def _within_gaps(tolerances: Tolerances, times: Tensor) -> Tolerances:

@@ -296,3 +296,12 @@ def test_a_write_into_the_state_raises():
 
     with pytest.raises(NotImplementedError, match="into a copy"):
         solve_ivp(clamped, (0, 1), [-1.0])
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, at.function], ids=["eager", "compiled"])
+def test_a_batch_takes_the_steps_of_its_examples(mode):
+    def end(rate):
+        return at.integrate.solve_ivp(lambda t, y: -rate * y, (0, 1), [1.0], rtol=1e-9, atol=1e-12).y[0, -1]
+
+    rates = at.tensor([0.55, 3.0])
+    np.testing.assert_allclose(mode(at.vmap(end))(rates), [end(rate) for rate in rates], rtol=1e-13)
