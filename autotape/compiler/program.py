@@ -1,6 +1,7 @@
 """The passes in order, and the compiled program that comes out of them."""
 
 import copy
+import math
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ from autotape.compiler.passes.checkpoints import with_checkpoints
 from autotape.compiler.passes.links import without_links
 from autotape.compiler.passes.simplify import simplify
 from autotape.compiler.workspace import IDLE, Workspace, drop_workspaces
+from autotape.core.symbolic import Values, assumed
 from autotape.core.tensor import Array
 from autotape.graph.guesses import WrongGuess
 from autotape.graph.inline import inlined
@@ -58,6 +60,7 @@ class Program:
 
     The `strided` inputs must come with exactly those strides. Others are copied if they are not contiguous.
     If the graph has taken guesses, `exact` gives the program that runs when one of them is wrong.
+    One whose graph has Sizes runs only through `for_sizes`.
     """
 
     def __init__(
@@ -72,15 +75,25 @@ class Program:
         self._library = loader.load(driver.source, lambda: [driver.source], ["entry"])
         self._strided = dict(strided)
         self._kept, self._table = driver.function.kept, driver.function.table
-        self._chunks = int(plan_cycles(plan) > _BRIEF_CYCLES)
+        self._chunks = int(assumed() is not None or plan_cycles(plan) > _BRIEF_CYCLES)
         self._inputs = len(graph.inputs)
         self._outputs = [Output(value.shape, value.dtype) for value in graph.outputs]
-        self._launch = self._launcher(self._table)
         self._nbytes = driver.nbytes
         self._stacks = driver.stacks.count
         self.groups = driver.function.groups
         self.seconds = time.perf_counter() - start
-        weakref.finalize(self, drop_workspaces, self._nbytes, self._stacks > 0)
+        if assumed() is None:
+            self._launch = self._launcher(self._table)
+        weakref.finalize(self, drop_workspaces, math.inf if assumed() else self._nbytes, self._stacks > 0)
+
+    def for_sizes(self, values: Values, exact: Callable[[], "Program"]) -> "Program":
+        """The same code, with the tables for these sizes."""
+        made = copy.copy(self)
+        made._table, made._outputs, made._nbytes = values((self._table, self._outputs, self._nbytes))
+        made.groups = [group._replace(nbytes=values(group.nbytes)) for group in self.groups]
+        made._kept, made._exact = [self, values], exact
+        made._launch = made._launcher(made._table)
+        return made
 
     def _launcher(self, table: list[int]) -> Function:
         """It takes the inputs and then the arena."""

@@ -22,7 +22,7 @@ class Workspace:
 IDLE: list[Workspace] = []
 
 
-def drop_workspaces(nbytes: int, has_stacks: bool) -> None:
+def drop_workspaces(nbytes: float, has_stacks: bool) -> None:
     """When a program goes, so does the memory that may have been kept for its sake."""
     if has_stacks or any(workspace.nbytes <= nbytes for workspace in IDLE.copy()):
         IDLE.clear()

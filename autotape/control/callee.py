@@ -14,7 +14,7 @@ from autotape.core.tensor import Array, Spec, Tensor
 from autotape.core.tree import Structure, flatten
 from autotape.graph.guesses import has_guesses, verified, with_guesses, without_guesses
 from autotape.graph.inline import inlined
-from autotape.graph.ir import Graph, Subgraph
+from autotape.graph.ir import Graph, Subgraph, specs_of
 from autotape.graph.marks import chosen, placed_outputs, spread
 from autotape.graph.prune import prune, used_inputs
 from autotape.graph.tracer import Outside, trace_closed
@@ -33,6 +33,8 @@ class Callee(Subgraph):
 
     One that `follows_layout` is compiled for the strides of its inputs too, and so need not copy them.
     """
+
+    source: "functools.partial[Any] | None" = None  # of a composite: its function, with its options
 
     def __init__(
         self, name: str, build: Callable[[], Graph], results: list[Spec], follows_layout: bool = False
@@ -62,19 +64,25 @@ class Callee(Subgraph):
             self._graph = self._build()
         return self._graph
 
+    def with_graph(self, graph: Graph, may_guess: bool = True) -> "Callee":
+        made = Callee(self.__name__, lambda: graph, specs_of(graph.outputs), self._follows_layout)
+        made.is_inline, made._may_guess = self.is_inline, self._may_guess and may_guess
+        made.source = self.source
+        return made
+
     def program(self, arrays: Sequence[Array] = ()) -> "Program":
         key = with_whole_rows(arrays) if self._follows_layout else ()
         if key not in self._programs and len(self._programs) >= _MOST_LAYOUTS:
             key = ()
         if key not in self._programs:
-            self._programs[key] = self._compiled(self.graph(), key)
+            self._programs[key] = self.compiled(key)
         return self._programs[key]
 
     def launch(self, top: Interpreter, arrays: Sequence[Array]) -> list[Array]:
         program, link = self.program(arrays), top.find(TimingLink)
         return link.launch(self.__name__, program, arrays) if link else program.run(arrays)
 
-    def _compiled(self, graph: Graph, strided: Strided) -> "Program":
+    def compiled(self, strided: Strided) -> "Program":
         name, specialised = self.__name__, self._specialised
 
         def compiled(variant: Graph, exact: "Callable[[], Program] | None" = None) -> "Program":
@@ -83,7 +91,7 @@ class Callee(Subgraph):
 
                 return Program(specialised(variant), strided, exact)
 
-        graph = prune(inlined(graph), checks=True)
+        graph = prune(inlined(self.graph()), checks=True)
         if self._may_guess and has_guesses(graph) and self._can_guess(usual := with_guesses(graph)):
             return compiled(usual, functools.cache(lambda: compiled(without_guesses(graph))))
         return compiled(without_guesses(graph))

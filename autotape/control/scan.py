@@ -11,8 +11,8 @@ from autotape.control.pushforward import Pushed, Slots, moving, push_through
 from autotape.control.reverse_pass import Surroundings, reversing, with_link_carries
 from autotape.control.staging import Staged, Tensors, Trace, trace
 from autotape.control.steps import reversed_loop, row_specs
+from autotape.core.convert import cast
 from autotape.core.op import ControlFlow, Family, Op, Result
-from autotape.core.placement import sized_constant
 from autotape.core.sizes import upper_bound
 from autotape.core.tensor import Array, Spec, Tensor
 from autotape.forward.tangents import Carried
@@ -174,7 +174,7 @@ def _gradient(
     wanted: Marks,
 ) -> Any:
     def differentiate(g: Upstreams, around: Surroundings) -> list[Any]:
-        count, steps = sized_constant(np.array, length), upper_bound(length)
+        count, steps = cast(length, np.dtype(np.int64)), upper_bound(length)
         loop = reversed_loop(
             g, inputs, out[:carries], body, shared, wanted, steps, specs_of([count])[0], around
         )

@@ -11,12 +11,13 @@ from autotape.core.interpreter import ExampleLink, GuardLink, Interpreter, Reade
 from autotape.core.layout import gives_c_order
 from autotape.core.op import Attributes, Family, Inputs, Op, Result
 from autotape.core.origins import pass_origin_on
-from autotape.core.placement import Placement, broadcast_over, element_numbers, trailing_shape
+from autotape.core.placement import Placement, broadcast_over, trailing_shape
 from autotape.core.tensor import Array, Placeholder, Tensor, arrays_in, next_id, wrap
 from autotape.core.variable import Position
 from autotape.errors import TraceError, user_line
 from autotape.graph.marks import chosen
 from autotape.ops.batching import Batch, along_next_axis
+from autotape.ops.numpy.creation import element_numbers
 from autotape.ops.numpy.shapes import broadcast_to, stack
 
 

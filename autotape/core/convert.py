@@ -9,10 +9,11 @@ from numpy.typing import DTypeLike
 from autotape.core.dispatch import active, release, run
 from autotape.core.interpreter import VariableLink
 from autotape.core.placement import sized_constant
-from autotape.core.primitives import ASTYPE
+from autotape.core.primitives import ASTYPE, COUNT
 from autotape.core.sharing import SHARED, private
 from autotape.core.sizes import SIZE_TYPES, SymbolicSize
-from autotape.core.tensor import BORROWED, Array, Tensor, TensorLike, WeakTensor, wrap
+from autotape.core.symbolic import Size
+from autotape.core.tensor import BORROWED, Array, Shape, Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.views import refreshed
 from autotape.errors import ArgumentTypeError
 
@@ -145,12 +146,22 @@ def cast(value: TensorLike, dtype: np.dtype[Any]) -> Tensor:
     """`value` as an operand of `dtype`, which may be `value` itself."""
     if type(value) in PYTHON_NUMBERS:
         return wrap(np.array(value, dtype), BORROWED)
+    if type(value) is Size:
+        return counted(value, (), dtype)
     if isinstance(value, SymbolicSize):
         return sized_constant(lambda number: np.array(number, dtype), value)
     tensor = operand(value)
     if tensor._data.dtype == dtype:
         return tensor
     return run(ASTYPE, (tensor,), {"dtype": dtype})
+
+
+def counted(start: Any, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
+    """The numbers from `start` on, where that or the shape has a Size."""
+    if dtype.kind in "iu" and dtype.itemsize < 8 and not shape and not 0 <= start <= np.iinfo(dtype).max:
+        start = np.array(start, dtype).item()  # NumPy raises if it does not fit
+    wide = np.dtype(np.int64 if type(number_like(start)) is int else float)
+    return cast(run(COUNT, (), {"start": start, "shape": shape, "dtype": wide}), dtype)
 
 
 def peek(value: TensorLike, action: str) -> Array:

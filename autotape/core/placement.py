@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
-
-import numpy as np
 
 from autotape.core.op import Attributes, Op, Result
 from autotape.core.sizes import SIZE_TYPES, SymbolicSize, symbolic_in
@@ -170,9 +167,3 @@ def sized_constant(make: Callable[..., Array], *sizes: object) -> Tensor:
     """`make(*sizes)` as a tensor, which is placed if the sizes differ between parts."""
     placement = placement_of(symbolic_in(sizes))
     return wrap(make(*sizes)) if placement is None else placement.constant(make, sizes)
-
-
-def element_numbers(shape: Shape, placement: Placement | None) -> tuple[Tensor, int]:
-    if placement is not None:
-        return placement.element_numbers(shape)
-    return wrap(np.arange(math.prod(shape), dtype=np.uint64).reshape(shape)), math.prod(shape)

@@ -39,6 +39,7 @@ def _comparison(function: Callable[[Any, Any], bool]) -> Any:
 class SymbolicSize:
     """It is no int, so that nothing can take one of its values for all of them."""
 
+    __slots__ = ()
     __array_priority__ = 500
     upper_bound: int
     example: int  # one value that it takes
@@ -75,7 +76,8 @@ def symbolic_in(item: object) -> SymbolicSize | None:
     if type(item) is slice:
         item = item.start, item.stop, item.step
     if isinstance(item, tuple | list):
-        return next(filter(None, [symbolic_in(part) for part in item if type(part) is not int]), None)
+        found = [symbolic_in(part) for part in item if type(part) is not int]
+        return next((size for size in found if size is not None), None)
     return item if isinstance(item, SymbolicSize) else None
 
 

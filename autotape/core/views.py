@@ -22,11 +22,13 @@ from autotape.core.interpreter import GuardLink, VariableLink
 from autotape.core.layout import Witness, assumed_orders, is_in_c_order, note_reshape
 from autotape.core.op import Attributes, Family, Gradient, Inputs, Op
 from autotape.core.placement import placement_of
+from autotape.core.symbolic import formula
 from autotape.core.tensor import BORROWED, Array, Shape, Tensor, wrap
 from autotape.core.writable import LEAST_ELEMENTS, is_alone, writable_copy
 from autotape.errors import ArgumentError, ArgumentTypeError, NotCompilableError, user_line
 
 T = TypeVar("T")
+_Cuts = tuple[tuple[Op, Attributes, tuple[Shape, ...]], ...]  # the steps of a view, with its indices' shapes
 Runner = Callable[[Op, Inputs, Attributes], Tensor]
 
 
@@ -87,33 +89,45 @@ def _merges_axes(old: Shape, new: Shape) -> bool:
 
 
 def is_contiguous(tensor: Tensor) -> bool:
-    return _laid_out_like(tensor).flags.c_contiguous
+    return _of_layout(_is_contiguous, tensor)
 
 
 def reshape_copies(tensor: Tensor, shape: Shape) -> bool:
     """Whether NumPy would need a copy."""
-    model = _laid_out_like(tensor)
-    if model.flags.c_contiguous:
-        return False
-    try:
-        model.reshape(_example(shape, tensor.shape), copy=False)
-    except ValueError:
-        return True
+    return _of_layout(_needs_copy, tensor, shape)
+
+
+def _is_contiguous(array: Array) -> bool:
+    return array.flags.c_contiguous
+
+
+def _needs_copy(array: Array, shape: Shape) -> bool:
+    if not array.flags.c_contiguous:
+        try:
+            array.reshape(shape, copy=False)
+        except ValueError:
+            return True
     return False
 
 
-def _laid_out_like(tensor: Tensor) -> Array:
-    """A traced tensor has no array. Its root then counts as being in C order."""
+def _of_layout(test: Callable[..., bool], tensor: Tensor, *shapes: Shape) -> bool:
+    """`test` of an array with the tensor's layout. A traced one has none: its root counts as in C order."""
     view: View | None = tensor._view
     if type(tensor._data) is np.ndarray:  # a slice of writable memory may be a copy
         whole = view.root._data if view else None
         is_plain = type(whole) is not np.ndarray or whole.base is None or _is_variable(view.root)  # type: ignore[union-attr]
-        return tensor._data if is_plain else _cut(view, whole.view())  # type: ignore[arg-type, union-attr]
-    shape = _example(tensor.shape if view is None else view.root.shape)
+        return test(tensor._data if is_plain else _cut(_cuts(view), whole.view()), *shapes)  # type: ignore[union-attr]
+    root, given = tensor if view is None else view.root, [_example(x, tensor.shape) for x in shapes]
+    if view is None and test is _needs_copy:
+        return False
+    return bool(formula(_of_model, test, _example(root.shape), root.dtype.kind == "c", _cuts(view), *given))
+
+
+def _of_model(test: Callable[..., bool], shape: Shape, is_complex: bool, cuts: _Cuts, *shapes: Shape) -> bool:
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    item = np.empty(1, np.complex64 if view and view.root.dtype.kind == "c" else bool)  # with two parts
+    item = np.empty(1, np.complex64 if is_complex else bool)  # with two parts
     model = as_strided(item, shape, [step * item.itemsize for step in strides])  # no view reads its memory
-    return model if view is None else _cut(view, model)
+    return test(_cut(cuts, model), *shapes)
 
 
 def _example(item: T, shape: Shape | None = None) -> T:
@@ -122,17 +136,23 @@ def _example(item: T, shape: Shape | None = None) -> T:
     return item if placement is None else placement.example(item)
 
 
-def _cut(view: View, array: Array) -> Array:
-    for step in view.steps():
-        if step.indices:  # any position has the same strides
-            array = np.broadcast_to(array[(0,) * len(step.indices)], _gathered(array.shape, step.indices))
+def _cuts(view: View | None) -> _Cuts:
+    return tuple(
+        [
+            (step.op, _example(step.attributes, step.root.shape), tuple([x.shape for x in step.indices]))
+            for step in (view.steps() if view else ())
+        ]
+    )
+
+
+def _cut(cuts: _Cuts, array: Array) -> Array:
+    for op, attributes, indices in cuts:
+        if indices:  # any position has the same strides
+            shape = np.broadcast_shapes(*indices) + array.shape[len(indices) :]
+            array = np.broadcast_to(array[(0,) * len(indices)], shape)
         else:
-            array = np.asarray(step.op.compute(array, **_example(step.attributes, view.root.shape)))
+            array = np.asarray(op.compute(array, **attributes))
     return array
-
-
-def _gathered(shape: Shape, indices: tuple[Tensor, ...]) -> Shape:
-    return np.broadcast_shapes(*[x.shape for x in indices]) + shape[len(indices) :]
 
 
 def _cut_again(view: View, tensor: Tensor) -> Tensor:
@@ -264,7 +284,9 @@ def _write_into_root(view: View, value: Tensor) -> View:
     else:
         flat, places = current.flatten(), np.arange(root.size).reshape(root.shape)
         is_traced = any(step.indices for step in view.steps())
-        flat[_cut_again(view, wrap(places)) if is_traced else wrap(_cut(view, places), BORROWED)] = value
+        flat[_cut_again(view, wrap(places)) if is_traced else wrap(_cut(_cuts(view), places), BORROWED)] = (
+            value
+        )
         overwrite(root, flat.reshape(root.shape))
     return _after_write(view)
 

@@ -10,13 +10,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from autotape.core.dispatch import is_tracing, run
-from autotape.core.placement import broadcast_over, is_placed, placement_of, sized_constant
+from autotape.core.placement import broadcast_over, is_placed, placement_of
 from autotape.core.tensor import Spec, Tensor, arrays_in, wrap
 from autotape.forward.linearity import LinearityCheck, not_linear
 from autotape.forward.tangents import fitted_to
 from autotape.graph.marks import chosen, spread
 from autotape.ops.custom import custom_op
 from autotape.ops.numpy.elementwise import copy_op, maximum, stop_gradient_op
+from autotape.ops.numpy.shapes import broadcast_to
 from autotape.tape.cotangents import Cotangents
 from autotape.tape.record import Entry, RulePlan
 from autotape.tape.rule_calls import checking_rules
@@ -69,7 +70,7 @@ def _dummy(result: Spec, is_random: bool) -> Tensor:
     if is_random and dtype.kind in "fc":
         drawn = np.random.default_rng(0).uniform(-1, 1, result.shape)
         return wrap(np.asarray((drawn + np.sign(drawn)) * np.finfo(dtype).eps ** -0.2, dtype))
-    ones = sized_constant(functools.partial(np.broadcast_to, np.ones((), dtype)), result.shape)
+    ones = broadcast_to(np.ones((), dtype), tuple(result.shape))
     return run(copy_op.op, (broadcast_over(ones, placement_of(result.shape)),), {})
 
 

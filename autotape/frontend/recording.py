@@ -13,6 +13,7 @@ import numpy as np
 from autotape.core.convert import is_array_like
 from autotape.core.dispatch import active, interpreting
 from autotape.core.interpreter import DeviceLink
+from autotape.core.symbolic import has_sizes
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, flatten
 from autotape.errors import NotCompilableError
@@ -137,7 +138,7 @@ class Recording:
     def _is_plain(self, value: Any, template: Template, depth: int = 32) -> bool:
         """Whether it is a tree of arrays and constants, which nothing else refers to."""
         if is_atom(value) or is_array_like(value):
-            return not isinstance(value, ArrayStandIn)
+            return not (isinstance(value, ArrayStandIn) or has_sizes(value))
         outside = self.reads.objects.get(id(value))
         if not depth or template.has(value) or (outside and not isinstance(value, tuple)):
             return False

@@ -82,6 +82,10 @@ class Subgraph:
     def graph(self) -> Graph:
         raise NotImplementedError
 
+    def with_graph(self, graph: Graph) -> Subgraph:
+        """The same function, with other sizes."""
+        raise NotImplementedError
+
 
 @dataclass(eq=False, repr=False)
 class Graph(Subgraph):

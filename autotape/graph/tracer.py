@@ -17,6 +17,7 @@ from autotape.core.op import Attributes, Family, Inputs, Op
 from autotape.core.origins import pass_origin_on
 from autotape.core.placement import Placement, placement_of
 from autotape.core.sharing import private
+from autotape.core.symbolic import has_sizes
 from autotape.core.tensor import (
     BORROWED,
     Shaped,
@@ -32,7 +33,7 @@ from autotape.core.variable import ASSIGNING
 from autotape.errors import Line, TraceError, user_line
 from autotape.graph.ir import Graph, Node, Value
 from autotape.graph.shape_rules import infer
-from autotape.ops.custom import CustomRule, custom_op
+from autotape.ops.custom import CustomRule, custom_op, custom_rule
 
 _VAST = 2**16
 _TO_ORIGIN = CustomRule(lambda upstreams, wanted: [None, upstreams[0]], "to_variable")
@@ -111,7 +112,7 @@ class Tracer(VariableLink, GuardLink, ExampleLink):
 
     def folded(self, op: Op, inputs: Inputs, attributes: Attributes) -> Any:
         """The result, if it can be had while tracing."""
-        if all(map(self._is_constant, inputs)) and _may_fold(op, inputs):
+        if all(map(self._is_constant, inputs)) and _may_fold(op, inputs) and not has_sizes(attributes):
             with suppress(Exception):  # it will raise again, if that code ever runs
                 return EAGER.apply(op, inputs, attributes)
         return None
@@ -217,6 +218,11 @@ def _may_fold(op: Op, inputs: Inputs) -> bool:
 def standing_in(value: Value, origin: Value, result: Value) -> Node:
     """`result` is `value`, but its gradient goes to `origin`: all of a Variable's values are one source."""
     return Node(custom_op.op, (value, origin), {"count": 1, "backward": _TO_ORIGIN}, (result,), True)
+
+
+def has_backward_function(node: Node) -> bool:
+    """Such a function holds tensors of the trace that made it."""
+    return custom_rule(node.op, node.attributes) not in (None, _TO_ORIGIN)
 
 
 @dataclass

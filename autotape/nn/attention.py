@@ -8,11 +8,13 @@ import numpy as np
 from autotape.control.composite import composite
 from autotape.core.convert import cast, operand, owned
 from autotape.core.options import flag, refuse_boolean
-from autotape.core.sizes import broadcast_shapes, map_sizes, upper_bound
+from autotape.core.sizes import broadcast_shapes, upper_bound
+from autotape.core.symbolic import exceeds
 from autotape.core.tensor import Tensor, TensorLike, wrap
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.kernels.runtime.probes import is_finite
 from autotape.ops.nn.softmax import softmax
+from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.elementwise import minimum, where
 from autotape.ops.numpy.logic import isfinite
 from autotape.ops.numpy.shapes import moveaxis
@@ -59,15 +61,13 @@ def attention(
         if mask is not None:
             mask = owned(mask)
             shapes += f", with a mask {mask.shape}"
-            map_sizes(
-                lambda given, whole: np.broadcast_to(np.broadcast_to(0, given), whole), mask.shape, scores
-            )
+            if broadcast_shapes(mask.shape, scores) != scores:
+                raise ValueError
     except ValueError:
         raise ArgumentError(
             f"{shapes}. The leading axes must broadcast, and a mask to (..., queries, keys)."
         ) from None
-    offset = k.shape[-2] - q.shape[-2] if are_last else 0
-    if offset < 0 and mask is None:
+    if are_last and k.shape[-2] < q.shape[-2] and mask is None:
         mask = wrap(np.ones((1, 1), bool))  # the first queries see no key, which only a mask provides for
     isolates_nan = (causal or mask is not None) and not all(map(_is_known_finite, tensors))
     if mask is not None:
@@ -78,8 +78,8 @@ def attention(
         tensors.append(operand(mask.reshape((1,) * (2 - mask.ndim) + mask.shape)))
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
     size = upper_bound(math.prod(scores))
-    options = {"causal": causal, "offset": offset, "scale": scale, "isolates_nan": isolates_nan}
-    result = _attention(*tensors, size=size, blocked=size > _FEW_SCORES, **options)
+    options = {"causal": causal, "are_last": are_last, "scale": scale, "isolates_nan": isolates_nan}
+    result = _attention(*tensors, size=size, **options)
     return cast(result, dtype)
 
 
@@ -105,9 +105,8 @@ def _attention(
     mask: Tensor | None = None,
     *,
     causal: bool,
-    offset: int,
+    are_last: bool,
     scale: float,
-    blocked: bool,
     isolates_nan: bool,
 ) -> Tensor:
     """A weight of zero does not hide a NaN from a product.
@@ -115,8 +114,9 @@ def _attention(
     So with `isolates_nan` the products get zeros in its place, and the results that it would rightly have
     reached are multiplied by NaN afterwards.
     """
-    # Keys are numbered from the first query's position, which is `offset`.
-    length, columns = q.shape[-2], wrap(np.arange(k.shape[-2], dtype=np.int32) - np.int32(offset))
+    # Keys are numbered from the first query's position.
+    length, count = q.shape[-2], k.shape[-2]
+    columns = arange(length - count, length, dtype=np.int32) if are_last else arange(count, dtype=np.int32)
     if isolates_nan:
         if mask is None:
             first_bad = minimum(*[_first_bad_row(x, columns, length) for x in (k, v)])
@@ -147,8 +147,9 @@ def _attention(
             result = _spoiled(result, is_bad_query | (visible & is_bad).any(-1, keepdims=True))
         return where(has_key, result, 0)
 
-    if not blocked or length <= 2 * _BLOCK:
-        return attention_block(q, wrap(np.arange(length, dtype=np.int32)), mask)
+    size = math.prod(broadcast_shapes(*[x.shape[:-2] for x in (q, k, v)])) * length * count
+    if not (exceeds(upper_bound(length), 2 * _BLOCK) and exceeds(upper_bound(size), _FEW_SCORES)):
+        return attention_block(q, arange(length, dtype=np.int32), mask)
 
     def step(_: None, rows: Tensor) -> tuple[None, Tensor]:
         queries = q[..., rows, :]
@@ -156,6 +157,6 @@ def _attention(
         return None, attention_block(queries, rows, block_mask)
 
     # A compiled scan recomputes each step for the gradient, so the scores of one block exist at a time.
-    blocks = np.minimum(np.arange(length + -length % _BLOCK, dtype=np.int32), length - 1).reshape(-1, _BLOCK)
+    blocks = minimum(arange(length + -length % _BLOCK, dtype=np.int32), length - 1).reshape(-1, _BLOCK)
     results = moveaxis(scan(step, None, blocks)[1], 0, -3)
     return results.reshape((*results.shape[:-3], blocks.size, v.shape[-1]))[..., :length, :]

@@ -27,7 +27,7 @@ def embedding(ids: TensorLike, table: TensorLike) -> Tensor:
         raise ArgumentError(f"embedding takes a table of shape (ids, width), but got shape {table.shape}")
     ids = cast(ids, np.dtype(np.int64))
     message = (
-        f"ids of shape {ids.shape} must lie from 0 to {len(table) - 1}, for an embedding table of shape "
+        f"ids must lie from 0 to {len(table) - 1}, for an embedding table of shape "
         f"{table.shape}. Enlarge the table, or give padding an id of its own."
     )
     return gather(table, checked(ids, (ids >= 0) & (ids < len(table)), message, LabelError))

@@ -14,7 +14,6 @@ from autotape.core.dispatch import active, example_number
 from autotape.core.interpreter import VariableLink
 from autotape.core.options import holds_boolean
 from autotape.core.placement import (
-    element_numbers,
     placement_in,
 )
 from autotape.core.sizes import static_int
@@ -28,6 +27,7 @@ from autotape.kernels.runtime.building import BUILDING
 from autotape.ops.declare import deliver
 from autotape.ops.nn.activations import sigmoid
 from autotape.ops.nn.softmax import softmax
+from autotape.ops.numpy.creation import element_numbers
 from autotape.ops.numpy.elementwise import exp, log, where
 from autotape.ops.numpy.indexing import gather, take
 from autotape.ops.numpy.sorting import argsort

@@ -9,7 +9,9 @@ import numpy as np
 
 from autotape.control.call import call_op
 from autotape.control.callee import Callee
+from autotape.control.resizable import resizable
 from autotape.control.staging import Staged, Trace
+from autotape.control.varying import Axes
 from autotape.core.convert import operand, owned
 from autotape.core.dispatch import EAGER, active, example_number
 from autotape.core.interpreter import Interpreter
@@ -17,7 +19,7 @@ from autotape.core.layout import is_in_c_order
 from autotape.core.locks import Lock, merged
 from autotape.core.origins import origin_of, set_origin
 from autotape.core.placement import is_placed, placement_of
-from autotape.core.tensor import Placeholder, Tensor, WeakTensor, is_concrete, wrap, wrap_all
+from autotape.core.tensor import Placeholder, Shape, Spec, Tensor, WeakTensor, is_concrete, wrap, wrap_all
 from autotape.core.tree import Structure, flatten
 from autotape.core.variable import Variable
 from autotape.diagnosis.pictures import DrawableGraph
@@ -33,7 +35,9 @@ from autotape.graph.inline import inlined
 from autotape.graph.ir import Graph, Value, specs_of
 from autotape.graph.marks import varying
 from autotape.graph.prune import prune
+from autotape.graph.resizing import all_nodes
 from autotape.graph.shape_rules import infer
+from autotape.graph.tracer import has_backward_function
 from autotape.introspection.libraries import is_users
 from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.transforms import signatures
@@ -56,13 +60,19 @@ class Call(NamedTuple):
     leaves: list[Any]
     inputs: list[Tensor]  # the leaves that are arrays or floats
     devices: Sequence[Any] = ()
+    shapes: Sequence[Shape] = ()  # to trace with, if not those of the inputs
 
 
 class Compiled:
+    axes: Axes | None = None  # if it was traced with Sizes. It then runs through `for_shapes`.
+
     def __init__(self, f: Callable[..., Any], call: Call, recording: Recording) -> None:
         tracer, reads, session = recording.tracer, recording.reads, recording.session
         with tracer.running():
-            tensors = [set_origin(tracer.new_tensor(x), origin_of(x)) for x in call.inputs]
+            pairs = zip(call.inputs, call.shapes or [x.shape for x in call.inputs], strict=True)
+            tensors = [
+                set_origin(tracer.new_tensor(Spec(shape, x.dtype)), origin_of(x)) for x, shape in pairs
+            ]
             arguments = [tensor._data for tensor in tensors]
             for value in arguments:
                 value.in_c_order = True
@@ -77,8 +87,7 @@ class Compiled:
             values = [tracer.value_of(operand(x)) for x in outputs]
         self.makes_state = bool(tracer.created) or session.makes_state
         self._staged = staged = Staged(Trace(tracer, [*arguments, *reads.inputs], values))
-        (self.graph,) = staged.graphs
-        graph, guards = self.graph, reads.guards
+        (graph,), guards = staged.graphs, reads.guards
         self.check, self.guarded, self.makes_calls = guards.compiled(), guards.titles, guards.makes_calls
         self.serves_tapes, self.reruns = recording.serves_tapes, session.reruns
         self._input_names = {
@@ -129,6 +138,27 @@ class Compiled:
             else []
         )
         tracer.wanted.clear()
+        self._general: Compiled | None = None
+        if call.shapes:
+            self._resizable = resizable(self._callee)
+            self.serves_tapes &= not any(map(has_backward_function, all_nodes(graph)))
+
+    @property
+    def graph(self) -> Graph:
+        return self._callee.graph()
+
+    @property
+    def trace(self) -> "Compiled":
+        """Itself, unless `for_shapes` has made it."""
+        return self._general or self
+
+    def for_shapes(self, shapes: Sequence[Shape]) -> "Compiled | None":
+        symbols = self.axes and self.axes.symbols(shapes)
+        if not (callee := symbols and self._resizable.at(symbols)):
+            return None
+        made = copy.copy(self)
+        made._callee, made._run, made._general = callee, callee.run, self
+        return made
 
     def run(self, inputs: list[Any], found: Fetched, as_arrays: bool, top: Interpreter) -> Any:
         """On the inputs' data, with no link in the way that records, batches or traces.

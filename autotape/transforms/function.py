@@ -4,13 +4,14 @@ import contextlib
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
 
 from autotape.control.timing import note
+from autotape.control.varying import History
 from autotape.core.dispatch import EAGER, LISTENERS, active, example_number, is_tracing, untransformed
 from autotape.core.interpreter import DeviceLink
 from autotape.core.locks import Lock
@@ -33,7 +34,7 @@ from autotape.transforms import call_summary, signatures
 from autotape.transforms.boundary import as_tensors, to_arrays, wants_arrays
 from autotape.transforms.compiled import Call, Compiled, Fetched, OtherOrder, Rerun
 from autotape.transforms.observers import all_or_nothing
-from autotape.transforms.retracing import MakesState, Pace, know_more, traced
+from autotape.transforms.retracing import MakesState, Pace, know_more, traced, traced_for_all
 
 _MOST_TRACES = 64
 _MOST_SUMMARIES = 512
@@ -54,6 +55,7 @@ class Function:
         self.py_func = f  # numba's name for the same
         self._traces: dict[Compiled, Key] = {}  # the oldest first
         self._by_key: dict[Key, list[Compiled]] = {}
+        self._histories: dict[Key, History] = {}  # by signatures without sizes, as traces with Sizes are kept
         self._keepers: dict[Compiled, list[Any]] = {}
         # By the native summary of a call's arguments: its last trace, and whether it gives arrays.
         self._repeats: dict[Key, tuple[Compiled, bool]] = {}
@@ -148,7 +150,7 @@ class Function:
     def _look_up(self, call: Call, key: Key, calls: OutsideCalls) -> tuple[Compiled, Fetched] | str | None:
         """Or else why the latest trace for this signature will not do."""
         reason, is_taped = None, bool(active().records)
-        for compiled in self._by_key.get(key, ()):
+        for compiled in self._fitting(call, key):
             calls.rewind()
             if not isinstance(found := compiled.check(call.args, call.kwargs, calls), tuple):
                 reason = (
@@ -161,6 +163,13 @@ class Function:
                 return compiled, found
         return reason
 
+    def _fitting(self, call: Call, key: Key) -> Iterator[Compiled]:
+        yield from (fixed := self._by_key.get(key, ()))
+        general = self._by_key.get(signatures.without_sizes(key) or key, ())
+        for compiled in general if general is not fixed else ():
+            if found := compiled.for_shapes([x.shape for x in call.inputs]):
+                yield found
+
     def _find(self, call: Call, key: Key, calls: OutsideCalls) -> tuple[Compiled, Fetched]:
         found = self._look_up(call, key, calls)
         return found if isinstance(found, tuple) else self._lock.holding(self._trace, call, key, calls)
@@ -172,14 +181,25 @@ class Function:
         if key in self._untraceable:
             raise _Uncompiled(self._untraceable[key])
         self._keep_pace(key, reason)
-        compiled, owners = self._traced(call, calls, key)
+        compiled, owners = self._traced_for_all(call, calls, key) or self._traced(call, calls, key)
         if compiled.makes_state:
             raise _Uncompiled(self._note_building())
         self._builds = 0
         if not compiled.holds_traced_tensors:  # of a transform that is under way
-            self._keep(compiled, key, call, owners)
+            self._keep(compiled, (compiled.axes and signatures.without_sizes(key)) or key, call, owners)
         note(title_of(self.py_func), compiled.notes(self._pace.reasons))
-        return self._checked(compiled, call, calls)
+        return self._checked(compiled.for_shapes([x.shape for x in call.inputs]) or compiled, call, calls)
+
+    def _traced_for_all(
+        self, call: Call, calls: OutsideCalls, key: Key
+    ) -> tuple[Compiled, list[object]] | None:
+        if call.devices or (general := signatures.without_sizes(key)) is None:
+            return None
+        if general not in self._histories and len(self._histories) >= _MOST_TRACES:
+            self._histories.clear()
+        axes = self._histories.setdefault(general, History()).noted([x.shape for x in call.inputs])
+        found = traced_for_all(self.py_func, call, self._memory, calls, axes)
+        return found if found and (found[0].serves_tapes or not active().records) else None
 
     def _checked(self, compiled: Compiled, call: Call, calls: OutsideCalls) -> tuple[Compiled, Fetched]:
         calls.rewind()
@@ -209,7 +229,7 @@ class Function:
         )
 
     def _keep_pace(self, key: Key, reason: str | None) -> None:
-        """Arguments of ever new shapes are compiled, with a warning.
+        """Arguments that need ever new traces are compiled, with a warning.
 
         Guards that keep failing end the tracing.
         """
@@ -229,7 +249,7 @@ class Function:
             self._has_warned_of_retracing = True
             warn(
                 f"{title_of(self.py_func)} is being retraced on most calls, which is slow: "
-                f"{pace.reasons[-1]}. Keep shapes fixed, and reuse modules."
+                f"{pace.reasons[-1]}. Keep fixed what Python needs, and reuse modules."
             )
 
     # Keeping traces
@@ -259,7 +279,7 @@ class Function:
         if len(self._repeats) >= _MOST_SUMMARIES:
             self._repeats.clear()
         self._repeats[summary] = compiled, as_arrays
-        if compiled not in self._traces:  # it was never kept, or another thread has forgotten it
+        if compiled.trace not in self._traces:  # it was never kept, or another thread has forgotten it
             self._repeats.clear()
 
     def _forget(self, compiled: Compiled | None) -> None:
@@ -281,7 +301,7 @@ class Function:
         If not, the user's code has caught the error, or had no need of it.
         """
         if isinstance(failure, Misfit) and know_more(self._memory):
-            self._forget(compiled)
+            self._forget(compiled.trace)
             return self._uncompiled(args, kwargs, calls, None)
         return self._uncompiled(
             args, kwargs, calls, str(failure) if isinstance(failure, Failed | OtherOrder) else None

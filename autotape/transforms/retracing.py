@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from autotape.control.timing import preparing
+from autotape.control.varying import Axes
+from autotape.core.symbolic import in_attempts
 from autotape.errors import NeedsValuesError, NotCompilableError
 from autotape.frontend.effects.draws import Unrepeatable
 from autotape.frontend.flow.loops import TooLong
@@ -50,6 +52,26 @@ def traced(
             raise first or error from None
         recording.reads.remember()
         return compiled, recording.reads.guards.owners
+
+
+def traced_for_all(
+    f: Callable[..., Any], call: Call, memory: Memory, calls: OutsideCalls, axes: Axes
+) -> tuple[Compiled, list[object]] | None:
+    """With Sizes for the axes that vary, but for those whose numbers it needs. None if that leaves none."""
+    shapes = [x.shape for x in call.inputs]
+
+    def attempt(sizes: list[Any]) -> tuple[Compiled, Recording]:
+        recording = Recording(title_of(f), memory, calls)
+        with preparing(title_of(f), "trace"):
+            compiled = Compiled(f, call._replace(shapes=axes.shapes(shapes, sizes)), recording)
+        compiled.axes = axes
+        return compiled, recording
+
+    if not (found := in_attempts(axes.symbols(shapes) or (), attempt)):
+        return None
+    compiled, recording = found[0]
+    recording.reads.remember()
+    return compiled, recording.reads.guards.owners
 
 
 class MakesState(NotCompilableError):

@@ -3,14 +3,14 @@
 import functools
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotape.core.convert import has_own_rules, is_array_like, operand
 from autotape.core.origins import origin_of
 from autotape.core.placement import PlacedShape
-from autotape.core.tensor import BORROWED, Tensor, WeakTensor, wrap
+from autotape.core.tensor import BORROWED, Shape, Tensor, WeakTensor, wrap
 from autotape.core.tree import ARRAY_TYPES, Structure, describe, flatten, leaf_names
 from autotape.core.variable import Stateful, Variable
 from autotape.frontend.arguments import is_keyed_by_value
@@ -22,6 +22,14 @@ _WEAK = "a Python float"
 
 class Identity:
     """Marks the part of a signature that stands for one object."""
+
+
+class _ArrayKey(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
+    placement: object
+    kind: type
+    origin: object
 
 
 def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Structure]:
@@ -58,9 +66,17 @@ def split(leaves: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
             leaf, kind = operand(leaf), kind if has_own_rules(leaf) else Tensor
         data = leaf._data
         placement = type(data.shape) is PlacedShape and (data.shape.placement, data.shape.axis)
-        keys.append((data.shape, data.dtype, placement, kind, origin_of(leaf)))
+        keys.append(_ArrayKey(data.shape, data.dtype, placement, kind, origin_of(leaf)))
         inputs.append(leaf)
     return keys, inputs
+
+
+def without_sizes(key: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """A signature with ranks in place of its shapes. None if a tensor is placed."""
+    arrays = [type(x) is _ArrayKey for x in key]
+    if any(is_array and x.placement for x, is_array in zip(key, arrays, strict=True)):
+        return None
+    return tuple([(len(x.shape), *x[1:]) if is_array else x for x, is_array in zip(key, arrays, strict=True)])
 
 
 def filled(leaves: Sequence[Any], inputs: Sequence[Tensor]) -> list[Any]:

@@ -5,7 +5,7 @@ import ctypes
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -13,20 +13,38 @@ from llvmlite import ir
 from autotape.compiler.cpu.function import Function
 from autotape.compiler.lowering.expressions import Layout
 from autotape.compiler.lowering.steps import Callback
-from autotape.core.tensor import Array
+from autotape.core.op import Op
+from autotape.core.symbolic import formula
+from autotape.core.tensor import Array, Shape
 from autotape.errors import TraceError, is_internal
+from autotape.kernels import Dtype
 from autotape.kernels.codegen.builder import INT64, Lanes, Pointer, llvm_type
+
+
+class _View(NamedTuple):
+    """A Layout in a buffer of so many bytes."""
+
+    nbytes: int
+    dtype: Dtype
+    shape: Shape
+    strides: Shape
+    start: int
 
 
 def emit_callback(function: Function, step: Callback, places: Sequence[Pointer]) -> None:
     """`places` are those of the inputs and of the outputs."""
-    code, callback, word = function.code, _python_function(step), llvm_type(INT64)
+    outputs = [Layout.whole(b, value.shape) for b, value in zip(step.writes, step.node.outputs, strict=True)]
+    views = tuple([_View(x.buffer.nbytes, x.buffer.dtype, *x[1:]) for x in (*step.inputs, *outputs)])
+    callback = formula(
+        _python_function, step.node.op, tuple(step.node.attributes.items()), views, len(outputs)
+    )
+    code, word = function.code, llvm_type(INT64)
     block = function.block(places).as_integer()
 
     def failed() -> Lanes:
         argument = code.call("PyLong_FromLongLong", word, block.ir)
         result = code.call(
-            "PyObject_CallOneArg", word, function.address(step, id(callback), callback).ir, argument
+            "PyObject_CallOneArg", word, function.address(step, formula(id, callback), callback).ir, argument
         )
         for reference in (argument, result):
             code.call("Py_DecRef", ir.VoidType(), reference)
@@ -35,18 +53,14 @@ def emit_callback(function: Function, step: Callback, places: Sequence[Pointer])
     function.in_python(failed)
 
 
-def _python_function(step: Callback) -> Callable[[int], None]:
-    """It takes the address of a block with the addresses of the inputs and of the outputs."""
-    op, attributes, expected = step.node.op, step.node.attributes, step.node.outputs
-    layouts = [
-        *step.inputs,
-        *[Layout.whole(b, value.shape) for b, value in zip(step.writes, expected, strict=True)],
-    ]
+def _python_function(op: Op, options: Any, layouts: Sequence[_View], count: int) -> Callable[[int], None]:
+    """It takes the address of a block with the addresses of the inputs and of the `count` outputs."""
+    attributes = dict(options)
     views, block_type = list(map(_viewer, layouts)), ctypes.c_int64 * len(layouts)
 
     def run(block: int) -> None:
         arrays = [view(address) for view, address in zip(views, block_type.from_address(block), strict=True)]
-        inputs, outputs = arrays[: len(arrays) - len(expected)], arrays[len(arrays) - len(expected) :]
+        inputs, outputs = arrays[: len(arrays) - count], arrays[len(arrays) - count :]
         with np.errstate(all="ignore"):
             result = op.compute(*inputs, **attributes)
         results = result if isinstance(result, tuple) else (result,)
@@ -83,9 +97,9 @@ def _drop_views(error: BaseException | None, handled: BaseException | None, is_u
         error = error.__context__
 
 
-def _viewer(layout: Layout) -> Callable[[int], Array]:
-    dtype, shape = layout.buffer.dtype, layout.shape
-    memory: Any = ctypes.c_char * layout.buffer.nbytes
+def _viewer(layout: _View) -> Callable[[int], Array]:
+    dtype, shape = layout.dtype, layout.shape
+    memory: Any = ctypes.c_char * layout.nbytes
     start = layout.start * dtype.itemsize
     strides = [step * dtype.itemsize for step in layout.strides]
     if 0 in shape:

@@ -9,10 +9,13 @@ import numpy as np
 
 from autotape.compiler.lowering.expressions import Affine, Buffer, Expressions
 from autotape.compiler.lowering.steps import Kernel, Loops, Stage
+from autotape.core.symbolic import estimate, exceeds, formula, has_sizes
 
 _GRAIN, _MOST_CHUNKS = 8_000, 64  # the first in cycles
 # Past this many terms in a row, a float32 sum is formed in float64.
 _LONG_SUM = 1024
+# Sizes that vary may come to much more work than is typical, which must then be shared too.
+_GROWTH = 64
 _WIDE = np.dtype(np.float64)
 
 
@@ -24,7 +27,9 @@ def in_chunks(
     for stage in kernel.stages:
         shared = loops.split is not None and not stage.offset.steps[loops.split]
         widens = (
-            stage.combine == "add" and stage.target.dtype == np.float32 and _terms(stage, loops) > _LONG_SUM
+            stage.combine == "add"
+            and stage.target.dtype == np.float32
+            and exceeds(_terms(stage, loops), _LONG_SUM)
         )
         if shared or widens:
             target, count = stage.target, loops.chunks if shared else 1
@@ -50,7 +55,8 @@ def _terms(stage: Stage, loops: Loops) -> int:
 
 
 def _split(kernel: Kernel, loops: Loops) -> Loops:
-    wanted = min(int(loops.cycles // _GRAIN), _MOST_CHUNKS)
+    typical, growth = estimate(loops), _GROWTH if has_sizes(loops.extents) else 1
+    wanted = _wanted(loops.cycles * growth)
     if (
         wanted < 2
         or not loops.order
@@ -58,20 +64,33 @@ def _split(kernel: Kernel, loops: Loops) -> Loops:
     ):
         return loops
 
-    def most(axis: int) -> int:
+    def limits(loops: Loops, axis: int) -> tuple[int, int]:
         """Partial results must stay cheap, and so must the ends of the innermost loop."""
         results = sum(stage.target.size for stage in kernel.stages if not stage.offset.steps[axis])
-        stretches = loops.trips(axis) // (8 if axis == loops.order[-1] else 1)
-        count = min(wanted, stretches, int(loops.cycles // (24 * results + 1)))
-        return count // 2 * 2 if count < stretches else count
+        return loops.trips(axis) // (8 if axis == loops.order[-1] else 1), results
+
+    def most(axis: int) -> int:
+        stretches, results = estimate(limits(typical, axis))
+        return _most(loops.cycles * growth, stretches * growth ** has_sizes(loops.extents[axis]), results)
 
     split = next(
         (axis for axis in loops.order if most(axis) >= min(wanted // 2 * 2, 4)), max(loops.order, key=most)
     )
     if most(split) < 2:
         return loops
-    share = -(-loops.trips(split) // most(split))
+    cycles = loops.cycles * (math.prod(loops.extents) / math.prod(typical.extents))
+    share = -(-loops.trips(split) // formula(_most, cycles, *limits(loops, split)))
     chunks = -(-loops.trips(split) // share)
     return loops._replace(
         split=split, share=share * (loops.width if split == loops.vector else 1), chunks=chunks
     )
+
+
+def _wanted(cycles: float) -> int:
+    return min(int(cycles // _GRAIN), _MOST_CHUNKS)
+
+
+def _most(cycles: float, stretches: int, results: int) -> int:
+    """How many chunks to cut."""
+    count = min(_wanted(cycles), stretches, int(cycles // (24 * results + 1)))
+    return max(count // 2 * 2 if count < stretches else count, 1)

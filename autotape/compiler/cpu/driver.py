@@ -10,6 +10,7 @@ from autotape.compiler.lowering.expressions import Buffer, Layout
 from autotape.compiler.lowering.memory import ALIGNMENT, home
 from autotape.compiler.lowering.steps import Callback, Control, Copy, Kernel, Native, Plan, Step
 from autotape.compiler.passes.checkpoints import Checkpoints
+from autotape.core.symbolic import formula
 from autotape.kernels.codegen.builder import BYTE, Pointer
 
 
@@ -38,7 +39,7 @@ class Driver:
         start, buffer = start * buffer.dtype.itemsize, home(self._plan, buffer)
         if buffer.constant is not None:
             self.function.kept.append(buffer.constant)
-            return Word(buffer.constant.ctypes.data + start)
+            return Word(buffer.address + start)
         if buffer in self._given:
             return Word(start, self._given[buffer])
         return Word(ALIGNMENT + self._plan.offsets[buffer] + start, self._arena.base)
@@ -62,7 +63,9 @@ class Driver:
             schedule.add_copy(self._word(target), self._word(source, step.start), target.nbytes)
         elif isinstance(step, Native):
             function.kept.append(step.owner)
-            words = [Word(x) if isinstance(x, int) else self._word(x.buffer, x.start) for x in step.arguments]
+            words = [
+                self._word(x.buffer, x.start) if isinstance(x, Layout) else Word(x) for x in step.arguments
+            ]
             schedule.add(step.address, step.chunks, [self._arena] * step.may_fail + words)
         elif isinstance(step, Callback):
             schedule.emit()
@@ -77,4 +80,4 @@ class Driver:
                 list(map(self._pointer, step.writes)),
             )
             writer = NestWriter(function, self.stacks, self._saved, step.nest, function.arena + start)
-            self.nbytes = max(self.nbytes, start + writer.run(step.nest, inputs, outputs))
+            self.nbytes = formula(max, self.nbytes, start + writer.run(step.nest, inputs, outputs))

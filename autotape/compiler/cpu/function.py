@@ -13,6 +13,7 @@ from llvmlite import ir
 
 from autotape.compiler.cpu.clock import emit_lap
 from autotape.compiler.cpu.kernel import emit_kernel, interface
+from autotape.compiler.cpu.sized_code import SizedCode
 from autotape.compiler.lowering.attribution import Group
 from autotape.compiler.lowering.expressions import Buffer
 from autotape.compiler.lowering.steps import Kernel
@@ -21,7 +22,6 @@ from autotape.kernels.codegen.builder import (
     INT32,
     INT64,
     Cell,
-    Code,
     Lanes,
     Pointer,
     llvm_type,
@@ -45,8 +45,9 @@ class Function:
         self._functions: dict[Any, Any] = {}
         self._constants: dict[Any, list[int]] = {}  # of the first kernel of each kind
         self._slots: dict[Any, int] = {}
-        code, block, _ = Code.entry(self.module, "entry")
+        code, block, _ = SizedCode.entry(self.module, "entry")
         self.code, self._table = code, code.pointer(block[0], INT64)
+        code.take_sizes_from(self._table, lambda size: self._slot(size.serial, size))
         self.arguments, self.arena = block, code.pointer(block[arena_position], BYTE)
         self.clock = self._table[0]
         self._words = code.scratch(INT64, 256)
@@ -72,11 +73,14 @@ class Function:
         self.code.builder.call(self._lap, [self.clock.ir, self.code.integer(row).ir])
 
     def address(self, key: Any, address: int, owner: Any = None) -> Lanes:
+        return self._table[self._slot(("address", key), address, owner)]
+
+    def _slot(self, key: Any, address: Any, owner: Any = None) -> int:
         if key not in self._slots:
             self._slots[key] = len(self.table)
             self.table.append(address)
             self.kept.append(owner)
-        return self._table[self._slots[key]]
+        return self._slots[key]
 
     def block(self, words: Sequence[Lanes | Pointer | int], private: bool = False) -> Pointer:
         """The arguments of a call. A private block does not escape, so it can live in registers."""
@@ -85,8 +89,8 @@ class Function:
             block[position] = word.as_integer() if isinstance(word, Pointer) else word
         return block
 
-    def kernel(self, kernel: Kernel, inline: bool) -> tuple[Any, dict[Buffer, int], list[int]]:
-        """Its function, which equal kernels share, and its arguments: buffers at offsets, and constants.
+    def kernel(self, kernel: Kernel, inline: bool) -> tuple[Any, dict[Buffer, int], list[Any]]:
+        """Its function, which equal kernels share, and its arguments: buffers at offsets, and numbers.
 
         From the second kernel that differs from another in its constants alone, those are arguments.
         """
@@ -94,12 +98,13 @@ class Function:
         bits = [int.from_bytes(x.detail, sys.byteorder, signed=True) for x in numbers]
         is_general = not inline and self._constants.setdefault(key, bits) != bits
         if (variant := (key, inline, None if is_general else tuple(bits))) not in self._functions:
-            function = emit_kernel(
+            function, sizes = emit_kernel(
                 self.module, f"kernel{len(self._functions)}", kernel, bases, numbers * is_general
             )
             function.attributes.add("alwaysinline" if inline else "noinline")
-            self._functions[variant] = function
-        return self._functions[variant], bases, bits * is_general
+            self._functions[variant] = function, sizes
+        function, sizes = self._functions[variant]
+        return function, bases, bits * is_general + sizes
 
     def leave_if(self, condition: Lanes, status: int) -> None:
         with self.code.when(condition, likely=False):

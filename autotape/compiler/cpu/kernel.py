@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from autotape.compiler.cpu.loops import level_of, sink_level
+from autotape.compiler.cpu.sized_code import SizedCode
 from autotape.compiler.lowering import access
 from autotape.compiler.lowering.access import Tail
-from autotape.compiler.lowering.expressions import Affine, Buffer, Expr
+from autotape.compiler.lowering.expressions import Affine, Buffer, Dtype, Expr
 from autotape.compiler.lowering.failures import BAD_INDEX, BAD_LABEL, NOT_MET
 from autotape.compiler.lowering.steps import Kernel, Loops, Stage
+from autotape.core.symbolic import Size, estimate, estimating, is_within
 from autotape.kernels.codegen.builder import INT32, INT64, Cell, Code, Lanes, Pointer
 from autotape.kernels.codegen.formulas import FORMULAS, apply_formula
 
@@ -57,9 +59,16 @@ def interface(kernel: Kernel) -> tuple[Any, dict[Buffer, int], list[Expr]]:
 
 def emit_kernel(
     module: Any, name: str, kernel: Kernel, bases: dict[Buffer, int], constants: Sequence[Expr]
-) -> Any:
-    """The bits of the `constants` follow the buffers."""
-    code, block, chunk = Code.entry(module, name, internal=True)
+) -> tuple[Any, list[Size]]:
+    """The bits of the `constants` follow the buffers, and the Sizes that this gives follow those."""
+    code, block, chunk = SizedCode.entry(module, name, internal=True)
+    sizes: list[Size] = []
+
+    def place_of(size: Size) -> int:
+        sizes.append(size)
+        return len(bases) + len(constants) + len(sizes)
+
+    code.take_sizes_from(block, place_of)
     heavy = sum(FORMULAS[node.kind].cost > 12 for node in kernel.nodes if node.kind in FORMULAS)
     code.inlines = heavy <= (12 if kernel.loops.cycles > 2000 else 3)
     pointers = {b: code.pointer(block[slot], b.dtype) for slot, b in enumerate(bases, 1)}
@@ -68,7 +77,7 @@ def emit_kernel(
         writer.given[node] = block[slot].astype(f"i{node.dtype.itemsize}").view(node.dtype)
     writer.level(0, Tail())
     code.finish()
-    return code.builder.function
+    return code.builder.function, sizes
 
 
 class _Writer:
@@ -153,10 +162,10 @@ class _Writer:
             return
         extent, width = loops.extents[axis], loops.width
         left = extent % width
-        if extent <= width:
+        if is_within(extent, width):
             inside(0, Tail(code.first_lanes(left, width), left) if left else tail)
             return
-        if extent >= 8 * width and axis == loops.order[-1] and (interior := self.interior(axis)):
+        if estimate(extent) >= 8 * width and axis == loops.order[-1] and (interior := self.interior(axis)):
             with code.loop(start, stop, width) as position:
                 is_interior = (position >= interior[0]) & (position <= interior[1])
                 with code.either(is_interior) as (if_interior, if_edge):
@@ -171,14 +180,15 @@ class _Writer:
             start, stop.at_most(extent - left) if axis == loops.split else stop - left, width
         ) as position:
             inside(position, tail)
-        if left:
-            with code.when(code.integer(stop) == extent):
+        if not is_within(left, 0):
+            is_last = code.integer(stop) == extent
+            with code.when(is_last & (code.integer(left) > 0) if type(left) is Size else is_last):
                 inside(extent - left, Tail(code.first_lanes(left, width)))
 
     def interior(self, axis: int) -> tuple[Lanes, Lanes] | None:
         """The first and last position on the innermost axis at which all guards hold for a whole vector."""
         offsets = [guard.offset for guard in self.guards if guard.offset]
-        if not offsets or any(offset.terms or abs(offset.steps[axis]) > 1 for offset in offsets):
+        if not offsets or any(offset.terms or offset.steps[axis] not in (-1, 0, 1) for offset in offsets):
             return None
         width, self.positions[axis] = self.loops.width, 0
         low, high = self.code.integer(0), self.code.integer(self.loops.extents[axis] - width)
@@ -254,7 +264,7 @@ class _Writer:
         for axis in self.loops.order:
             if step := affine.steps[axis]:
                 position = self.positions[axis]
-                if isinstance(position, int):
+                if not isinstance(position, Lanes):
                     number += position * step
                 else:
                     parts.append(position if step == 1 else position * step)
@@ -262,7 +272,7 @@ class _Writer:
         parts += [term for term in terms if not term.width]
         vectors = [term for term in terms if term.width]
         total = sum(parts[1:], parts[0]) if parts else None
-        scalar = number if total is None else total + number if number else total
+        scalar = number if total is None else total if is_within(number, 0) and not number else total + number
         return scalar, sum(vectors[1:], vectors[0]) if vectors else None
 
     def compute(self, node: Expr, copy: Copy, tail: Tail) -> Lanes:
@@ -275,6 +285,8 @@ class _Writer:
             if node.kind == "where":
                 return arguments[1]
             arguments = []
+        if node.kind == "count" and node.offset:
+            return self.position(node.offset, copy, INT64).view(node.dtype)
         if node.offset is not None:
             return (self.load if node.kind == "load" else self.inside)(
                 node, node.offset, copy, tail, *arguments
@@ -305,6 +317,7 @@ class _Writer:
             guard = (guard if tail.mask is None else guard & tail.mask).any()
         return place.load(0, guard)
 
+    @estimating()
     def leads_its_stream(self, load: Expr, affine: Affine) -> bool:
         """Neighbours in a stencil read the same cache lines."""
         return not any(
@@ -320,18 +333,22 @@ class _Writer:
         loops, itemsize = self.loops, place.dtype.itemsize
         touched = math.prod(extent for extent, step in zip(loops.extents, affine.steps, strict=True) if step)
         is_in_order = loops.vector == loops.order[-1] and affine.steps[loops.order[-1]] == 1
-        if is_in_order and not affine.terms and touched * itemsize >= _STREAM_BYTES:
+        if is_in_order and not affine.terms and estimate(touched) * itemsize >= _STREAM_BYTES:
             place.fetch_ahead()
 
     def inside(self, node: Expr, affine: Affine, copy: Copy, tail: Tail) -> Lanes:
+        is_narrow = math.prod(self.loops.extents) < 2**28 and node.detail < 2**28
+        position = self.position(affine, copy, INT32 if is_narrow else INT64)
+        return position.view(f"u{position.dtype.itemsize}") < node.detail
+
+    def position(self, affine: Affine, copy: Copy, dtype: Dtype) -> Lanes:
+        """In each lane. It has 64 bits if computed indices differ between those."""
         first, spread = self.offset(affine, copy)
         step = 0 if self.loops.vector is None else affine.steps[self.loops.vector]
-        narrow = math.prod(self.loops.extents) < 2**28 and node.detail < 2**28 and spread is None
-        position = self.code.integer(first).astype(INT32 if narrow else INT64)
+        position = self.code.integer(first).astype(dtype if spread is None else INT64)
         if step:
             position = position + self.code.ramp(self.loops.width, step, position.dtype)
-        position = position if spread is None else position + spread
-        return position.view(f"u{position.dtype.itemsize}") < node.detail
+        return position if spread is None else position + spread
 
     def checked(self, node: Expr, given: Lanes, tail: Tail) -> Lanes:
         """A bad index is reported and replaced by 0, so that the kernel can safely run to its end."""

@@ -8,6 +8,7 @@ from autotape.compiler.lowering.elements import cycles_of
 from autotape.compiler.lowering.expressions import Affine, Buffer, Expr, Expressions
 from autotape.compiler.lowering.steps import Kernel, Loops, Stage, Step
 from autotape.compiler.lowering.storing import SHORT
+from autotape.core.symbolic import estimate, estimating, is_within
 from autotape.core.tensor import Shape
 from autotape.kernels.codegen.host import cpu
 from autotape.ops.numpy.windows import flat_strides
@@ -57,7 +58,7 @@ def _merged(kernel: Kernel) -> Shape:
 
 
 def _candidates(kernel: Kernel, extents: Shape) -> Iterator[Loops]:
-    axes = [axis for axis, extent in enumerate(extents) if extent > 1]
+    axes = [axis for axis, extent in enumerate(extents) if not is_within(extent, 1)]
     sizes = [node.dtype.itemsize for node in kernel.nodes if node.dtype.kind == "f" and node.axes]
     lanes = cpu().lanes(min(sizes, default=8))
     # A scatter visits its places in order, one at a time; only the axes of its rows are free.
@@ -66,10 +67,11 @@ def _candidates(kernel: Kernel, extents: Shape) -> Iterator[Loops]:
         if stage.offset.terms:
             bound = sum(1 << axis for axis, step in enumerate(stage.offset.steps) if not step)
     for vector in [*[axis for axis in axes[::-1] if not bound >> axis & 1], None]:
-        width = 0 if vector is None else min(lanes, 1 << (extents[vector] - 1).bit_length())
+        is_short = vector is not None and is_within(extents[vector], lanes)
+        width = 0 if vector is None else 1 << (extents[vector] - 1).bit_length() if is_short else lanes
         unrolled, copies = [], len(kernel.nodes)
         for axis in axes[::-1]:
-            fits = extents[axis] <= SHORT and copies * extents[axis] <= _MOST_UNROLLED_NODES
+            fits = is_within(extents[axis], SHORT) and copies * extents[axis] <= _MOST_UNROLLED_NODES
             if fits and axis != vector and not bound >> axis & 1:
                 unrolled.append(axis)
                 copies *= extents[axis]
@@ -88,7 +90,9 @@ def _candidates(kernel: Kernel, extents: Shape) -> Iterator[Loops]:
             yield Loops(extents, order, tuple(unrolled), vector, width)
 
 
+@estimating()
 def _cycles(kernel: Kernel, loops: Loops) -> float:
+    loops = estimate(loops)
     counts = [
         math.prod([loops.trips(axis) for axis in loops.order[:level]])
         for level in range(len(loops.order) + 1)
@@ -120,7 +124,7 @@ def _cycles(kernel: Kernel, loops: Loops) -> float:
 
 
 def _access_cycles(buffer: Buffer, offset: Affine, loops: Loops, level: int) -> float:
-    step = 0 if loops.vector is None else abs(offset.steps[loops.vector])
+    step = 0 if loops.vector is None else abs(estimate(offset.steps[loops.vector]))
     cycles = (
         1.5 * loops.width
         if _is_indexed(offset, loops) or step > SHORT
@@ -130,7 +134,7 @@ def _access_cycles(buffer: Buffer, offset: Affine, loops: Loops, level: int) -> 
     )
     inner = loops.order[level - 1] if level else None
     if buffer.nbytes > _CACHED_BYTES and inner is not None:
-        jump = abs(offset.steps[inner]) * buffer.dtype.itemsize
+        jump = abs(estimate(offset.steps[inner])) * buffer.dtype.itemsize
         lines = min(jump, 64) / 64 * (loops.width if inner == loops.vector else 1)  # that an access brings in
         cycles += lines * (8 if jump > 128 else 3)
     return cycles
@@ -152,14 +156,16 @@ def _repacked_size(load: Expr, kernel: Kernel, loops: Loops) -> int:
     ):
         return 0
     size = math.prod([extent for extent, step in zip(loops.extents, offset.steps, strict=True) if step])
-    return size if 8 * size <= math.prod(kernel.domain) else 0
+    return size if estimate(8 * size - math.prod(kernel.domain)) <= 0 else 0
 
 
 def _repacked(kernel: Kernel, loops: Loops, expressions: Expressions) -> tuple[list[Stage], Kernel]:
     stages, replacements = [], {}
     for node in kernel.nodes:
         if node.kind == "load" and node.offset and (size := _repacked_size(node, kernel, loops)):
-            axes = [a for a, step in enumerate(node.offset.steps) if step and loops.extents[a] > 1]
+            axes = [
+                a for a, step in enumerate(node.offset.steps) if step and not is_within(loops.extents[a], 1)
+            ]
             axes.sort(key=lambda axis: axis == loops.vector)
             domain, copy = tuple([loops.extents[axis] for axis in axes]), Buffer(size, node.dtype)
             source = Affine(tuple([node.offset.steps[axis] for axis in axes]), node.offset.start)

@@ -21,6 +21,7 @@ from autotape.compiler.lowering.steps import Block, Item, Nest, Segment, nested_
 from autotape.compiler.lowering.storing import kind_of
 from autotape.compiler.passes.checkpoints import Checkpoints, LoopParts
 from autotape.core.op import ControlFlow
+from autotape.core.symbolic import formula, has_sizes
 from autotape.graph.ir import Node, Value
 from autotape.graph.residuals import nbytes
 from autotape.graph.stack import POP, PUSH, Frame
@@ -56,7 +57,9 @@ class NestWriter:
         self.function, self.code, self.stacks, self.saved = function, function.code, stacks, saved
         replayed = saved.get(nest.node.attributes.get("checkpoints"))  # type: ignore[arg-type]
         items = [x for each in (nest, replayed and replayed.nest) if each for x in nested_items(each)]
-        self._plan_bytes = aligned(max([x.plan.nbytes for x in items if isinstance(x, Segment)], default=0))
+        self._plan_bytes = aligned(
+            formula(max, (0, *[x.plan.nbytes for x in items if isinstance(x, Segment)]))
+        )
         self._scratch, self.slots = scratch, Slots(self.code, scratch + self._plan_bytes)
         self._outside, self._regions = Region(), dict[Frame, Region]()
         # Tiny arrays of these shapes stay in memory, since computed indices go into such.
@@ -397,7 +400,10 @@ def _stack_nodes(block: Block) -> list[Node]:
 def _watches_signals(item: Item) -> bool:
     if not isinstance(item, Nest) or item.node.op.control_flow is ControlFlow.COND:
         return False
-    return item.node.op.control_flow is ControlFlow.WHILE or item_cycles(item) > _UNWATCHED_CYCLES
+    is_open_ended = item.node.op.control_flow is ControlFlow.WHILE or has_sizes(
+        item.node.attributes["length"]
+    )
+    return is_open_ended or item_cycles(item) > _UNWATCHED_CYCLES
 
 
 def _unwatched_cycles(block: Block) -> float:

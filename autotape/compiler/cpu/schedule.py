@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.compiler.cpu.function import FAILED, Function
+from autotape.compiler.lowering.expressions import address_of
+from autotape.core.symbolic import Size, formula
+from autotape.core.tensor import Array
 from autotape.kernels.codegen.builder import BYTE, INT64, Cell, Code, Lanes, llvm_type
 from autotape.kernels.runtime.native.c_api import call_entry, call_parallel
 
@@ -21,6 +24,10 @@ class Word(NamedTuple):
     base: int = -1
 
 
+def _as_table(words: tuple[int, ...]) -> Array:
+    return np.array(words, np.int64)
+
+
 class Schedule:
     def __init__(self, function: Function) -> None:
         self._function, self._words, self._last = function, list[int](), 0
@@ -29,7 +36,9 @@ class Schedule:
 
     def add(self, kernel: Any, chunks: int, arguments: list[Word]) -> None:
         """`kernel` is a function of this module, or the address of another."""
-        number = -1 if isinstance(kernel, int) else self._kernels.setdefault(kernel, len(self._kernels))
+        number = (
+            -1 if isinstance(kernel, int | Size) else self._kernels.setdefault(kernel, len(self._kernels))
+        )
         self._last = len(self._words)
         self._words += [number, kernel if number < 0 else 0, chunks, 0, len(arguments)]
         self._words += [part for word in arguments for part in word]
@@ -54,7 +63,7 @@ class Schedule:
         """The calls so far."""
         if not self._words:
             return
-        function, code, table = self._function, self._function.code, np.array(self._words, np.int64)
+        function, code, table = self._function, self._function.code, formula(_as_table, tuple(self._words))
         kernels, block = (
             code.scratch(INT64, len(self._kernels) + 1),
             code.scratch(INT64, self._most_arguments),
@@ -62,9 +71,9 @@ class Schedule:
         kernels[0] = 0
         for kernel, number in self._kernels.items():
             kernels[1 + number] = Lanes(code, code.builder.ptrtoint(kernel, llvm_type(INT64)), INT64)
-        start = code.pointer(function.address(object(), table.ctypes.data, table), INT64)
+        start = code.pointer(function.address(object(), formula(address_of, table), table), INT64)
         position = Cell(code.integer(0))
-        with code.repeat(lambda: position.value < table.size):
+        with code.repeat(lambda: position.value < len(self._words)):
             call = start + position.value
             with code.loop(0, call[4]) as i:
                 offset, base = call[_HEADER + 2 * i], call[_HEADER + 2 * i + 1]

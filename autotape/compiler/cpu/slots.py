@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from autotape.compiler.lowering.memory import aligned
+from autotape.core.symbolic import is_within
 from autotape.kernels import Dtype
 from autotape.kernels.codegen.builder import ADDRESS, BYTE, Code, Lanes, Pointer
 
@@ -106,7 +107,7 @@ class Slots:
         with code.builder.goto_block(self._setup):
             for slot in self._all:
                 home = slot.home or (
-                    code.scratch(BYTE, slot.nbytes) if slot.nbytes <= _ON_STACK_BYTES else None
+                    code.scratch(BYTE, slot.nbytes) if is_within(slot.nbytes, _ON_STACK_BYTES) else None
                 )
                 slot.set(home or self._scratch + nbytes)
                 nbytes += 0 if home else aligned(slot.nbytes)

@@ -10,6 +10,7 @@ from typing import Any
 
 from autotape.compiler.cpu.function import Function
 from autotape.compiler.lowering.failures import NO_MEMORY
+from autotape.core.symbolic import formula
 from autotape.graph.ir import Node
 from autotape.graph.residuals import nbytes
 from autotape.graph.stack import PUSH, Frame, Site, stack_nodes
@@ -65,7 +66,7 @@ class Stack:
 
     def reserve(self, records: int = 1) -> None:
         code, entry, top = self.code, self._entry(), self.top.as_integer()
-        needed = min(records * self.size, 2**60)
+        needed = formula(min, records * self.size, 2**60)
         with code.when(top + needed > entry[1], likely=False):
             arguments = [x.ir for x in (entry.as_integer(), top, code.integer(needed))]
             before = entry[1] - entry[0]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from autotape.compiler.lowering.storing import SHORT
+from autotape.core.symbolic import is_within
 from autotape.kernels.codegen.builder import Lanes, Pointer
 from autotape.kernels.codegen.host import cpu
 
@@ -29,7 +30,7 @@ def load(place: Pointer, step: int, width: int, tail: Tail, guard: Lanes | None)
             .load(width, None if mask is None else mask.shuffle(backwards))
             .shuffle(backwards)
         )
-    if 1 < step <= SHORT and cpu().masks_are_free:
+    if is_within(step, SHORT) and step > 1 and cpu().masks_are_free:
         return place.load(step * width, _every(place, step, width, mask)).shuffle(
             range(0, step * width, step)
         )
@@ -47,7 +48,7 @@ def store(place: Pointer, step: int, value: Lanes, tail: Tail) -> None:
         place.store(value.shuffle(range(tail.lanes)))
     elif step == 1:
         place.store(value, tail.mask)
-    elif 1 < step <= SHORT and cpu().masks_are_free:
+    elif is_within(step, SHORT) and step > 1 and cpu().masks_are_free:
         place.store(
             value.shuffle([i // step for i in range(step * width)]), _every(place, step, width, tail.mask)
         )

@@ -11,6 +11,7 @@ from autotape.compiler.lowering.steps import Block, Item, Nest, Plan, Segment
 from autotape.compiler.lowering.storing import kind_of
 from autotape.compiler.passes.checkpoints import LoopParts, with_checkpoints
 from autotape.core.op import ControlFlow
+from autotape.core.symbolic import estimate, is_within
 from autotape.graph.ir import Graph, Node, Value
 from autotape.graph.stack import POP, PUSH, uses_stack
 from autotape.kernels.codegen.formulas import FORMULAS, is_native
@@ -23,7 +24,7 @@ Planner = Callable[[Graph], Plan]
 
 
 def is_tiny(value: Value) -> bool:
-    return value.size <= TINY and is_native(value.dtype)
+    return is_within(value.size, TINY) and is_native(value.dtype)
 
 
 def nest_for(node: Node, plan_for: Planner, owned: Collection[int] = ()) -> Nest:
@@ -163,7 +164,7 @@ class _Scheduler:
         if kind_of(node) != "update":
             return False
         target, values, _ = node.inputs
-        return is_tiny(values) or _FRACTION * values.size <= target.size
+        return is_tiny(values) or estimate(_FRACTION * values.size - target.size) <= 0
 
     def is_scalar(self, node: Node) -> bool:
         kind = kind_of(node)
@@ -177,7 +178,7 @@ class _Scheduler:
         is_summed = all(x and kind_of(x) in ("fold", "reduction") for x in self.uses[result])
         if (
             is_summed
-            and result.size <= _TINY_TERMS
+            and is_within(result.size, _TINY_TERMS)
             and node.op.is_built_in
             and (not formula or formula.cost == 1)
         ):

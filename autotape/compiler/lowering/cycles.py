@@ -13,6 +13,7 @@ from autotape.compiler.lowering.steps import (
     Step,
 )
 from autotape.core.op import ControlFlow
+from autotape.core.symbolic import estimate, estimating
 from autotape.kernels.codegen.formulas import FORMULAS
 
 CALL_CYCLES = 30_000  # into Python, apart from the work that is done there
@@ -29,11 +30,11 @@ def block_cycles(block: Block) -> float:
 
 def steps_of(nest: Nest) -> int:
     """A while_loop is taken to have many."""
-    return nest.node.attributes.get(
-        "length", _WHILE_STEPS if nest.node.op.control_flow is ControlFlow.WHILE else 1
-    )
+    unknown = _WHILE_STEPS if nest.node.op.control_flow is ControlFlow.WHILE else 1
+    return estimate(nest.node.attributes.get("length", unknown))
 
 
+@estimating()
 def item_cycles(item: Item) -> float:
     if isinstance(item, Segment):
         return plan_cycles(item.plan)
@@ -45,9 +46,10 @@ def item_cycles(item: Item) -> float:
         if len(item.inputs) == 3
         else max(x.size for x in (*item.outputs, *item.inputs[-1:]))
     )
-    return size * (formula.cost / 2 if formula else 1 if item.op.is_built_in else 100)
+    return estimate(size) * (formula.cost / 2 if formula else 1 if item.op.is_built_in else 100)
 
 
+@estimating()
 def _step_cycles(step: Step) -> float:
     if isinstance(step, Control):
         return item_cycles(step.nest)

@@ -22,11 +22,12 @@ from autotape.compiler.lowering.expressions import (
 from autotape.compiler.lowering.failures import requirement_number
 from autotape.compiler.passes.merging import split_axes
 from autotape.compiler.passes.rewrites import uniform
+from autotape.core.symbolic import formula
 from autotape.core.tensor import Shape
 from autotape.graph.ir import Node, Value
 from autotape.kernels.codegen.formulas import FORMULAS, is_native
 from autotape.ops.numpy.shapes import broadcast_op, reshape_op, transpose_op
-from autotape.ops.numpy.windows import flat_strides
+from autotape.ops.numpy.windows import flat_strides, is_position
 
 _BOOL = np.dtype(bool)
 
@@ -145,7 +146,7 @@ class Elements:
         else:
             outer = iter(index)
             for item in how:
-                if type(item) is int:
+                if is_position(item):
                     inner.append(Affine((0,) * rank, item))
                 elif item is None:
                     next(outer)
@@ -172,11 +173,11 @@ class Elements:
                 iter(part.shape),
             )
             for item in slices:
-                extent = 1 if type(item) is int else next(extents)
+                extent = 1 if is_position(item) else next(extents)
                 position, size = (Affine((0,) * len(domain)), 1) if item is None else next(outer)
                 if type(item) is slice:
                     position = combined([position], [item.step], -item.start * item.step, len(domain))
-                if type(item) is not int:
+                if not is_position(item):
                     inner.append(position)
                 low, high = position.bounds(domain)
                 if extent < size and (low < 0 or high >= extent or position.terms):
@@ -187,7 +188,14 @@ class Elements:
             terms.append(make("where", value.dtype, (inside, term, zero)) if inside else term)
         return self._joined("add", terms)
 
+    def _count(self, node: Node, value: Value, index: Index, domain: Shape, guard: Expr | None) -> Expr:
+        start = node.attributes["start"]
+        start = start if value.dtype.kind == "i" else formula(_bits, start)
+        place = combined(index, flat_strides(value.shape), start, len(domain))
+        return self.expressions.make("count", value.dtype, offset=place)
+
     _BY_KIND: ClassVar = {
+        "count": _count,
         "map": _map,
         "check": _check,
         "gather": _gather,
@@ -199,6 +207,10 @@ class Elements:
 
     def _joined(self, formula: str, terms: list[Expr]) -> Expr:
         return functools.reduce(lambda a, b: self.expressions.make(formula, a.dtype, (a, b)), terms)
+
+
+def _bits(number: float) -> int:
+    return np.float64(number).view(np.int64).item()
 
 
 def _as_affine(number: Expr, domain: Shape) -> Affine:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape.core.symbolic import formula
 from autotape.core.tensor import Array, Shape
 from autotape.ops.numpy.windows import flat_strides
 
@@ -19,11 +20,20 @@ Dtype = np.dtype[Any]
 class Buffer:
     size: int
     dtype: Dtype
-    constant: Array | None = None
+    constant: Any = None  # an array, or a Size that comes to one
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def address(self) -> int:
+        """Of a constant."""
+        return formula(address_of, self.constant)
+
+
+def address_of(array: Array) -> int:
+    return array.ctypes.data
 
 
 class Affine(NamedTuple):
@@ -94,7 +104,8 @@ class Expr:
     """A node of an expression. `Expressions` makes equal ones the same object.
 
     `kind` is "constant", "load" (whose argument, if any, says whether it may touch memory), "inside"
-    (whether the offset lies in `range(detail)`), "index" or "label" (a range check), "call", or a formula.
+    (whether the offset lies in `range(detail)`), "count" (the offset itself, or the float with its bits),
+    "index" or "label" (a range check), "call", or a formula.
     """
 
     __slots__ = ("arguments", "axes", "detail", "dtype", "kind", "offset", "serial")

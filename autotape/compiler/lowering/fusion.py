@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from autotape.compiler.lowering.expressions import Buffer, Expr, Expressions, walk
 from autotape.compiler.lowering.failures import CHECKING
 from autotape.compiler.lowering.steps import Kernel, Stage, Step
+from autotape.core.symbolic import estimate, estimating
 from autotape.core.tensor import Shape
 
 Position = tuple[int, int]
@@ -40,7 +41,7 @@ def group(items: Sequence[Stage | Step], outputs: Sequence[Buffer], expressions:
                 writers[buffer][chosen] = None
                 based[buffer] = [chosen]
             continue
-        nodes, small = walk(item.roots()), math.prod(item.domain) <= _SMALL
+        nodes, small = walk(item.roots()), estimate(math.prod(item.domain)) <= _SMALL
         loads = [node for node in nodes if node.kind == "load"]
         before, feeding = list(based.get(item.target, ())), list[_Cluster]()
         if item.onto:
@@ -53,7 +54,9 @@ def group(items: Sequence[Stage | Step], outputs: Sequence[Buffer], expressions:
         read = {load.detail for load in loads}
         # The columns of a table share cache lines.
         interleaved = (
-            {item.target} if min(map(abs, item.offset.steps), default=0) > 1 and item.is_store else set()
+            {item.target}
+            if min(map(abs, estimate(item.offset.steps)), default=0) > 1 and item.is_store
+            else set()
         )
         candidates = [] if item.offset.terms else [*feeding, *by_domain[item.domain][: -_CANDIDATES - 1 : -1]]
         for chosen in candidates:
@@ -77,6 +80,7 @@ def group(items: Sequence[Stage | Step], outputs: Sequence[Buffer], expressions:
     return _without_dead_stores(sorted(groups, key=lambda each: each.position), outputs)
 
 
+@estimating()
 def _shares_traffic(candidate: _Cluster, read: set[Buffer], size: int) -> bool:
     streams = sum(
         2 * buffer.size > size

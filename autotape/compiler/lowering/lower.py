@@ -1,6 +1,8 @@
 """Turns a simplified graph into stages and steps, in the program's order."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,14 +11,18 @@ from autotape.compiler.lowering import storing
 from autotape.compiler.lowering.blocks import is_tiny, nest_for
 from autotape.compiler.lowering.elements import Elements
 from autotape.compiler.lowering.expressions import Buffer, Expressions, Layout, domain_of, walk
+from autotape.compiler.lowering.natives import native_step
 from autotape.compiler.lowering.products import product_steps
-from autotape.compiler.lowering.steps import Callback, Control, Copy, Native, Plan, Stage, Step
+from autotape.compiler.lowering.steps import Callback, Control, Copy, Plan, Stage, Step
 from autotape.compiler.passes.checkpoints import LoopParts
 from autotape.compiler.passes.merging import split_axes
 from autotape.core.op import ControlFlow
+from autotape.core.symbolic import estimating, has_sizes
+from autotape.core.tensor import Shape
 from autotape.graph.ir import Graph, Node, Value
 from autotape.kernels.codegen.formulas import is_native
 from autotape.kernels.library.strided import Strided
+from autotape.ops.numpy.indexing import Slices, sliced_shape
 from autotape.ops.numpy.shapes import reshape_op
 from autotape.ops.numpy.windows import ADD_WINDOW, sliced_window
 
@@ -109,6 +115,11 @@ class _Lowering:
         else:
             self.write(value, Layout.whole(buffer, value.shape))
 
+    def write_zeros(self, buffer: Buffer, model: Value) -> None:
+        domain, index = domain_of(model.shape)
+        zero, place = self.elements.expressions.constant(0, model.dtype), Layout.whole(buffer, model.shape)
+        self.items.append(Stage(domain, zero, buffer, place.offset(index, len(domain))))
+
     def lower_view(self, node: Node) -> None:
         (source,), (value,) = node.inputs, node.outputs
         if node.op.is_(reshape_op) and split_axes(source.shape, value.shape) is None:
@@ -124,15 +135,9 @@ class _Lowering:
 
     def lower_pieces(self, node: Node) -> None:
         (value,), indices = node.outputs, node.attributes["indices"]
-        covered, total = np.zeros(value.shape, bool), sum(part.size for part in node.inputs)
-        for index in indices:
-            covered[index] = True
-        buffer, disjoint = self.allocate(value), np.count_nonzero(covered) == total
-        if not disjoint or total < value.size:
-            self.fill(
-                buffer,
-                Value(value.shape, value.dtype, None, np.broadcast_to(value.dtype.type(0), value.shape)),
-            )
+        buffer, disjoint = self.allocate(value), _are_disjoint(indices, value.shape)
+        if not disjoint or sum(part.size for part in node.inputs) != value.size:
+            self.write_zeros(buffer, value)
         for part, index in zip(node.inputs, indices, strict=True):
             self.write(
                 part,
@@ -147,8 +152,10 @@ class _Lowering:
         old = elements.layout_of(base)
         if values.constant is None and not elements.layout_of(values):
             # Computed first, the values free the base to be updated in place, and are computed in vectors.
-            scatters_numbers = offset.shape and values.size <= storing.SHORT * offset.size
-            if (4 * values.size <= value.size and old) or (scatters_numbers and elements.cycles(values) > 8):
+            with estimating():
+                scatters_numbers = offset.shape and values.size <= storing.SHORT * offset.size
+                is_small_part = 4 * values.size <= value.size
+            if (is_small_part and old) or (scatters_numbers and elements.cycles(values) > 8):
                 self.layouts[values] = self.computed(values)
         self.fill(buffer, base)
         domain, index = domain_of(values.shape)
@@ -178,19 +185,8 @@ class _Lowering:
         )
 
     def lower_native(self, node: Node) -> None:
-        load, inputs = storing.native_of(node), [self.place(x, contiguous=True) for x in node.inputs]
-        assert load is not None
-        call, outputs = load(), list(map(self.allocate, node.outputs))
-        leading = [
-            x if isinstance(x, int) else Layout.whole(Buffer(x.size, x.dtype, x), ()) for x in call.leading
-        ]
-        arguments = [*leading, *[self.layouts[x] for x in node.outputs], *inputs]
-        reads = [x.buffer for x in inputs]
-        self.items.append(
-            Native(
-                reads, outputs, call.address, call.chunks, arguments, call.cycles, call.may_fail, call.owner
-            )
-        )
+        inputs = [self.place(x, contiguous=True) for x in node.inputs]
+        self.items.append(native_step(node, list(map(self.allocate, node.outputs)), inputs))
 
     def lower_callback(self, node: Node) -> None:
         inputs = list(map(self.place, node.inputs))
@@ -224,6 +220,31 @@ class _Lowering:
         "callback": lower_callback,
         "control": lower_control,
     }
+
+
+def _are_disjoint(indices: Sequence[Slices], shape: Shape) -> bool:
+    if not has_sizes((indices, shape)):
+        covered = np.zeros(shape, bool)
+        for index in indices:
+            covered[index] = True
+        return bool(np.count_nonzero(covered) == sum(math.prod(sliced_shape(index)) for index in indices))
+    # Parts that are cut along one axis come in its order, or in the reverse.
+    spans = [[_span(item) for item in index if item is not None] for index in indices]
+    return any(
+        all(a[axis] != b[axis] and a[axis][1] <= b[axis][0] for a, b in itertools.pairwise(order))
+        for axis in range(len(shape))
+        for order in (spans, spans[::-1])
+    )
+
+
+def _span(item: Any) -> tuple[int, int]:
+    if type(item) is not slice:
+        return item, item + 1
+    return (
+        (item.start, item.stop)
+        if item.step > 0
+        else (0 if item.stop is None else item.stop + 1, item.start + 1)
+    )
 
 
 def _window(layout: Layout, index: Any, part: Value) -> Layout:

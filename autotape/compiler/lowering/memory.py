@@ -1,10 +1,12 @@
 """Plans memory: drops the copies whose source is no longer needed, and lays the buffers out in one arena."""
 
 import bisect
+import operator
 from collections.abc import Sequence
 
 from autotape.compiler.lowering.expressions import Buffer
 from autotape.compiler.lowering.steps import Copy, Kernel, Plan, Step
+from autotape.core.symbolic import formula
 
 ALIGNMENT = 64
 
@@ -80,20 +82,28 @@ def _can_overwrite(plan: Plan, old: Buffer, new: Buffer, spans: dict[Buffer, tup
 
 
 def _lay_out(plan: Plan, spans: dict[Buffer, tuple[int, int]]) -> None:
-    events = [(first, 0, buffer) for buffer, (first, _) in spans.items()]
-    events += [(last, 1, buffer) for buffer, (_, last) in spans.items()]
+    found = formula(_offsets, tuple([(aligned(b.nbytes), *span) for b, span in spans.items()]))
+    *offsets, plan.nbytes = (formula(operator.getitem, found, i) for i in range(len(spans) + 1))
+    plan.offsets = dict(zip(spans, offsets, strict=True))
+
+
+def _offsets(buffers: Sequence[tuple[int, int, int]]) -> list[int]:
+    """For buffers of these bytes, first steps and last steps. The arena's size comes last."""
+    events = sorted([(span[ends], ends, i) for i, (_, *span) in enumerate(buffers) for ends in range(2)])
+    offsets, nbytes = [0] * len(buffers), 0
     gaps: list[tuple[int, int]] = []  # (start, stop), in order
-    for _, ends, buffer in sorted(events, key=lambda event: event[:2]):
-        size = aligned(buffer.nbytes)
+    for _, ends, number in events:
+        size = buffers[number][0]
         if ends:
-            _release(gaps, plan.offsets[buffer], plan.offsets[buffer] + size)
+            _release(gaps, offsets[number], offsets[number] + size)
             continue
         found = next(
-            (i for i, (start, stop) in enumerate(gaps) if stop - start >= size or stop == plan.nbytes), None
+            (i for i, (start, stop) in enumerate(gaps) if stop - start >= size or stop == nbytes), None
         )
-        start, stop = (plan.nbytes, plan.nbytes) if found is None else gaps.pop(found)
-        plan.offsets[buffer], plan.nbytes = start, max(plan.nbytes, start + size)
+        start, stop = (nbytes, nbytes) if found is None else gaps.pop(found)
+        offsets[number], nbytes = start, max(nbytes, start + size)
         _release(gaps, start + size, stop)
+    return [*offsets, nbytes]
 
 
 def _release(gaps: list[tuple[int, int]], start: int, stop: int) -> None:

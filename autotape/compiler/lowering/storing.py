@@ -12,6 +12,8 @@ from autotape.compiler.lowering.failures import CHECKING
 from autotape.compiler.passes.complex_parts import AS_PAIRS, FROM_PAIRS, is_complex
 from autotape.compiler.passes.merging import split_axes
 from autotape.core.op import ControlFlow, Family
+from autotape.core.primitives import COUNT
+from autotape.core.symbolic import estimate, estimating, is_within
 from autotape.graph.ir import Graph, Node, Value
 from autotape.kernels.codegen.formulas import FORMULAS, has_formula, is_native
 from autotape.kernels.runtime.pool import NativeCall
@@ -30,13 +32,14 @@ _KINDS = {
     WITH_WINDOW: "update",
     ADD_WINDOW: "update",
     WINDOW: "window",
+    COUNT: "count",
     gather.op: "gather",
     matmul_op.op: "matmul",
 }
 
 
 def kind_of(node: Node) -> str:
-    """A map, view, gather, window, padding, fold or check is an expression. The other kinds make steps."""
+    """A map, view, gather, window, padding, fold, count or check is an expression. Other kinds make steps."""
     op = node.op
     if op.holds_graphs:  # which may be kept for a check alone, and have no outputs
         return "callback" if op.control_flow is ControlFlow.CALL else "control"
@@ -54,7 +57,7 @@ def kind_of(node: Node) -> str:
     if op.formula is None:
         return "view" if op.family is Family.VIEW else _KINDS.get(op.op, "callback")
     if op.family is Family.REDUCTION:
-        return "fold" if node.inputs[0].size <= SHORT * output.size else "reduction"
+        return "fold" if is_within(node.inputs[0].size // output.size, SHORT) else "reduction"
     if op.formula in CHECKING:
         return "check"
     return "map" if has_formula(op.formula, [x.dtype for x in node.inputs], output.dtype) else "callback"
@@ -81,7 +84,7 @@ def _is_padding(node: Node) -> bool:
     """Whether each part covers most of the result, as in a stencil's gradient."""
     size, indices = node.outputs[0].size, node.attributes["indices"]
     return len(indices) <= 32 and all(
-        2 * math.prod(sliced_shape(index)) > size
+        estimate(2 * math.prod(sliced_shape(index)) - size) > 0
         and all(type(item) is not slice or abs(item.step) == 1 for item in index)
         for index in indices
     )
@@ -95,6 +98,7 @@ class _VectorCost(NamedTuple):
     depth: int
 
 
+@estimating()
 def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
     """The results of expressions that get a buffer. No view is among them."""
     needed, uses = set[Value](), Counter(graph.outputs)
@@ -124,7 +128,7 @@ def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
     stored, outputs, costs = set(), set(graph.outputs), dict[Value, _VectorCost]()
     for node in graph.nodes:
         kind = kinds[node]
-        if kind not in ("map", "view", "gather", "window", "padding", "fold", "check"):
+        if kind not in ("map", "view", "gather", "window", "padding", "fold", "count", "check"):
             continue
         parts = [
             costs.get(x) or _VectorCost(0, frozenset([x] if x.constant is None else []), 0)
@@ -139,7 +143,7 @@ def stored_values(graph: Graph, kinds: dict[Node, str]) -> set[Value]:
         cost = _VectorCost(
             repeats * (inherited + _own_cycles(node, kind)),
             frozenset().union(*[part.reads for part in parts]),
-            1 + max(part.depth for part in parts),
+            1 + max([part.depth for part in parts], default=0),
         )
         for value in node.outputs:
             if kind != "view" and (

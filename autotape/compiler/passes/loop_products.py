@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape.core.op import Attributes
+from autotape.core.symbolic import estimate
 from autotape.core.tensor import Tensor
 from autotape.graph.ir import Graph, Node, Value
 from autotape.ops.numpy.elementwise import add
@@ -27,14 +28,14 @@ def without_products(inputs: Sequence[Tensor], attributes: Attributes, emit: Emi
     fixed = dict(zip(body.inputs[:shared], inputs, strict=False))
     stacks = dict(zip(body.inputs[shared + carries :], inputs[shared + carries :], strict=True))
     residuals = [x for node in body.nodes if node.op.uses_stack for x in (*node.inputs, *node.outputs)]
-    room = _GROWTH * sum(value.size for value in (*stacks, *body.outputs[carries:], *residuals))
+    room = _GROWTH * sum(estimate(value.size) for value in (*stacks, *body.outputs[carries:], *residuals))
     nodes, rows = [], []
     for node in body.nodes:
         if (
             node.op.is_(matmul_op)
             and node.inputs[0] in stacks
             and node.inputs[1].ndim == 2
-            and node.outputs[0].size <= room
+            and estimate(node.outputs[0].size) <= room
         ):
             row, matrix = node.inputs
             if (factor := fixed.get(matrix, matrix.constant)) is not None:
@@ -71,7 +72,7 @@ def _sums_of_products(body: Graph, nodes: list[Node], shared: int, carries: int,
         ):
             continue
         turned, second = producers.get(product.inputs[0]), product.inputs[1]
-        if turned and turned.op.is_(transpose_op) and turned.inputs[0].size + second.size <= room:
+        if turned and turned.op.is_(transpose_op) and estimate(turned.inputs[0].size + second.size) <= room:
             found[position] = turned.inputs[0], second
     return found
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from autotape.core.op import Attributes, Inputs, Op
 from autotape.core.sizes import broadcast_shapes
+from autotape.core.symbolic import estimate
 from autotape.core.tensor import Shape, Tensor
 from autotape.ops.numpy.shapes import reshape_op
 
@@ -13,7 +14,7 @@ _WORTHWHILE = 4096
 
 def unmerged(simplifier: Any, x: Tensor) -> tuple[Tensor, list[list[int]]] | None:
     """If `x` is a computed value with axes merged: that value, and its axes for each axis of `x`."""
-    reshaped = simplifier.made_by(x, reshape_op) if x.size >= _WORTHWHILE else None
+    reshaped = simplifier.made_by(x, reshape_op) if estimate(x.size) >= _WORTHWHILE else None
     if not reshaped or not simplifier.is_computed(source := reshaped[0][0]):
         return None
     groups = split_axes(x.shape, source.shape)
@@ -41,9 +42,9 @@ def split_axes(source: Shape, result: Shape) -> list[list[int]] | None:
     groups, axes = [], iter(range(len(result)))
     for size in source:
         group: list[int] = []
-        while (have := math.prod([result[axis] for axis in group])) < size:
-            group.append(next(axes))
-        if have != size:
-            return None
+        while math.prod([result[axis] for axis in group]) != size:
+            if (axis := next(axes, None)) is None:
+                return None
+            group.append(axis)
         groups.append(group)
     return groups

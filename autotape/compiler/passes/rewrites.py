@@ -18,9 +18,10 @@ from autotape.core.dispatch import run
 from autotape.core.op import Declared, Family, Op
 from autotape.core.primitives import ASTYPE
 from autotape.core.sizes import broadcast_shapes, reduced_shape
+from autotape.core.symbolic import estimate, exceeds, is_within
 from autotape.core.tensor import Shape, Tensor, wrap
 from autotape.graph.guesses import REFUSE_NAN, WrongGuess
-from autotape.kernels.library.reductions import accumulator
+from autotape.kernels.library.reductions import LONG_SUM, accumulator
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy import logic, reductions
 from autotape.ops.numpy.checks import checked, require
@@ -181,7 +182,7 @@ def _add(s: Simplifier, x: Tensor, y: Tensor) -> Any:
         scattered = s.made_by(part, ADD_WINDOW)
         if scattered and (total.shape, total.dtype) == (part.shape, part.dtype):
             (base, *rest), attributes = scattered
-            if uniform(base._data) == 0 and 4 * rest[0].size <= total.size:
+            if uniform(base._data) == 0 and estimate(4 * rest[0].size - total.size) <= 0:
                 return s.emit(ADD_WINDOW, (total, *rest), attributes)
     return None
 
@@ -342,7 +343,7 @@ def _reduction(op: Op, lowered: Op) -> Callable[..., Any]:
         count, shape = reductions.count_of(x.shape, axis), reduced_shape(x.shape, axis, keepdims)
         if count == 1:
             return cast(x, dtype).reshape(shape)
-        if op.is_(reductions.prod_op) and dtype.kind == "f" and count > MOST_FACTORS_IN_LANES:
+        if op.is_(reductions.prod_op) and dtype.kind == "f" and not is_within(count, MOST_FACTORS_IN_LANES):
             rows = moveaxis(x, axis, range(len(axis))).reshape(count, -1)
             return cumprod_op(rows, axis=0)[-1].reshape(shape)
         if merged := merging.unmerged(s, x):
@@ -368,7 +369,7 @@ def _matmul(s: Simplifier, x: Tensor, y: Tensor) -> Any:
     (m, k), n = a.shape[-2:], b.shape[-1]
     if b.ndim == 2:
         m = a.size // k
-    if dtype.kind == "f" and min(m, k, n) > 1 and m * k * n > _TINY_PRODUCT:
+    if dtype.kind == "f" and 1 not in (m, k, n) and not is_within(m * k * n, _TINY_PRODUCT):
         return s.emit(matmul_op.op, (x, y), {})
     terms = a[..., None] * b[..., None, :, :]
     result = terms.any(-2) if dtype.kind == "b" else cast(terms.sum(-2), dtype)
@@ -386,7 +387,7 @@ def _joined(parts: tuple[Tensor, ...], axis: int, places: list[Any], shape: list
 
 @_rewrite(concatenate_op)
 def _concatenate(_: Simplifier, *parts: Tensor, axis: int) -> Tensor:
-    ends, shape = np.cumsum([part.shape[axis] for part in parts]).tolist(), list(parts[0].shape)
+    ends, shape = list(itertools.accumulate(part.shape[axis] for part in parts)), list(parts[0].shape)
     shape[axis] = ends[-1]
     return _joined(parts, axis, [slice(*pair, 1) for pair in zip([0, *ends], ends, strict=False)], shape)
 
@@ -416,7 +417,7 @@ def _as_window(s: Simplifier, indices: tuple[Tensor, ...], shape: Shape) -> tupl
 @_rewrite(setitem_op)
 def _setitem(_: Simplifier, x: Tensor, values: Tensor, *, index: Any) -> Tensor:
     start, strides = sliced_window(index, flat_strides(x.shape))
-    return with_window(x, values, wrap(np.array(start)), strides, may_repeat=False)
+    return with_window(x, values, cast(start, np.dtype(np.int64)), strides, may_repeat=False)
 
 
 @_rewrite(gather)
@@ -435,7 +436,8 @@ def _scatter_add(s: Simplifier, values: Tensor, *indices: Tensor, shape: Shape) 
         return None
     terms = math.prod(broadcast_shapes(*[index.shape for index in indices]))
     # A table that is larger than what is added to it would be costly to widen, and its sums are mostly short.
-    dtype = accumulator(values.dtype, terms if math.prod(shape) <= values.size else terms // 4)
+    terms = terms if estimate(math.prod(shape) - values.size) <= 0 else terms // 4
+    dtype = accumulator(values.dtype, LONG_SUM + exceeds(terms, LONG_SUM))
     wide = cast(values, dtype) if values.dtype.kind == "f" else values
     zeros = broadcast_to(np.zeros((), wide.dtype), shape)
     return cast(add_window(zeros, wide, *_as_window(s, indices, shape)), values.dtype)

@@ -15,6 +15,7 @@ import numpy as np
 
 from autotape.core.convert import number_like
 from autotape.core.dispatch import active
+from autotape.core.symbolic import Size, as_numbers, has_sizes
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.core.variable import Stateful, Variable
 from autotape.frontend.calls.math_functions import to_integer
@@ -42,6 +43,7 @@ from autotape.frontend.operations.text import format_field, make_text, shown
 from autotape.frontend.state.kinds import (
     SIMPLE,
     UNSET,
+    as_traced_number,
     attributes_of,
     is_live,
     is_record,
@@ -96,7 +98,7 @@ def _replaces(*functions: Any) -> Callable[[Builtin], Builtin]:
 
 def _types_of(session: Session, value: Any) -> list[type]:
     """Those that uncompiled code could find. Under a tape, an array is a tensor too."""
-    if type(value) is WeakTensor:
+    if type(value) in (WeakTensor, Size):
         return [type(number_like(value))]
     if isinstance(value, ArrayStandIn | Later | Indexed):
         return [{Later: str, Indexed: range}.get(type(value), np.ndarray)]
@@ -140,7 +142,7 @@ def _get_attribute(session: Session, owner: Any, name: str, default: Any = UNSET
 
 @_replaces(hasattr)
 def _has_attribute(session: Session, owner: Any, name: str) -> bool:
-    if type(owner) in (Tensor, WeakTensor):
+    if type(owner) in (Tensor, WeakTensor, Size):
         return hasattr(_types_of(session, owner)[0], name)
     return _get_attribute(session, owner, name, absent := object()) is not absent
 
@@ -191,6 +193,8 @@ def _range(session: Session, *args: Any) -> Any:
         require_of_call(session, step != 0, "has a range whose step is zero")
         count = WeakTensor.of(np.maximum(-((start - stop) // step), 0))
         return Indexed(count, lambda position: start + step * position)
+    if has_sizes((start, stop)) and len(args) <= 3 and all(_is_whole(x) for x in (start, stop, step)):
+        return counted(session, start, as_numbers(step), max(-((start - stop) // step), 0))
     if not (is_traced(start) or is_traced(stop)) or len(args) > 3:
         return range(*args)
     first, last, step = offset_of(session, start), offset_of(session, stop), operator.index(step)
@@ -210,10 +214,16 @@ def _range(session: Session, *args: Any) -> Any:
     )
 
 
+def _is_whole(value: object) -> bool:
+    return type(value) is int or (type(value) is Size and value.is_whole)
+
+
 def _integer(session: Session, value: Any) -> Any:
     return (
         value
         if type(value) is WeakTensor
+        else as_traced_number(value)
+        if type(value) is Size
         else to_integer(session, value)
         if isinstance(value, Tensor)
         else operator.index(value)
@@ -230,7 +240,7 @@ def _rows(session: Session, values: Any) -> Tensor | None:
         values
         if type(values) in (Tensor, Variable)
         and values.ndim
-        and len(values)
+        and values.shape[0]
         and (is_live(values) or session.reads)
         else None
     )

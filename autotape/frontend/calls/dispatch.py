@@ -21,6 +21,7 @@ import numpy as np
 
 from autotape.core.dispatch import active, is_tracing
 from autotape.core.op import Op
+from autotape.core.symbolic import Size, formula
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Record
 from autotape.core.variable import Stateful, Variable
@@ -124,12 +125,21 @@ def dispatch(
             and (result := call_math(session, function, *args, **kwargs)) is not NotImplemented
         ):
             return result
+        if loan.sizes and not kwargs and all(type(x) in (Size, int, float) for x in args):
+            return _of_sizes(function, *args)
         return function(*args, **kwargs)
     if isinstance(function, type):
         session.makes_state |= issubclass(function, Stateful | Variable)
         if issubclass(function, BaseException):
             return function(*args, **kwargs)
     return call_library(session, function, args, kwargs, is_used)
+
+
+def _of_sizes(function: Any, *args: Any) -> Any:
+    if function is int and len(args) == 1 and args[0].is_whole:
+        return args[0]
+    found = formula(function, *args)
+    return found if type(found.example) in (int, float) else found.number()
 
 
 def _without_numba(value: Any) -> Any:

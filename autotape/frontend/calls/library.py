@@ -10,8 +10,9 @@ import numpy as np
 
 from autotape.core.convert import operand
 from autotape.core.dispatch import example_number, untransformed
+from autotape.core.symbolic import as_numbers, has_sizes, replaced
 from autotape.core.tensor import Tensor
-from autotape.core.tree import Record, tree_map
+from autotape.core.tree import Record, flatten, tree_map
 from autotape.core.variable import Stateful
 from autotape.core.versions import Versioned
 from autotape.errors import TraceError, user_frame, user_line
@@ -23,7 +24,7 @@ from autotape.frontend.operations.lending import Loan, lend, refuse_stale_arrays
 from autotape.frontend.operations.snapshots import guard_object, noting_changes
 from autotape.frontend.operations.text import shown
 from autotape.frontend.state.buffers import for_writing, note_cut, outside_root, resolved
-from autotape.frontend.state.kinds import SIMPLE, is_atom, is_live, refuse
+from autotape.frontend.state.kinds import SIMPLE, as_traced_number, is_atom, is_live, refuse
 from autotape.frontend.state.session import Session
 from autotape.frontend.state.stores import is_outside
 from autotape.graph.ir import Value
@@ -43,6 +44,8 @@ _VIEWING = words(
 )
 _DESCRIBING = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 _LIKE = (np.zeros_like, np.ones_like, np.empty_like)
+_OF_SHAPES = words("zeros ones empty full arange eye identity tri broadcast_to tile")
+_OF_NUMBERS = words("array asarray prod float32 float64 int32 int64")
 _JOINING = frozenset(["stack", "concatenate", "concat", "vstack", "hstack", "column_stack", "dstack"])
 _PASSING_ON = (
     "autotape.transforms",
@@ -88,7 +91,7 @@ def _as_it_is_now(session: Session, value: Any) -> Any:
     is_changed = id(value) in session.appended or any(x.place.owner is value for x in session.stores.values())
     if isinstance(value, ANY_CONTAINER) and is_outside(session, value) and not is_changed:
         return value
-    return lend(session, value, copies=True)[0]
+    return as_numbers(lend(session, value, copies=True)[0])
 
 
 def _caller_at(frame: FrameType) -> Callable[..., Any]:
@@ -163,6 +166,8 @@ def _call_pure(session: Session, function: Any, name: str, args: list[Any], kwar
     (args, kwargs), loan = lend(
         session, (args, kwargs), takes_tensors=takes_tensors, stacks=stacks, looks_into_objects=not is_ours
     )
+    if loan.sizes and not is_ours:
+        args, kwargs = _with_sizes(function, name, args, kwargs, loan)
     if loan.has_generator and not module_of(function).startswith(_PASSING_ON):
         refuse("passes a generator of random numbers to a library")
     if subject is not None:
@@ -201,6 +206,19 @@ def _call_pure(session: Session, function: Any, name: str, args: list[Any], kwar
     )
 
 
+def _with_sizes(function: Any, name: str, args: Any, kwargs: Any, loan: Loan) -> tuple[Any, Any]:
+    """Only our counterparts of NumPy's functions can take sizes that vary."""
+    is_ufunc, is_numpy = isinstance(function, np.ufunc), module_of(function).startswith("numpy")
+    if is_ufunc or (is_numpy and name in _OF_NUMBERS):
+        args = replaced(args, as_traced_number)
+        loan.tensors += [x for x in flatten(args)[0] if isinstance(x, Tensor)]
+    elif is_numpy and name in _OF_SHAPES and not loan.tensors:
+        loan.tensors.append(operand(0.0))  # which leads the call to the counterpart
+    elif not (is_numpy and loan.tensors):
+        as_numbers(loan.sizes)
+    return args, kwargs
+
+
 def _without_values(
     session: Session, function: Any, name: str, args: list[Any], kwargs: dict[str, Any]
 ) -> Any:
@@ -209,6 +227,7 @@ def _without_values(
     if (
         outside_root(session, array) is None
         or resolved(session, array) is not array
+        or has_sizes(rest)
         or not is_atom(tuple([x for x in rest if not isinstance(x, type)]))
     ):
         return None

@@ -14,6 +14,7 @@ import numpy as np
 
 from autotape.core.convert import operand, snapshot
 from autotape.core.origins import origin_of, set_origin
+from autotape.core.symbolic import Size, as_numbers, has_sizes
 from autotape.core.tensor import Spec, Tensor, WeakTensor, is_concrete, wrap
 from autotape.core.tree import tree_map
 from autotape.core.variable import Stateful, Variable
@@ -23,6 +24,7 @@ from autotape.frontend.state.forms import Form, Rows
 from autotape.frontend.state.kinds import (
     CONTAINERS,
     Maybe,
+    as_traced_number,
     attributes_of,
     is_atom,
     is_numeric_array,
@@ -105,7 +107,10 @@ class Template:
         return id(value) in self._makers
 
     def of(self, value: Any, depth: int = _DEEPEST) -> Maker:
-        if is_atom(value):
+        if type(value) is Size:
+            return self.output(as_traced_number(value))
+        if is_atom(value) and not (type(value) is tuple and has_sizes(value)):
+            as_numbers(value)
             return lambda m: value
         if (key := id(value)) not in self._makers:
             if not depth:
@@ -200,6 +205,7 @@ class Template:
 
     def _rows(self, rows: Rows) -> Maker:
         stacks = [self.output(stack) for stack in rows.stacks]
+        _require_numbers(rows)
 
         def make(m: _Making) -> list[Any]:
             arrays = [stack(m) for stack in stacks]
@@ -234,6 +240,14 @@ def _filled(mapping: Any, pairs: list[tuple[Any, Any]]) -> Any:
     for key, item in pairs:
         mapping[key] = item
     return mapping
+
+
+def _require_numbers(part: Rows | Form) -> None:
+    """What is not an output is the same in each call."""
+    as_numbers(part.count if isinstance(part, Rows) else part.value if part.is_fixed else None)
+    inner = part.forms if isinstance(part, Rows) else part.children
+    for each in (*inner, *([part.value] if isinstance(part, Form) and type(part.value) is Rows else [])):
+        _require_numbers(each)
 
 
 def _rebuilt(form: Form, values: Iterator[Any], results: Results) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from autotape.core.symbolic import as_numbers, is_within
 from autotape.core.tensor import Tensor
 from autotape.errors import NotCompilableError, user_line
 from autotape.frontend.flow.branches import want
@@ -68,10 +69,10 @@ def run_for(
     loop.count, session = length, loop.session
     failure: object = None
     tries, start = (_MOST_PEELED + 1) * (session.may_roll and items.may_roll), loop.nodes()
-    for position in range(length):
-        if not isinstance(now := loop.jump.get(), Tensor) and now:
+    for position in itertools.count():
+        if position >= length or (not isinstance(now := loop.jump.get(), Tensor) and now):
             break
-        if length - position > 2 and (
+        if not is_within(length - position, 2) and (
             tries or (loop.may_break and failure is None and items.may_roll and not session.reads)
         ):
             try:
@@ -81,6 +82,8 @@ def run_for(
                 tries, failure = 0, failure or "is short"
             except Exception as error:
                 tries, failure = max(tries - 1, 0), error
+        if not tries:
+            as_numbers(length)
         loop.guarded_step()
         if (
             failure != "is short"

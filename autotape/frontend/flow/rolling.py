@@ -11,6 +11,7 @@ from typing import Any
 from autotape.control.independent import run_steps
 from autotape.control.staging import Trace, trace
 from autotape.control.while_loop import staged_while_loop
+from autotape.core.symbolic import Size, as_numbers
 from autotape.core.tensor import Tensor
 from autotape.errors import NotCompilableError
 from autotape.frontend.effects.deferred import repeated
@@ -65,6 +66,7 @@ def _roll(loop: Loop, count: int | None, is_exact: bool) -> None:
     start = [x for key, form in carries.forms.items() for x in tensors_for(form, carries.first[key])]
     if is_scan:
         assert count is not None
+        count = as_numbers(count) if region.draws or region.effects else count
         if region.draws and is_guarded:
             refuse("draws from NumPy's generators in a loop that it may leave early")
         for form in itertools.chain(*found.rows.values()):
@@ -114,6 +116,7 @@ def _settled(loop: Loop, carries: Carries, count: int | None, is_exact: bool) ->
             count is not None
             and aliases is None
             and not is_exact
+            and type(count) is not Size  # type: ignore[comparison-overlap]
             and _is_better_unrolled(found.region, count)
         ):
             loop.may_break = isinstance(loop.jump.get(), Tensor)

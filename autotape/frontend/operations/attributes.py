@@ -9,6 +9,7 @@ import numpy as np
 
 from autotape.core.convert import operand
 from autotape.core.dispatch import active
+from autotape.core.symbolic import Size
 from autotape.core.tensor import Array, Tensor, WeakTensor
 from autotape.core.variable import Variable
 from autotape.core.versions import Versioned, own_attributes
@@ -48,6 +49,8 @@ def get_attribute(session: Session, owner: Any, name: str) -> Any:
     kind = type(owner)
     if session.hooks is None or kind in SIMPLE or kind is Tensor or kind is WeakTensor:
         return getattr(owner, name)
+    if kind is Size:
+        return getattr(owner.number(), name)
     if kind is np.ndarray:
         return _of_array(session, owner, name)
     if is_sparse(owner):

@@ -8,6 +8,7 @@ import numpy as np
 
 from autotape.core.convert import cast, operand, peek
 from autotape.core.dispatch import run
+from autotape.core.symbolic import Size, has_sizes
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.errors import OutOfRangeError
 from autotape.frontend.operations.containers import items_of
@@ -69,7 +70,7 @@ def _is_basic(item: Any) -> bool:
     return (
         item is None
         or item is ...
-        or type(item) is slice
+        or type(item) in (slice, Size)
         or (np.ndim(item) == 0 and np.result_type(item).kind in "iu")
     )
 
@@ -87,7 +88,7 @@ def get_elements(session: Session, array: Any, index: Any) -> Any:
         if not is_numeric_array(array):
             is_outside_array = outside_root(session, array) is not None
             return as_part(session, array[index]) if is_outside_array else session.fresh(array[index])
-        if not any(map(_is_traced, parts)):
+        if not any(map(_is_traced, parts)) and not has_sizes(parts):
             if all(map(_is_basic, parts)):
                 result = array[parts]
                 if outside_root(session, array) is None or note_cut(session, result, array):
@@ -125,7 +126,11 @@ def _as_tensor_for(array: Any, parts: tuple[Any, ...]) -> Any:
 def _for_traced_index(session: Session, array: Array, parts: tuple[Any, ...]) -> Tensor:
     is_view = Ragged not in map(type, parts) and (
         all(map(_is_basic, parts))
-        and sum(np.ndim(x) == 0 for x in parts if type(x) is not slice and x is not None and x is not ...)
+        and sum(
+            type(x) is Size or np.ndim(x) == 0
+            for x in parts
+            if type(x) is not slice and x is not None and x is not ...
+        )
         < array.ndim
     )
     if outside_root(session, array) is not None:
@@ -229,7 +234,9 @@ def set_elements(session: Session, array: Any, index: Any, value: Any) -> None:
         return _span(array, parts).write(value)
     if type(array) is np.ndarray:
         array = for_writing(
-            session, array, is_outside_array or bool(loan.stand_ins) or any(map(is_live, loan.tensors))
+            session,
+            array,
+            is_outside_array or bool(loan.stand_ins or loan.sizes) or any(map(is_live, loan.tensors)),
         )
         if type(array) is np.ndarray:
             array[parts] = value

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import operand
+from autotape.core.symbolic import Size
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.core.variable import Variable
 from autotape.frontend.flow.loops import Indexed
@@ -83,7 +84,7 @@ def indexed(session: Session, value: Any) -> Indexed | None:
     if type(value) is range:
         return counted(session, value.start, value.step, len(value))
     if (is_numeric_array(value) or type(value) in (Tensor, Variable)) and value.ndim:
-        return Indexed(len(value), functools.partial(get_elements, session, value))
+        return Indexed(value.shape[0], functools.partial(get_elements, session, value))
     if type(value) is Ragged:
         return Indexed(value.count, functools.partial(get_elements, session, value))
     if isinstance(value, _FINITE) and session.reads and not is_outside(session, value):
@@ -103,7 +104,7 @@ def indexed(session: Session, value: Any) -> Indexed | None:
 
 def counted(session: Session, start: Any, step: int, count: Any) -> Indexed:
     def item(position: Any) -> Any:
-        if type(position) is int and type(start) is int:
+        if type(position) in (int, Size) and type(start) in (int, Size):
             return start + step * position
         scaled = position if step == 1 else position * step
         if step != 1:
@@ -123,6 +124,8 @@ def length_of(session: Session, value: Any) -> Any:
         return length(session, value)
     if isinstance(value, ArrayStandIn | Indexed):
         return value.length if isinstance(value, Indexed) else value.count
+    if isinstance(value, Tensor) and value.ndim and type(value.shape[0]) is Size:
+        return value.shape[0]
     return len(
         value
         if isinstance(value, np.ndarray | Tensor) and type(value) is not np.matrix
@@ -132,7 +135,7 @@ def length_of(session: Session, value: Any) -> Any:
 
 def truth(session: Session, value: Any) -> Any:
     """A bool, or a traced one."""
-    if type(value) in SIMPLE or session.hooks is None:
+    if type(value) in SIMPLE or type(value) is Size or session.hooks is None:
         return bool(value)
     if type(value) is np.ndarray:
         value = lend(session, value)[0]

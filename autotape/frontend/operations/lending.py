@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from autotape.core.convert import peek
+from autotape.core.symbolic import Size
 from autotape.core.tensor import Array, Tensor, WeakTensor
 from autotape.core.variable import Stateful
 from autotape.core.versions import Versioned
@@ -71,6 +72,7 @@ class Loan:
             looks_into_objects,
         )
         self.tensors: list[Tensor] = []
+        self.sizes: list[Size] = []
         self.stand_ins: list[ArrayStandIn | Later] = []
         self.outside_arrays: list[Array] = []
         self.modules: list[Versioned] = []
@@ -82,6 +84,9 @@ class Loan:
     def __call__(self, value: Any, depth: int = _DEEPEST) -> Any:
         session, kind = self.session, type(value)
         if kind in SIMPLE:
+            return value
+        if kind is Size:
+            self.sizes.append(value)
             return value
         self.given.add(id(value))
         if kind is np.ndarray:
@@ -233,7 +238,7 @@ def lend(session: Session, value: Any, *, takes_tensors: bool = False, **options
     loan = Loan(session, "inputs" if takes_tensors else "untouched", **options)
     lent = loan(value)
     if loan.outside_arrays and not takes_tensors:
-        is_traced_code = any(map(is_traced, loan.tensors)) or bool(loan.stand_ins)
+        is_traced_code = any(map(is_traced, loan.tensors)) or bool(loan.stand_ins or loan.sizes)
         if not is_traced_code:  # an array that has changed before is an input, and then the others may be too
             is_traced_code = any(_is_changing(session, array) for array in loan.outside_arrays)
         loan = Loan(session, "inputs" if is_traced_code else "values", **options)
@@ -251,6 +256,8 @@ def as_key(session: Session, value: Any) -> Any:
     """A value that Python is about to hash or to compare by identity."""
     if type(value) in SIMPLE:
         return value
+    if type(value) is Size:
+        return value.number()
     if type(value) is tuple:
         return tuple([as_key(session, item) for item in items_of(session, value)])
     if type(value) is WeakTensor or (

@@ -10,6 +10,7 @@ import numpy as np
 
 from autotape.core.convert import is_array_like, peek
 from autotape.core.identity_list import IdentityList
+from autotape.core.symbolic import Size
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.core.variable import Variable
 from autotape.core.views import overwrite
@@ -31,7 +32,17 @@ from autotape.frontend.operations.ragged import Ragged
 from autotape.frontend.operations.stand_ins import ArrayStandIn
 from autotape.frontend.operations.text import make_text, shown
 from autotape.frontend.state.buffers import for_writing, outside_root, resolved
-from autotape.frontend.state.kinds import SIMPLE, UNSET, Maybe, inherits, is_live, is_traced, load, refuse
+from autotape.frontend.state.kinds import (
+    SIMPLE,
+    UNSET,
+    Maybe,
+    as_traced_number,
+    inherits,
+    is_live,
+    is_traced,
+    load,
+    refuse,
+)
 from autotape.frontend.state.offsets import note_offset
 from autotape.frontend.state.places import AttributePlace, ItemPlace, WholePlace
 from autotape.frontend.state.session import Session
@@ -96,7 +107,7 @@ def apply_binary(session: Session, name: str, a: Any, b: Any) -> Any:
         pair := next(((x, n) for x, n in ((a, b), (b, a)) if isinstance(x, list | tuple | str)), None)
     ):
         sequence, count = pair
-        if isinstance(count, int | np.integer) or (
+        if isinstance(count, int | np.integer | Size) or (
             isinstance(count, Tensor) and not count.ndim and count.dtype.kind in "iu"
         ):
             return session.fresh(_shallow(session, sequence) * operator.index(count))
@@ -104,7 +115,9 @@ def apply_binary(session: Session, name: str, a: Any, b: Any) -> Any:
         return session.fresh(function(_shallow(session, a), _shallow(session, b)))
     if name in ("Eq", "NotEq") and all(inherits(x, "__eq__") or type(x) in SIMPLE for x in (a, b)):
         return function(as_key(session, a), as_key(session, b))
-    (a, b), _ = lend(session, (a, b), stacks=True)
+    (a, b), loan = lend(session, (a, b), stacks=True)
+    if loan.sizes and any(isinstance(x, Tensor | np.ndarray | np.generic | ArrayStandIn) for x in (a, b)):
+        a, b = (as_traced_number(x) if type(x) is Size else x for x in (a, b))
     if (is_sparse(a) and isinstance(b, Tensor)) or (isinstance(a, Tensor) and is_sparse(b)):
         return _with_sparse(name, a, b)
     a, b = widened_as_in_numba(a, b) if session.in_numba else (a, b)
@@ -263,7 +276,7 @@ def _write(session: Session, name: str, target: Any, value: Any) -> None:
     is_tensor = type(resolved(session, target)) is not np.ndarray or outside_root(session, target) is not None
     value, loan = lend(session, value, takes_tensors=is_tensor and session.reads is not None, stacks=True)
     if type(target) is np.ndarray:
-        target = for_writing(session, target, any(map(is_live, loan.tensors)))
+        target = for_writing(session, target, bool(loan.sizes) or any(map(is_live, loan.tensors)))
     if type(target) is np.ndarray:
         IN_PLACE_OF[name](target, value)
         return

@@ -34,6 +34,8 @@ def shown(session: Session, value: Any, method_name: str = "__str__") -> Any:
 def make_text(session: Session, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """`function` takes text and values, and has no effects."""
     (args, kwargs), loan = lend(session, (args, kwargs))
+    if loan.sizes:
+        return Later(function, *args, **kwargs)
     if session.reads is None or not (loan.stand_ins or any(map(is_traced, loan.tensors))):
         return function(*args, **kwargs)
     args, kwargs = tree_map(

@@ -10,6 +10,7 @@ import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, cast, snapshot
 from autotape.core.placement import broadcast_over, is_placed, placement_of
+from autotape.core.symbolic import Size
 from autotape.core.tensor import Spec, Tensor, WeakTensor, wrap
 from autotape.core.variable import Variable
 from autotape.errors import user_line
@@ -78,6 +79,8 @@ def form_of(session: Session, value: Any, depth: int = 8) -> Form:
         return Form("unset" if value is UNSET else "unknown", value)
     if kind is Maybe:
         return Form("maybe", value, children=[form_of(session, part, depth) for part in value])
+    if kind is Size:
+        return Form("array", value, True, Spec((), np.result_type(value.example)), True)
     if is_number(value) and (kind is not int or abs(value) < 2**63):
         return Form("array", value, True, Spec((), np.result_type(value)), kind in PYTHON_NUMBERS)
     if is_numeric_array(value) or (isinstance(value, Tensor) and not isinstance(value, Variable)):

@@ -17,7 +17,8 @@ from autotape.core.convert import PYTHON_NUMBERS, operand
 from autotape.core.dispatch import active
 from autotape.core.identity_list import IdentityList
 from autotape.core.sizes import SymbolicSize
-from autotape.core.tensor import Placeholder, Shape, Tensor
+from autotape.core.symbolic import Size
+from autotape.core.tensor import Placeholder, Shape, Tensor, WeakTensor
 from autotape.core.tree import Record
 from autotape.core.variable import Stateful, Variable
 from autotape.errors import AutotapeError, NotCompilableError, user_line
@@ -126,6 +127,10 @@ def same_atoms(a: Any, b: Any) -> bool:
 
 def is_number(value: object) -> bool:
     return type(value) in PYTHON_NUMBERS or (isinstance(value, np.generic) and value.dtype.kind in "biufc")
+
+
+def as_traced_number(size: Size) -> WeakTensor:
+    return WeakTensor.of(operand(size))
 
 
 def is_numeric_array(value: object) -> bool:

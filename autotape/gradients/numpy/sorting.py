@@ -1,17 +1,15 @@
 """Gradients of sorting and partitioning. Equal elements keep their order."""
 
-import numpy as np
-
-from autotape.core.placement import sized_constant
 from autotape.core.tensor import Tensor
 from autotape.gradients.declare import gradient_of
+from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.indexing import scatter_add, take_along_axis
 from autotape.ops.numpy.sorting import argsort_op
 
 
 @gradient_of("sort")
 def sort_gradient(g: Tensor, x: Tensor, axis: int) -> Tensor:
-    grids = [sized_constant(np.arange, n).reshape(n, *[1] * (x.ndim - 1 - i)) for i, n in enumerate(x.shape)]
+    grids = [arange(n).reshape(n, *[1] * (x.ndim - 1 - i)) for i, n in enumerate(x.shape)]
     return scatter_add(g, *grids[:axis], argsort_op(x, axis=axis), *grids[axis + 1 :], shape=x.shape)
 
 

@@ -10,7 +10,7 @@ import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from llvmlite import ir
@@ -310,7 +310,7 @@ class Code:
         self.inlines = True  # false where code size matters more than the cost of a call
 
     @classmethod
-    def define(cls, module: Any, name: str, returns: Any, *arguments: Any, internal: bool = False) -> Code:
+    def define(cls, module: Any, name: str, returns: Any, *arguments: Any, internal: bool = False) -> Self:
         function = ir.Function(module, ir.FunctionType(returns, arguments), name)
         function.attributes.add("nounwind")
         if internal:
@@ -318,7 +318,7 @@ class Code:
         return cls(ir.IRBuilder(function.append_basic_block()))
 
     @classmethod
-    def entry(cls, module: Any, name: str, internal: bool = False) -> tuple[Code, Pointer, Lanes]:
+    def entry(cls, module: Any, name: str, internal: bool = False) -> tuple[Self, Pointer, Lanes]:
         """A function as the runtime calls it: from a block of 64-bit arguments and a chunk, to a status."""
         word = llvm_type(INT64)
         code = cls.define(module, name, word, ADDRESS, word, internal=internal)

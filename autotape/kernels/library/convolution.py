@@ -136,11 +136,6 @@ def _of_filters(layer: Geometry) -> tuple[Shape, list[_ConvolutionProduct], Shap
 _PLANNERS = {"result": _forward, "images": _of_images, "filters": _of_filters}
 
 
-def shape_of(what: str, layer: Geometry) -> Shape:
-    """The gradient of the filters has a first axis that is still to be summed."""
-    return (layer.partials, *layer.filters) if what == "filters" else getattr(layer, what)
-
-
 @functools.lru_cache(maxsize=64)
 def planned(what: str, layer: Geometry, dtype: Dtype, threads: int) -> NativeCall:
     """The call takes the output, and the other two of images, filters and upstream, with filters second."""

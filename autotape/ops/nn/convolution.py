@@ -7,6 +7,7 @@ import numpy as np
 
 from autotape.core.dispatch import EAGER, interpreting, run
 from autotape.core.op import Case, Family, Op
+from autotape.core.symbolic import formula
 from autotape.core.tensor import Array, Shape, Spec, Tensor, wrap
 from autotape.kernels.library import convolution as kernels
 from autotape.kernels.library.convolution import Geometry
@@ -22,8 +23,15 @@ def _call(a: Any, b: Any, *, what: str, layer: Geometry) -> NativeCall:
     return kernels.planned(what, layer, a.dtype, get_num_threads())
 
 
+def _product_shape(what: str, layer: Geometry) -> Shape:
+    """The gradient of the filters has a first axis that is still to be summed."""
+    return (
+        (formula(getattr, layer, "partials"), *layer.filters) if what == "filters" else getattr(layer, what)
+    )
+
+
 def _product(a: Array, b: Array, *, what: str, layer: Geometry) -> Array:
-    out = np.empty(kernels.shape_of(what, layer), a.dtype)
+    out = np.empty(_product_shape(what, layer), a.dtype)
     _call(a, b, what=what, layer=layer).launch(out, contiguous(a), contiguous(b))
     return out
 
@@ -34,7 +42,7 @@ _PRODUCT = Op(
     _product,
     Family.OPAQUE,
     ("a", "b"),
-    shape_rule=lambda a, b, what, layer: Spec(kernels.shape_of(what, layer), a.dtype),
+    shape_rule=lambda a, b, what, layer: Spec(_product_shape(what, layer), a.dtype),
     native=natively(_call),
 )
 

@@ -1,16 +1,19 @@
 """Making tensors."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autotape.core.convert import cast, check_numeric, holds_tensor, operand, peek, to_array
+from autotape.core.convert import cast, check_numeric, counted, holds_tensor, operand, peek, to_array
 from autotape.core.dispatch import IN_BACKWARD
-from autotape.core.placement import broadcast_over, placement_in, sized_constant
+from autotape.core.placement import Placement, broadcast_over, placement_in, sized_constant
 from autotape.core.sharing import shared_view
 from autotape.core.sizes import static_shape
-from autotape.core.tensor import Tensor, TensorLike, wrap
+from autotape.core.symbolic import Size, as_numbers, has_sizes
+from autotape.core.tensor import Array, Shape, Tensor, TensorLike, wrap
 from autotape.core.views import is_contiguous
 from autotape.errors import ArgumentError
 from autotape.ops.declare import public, refuse_options
@@ -96,18 +99,33 @@ def _dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
     return check_numeric(np.dtype(dtype), "the requested dtype")
 
 
+def _filled(make: Callable[..., Array], shape: Any, dtype: np.dtype[Any]) -> Tensor:
+    if has_sizes(sizes := static_shape(shape)):
+        return copy_op(broadcast_to(make((), dtype), sizes))
+    return broadcast_over(sized_constant(make, sizes, dtype), placement_in(shape))
+
+
+def element_numbers(shape: Shape, placement: Placement | None) -> tuple[Tensor, int]:
+    """The position of each element in the whole, and the size of that."""
+    if placement is not None:
+        return placement.element_numbers(shape)
+    if has_sizes(shape):
+        return counted(0, shape, np.dtype(np.uint64)), math.prod(shape)
+    return wrap(np.arange(math.prod(shape), dtype=np.uint64).reshape(shape)), math.prod(shape)
+
+
 @public()
 def zeros(shape: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: Any = None) -> Tensor:
     """A tensor of zeros."""
     _only_cpu("zeros", device)
-    return broadcast_over(sized_constant(np.zeros, static_shape(shape), _dtype(dtype)), placement_in(shape))
+    return _filled(np.zeros, shape, _dtype(dtype))
 
 
 @public()
 def ones(shape: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: Any = None) -> Tensor:
     """A tensor of ones."""
     _only_cpu("ones", device)
-    return broadcast_over(sized_constant(np.ones, static_shape(shape), _dtype(dtype)), placement_in(shape))
+    return _filled(np.ones, shape, _dtype(dtype))
 
 
 @public()
@@ -210,6 +228,8 @@ def eye(
 ) -> Tensor:
     """Ones on the `k`-th diagonal, and zeros elsewhere."""
     _only_cpu("eye", device)
+    if has_sizes((N, M, k)):
+        return cast(arange(k, k + N)[:, None] == arange(N if M is None else M), _dtype(dtype))
     return sized_constant(np.eye, N, M, k, _dtype(dtype))
 
 
@@ -230,6 +250,9 @@ def arange(
     bounds: list[Any] = [
         peek(v, "at.arange")[()] if isinstance(v, Tensor) else v for v in (start, stop, step)
     ]
+    if has_sizes(bounds[:2]) and all(type(x) is int or (type(x) is Size and x.is_whole) for x in bounds):
+        steps = counted(0, (max(-((start - stop) // as_numbers(step)), 0),), np.dtype(np.int64))
+        return cast(steps if (start, step) == (0, 1) else start + steps * step, _dtype(dtype or np.int64))
     values = sized_constant(lambda *own: to_array(np.arange(*own, dtype=dtype)), *bounds)
     if values.dtype.kind == "f" and (isinstance(start, Tensor) or isinstance(step, Tensor)):
         return cast(start + step * wrap(np.arange(values.size, dtype=values.dtype)), values.dtype)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from autotape.core.convert import cast, holds_tensor, operand, owned, peek, snap
 from autotape.core.dispatch import run
 from autotape.core.op import ALL_INPUTS, FIRST_INPUT, Case, Family, Op
 from autotape.core.sizes import NotOneSizeError, broadcast_shapes, map_sizes
+from autotape.core.symbolic import Size, has_sizes
 from autotape.core.tensor import Array, Shape, Spec, Tensor, TensorLike, wrap
 from autotape.core.views import Runner, note_view, overwrite, write
 from autotape.core.writable import detached, renewed
@@ -22,6 +24,7 @@ from autotape.ops.declare import deliver, primitive, public
 from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.elementwise import clip, where
 from autotape.ops.numpy.shapes import as_tensor, broadcast_to, ravel, reshape, transpose
+from autotape.ops.numpy.windows import is_position
 
 __all__ = ["nonzero", "take", "take_along_axis"]
 
@@ -37,7 +40,7 @@ def sliced_shape(slices: Slices) -> Shape:
 
 def _length(item: slice) -> int:
     """How many positions a resolved slice picks."""
-    return len(range(item.start, -1 if item.stop is None else item.stop, item.step))
+    return -((item.start - (-1 if item.stop is None else item.stop)) // item.step)
 
 
 def _for_batch(batch: Batch, index: Slices) -> Slices:
@@ -65,7 +68,7 @@ def setitem_op(x: Array, values: Array, *, index: Slices) -> Array:
 
 def _sliced_axis(axis: int, *_: Shape, index: Slices) -> int | None:
     place = [i for i, item in enumerate(index) if item is not None][axis]
-    return sum(type(item) is not int for item in index[:place]) if type(index[place]) is slice else None
+    return sum(not is_position(item) for item in index[:place]) if type(index[place]) is slice else None
 
 
 @primitive(
@@ -220,15 +223,15 @@ def _parse(shape: Shape, index: Any) -> _Selection:
     positions: list[int] = []  # and among the items
     axis = kept = place = 0
     for position, item in enumerate(items if ellipses else [*items, ...]):
-        if advanced and (type(item) is Tensor or type(item) is int):
+        if advanced and type(item) in (Tensor, int, Size):
             place = place if positions else kept
             positions.append(position)
-        if type(item) is int:
+        if type(item) in (int, Size):
             if not -shape[axis] <= item < shape[axis]:
                 raise OutOfRangeError(
                     f"index {item} is out of bounds for axis {axis} with size {shape[axis]}"
                 )
-            slices.append(item % shape[axis])
+            slices.append(item + shape[axis] if item < 0 else item)
             axis += 1
         elif type(item) is slice:
             slices.append(_resolved(item, shape[axis]))
@@ -257,7 +260,7 @@ def _item(item: Any) -> Any:
     if type(item) is int or type(item) is slice or item is None or item is ...:
         return item
     if hasattr(item, "__index__") and not hasattr(item, "__len__") and not isinstance(item, bool | np.bool):
-        return item.__index__()
+        return _position(item)
     try:
         tensor = operand(np.zeros(0, np.intp) if isinstance(item, list | tuple) and not item else item)
     except TypeError:
@@ -272,12 +275,30 @@ def _item(item: Any) -> Any:
 
 def _resolved(item: slice, size: int) -> slice:
     try:
-        start, stop, step = item.indices(size)
+        start, stop, step = _bounds(item, size) if has_sizes((item, size)) else item.indices(size)
     except NotOneSizeError:
         return map_sizes(_resolved, item, size)
     if (stop - start) * step <= 0:
         return slice(0, 0, 1)
     return slice(start, None if stop < 0 else stop, step)
+
+
+def _bounds(item: slice, size: int) -> tuple[int, int, int]:
+    """`item.indices(size)`, for sizes that vary."""
+    step = slice(None, None, item.step).indices(0)[2]
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def bound(given: Any, default: int) -> int:
+        if given is None:
+            return default
+        given = _position(given)
+        return max(given + size, low) if given < 0 else min(given, high)
+
+    return bound(item.start, low if step > 0 else high), bound(item.stop, high if step > 0 else low), step
+
+
+def _position(given: Any) -> int:
+    return given if type(given) is Size and given.is_whole else operator.index(given)
 
 
 def _from_mask(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:

@@ -20,6 +20,7 @@ from autotape.core.sizes import (
     symbolic_in,
     upper_bound,
 )
+from autotape.core.symbolic import has_sizes
 from autotape.core.tensor import Array, Axis, Shape, Spec, Tensor, TensorLike
 from autotape.core.views import is_contiguous, reshape_copies
 from autotape.errors import ArgumentError, ArgumentTypeError
@@ -170,6 +171,10 @@ def along(x: Tensor, axis: int, index: Any) -> Tensor:
 
 @functools.lru_cache(maxsize=1024)
 def _completed(old: Shape, new: Shape) -> Shape:
+    if has_sizes((old, new)) and [size for size in new if size < 0] == [-1]:
+        missing = math.prod(old) // -math.prod(new)
+        if math.prod(old) == missing * -math.prod(new):
+            return tuple([missing if size < 0 else size for size in new])
     return np.broadcast_to(0, old).reshape(new).shape
 
 
@@ -253,7 +258,14 @@ def expand_dims(a: TensorLike, axis: int | Sequence[int] = 0) -> Tensor:
 def squeeze(a: TensorLike, axis: Axis = None) -> Tensor:
     """Axes of size 1 removed."""
     a = as_tensor(a)
-    return reshape(a, map_sizes(lambda shape: np.broadcast_to(0, shape).squeeze(axis).shape, a.shape))
+    return reshape(a, map_sizes(_squeezed, a.shape, axis))
+
+
+def _squeezed(shape: Shape, axis: Axis) -> Shape:
+    """NumPy squeezes a stand-in, in which 2 marks each size that is not 1."""
+    kept = np.broadcast_to(0, [1 if size == 1 else 2 for size in shape]).squeeze(axis).shape
+    others = iter([size for size in shape if size != 1])
+    return tuple([1 if size == 1 else next(others) for size in kept])
 
 
 def _parts(arrays: Any, function: str, dtype: Any, casting: Any) -> list[Tensor]:

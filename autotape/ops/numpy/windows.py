@@ -99,13 +99,18 @@ def add_window(x: Tensor, values: Tensor, offset: Tensor, strides: Shape) -> Ten
     return run(ADD_WINDOW, (x, values, offset), {"strides": strides})
 
 
+def is_position(item: object) -> bool:
+    """Whether this part of a resolved index picks one place, and so drops its axis."""
+    return item is not None and type(item) is not slice
+
+
 def sliced_window(slices: Any, strides: Shape) -> tuple[int, Shape]:
     """The offset and the strides of what resolved slices pick from an array with these strides."""
     offset, found, steps = 0, [], iter(strides)
     for item in slices:
         step = 0 if item is None else next(steps)
-        offset += step * (item if type(item) is int else 0 if item is None else item.start)
-        if type(item) is not int:
+        offset += step * (item if is_position(item) else 0 if item is None else item.start)
+        if not is_position(item):
             found.append(0 if item is None else step * item.step)
     return offset, tuple(found)
 

@@ -13,12 +13,11 @@ import numpy as np
 
 from autotape.core.convert import cast
 from autotape.core.op import Family
-from autotape.core.placement import sized_constant
 from autotape.core.sizes import reduced_shape
 from autotape.core.tensor import BORROWED, Tensor, wrap
 from autotape.graph.guesses import guess
 from autotape.ops.custom import custom_op
-from autotape.ops.numpy.creation import ones
+from autotape.ops.numpy.creation import arange, ones
 from autotape.ops.numpy.cumulative import cumprod_op
 from autotape.ops.numpy.elementwise import divide
 from autotape.ops.numpy.logic import isinf
@@ -71,7 +70,7 @@ def unless_saturated(
 def irregular(x: Tensor, salt: int) -> Tensor:
     """`x` times weights between 1 and 2 on each axis, so that no sum of its elements vanishes by symmetry."""
     for axis, size in enumerate(x.shape or (1,)):
-        steps = sized_constant(np.arange, size).reshape((size, *[1] * (x.ndim - 1 - axis)) if x.ndim else ())
+        steps = arange(size).reshape((size, *[1] * (x.ndim - 1 - axis)) if x.ndim else ())
         x = x * cast(1 + (steps + 1 + 7 * salt + 3 * axis) * _GOLDEN % 1, x.dtype)
     return x
 
