@@ -8,9 +8,10 @@ from autotape.control.scan import scan_with, staged_scan
 from autotape.control.side_by_side import Dependent, SideBySide, TooWide
 from autotape.control.staging import Tensors, Trace
 from autotape.control.steps import increments
-from autotape.core.convert import operand
+from autotape.core.convert import operand, snapshot
 from autotape.core.placement import is_placed
-from autotape.core.tensor import Tensor, wrap
+from autotape.core.symbolic import formula, is_within
+from autotape.core.tensor import Tensor
 from autotape.graph.evaluate import replay
 from autotape.graph.ir import Graph, specs_of, with_graphs
 from autotape.graph.marks import chosen
@@ -48,7 +49,7 @@ def run_steps(body: Trace, carry: Tensors, length: int) -> tuple[Tensors, Tensor
 def _traced(graph: Graph, carry: Tensors, length: int) -> tuple[Graph, list[bool]] | None:
     """A graph of all steps, and the carries that it gives."""
     count, block, marks = len(graph.inputs) - len(carry), length, list[bool]()
-    room = max(MOST_ELEMENTS, *[_ROOM_PER_ELEMENT * x.size for x in graph.inputs])
+    room = formula(max, (MOST_ELEMENTS, *[_ROOM_PER_ELEMENT * x.size for x in graph.inputs]))
     counters = {
         position: (int(first._data), step)
         for position, (first, step) in enumerate(
@@ -66,11 +67,11 @@ def _traced(graph: Graph, carry: Tensors, length: int) -> tuple[Graph, list[bool
         def after(steps: int, state: Tensors) -> Tensors:
             """With the counters as constants."""
             return [
-                wrap(np.array(counters[i][0] + steps * counters[i][1])) if i in counters else x
+                snapshot(counters[i][0] + steps * counters[i][1]) if i in counters else x
                 for i, x in enumerate(state)
             ]
 
-        blocks = (length - 1) // block
+        blocks = 0 if block is length else (length - 1) // block
         state, stacks = after(0, inputs[count:]), list[Tensors]()
         if blocks:
             ends = {i: (first, first + step * block * (blocks - 1)) for i, (first, step) in counters.items()}
@@ -81,7 +82,7 @@ def _traced(graph: Graph, carry: Tensors, length: int) -> tuple[Graph, list[bool
         rows = [concatenate(parts) for parts in zip(*stacks, last[len(carry) :], strict=True)]
         return [*chosen(last[: len(carry)], marks), *rows]
 
-    while block >= FEWEST_STEPS:
+    while not is_within(block, FEWEST_STEPS - 1):
         try:
             return trace_closed(all_steps, specs_of(graph.inputs), "a loop"), marks
         except TooWide as error:

@@ -16,9 +16,10 @@ import numpy as np
 from autotape.control.staging import Tensors
 from autotape.control.steps import increments
 from autotape.control.vmap_axis import VmapAxis
+from autotape.core.convert import snapshot
 from autotape.core.dispatch import run
 from autotape.core.op import ControlFlow, Family
-from autotape.core.primitives import ASTYPE
+from autotape.core.primitives import ASTYPE, COUNT
 from autotape.core.tensor import Tensor, wrap
 from autotape.graph.indexing import with_windows
 from autotape.graph.ir import Graph, Node, Value, specs_of
@@ -153,6 +154,11 @@ class SideBySide:
 
     def node(self, node: Node, inputs: list[Any], guard: Tensor | None) -> Sequence[_Item]:
         op, are_known = node.op, [isinstance(x, _Known) for x in inputs]
+        if op.is_(COUNT):
+            made = self.known(run(op, (), node.attributes))
+            if made.places:
+                made.places = Places((), node.attributes["start"], (self.length,), (0,))
+            return [made]
         if op.control_flow is ControlFlow.COND and are_known[0]:
             return self.branch(node, inputs[0].tensor, inputs[1:], guard)
         if (guard is None or not node.may_raise) and (tensors := _inputs_of_plain_scan(node, inputs)):
@@ -349,7 +355,7 @@ def _is_one_window(places: Places) -> bool:
 
 
 def _offset(places: Places) -> Tensor:
-    return sum([term.tensor * factor for term, factor in places.terms], wrap(np.array(places.start)))
+    return sum([term.tensor * factor for term, factor in places.terms], snapshot(places.start))
 
 
 def _window_of(node: Node, offset: _Known) -> Places | None:

@@ -99,6 +99,11 @@ def static_int(value: Any, what: str) -> int:
         raise ArgumentTypeError(f"{what} must be an integer, but is {value!r}") from None
 
 
+def static_size(value: Any, what: str) -> int:
+    """Like `static_int`, for code that can also take a size that varies."""
+    return value if isinstance(value, SymbolicSize) else static_int(value, what)  # type: ignore[return-value]
+
+
 def static_shape(shape: Any) -> tuple[Any, ...]:
     sizes = shape if isinstance(shape, tuple | list) or getattr(shape, "ndim", None) else (shape,)
     return tuple(

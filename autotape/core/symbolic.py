@@ -250,6 +250,9 @@ class Size(SymbolicSize):
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
     def number(self, *args: object, **kwargs: object) -> Any:
         if (assumptions := _current()).is_estimating:
             return assumptions.typical(self)

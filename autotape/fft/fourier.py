@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from autotape.core.convert import operand
-from autotape.core.sizes import static_int, static_shape
+from autotape.core.sizes import static_int, static_shape, static_size
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.gradients import fft as _gradients  # noqa: F401 (registers the rules)
@@ -33,7 +33,7 @@ def _along(op: Transform, a: TensorLike, n: int | None, axis: int, norm: Norm) -
     axis = normalize_axis_index(axis, x.ndim) - x.ndim
     if n is None:
         n = 2 * (x.shape[axis] - 1) if op is irfft_op else x.shape[axis]
-    if (n := static_int(n, "n")) < 1:
+    if (n := static_size(n, "n")) < 1:
         raise ArgumentError(f"a Fourier transform needs at least one point, but n is {n}")
     if op is rfft_op and x.dtype.kind == "c":
         raise ArgumentTypeError(f"this transform takes real input, not {x.dtype}. Use fft, or pass x.real.")

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from autotape.core.tensor import Array, Shape, Tensor
+from autotape.core.tensor import Shape, Tensor
 from autotape.gradients.declare import gradient_of
 from autotape.ops.fft import OPPOSITE, fft_op, ifft_op, irfft_op, resized, rfft_op
+from autotape.ops.numpy.creation import arange
+from autotape.ops.numpy.elementwise import where
 
 
 @gradient_of("fft.fft")
@@ -17,10 +19,10 @@ def ifft_gradient(g: Tensor, n: int, axis: int, norm: str, shapes: list[Shape]) 
     return resized(fft_op(g, n=n, axis=axis, norm=OPPOSITE[norm]), shapes[0][axis], axis)
 
 
-def _multiplicity(n: int, axis: int, model: Tensor) -> Array:
+def _multiplicity(n: int, axis: int, model: Tensor) -> Tensor:
     """How often each term of a half spectrum occurs in the whole: twice, unless it is its own mirror."""
-    counts = np.ones(n // 2 + 1, np.finfo(model.dtype).dtype)
-    counts[1 : (n + 1) // 2] = 2
+    twice = 2 * arange(n // 2 + 1)
+    counts = where((twice == 0) | (twice == n), 1, 2).astype(np.finfo(model.dtype).dtype)
     return counts.reshape((-1,) + (1,) * (-1 - axis))
 
 

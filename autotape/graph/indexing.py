@@ -12,8 +12,9 @@ import numpy as np
 
 from autotape.core.op import Op
 from autotape.core.placement import is_placed
-from autotape.core.primitives import ASTYPE
+from autotape.core.primitives import ASTYPE, COUNT
 from autotape.core.sizes import broadcast_shapes
+from autotape.core.symbolic import Size, estimate, in_general
 from autotape.core.tensor import Array, Spec
 from autotape.graph.ir import Graph, Node, Value
 from autotape.graph.places import Places
@@ -50,8 +51,9 @@ def with_windows(graph: Graph) -> Graph:
     if any(is_placed(value) for node in graph.nodes for value in (*node.inputs, *node.outputs)):
         return graph
     rewriter = _Rewriter()
-    for node in graph.nodes:
-        rewriter.visit(node)
+    with in_general():
+        for node in graph.nodes:
+            rewriter.visit(node)
     return replace(graph, nodes=rewriter.nodes, outputs=[rewriter.same.get(x, x) for x in graph.outputs])
 
 
@@ -100,14 +102,17 @@ class _Rewriter:
     def _emit(self, op: Op, *inputs: Value | int, **attributes: object) -> Value:
         key = (op.op, inputs, *attributes.values())
         if key not in self._made:
-            values = tuple(
-                [x if isinstance(x, Value) else Value((), _INTEGER, None, np.array(x)) for x in inputs]
-            )
+            values = tuple(map(self._as_value, inputs))
             spec = infer(op, values, attributes)
             assert isinstance(spec, Spec)
             self._made[key] = Value(spec.shape, spec.dtype)
             self.nodes.append(Node(op, values, attributes, (self._made[key],)))
         return self._made[key]
+
+    def _as_value(self, item: Value | int | Size) -> Value:
+        if type(item) is Size:
+            return self._emit(COUNT, start=item, shape=(), dtype=_INTEGER)
+        return item if isinstance(item, Value) else Value((), _INTEGER, None, np.array(item))
 
     def _offset(self, where: Places) -> Value | int:
         terms: list[Value | int] = [
@@ -138,7 +143,8 @@ class _Rewriter:
         root, where = view
         if view == _View.whole(root):
             return root
-        if where.terms or _FRACTION * result.size <= root.size or result.size <= _FEW < root.size:
+        size, whole = estimate((result.size, root.size))
+        if where.terms or _FRACTION * size <= whole or size <= _FEW < whole:
             found = self._emit(WINDOW, root, self._offset(where), shape=where.shape, strides=where.strides)
             self._views[found] = view
             return found

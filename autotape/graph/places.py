@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from autotape.core.sizes import broadcast_shapes
+from autotape.core.symbolic import has_sizes
 from autotape.core.tensor import Array, Shape
 from autotape.graph.ir import Node
 from autotape.ops.numpy.indexing import Slices, getitem_op
@@ -70,6 +71,8 @@ class Places(NamedTuple):
             start, strides = sliced_window(node.attributes["index"], self.strides)
         elif node.op.is_(transpose_op):
             strides = tuple([self.strides[axis] for axis in node.attributes["axes"]])
+        elif has_sizes((self.shape, self.strides)):
+            return None
         else:
             try:
                 strides = (
@@ -93,9 +96,9 @@ class Places(NamedTuple):
         if self.terms or 1 in self.shape:
             return None
         sizes, found = list(zip(self.shape, self.strides, strict=True)), list[int | slice | None]()
-        for first, size, step in zip(
-            map(int, np.unravel_index(self.start, shape)), shape, flat_strides(shape), strict=True
-        ):
+        rest = self.start
+        for size, step in zip(shape, flat_strides(shape), strict=True):
+            first, rest = divmod(rest, step) if step and rest >= step else (0, rest)
             if sizes and sizes[0][1] == step and first + sizes[0][0] <= size:
                 found.append(slice(first, first + sizes.pop(0)[0], 1))
             else:

@@ -37,7 +37,7 @@ def plain_specs(op: Op, inputs: Sequence[Shaped], attributes: Attributes) -> Spe
     else:
         (x,) = inputs
         shape = reduced_shape(x.shape, **attributes) if op.family is Family.REDUCTION else x.shape
-        samples = [np.ones([min(size, 1) for size in x.shape], x.dtype)]
+        samples = [np.ones([1 if size else 0 for size in x.shape], x.dtype)]
     with np.errstate(all="ignore"):  # NumPy's dtype shows on one element
         return Spec(shape, op.compute(*samples, **attributes).dtype)
 

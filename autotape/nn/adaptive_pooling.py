@@ -6,12 +6,14 @@ import numpy as np
 
 from autotape.control.composite import composite
 from autotape.core.convert import cast, owned
+from autotape.core.symbolic import is_within
 from autotape.core.tensor import Shape, Tensor, TensorLike
 from autotape.errors import ArgumentTypeError
 from autotape.nn.building import settings
 from autotape.nn.layer import Layer
 from autotape.nn.windows import spatial_input, window_sizes
 from autotape.ops.numpy.accumulation import inexact, widened
+from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.indexing import take
 
@@ -62,12 +64,12 @@ def _adaptive_means(x: Tensor, *, sizes: Shape) -> Tensor:
 
 def _means_along(x: Tensor, axis: int, count: int) -> Tensor:
     side = x.shape[axis]
-    if side % count == 0:
+    if is_within(side % count, 0):
         return x.reshape(*x.shape[:axis], count, side // count, *x.shape[axis + 1 :]).mean(axis + 1)
     # A product with a matrix of weights would carry a NaN into every window.
-    edges, trailing = np.arange(count + 1) * side, (1,) * (x.ndim - axis - 1)
+    edges, trailing = arange(count + 1) * side, (1,) * (x.ndim - axis - 1)
     starts, ends = edges[:-1] // count, -(-edges[1:] // count)
-    places = starts[:, None] + np.arange((ends - starts).max())
+    places = starts[:, None] + arange((side + 2 * count - 2) // count)
     inside = (places < ends[:, None]).reshape(*places.shape, *trailing)
     totals = where(inside, take(x, np.minimum(places, side - 1), axis), 0).sum(axis + 1)
     return totals / (ends - starts).astype(x.dtype).reshape(count, *trailing)

@@ -74,7 +74,7 @@ def _over_images(
     layer = Geometry(x.shape, w.shape, strides, (pairs[0], pairs[1]), dilations, groups)
     narrow = groups > 1 and math.prod(w.shape[2:]) <= _NARROW_GROUP * groups
     by_taps = narrow and math.prod(w.shape[:2]) <= _FEW_TAPS
-    return _tap_by_tap(x, w, layer=layer) if by_taps else ops.conv(x, w, layer=layer)
+    return _tap_by_tap(x, w, layer=layer._replace(images=())) if by_taps else ops.conv(x, w, layer=layer)
 
 
 def _over_volumes(
@@ -94,7 +94,7 @@ def _over_volumes(
 @composite()
 def _tap_by_tap(x: Tensor, w: Tensor, *, layer: Geometry) -> Tensor:
     """Depthwise convolution, with the channels along the vector lanes."""
-    groups, inputs = layer.groups, w.shape[2]
+    groups, inputs, layer = layer.groups, w.shape[2], layer._replace(images=x.shape)
     weights = w.reshape(-1, inputs, groups, w.shape[3] // groups)
     taps = window_taps(ops.padded(x, layer.padding), w.shape, layer.stride, layer.dilation)
     terms = [

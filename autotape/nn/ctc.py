@@ -14,7 +14,7 @@ from autotape.errors import ArgumentError, ArgumentTypeError, LabelError
 from autotape.nn.losses import real_input, reduced
 from autotape.ops.nn.softmax import log_softmax
 from autotape.ops.numpy.checks import checked
-from autotape.ops.numpy.creation import full
+from autotape.ops.numpy.creation import arange, full
 from autotape.ops.numpy.elementwise import exp, log, maximum, stop_gradient_op, where
 from autotape.ops.numpy.indexing import take_along_axis
 from autotape.ops.numpy.shapes import concatenate, stack
@@ -51,7 +51,7 @@ def ctc_loss(
         raise ArgumentError(f"blank must be one of the classes, from 0 to {classes - 1}, but is {blank}")
     input_lengths = _lengths(input_lengths, "input_lengths", batch, frames)
     target_lengths = _lengths(target_lengths, "target_lengths", batch, width)
-    is_padding = target_lengths[:, None] <= np.arange(width)
+    is_padding = target_lengths[:, None] <= arange(width)
     message = (
         f"the targets of ctc_loss must lie from 0 to {classes - 1}, and differ from the blank, {blank}. "
         "If they are padded, pass target_lengths."
@@ -93,7 +93,7 @@ def _ctc(logits: Tensor, targets: Tensor, frames: Tensor, labels: Tensor, *, bla
     states = concatenate([pairs, blanks[:, :1]], 1)
     # The blank between two labels may be left out only if they differ.
     may_skip = states != _shifted(states, 2, blank)
-    is_frame = (frames[:, None] > np.arange(logits.shape[1]))[..., None]
+    is_frame = (frames[:, None] > arange(logits.shape[1]))[..., None]
     emissions = take_along_axis(log_softmax(where(is_frame, logits, 0)), states[:, None], -1)
 
     def step(paths: Tensor, frame: tuple[Tensor, Tensor]) -> tuple[Tensor, None]:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from autotape.control.composite import composite
-from autotape.core.convert import cast, operand, owned
+from autotape.core.convert import cast, owned
 from autotape.core.tensor import Shape, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.windows import Padding, Sizes, as_images, padding_pairs, window_sizes, window_taps
 from autotape.ops.nn import convolution as ops
 from autotape.ops.numpy.accumulation import widened
+from autotape.ops.numpy.creation import ones
 from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.shapes import stack
 
@@ -50,7 +51,7 @@ def _pooled(x: Tensor, *, taps: Shape, steps: Shape, padding: tuple[Shape, ...],
 
     if not any(map(any, padding)):
         return (Tensor.max if kind == "max" else Tensor.mean)(*windows(x))
-    inside = ops.padded(operand(np.ones((1, *x.shape[1:-1], 1), bool)), padding)
+    inside = ops.padded(ones((1, *x.shape[1:-1], 1), bool), padding)
     if kind == "max":
         lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min if x.dtype.kind != "b" else False
         return Tensor.max(*windows(where(inside, ops.padded(x, padding), lowest)))

@@ -6,15 +6,18 @@ import numbers
 import numpy as np
 
 from autotape.control.composite import composite
-from autotape.core.convert import cast, operand, owned
+from autotape.core.convert import cast, owned
 from autotape.core.options import flag, integers, refuse_boolean
-from autotape.core.tensor import Array, Shape, Tensor, TensorLike
+from autotape.core.symbolic import formula
+from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.building import settings
 from autotape.nn.layer import Layer
 from autotape.nn.windows import Sizes, spatial_input
 from autotape.ops.numpy.accumulation import inexact, widened
+from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.indexing import take
+from autotape.ops.numpy.shapes import broadcast_to
 
 Scales = float | tuple[float, ...]
 # The numbers of spatial axes that each mode takes. The last two are PyTorch's names.
@@ -44,17 +47,22 @@ def upsample(
         raise ArgumentError(f"{title}: give one size or scale, or {rank} of them, and not {len(amounts)}")
     sides, amounts = spatial_input(x, "upsample", rank).shape[1:-1], amounts * (rank // len(amounts))
     pairs = zip(sides, amounts, strict=True)
-    sizes = tuple([int(amount if scale is None else side * amount) for side, amount in pairs])
-    if min(sizes) < 1:
+    sizes = tuple([amount if scale is None else _scaled(side, amount) for side, amount in pairs])
+    if any(size < 1 for size in sizes):
         raise ArgumentError(
             f"{title}: a scale of {scale} leaves an empty side. Pass a larger one, or a size."
         )
-    steps = tuple(map(_step, sides, sizes, (None,) * rank if scale is None else amounts, (mode,) * rank))
+    # As an input's shape, and not an option, the result's size may vary within one program.
+    pixels, scales = broadcast_to(False, sizes), (None,) * rank if scale is None else amounts
     work = x.shape[0] * math.prod(sizes) * x.shape[-1]
     if mode == "nearest":
-        return _nearest(x, size=work, sizes=sizes, steps=steps)
+        return _nearest(x, pixels, size=work, scales=scales)
     x = inexact(x)
-    return cast(_linear(widened(x), size=work, sizes=sizes, steps=steps, aligns=bool(align_corners)), x.dtype)
+    return cast(_linear(widened(x), pixels, size=work, scales=scales, aligns=bool(align_corners)), x.dtype)
+
+
+def _scaled(side: int, scale: float) -> int:
+    return side * int(scale) if scale.is_integer() else formula(math.floor, side * scale)
 
 
 def _step(side: int, count: int, scale: float | None, mode: str) -> float:
@@ -62,8 +70,8 @@ def _step(side: int, count: int, scale: float | None, mode: str) -> float:
 
     As in PyTorch, a scale counts as given, unless it rounds to a copy or to the nearest pixel twice.
     """
-    is_plain = count == side or (count == 2 * side and mode == "nearest")
-    return side / count if scale is None or is_plain else 1 / scale
+    is_plain = scale is None or count == side or (count == 2 * side and mode == "nearest")
+    return 1 / scale if scale and not is_plain else side / count
 
 
 def _checked_amounts(
@@ -94,28 +102,28 @@ def _scales(scale: Scales) -> tuple[float, ...]:
 
 
 @composite()
-def _nearest(x: Tensor, *, sizes: Shape, steps: tuple[float, ...]) -> Tensor:
-    for axis, (count, step) in enumerate(zip(sizes, steps, strict=True), 1):
+def _nearest(x: Tensor, pixels: Tensor, *, scales: tuple[float | None, ...]) -> Tensor:
+    for axis, (count, scale) in enumerate(zip(pixels.shape, scales, strict=True), 1):
         # Single precision, so that a place on the border of two pixels falls as it does in PyTorch.
-        places = np.arange(count, dtype=np.float32) * np.float32(step)
+        places = arange(count, dtype=np.float32) * _step(x.shape[axis], count, scale, "nearest")
         x = take(x, np.minimum(places.astype(np.intp), x.shape[axis] - 1), axis)
     return x
 
 
 @composite()
-def _linear(x: Tensor, *, sizes: Shape, steps: tuple[float, ...], aligns: bool) -> Tensor:
-    for axis, (count, step) in enumerate(zip(sizes, steps, strict=True), 1):
-        last = x.shape[axis] - 1
-        places = np.linspace(0, last, count) if aligns else (np.arange(count) + 0.5) * step - 0.5
+def _linear(x: Tensor, pixels: Tensor, *, scales: tuple[float | None, ...], aligns: bool) -> Tensor:
+    for axis, (count, scale) in enumerate(zip(pixels.shape, scales, strict=True), 1):
+        last, step = x.shape[axis] - 1, _step(x.shape[axis], count, scale, "linear")
+        places = arange(count) * last / max(count - 1, 1) if aligns else (arange(count) + 0.5) * step - 0.5
         x = _interpolated(x, np.clip(places, 0, last), axis)
     return x
 
 
-def _interpolated(x: Tensor, places: Array, axis: int) -> Tensor:
+def _interpolated(x: Tensor, places: Tensor, axis: int) -> Tensor:
     below, above = np.floor(places).astype(np.intp), np.ceil(places).astype(np.intp)
     # A place on a pixel takes half of it twice, since a weight of 0 would turn infinity into NaN.
     shares = np.where(below == above, 0.5, places - below).reshape(-1, *[1] * (x.ndim - axis - 1))
-    lower, upper = (operand(weights.astype(x.dtype)) for weights in (1 - shares, shares))
+    lower, upper = (cast(weights, x.dtype) for weights in (1 - shares, shares))
     return take(x, below, axis) * lower + take(x, above, axis) * upper
 
 

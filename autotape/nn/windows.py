@@ -41,7 +41,9 @@ def padding_pairs(
         given = [given] if rank == 1 and len(given) == 2 else given
         amounts = [integers(amount, "padding") for amount in given]
         pairs = [(0, 0)] * (2 - rank) + [(sizes * 2)[: max(2, len(sizes))] for sizes in amounts]
-    if len(pairs) != max(rank, 2) or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
+    if len(pairs) != max(rank, 2) or any(
+        len(pair) != 2 or any(amount < 0 for amount in pair) for pair in pairs
+    ):
         raise ArgumentError(
             "padding must be 'valid', 'same', an integer from 0 up, or for each axis an integer or a pair "
             f"(before, after), but is {padding!r}"

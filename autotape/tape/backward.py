@@ -10,6 +10,7 @@ from autotape.core.convert import cast
 from autotape.core.dispatch import EAGER, IN_BACKWARD, active, interpreting, is_inspected, is_tracing
 from autotape.core.interpreter import Interpreter
 from autotape.core.placement import Placement, broadcast_over, is_placed, placement_of
+from autotape.core.symbolic import in_general
 from autotape.core.tensor import Tensor, wrap
 from autotape.graph.guesses import may_not_be_finite, verified
 from autotape.graph.marks import chosen
@@ -77,7 +78,8 @@ def backward(
     """
     token = IN_BACKWARD.set(True)
     try:
-        found = _with_care(record, entries, seeds, Sweep(sources, relevant, on_arrays=False), is_inner)
+        with in_general():
+            found = _with_care(record, entries, seeds, Sweep(sources, relevant, on_arrays=False), is_inner)
     finally:
         IN_BACKWARD.reset(token)
     return found if is_inner or not is_tracing() else {source: verified(g) for source, g in found.items()}

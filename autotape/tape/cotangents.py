@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.convert import operand
 from autotape.core.dispatch import is_tracing, run
 from autotape.core.placement import is_placed, placement_of
+from autotape.core.symbolic import estimating
 from autotape.core.tensor import Array, Shape, Tensor, wrap
 from autotape.kernels.library.strided import transfer
 from autotape.kernels.runtime.probes import has_finite_factors
@@ -62,7 +64,7 @@ class Cotangents:
         values, slices, indices, strides = piece
         if not indices and tensor_id in self.totals and is_tracing() and _is_sliver(values, shape):
             start, strides = sliced_window(slices, flat_strides(shape))
-            indices = (wrap(np.array(start)),)
+            indices = (operand(start),)
         if strides is None:
             return self.hold(tensor_id, shape, Pieces, piece)
         total = self.take(tensor_id)
@@ -172,7 +174,6 @@ def _are_contiguous(first: Array, second: Array) -> bool:
     return first.flags.c_contiguous and second.flags.c_contiguous
 
 
+@estimating()
 def _is_sliver(part: Tensor, shape: Shape) -> bool:
-    return not (is_placed(part) or placement_of(shape)) and 0 < _SLIVERS * max(part.size, 8) <= math.prod(
-        shape
-    )
+    return not (is_placed(part) or placement_of(shape)) and _SLIVERS * max(part.size, 8) <= math.prod(shape)

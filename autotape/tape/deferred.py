@@ -8,6 +8,7 @@ import numpy as np
 
 from autotape.core.convert import cast
 from autotape.core.sizes import upper_bound
+from autotape.core.symbolic import estimate
 from autotape.core.tensor import Array, Shape, Tensor, wrap
 from autotape.kernels.runtime.probes import has_finite_factors
 from autotape.ops.numpy.indexing import add_slices, scatter_add
@@ -39,12 +40,12 @@ class Pieces(Deferred):
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
-        self.room = 2 * upper_bound(math.prod(shape))
+        self.room = 2 * estimate(upper_bound(math.prod(shape)))
         self.pieces: list[Piece] = []
 
     def append(self, piece: Piece) -> None:
         self.pieces.append(piece)
-        self.room -= upper_bound(piece.values.size)
+        self.room -= estimate(upper_bound(piece.values.size))
 
     def dense(self) -> Iterator[Tensor]:
         if sliced := [piece for piece in self.pieces if not piece.indices]:

@@ -14,7 +14,7 @@ from autotape.control.while_loop import staged_while_loop
 from autotape.core.convert import PYTHON_NUMBERS, cast, number_like, operand, snapshot
 from autotape.core.dispatch import is_tracing, run_unary
 from autotape.core.placement import broadcast_over, placement_of
-from autotape.core.sizes import static_int
+from autotape.core.sizes import static_size
 from autotape.core.tensor import Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.tree import Structure, describe, flatten, flatten_like, leaf_names
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
@@ -144,16 +144,18 @@ def scan(
 
 
 def _length(sequences: list[Tensor], structure: Structure, length: int | None) -> int:
-    found = {} if length is None else {static_int(length, "length"): "length"}
+    found = {} if length is None else {static_size(length, "length"): "length"}
     for position, sequence in enumerate(sequences):
         name = (
-            leaf_names(structure, "xs")[position] if not sequence.ndim or len(sequence) not in found else ""
+            leaf_names(structure, "xs")[position]
+            if not sequence.ndim or sequence.shape[0] not in found
+            else ""
         )
         if not sequence.ndim:
             raise ArgumentError(
                 f"{name} is one number, with no rows to scan. Pass arrays, not lists of numbers."
             )
-        found.setdefault(len(sequence), name)
+        found.setdefault(sequence.shape[0], name)
     if len(found) != 1 or min(found) < 0:
         given = ", ".join(f"{size} from {name}" for size, name in found.items()) or "neither xs nor length"
         raise ArgumentError(f"scan needs one length that is not negative, but got {given}")

@@ -22,7 +22,7 @@ from autotape.compiler.lowering.expressions import (
 from autotape.compiler.lowering.failures import requirement_number
 from autotape.compiler.passes.merging import split_axes
 from autotape.compiler.passes.rewrites import uniform
-from autotape.core.symbolic import formula
+from autotape.core.symbolic import formula, is_within
 from autotape.core.tensor import Shape
 from autotape.graph.ir import Node, Value
 from autotape.kernels.codegen.formulas import FORMULAS, is_native
@@ -180,7 +180,8 @@ class Elements:
                 if not is_position(item):
                     inner.append(position)
                 low, high = position.bounds(domain)
-                if extent < size and (low < 0 or high >= extent or position.terms):
+                is_inside = is_within(-low, 0) and is_within(high - extent, -1) and not position.terms
+                if extent != size and not is_inside:
                     tests.append(make("inside", _BOOL, (), extent, position))
             inside = self._joined("logical_and", tests) if tests else None
             both = self._joined("logical_and", [guard, inside]) if guard and inside else guard or inside

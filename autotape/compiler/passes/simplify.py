@@ -20,6 +20,7 @@ from autotape.compiler.passes.rewrites import REWRITES, uniform
 from autotape.core.dispatch import EAGER, interpreting
 from autotape.core.op import Attributes, ControlFlow, Declared, Family, Inputs, Op
 from autotape.core.sizes import broadcast_shapes
+from autotape.core.symbolic import assumed, replaced
 from autotape.core.tensor import BORROWED, Array, Tensor, wrap
 from autotape.errors import Line
 from autotape.graph.complex_forms import Parts
@@ -48,6 +49,10 @@ def simplify(graph: Graph, known: Sequence[Array | None] = ()) -> Graph:
 
 def _simple_body(graph: Graph, known: Sequence[Array | None]) -> Graph:
     return prune(simplify(prune(with_windows(graph), checks=True), known), checks=True)
+
+
+def _spelt_out(attributes: Attributes) -> Attributes:
+    return replaced(attributes, lambda size: f"size {size.serial}") if assumed() else attributes
 
 
 class _Simplifier(Tracer):
@@ -136,7 +141,7 @@ class _Simplifier(Tracer):
             type(item) in (int, float, bool, str) for item in attributes.values()
         )
         key = (
-            (op.compute, *map(self.value_of, inputs), repr(attributes))
+            (op.compute, *map(self.value_of, inputs), repr(_spelt_out(attributes)))
             if mergeable and shows_all
             else object()
         )

@@ -11,7 +11,7 @@ from autotape.core.sizes import SymbolicSize, static_int, static_shape
 from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.numpy import shapes
-from autotape.ops.numpy.creation import asarray
+from autotape.ops.numpy.creation import arange, asarray
 from autotape.ops.numpy.elementwise import in_order_of, where
 from autotape.ops.numpy.shapes import along, as_tensor, broadcast_to, concatenate, moveaxis, ravel, reshape
 
@@ -241,7 +241,7 @@ def roll(a: TensorLike, shift: TensorLike, axis: Axis = None) -> Tensor:
             if cut := -int(shifts._data.flat[i]) % size:
                 x = concatenate((along(x, rolled, slice(cut, None)), along(x, rolled, slice(cut))), rolled)
         else:  # a traced or batched shift
-            x = along(x, rolled, (np.arange(size) - cast(ravel(shifts)[i], np.dtype(np.intp))) % size)
+            x = along(x, rolled, (arange(size) - cast(ravel(shifts)[i], np.dtype(np.intp))) % size)
     return in_order_of(source, x.copy())
 
 

@@ -77,6 +77,8 @@ def asarray(
         if result is a and order in ("C", "F") and not is_contiguous(operand(a if order == "C" else a.T)):
             result = a.copy(order)
         shared = result is a
+    elif type(a) is Size:
+        result, shared = operand(a) if dtype is None else cast(a, _dtype(dtype)), False
     elif isinstance(a, list | tuple) and holds_tensor(a):
         result, shared = stack([asarray(item, dtype) if dtype is not None else item for item in a]), False
     else:

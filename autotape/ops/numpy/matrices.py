@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autotape.core.convert import check_numeric, operand
+from autotape.core.convert import cast, check_numeric, operand
 from autotape.core.op import FIRST_INPUT, Case, Family
-from autotape.core.sizes import static_int
+from autotape.core.sizes import static_int, static_size
+from autotape.core.symbolic import has_sizes
 from autotape.core.tensor import BORROWED, Array, Spec, Tensor, TensorLike, wrap
 from autotape.core.views import note_view
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import primitive
+from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.indexing import add_slices
 from autotape.ops.numpy.shapes import as_tensor, broadcast_to, moveaxis, ravel, reshape
@@ -99,7 +101,10 @@ def trace(
 
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Tensor:
     """Ones on and below diagonal `k`, and zeros above it."""
-    rows, dtype = static_int(N, "N"), check_numeric(np.dtype(dtype), "the requested dtype")
+    dtype = check_numeric(np.dtype(dtype), "the requested dtype")
+    if has_sizes((N, M, k)):
+        return cast(arange(k, k + N)[:, None] >= arange(N if M is None else M), dtype)
+    rows = static_int(N, "N")
     return wrap(np.tri(rows, rows if M is None else static_int(M, "M"), static_int(k, "k"), dtype))
 
 
@@ -118,7 +123,7 @@ def tril(m: TensorLike, k: int = 0) -> Tensor:
 def triu(m: TensorLike, k: int = 0) -> Tensor:
     """The matrices with zeros below diagonal `k`."""
     m = operand(m)
-    return where(_lower_mask(m, static_int(k, "k") - 1), np.zeros((), m.dtype), m)
+    return where(_lower_mask(m, static_size(k, "k") - 1), np.zeros((), m.dtype), m)
 
 
 def fill_diagonal(a: TensorLike, val: TensorLike, wrap: bool = False) -> None:

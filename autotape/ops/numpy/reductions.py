@@ -17,6 +17,7 @@ from autotape.kernels.library.reductions import reduce
 from autotape.ops.declare import deliver, primitive, public
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.accumulation import narrowed, scale_for_squares, squares_fit, widened
+from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.shapes import broadcast_to, ravel, reshape
 
 __all__ = [
@@ -90,7 +91,7 @@ def _expand_position(extreme: Callable[..., Tensor]) -> Callable[..., Tensor | N
         size = x.shape[axis[0]]
         if size > _MOST_POSITIONS:
             return None
-        positions = np.arange(size).reshape((size,) + (1,) * (x.ndim - 1 - axis[0]))
+        positions = arange(size).reshape((size,) + (1,) * (x.ndim - 1 - axis[0]))
         hits = (x == extreme(x, axis=axis, keepdims=True)) | (x != x)
         return min_op(ew.where(hits, positions, size), axis=axis, keepdims=keepdims)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from autotape.core.convert import operand, peek
 from autotape.core.op import Case, Family
+from autotape.core.symbolic import exceeds, has_sizes
 from autotape.core.tensor import Array, Spec, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import primitive, refuse_options
@@ -27,7 +28,12 @@ _SORTS = [Case((5,), axis=0), Case((3, 4), axis=0), Case((2, 3, 2), axis=1), Cas
 def _by_ranks(x: Tensor, axis: int, values: Tensor | Array) -> Tensor | None:
     """Puts each of `values` at the rank of its element of `x`, which comparing all pairs finds in vectors."""
     n = x.shape[axis]
-    if x.dtype.kind == "c" or not x.size or (n > _SHORT_ROW and n * x.size > _MOST_COMPARISONS):
+    if (
+        x.dtype.kind == "c"
+        or not x.size
+        or has_sizes(n)
+        or (n > _SHORT_ROW and exceeds(n * x.size, _MOST_COMPARISONS))
+    ):
         return None
     rows = moveaxis(x, axis, -1)
     own, other = rows[..., None, :], rows[..., None]
@@ -35,7 +41,7 @@ def _by_ranks(x: Tensor, axis: int, values: Tensor | Array) -> Tensor | None:
     goes_before = where(
         is_earlier, (other <= own) | (own != own), (other < own) | ((own != own) & (other == other))
     )
-    places = goes_before.sum(-2).reshape(-1, n) + np.arange(0, x.size, n)[:, None]
+    places = goes_before.sum(-2).reshape(-1, n) + arange(0, x.size, n)[:, None]
     given = broadcast_to(rows if values is x else values, rows.shape).reshape(-1, n)
     placed = with_window(
         broadcast_to(np.zeros((), given.dtype), (x.size,)), given, places, (), may_repeat=False
@@ -48,7 +54,7 @@ def _by_ranks(x: Tensor, axis: int, values: Tensor | Array) -> Tensor | None:
     Family.ALONG_AXIS,
     differentiable=False,
     cases=_SORTS,
-    expand=lambda x, axis: _by_ranks(x, axis, np.arange(x.shape[axis])),
+    expand=lambda x, axis: _by_ranks(x, axis, arange(x.shape[axis])),
 )
 def argsort_op(x: Array, *, axis: int) -> Array:
     return x.argsort(axis, kind="stable")
