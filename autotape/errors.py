@@ -23,6 +23,10 @@ class TraceError(AutotapeError, TypeError, RuntimeError):
     """Code asked a traced or batched tensor for something that only a concrete one has."""
 
 
+class UnusualCall(AutotapeError):
+    """Compiled code leaves this call to Python, which needs no warning. It never reaches a user."""
+
+
 class NeedsValuesError(TraceError):
     """A block cannot be traced. A compiled function answers this by running eagerly."""
 

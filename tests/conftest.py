@@ -57,3 +57,18 @@ def define():
     yield define
     for name in names:
         del OPS[name]
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """A list that gets an item for each program that is compiled."""
+    from autotape.compiler.program import Program
+
+    made, original = [], Program.__init__
+
+    def counted(self, *args, **kwargs):
+        original(self, *args, **kwargs)
+        made.append(self.seconds)
+
+    monkeypatch.setattr(Program, "__init__", counted)
+    return made

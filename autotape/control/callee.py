@@ -74,9 +74,9 @@ class Callee(Subgraph):
         key = with_whole_rows(arrays) if self._follows_layout else ()
         if key not in self._programs and len(self._programs) >= _MOST_LAYOUTS:
             key = ()
-        if key not in self._programs:
-            self._programs[key] = self.compiled(key)
-        return self._programs[key]
+        if (program := self._programs.get(key)) is None:
+            program = self._programs[key] = self.compiled(key)
+        return program
 
     def launch(self, top: Interpreter, arrays: Sequence[Array]) -> list[Array]:
         program, link = self.program(arrays), top.find(TimingLink)

@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from autotape.control.callee import Callee
-from autotape.core.symbolic import Assumptions, Values, assumed, in_attempts, in_general
+from autotape.core.locks import Lock
+from autotape.core.symbolic import Assumptions, Values, assumed, formally, in_attempts, in_general
 from autotape.core.tensor import Array, Spec
 from autotape.core.tree import Structure
 from autotape.errors import NotCompilableError
@@ -32,17 +34,28 @@ class Resizable:
         self.callee, self._assumptions = callee, assumptions
         self._sized: dict[Numbers, AtSizes] = {}
         self._made: dict[Hashable, list[tuple[Any, Assumptions]]] = {}
-        self.table_bytes = 0
+        self._table_bytes, self._lock = 0, Lock()
 
     def at(self, symbols: Numbers) -> "AtSizes | None":
         """The function for these values of the symbols, if it serves them."""
         if (found := self._sized.get(symbols)) is None:
             if not self._assumptions.hold(values := Values(symbols)):
                 return None
-            while self._sized and (len(self._sized) >= MOST_KEPT or self.table_bytes > MOST_TABLE_BYTES):
-                self._sized.pop(next(iter(self._sized))).drop_tables()
-            found = self._sized[symbols] = AtSizes(self, values)
+            self.keep(found := AtSizes(self, values), 0)
         return found
+
+    def keep(self, sized: "AtSizes", nbytes: int) -> None:
+        """With tables of so many more bytes. The oldest others make room."""
+
+        def update() -> None:
+            if (earlier := self._sized.pop(sized.symbols, sized)) is not sized:
+                self._table_bytes -= earlier.drop_tables()
+            sized.table_bytes, self._table_bytes = sized.table_bytes + nbytes, self._table_bytes + nbytes
+            while self._sized and (len(self._sized) >= MOST_KEPT or self._table_bytes > MOST_TABLE_BYTES):
+                self._table_bytes -= self._sized.pop(next(iter(self._sized))).drop_tables()
+            self._sized[sized.symbols] = sized
+
+        self._lock.holding(update)
 
     def made(
         self, key: Hashable, symbols: Numbers, make: Callable[[list[Any]], T]
@@ -68,14 +81,15 @@ class AtSizes(Callee):
         results = [Spec(values(x.shape), x.dtype) for x in callee.results]
         build = functools.partial(resized, callee.graph(), values)
         super().__init__(callee.__name__, build, results, callee._follows_layout)
-        self._whole, self._may_guess, self._table_bytes = whole, callee._may_guess, 0
+        self._whole, self._may_guess, self.table_bytes = whole, callee._may_guess, 0
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         return (self._programs.get(()) or self.program()).run(arrays)
 
-    def drop_tables(self) -> None:
-        self._whole.table_bytes -= self._table_bytes
-        self._programs, self._table_bytes = {}, 0
+    def drop_tables(self) -> int:
+        """Gives their bytes. They are made again if they are needed."""
+        nbytes, self._programs, self.table_bytes = self.table_bytes, {}, 0
+        return nbytes
 
     def compiled(self, strided: Strided, may_guess: bool = True) -> "Program":
         """Strides are further symbols."""
@@ -87,16 +101,18 @@ class AtSizes(Callee):
             return tuple([(i, tuple([next(rest) if x > 1 else x for x in steps])) for i, steps in strided])
 
         def make(sizes: list[Any]) -> "Program":
+            callee, own = whole.with_sizes(sizes[:count], may_guess), with_strides(sizes[count:])
+            with formally(), suppress(Exception):  # so as not to rely on sizes that happen to be equal
+                return callee.compiled(own)
             with in_general():
-                return whole.with_sizes(sizes[:count], may_guess).compiled(with_strides(sizes[count:]))
+                return callee.compiled(own)
 
         found = whole.made((may_guess, with_strides([None] * len(strides))), (*self.symbols, *strides), make)
         if found is None:
             return whole.with_sizes(self.symbols, may_guess).compiled(strided)
         program = found[0].for_sizes(found[1], functools.cache(lambda: self.compiled(strided, False)))
         leading = [x for result in found[1].results() for x in (result, *getattr(result, "leading", ()))]
-        nbytes = sum({id(x): x.nbytes for x in leading if type(x) is np.ndarray}.values())
-        self._table_bytes, whole.table_bytes = self._table_bytes + nbytes, whole.table_bytes + nbytes
+        whole.keep(self, sum({id(x): x.nbytes for x in leading if type(x) is np.ndarray}.values()))
         return program
 
     def gradient(

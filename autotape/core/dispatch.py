@@ -17,6 +17,7 @@ from autotape.core.placement import placement_of
 from autotape.core.registry import OVERRIDES, changes
 from autotape.core.sharing import SHARED, private
 from autotape.core.tensor import Array, Placeholder, Tensor, next_id, wrap
+from autotape.core.writable import write_unseen
 from autotape.errors import ArgumentError
 
 _new, _DATA = object.__new__, itertools.repeat("_data")
@@ -94,6 +95,12 @@ class Eager(VariableLink, GuardLink, ExampleLink):
             for variable in variables:
                 moment.earlier_values.setdefault(variable._id, variable._data)
         any(map(setattr, variables, _DATA, arrays))  # no Python code runs, so Ctrl-C cannot come between
+
+    def store_part(self, variable: Tensor, write: Callable[[Array], object]) -> None:
+        """In place, if nothing else holds the Variable's array."""
+        if moment := self._moment():
+            moment.earlier_values.setdefault(variable._id, variable._data)
+        write_unseen(variable, write)
 
     def freeze(self) -> Reader:
         last = self._moment()

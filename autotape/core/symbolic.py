@@ -77,7 +77,7 @@ class Assumptions:
         self.typical = Values([64 if n < 1024 else 4 << (n.bit_length() - 1) // 4 * 4 for n in symbols])
         self.guards: dict[int, Guard] = {}
         self.needed: dict[int, Line] = {}  # the symbols whose numbers were asked for, and where
-        self.is_estimating = self.is_general = False
+        self.is_estimating = self.is_general = self.is_formal = False
 
     def hold(self, values: Values) -> bool:
         # In the order in which they were made, since the earlier ones keep the later ones from raising.
@@ -124,6 +124,11 @@ def estimating() -> Any:
 def in_general() -> Any:
     """For code that may treat sizes as unequal though they are not. That they differ is then not guarded."""
     return _mode("is_general")
+
+
+def formally() -> Any:
+    """The same, and sizes are equal only if their formulas are. Code that needs an equality raises."""
+    return _mode("is_formal")
 
 
 def estimate(item: T) -> T:
@@ -184,9 +189,9 @@ def _answer(function: Function, a: Size, b: Any, by_user: bool) -> bool:
     if a.is_whole and _is_whole(b) and type(difference := a - b) is int:
         return function(difference, 0)
     # Sizes 0 and 1 mean something of their own to all code.
-    if assumptions.is_general and not by_user and function in (operator.eq, operator.ne):
+    if not by_user and function in (operator.eq, operator.ne) and (type(b) is Size or b not in (0, 1)):
         first, second = assumptions.values((a, b))
-        if first != second and (type(b) is Size or b not in (0, 1)):
+        if assumptions.is_formal or (assumptions.is_general and first != second):
             return function is operator.ne
     return bool(assumptions.guard(formula(function, a, b), by_user))
 

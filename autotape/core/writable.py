@@ -4,7 +4,10 @@ A tensor moves there at its first write. Tapes, copies and NumPy's views all hol
 count of its references tells whether anyone could see a change.
 """
 
+import itertools
+import operator
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from autotape.core.tensor import Array, Tensor, wrap
 
 LEAST_ELEMENTS = 256  # for fewer, a copy costs no more than the bookkeeping
 _SLIVERS = 8
+_PARTS = operator.attrgetter("_data"), operator.attrgetter("_data.base")
 
 
 class _Owner(np.ndarray[Any, Any]):
@@ -39,6 +43,35 @@ _ALONE = _references(wrap(writable_copy(np.empty(1))))
 
 def is_alone(tensor: Tensor) -> bool:
     return type(tensor._data.base) is _Owner and _references(tensor) == _ALONE
+
+
+def write_unseen(tensor: Tensor, write: Callable[[Array], object]) -> None:
+    """The native function `write` changes the tensor's array, or a copy if anything else could see it."""
+    if _written_if_alone(tensor, write):
+        tensor._data = renewed(tensor._data)
+    else:
+        write(copy := writable_copy(tensor._data))
+        tensor._data = copy
+
+
+def _written_if_alone(tensor: Tensor, write: Callable[[Array], object]) -> bool:
+    if not (tensor._data.flags.c_contiguous and tensor._data.flags.writeable):
+        return False
+    if tensor._data.base is None and sys.getrefcount(tensor._data) == _ALONE[0]:
+        tensor._data = tensor._data.view()  # so that a large array need not be copied even once
+    if not (
+        isinstance(base := tensor._data.base, np.ndarray)
+        and base.base is None
+        and base.flags.c_contiguous
+        and base.shape == tensor.shape
+        and base.dtype == tensor.dtype
+    ):
+        return False
+    del base
+    # No Python code runs between the counting and the writing, so no other thread can take the array there.
+    counts = map(sys.getrefcount, map(operator.call, _PARTS, [tensor] * 2))
+    verdicts = map(operator.eq, zip(counts, counts, strict=True), [_ALONE])
+    return bool(list(map(write, map(_PARTS[0], itertools.compress([tensor], verdicts)))))
 
 
 def renewed(array: Array) -> Array:

@@ -44,6 +44,11 @@ def verified(x: Tensor) -> Tensor:
     return run(_VERIFIED, (x,), {}) if is_tracing() and type(x._data) is not np.ndarray else x
 
 
+def passes_on(op: Op) -> bool:
+    """Whether it is the op of `verified`, which gives its input."""
+    return op.is_(_VERIFIED)
+
+
 def with_verified_gradient(x: Tensor) -> Tensor:
     """`x`, in whose gradient the zero rule could otherwise swallow the NaN of a wrong guess."""
     return run(_VERIFIES_GRADIENT, (x,), {})

@@ -12,11 +12,12 @@ from autotape.core.symbolic import Size, Values, has_sizes
 from autotape.graph.ir import Graph, Node, Subgraph, Value
 from autotape.graph.stack import Frame
 from autotape.ops.custom import CustomRule
+from autotape.ops.numpy.checks import Again
 from autotape.ops.numpy.sparse.pattern import Pattern
 
 # Attributes of these kinds hide no Size that compiled code would need.
 _PLAIN = (type(None), int, float, complex, str, type, enum.Enum, np.generic, np.dtype, np.ndarray, np.ufunc)
-_KNOWN = (*_PLAIN, Size, Graph, CustomRule, Frame, Pattern)
+_KNOWN = (*_PLAIN, Size, Graph, CustomRule, Frame, Pattern, Again)
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:

@@ -29,7 +29,7 @@ def _pool(x: TensorLike, size: Sizes, stride: Sizes | None, padding: Padding, ki
     steps = taps if stride is None else window_sizes(stride, f"{title}: stride", rank)
     pairs = padding_pairs(padding, images.shape[1:-1], taps, steps, rank)
     axes = zip(images.shape[1:-1], pairs, taps, strict=True)
-    if any(side + sum(pair) < count or max(pair) >= count for side, pair, count in axes):
+    if any(side + sum(pair) < count or any(amount >= count for amount in pair) for side, pair, count in axes):
         raise ArgumentError(
             f"{title}: a window of size {size} must fit the padded input, and exceed the padding"
         )

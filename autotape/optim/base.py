@@ -6,18 +6,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.convert import cast
-from autotape.core.dispatch import active, unobserved
+from autotape.core.dispatch import EAGER, active, unobserved
 from autotape.core.interpreter import VariableLink
 from autotape.core.locks import to_completion
 from autotape.core.tensor import Tensor, wrap
 from autotape.core.tree import flatten
 from autotape.core.variable import Variable
-from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.errors import ArgumentError, ArgumentTypeError, UnusualCall
 from autotape.kernels import Dtype
+from autotape.kernels.library.gathers import putting
 from autotape.nn.trained import labels
+from autotape.ops.numpy.checks import require
 from autotape.ops.numpy.elementwise import stop_gradient_op, where
+from autotape.ops.numpy.indexing import gather, scatter
+from autotape.ops.rows import Rows
 from autotape.optim.module_lists import Candidates
 from autotape.optim.rates import Assignment, Group, Rated
+from autotape.optim.row_gradients import rows_of
 from autotape.optim.schedules import Rate
 from autotape.optim.settings import Setting, UnknownSetting
 from autotape.optim.slots import Slot, Slots, Work
@@ -142,7 +147,7 @@ class Optimizer(Slots, Rated):
             while True:
                 done, assignments = progress
                 for variable, value in assignments:
-                    variable._assign(value)
+                    EAGER.store_part(variable, value) if callable(value) else variable._assign(value)
                 if done == len(work):
                     return
                 slot, gradient, is_used = work[done]
@@ -169,16 +174,50 @@ class Optimizer(Slots, Rated):
         is_used: Tensor | None,
         scalars: Scalars,
     ) -> list[Assignment]:
-        gradient = cast(wrap(gradient._data, int(gradient._id)), slot.dtype)  # the state gets no origin
-        results = self._updated(slot, value, gradient, scalars)
-        if is_used is not None:
-            pairs = zip(results, (value, *slot.state.values()), strict=True)
-            results = [where(is_used, new, old) for new, old in pairs]
-        return list(zip((slot.variable, *slot.state.values()), results, strict=True))
+        variables, olds = (slot.variable, *slot.state.values()), (value, *slot.state.values())
+        if (type(gradient) is not Tensor or type(gradient._data) is not np.ndarray) and (
+            rows := self._rows_to_update(slot, gradient, scalars)
+        ):
+            some = [gather(x, rows.places) if x.ndim else x for x in olds]
+            results = self._results(slot, some, rows.whole(), is_used, scalars)
+            news = [
+                _with_rows(x, rows.places, new) if x.ndim else new
+                for x, new in zip(olds, results, strict=True)
+            ]
+        else:
+            news = self._results(slot, olds, gradient, is_used, scalars)
+        return list(zip(variables, news, strict=True))
 
-    def _updated(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Scalars) -> Sequence[Tensor]:
+    def _rows_to_update(self, slot: Slot, gradient: Tensor, scalars: Scalars) -> Rows | None:
+        """Those of a gradient that is zero elsewhere, if the step would leave the other rows as they are."""
+        if not (
+            slot.variable.dtype.char in "fd" and self._spares_zeros(scalars) and (rows := rows_of(gradient))
+        ):
+            return None
+        change = scalars.values[0] * (0 if rows.rest is None else rows.rest)
+        if type(change._data) is np.ndarray:
+            return rows if change == 0 else None
+        require(change == 0, message="a step that is not finite changes every row", error=UnusualCall)
+        return rows
+
+    def _results(
+        self, slot: Slot, olds: Sequence[Tensor], gradient: Tensor, is_used: Tensor | None, scalars: Scalars
+    ) -> list[Any]:
+        gradient = cast(wrap(gradient._data, int(gradient._id)), slot.dtype)  # the state gets no origin
+        results = self._updated(olds[0], gradient, olds[1:], scalars)
+        if is_used is None:
+            return list(results)
+        return [where(is_used, new, old) for new, old in zip(results, olds, strict=True)]
+
+    def _updated(
+        self, value: Tensor, gradient: Tensor, state: Sequence[Tensor], scalars: Scalars
+    ) -> Sequence[Tensor]:
         """The Variable's next value, and then its state's."""
         raise NotImplementedError
+
+    def _spares_zeros(self, scalars: Scalars) -> bool:
+        """Whether a row whose gradient is zero stays as it is, and so does its state."""
+        return False
 
     def __repr__(self) -> str:
         size = sum(slot.variable.size for slot in self._slots)
@@ -192,6 +231,11 @@ class Optimizer(Slots, Rated):
 
     def _flags(self) -> dict[str, bool]:
         return {}
+
+
+def _with_rows(table: Tensor, places: Tensor, rows: Tensor) -> Any:
+    """The next value, or if nothing looks on, a function that writes it in place."""
+    return putting(rows._data, places._data) if unobserved() else scatter(table, rows, places)
 
 
 def setting_property(name: str, needs: str | None = None) -> property:

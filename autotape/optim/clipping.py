@@ -13,6 +13,8 @@ from autotape.core.tree import flatten
 from autotape.kernels import Dtype
 from autotape.nn.building import bounded
 from autotape.ops.numpy.elementwise import maximum, sqrt, square, stop_gradient_op, where
+from autotape.ops.rows import RowTensor
+from autotape.optim.row_gradients import rows_of
 from autotape.transforms.control_flow import cond
 
 _FLOAT64 = np.dtype(np.float64)
@@ -29,9 +31,9 @@ def clip_by_global_norm(gradients: Any, max_norm: TensorLike) -> tuple[Any, Tens
     """
     limit = bounded(max_norm, "max_norm", _FLOAT64, math.inf)
     leaves, structure = flatten(gradients)
-    tensors = [owned(leaf) for leaf in leaves]
+    tensors = [leaf if type(leaf) is RowTensor else owned(leaf) for leaf in leaves]
     with np.errstate(over="ignore"):
-        root, unit = _rescaled_norm(tensors)
+        root, unit = _rescaled_norm([part for x in tensors for part in _parts_of_norm(x)])
         norm = root / unit
     is_within = (norm <= limit) | (limit == math.inf)
     limit, unit = where(is_within, 1, limit), where(is_within, 1, unit)
@@ -42,9 +44,14 @@ def clip_by_global_norm(gradients: Any, max_norm: TensorLike) -> tuple[Any, Tens
         dtype = np.result_type(x.dtype, 0.0)
         for factor in factors(np.promote_types(dtype, np.float32)):
             x = x * factor
-        return cast(x, dtype)
+        return x if x.dtype == dtype else cast(x, dtype)
 
     return structure.unflatten(list(map(scaled, tensors))), norm
+
+
+def _parts_of_norm(x: Tensor) -> list[Tensor]:
+    rows = rows_of(x)
+    return [x] if rows is None else [rows.sums] if rows.rest is None else [rows.sums, rows.rest]
 
 
 def _rescaled_norm(tensors: list[Tensor]) -> tuple[Tensor, Tensor]:

@@ -18,7 +18,9 @@ from autotape.kernels import Dtype
 from autotape.nn.contents import dotted
 from autotape.nn.module import Module, by_name
 from autotape.nn.trained import Label, Trainer, labels
+from autotape.ops.rows import RowTensor
 from autotape.optim.module_lists import Candidates, ModuleLists
+from autotape.optim.row_gradients import rows_of
 
 
 class Slot(NamedTuple):
@@ -113,7 +115,11 @@ class Slots(Versioned, Trainer):
         for position, (slot, leaf) in enumerate(zip(slots, leaves, strict=False)):
             if leaf is None:
                 continue
-            gradient, variable, is_used = operand(leaf), slot.variable, None
+            gradient, variable, is_used = (
+                leaf if type(leaf) is RowTensor else operand(leaf),
+                slot.variable,
+                None,
+            )
             origin = origin_of(gradient)
             origin = origin if origin and origin.shape == gradient.shape else None
             if origin and (variable._id, variable.name) not in origin.variables:
@@ -127,7 +133,8 @@ class Slots(Versioned, Trainer):
             if placement := placement_of(gradient.shape):
                 raise placement.refusal("Updating a Variable with it")
             if origin and origin.may_be_unused:
-                is_used = (gradient != 0).any()
+                rows = rows_of(gradient)
+                is_used = ((gradient if rows is None else rows.sums) != 0).any()
                 if type(is_used._data) is np.ndarray:
                     if not is_used:
                         continue

@@ -11,12 +11,11 @@ from autotape.core.options import flag
 from autotape.core.tensor import Tensor
 from autotape.errors import ArgumentError
 from autotape.graph.elementwise_kernel import Elementwise
-from autotape.ops.numpy.elementwise import absolute, maximum, sqrt, square, where
+from autotape.ops.numpy.elementwise import absolute, maximum, sqrt, square, stop_gradient_op, where
 from autotape.optim.base import Optimizer, Scalars, setting_property
 from autotape.optim.rates import Group
 from autotape.optim.schedules import Rate
 from autotape.optim.settings import Setting
-from autotape.optim.slots import Slot
 
 
 class SGD(Optimizer):
@@ -49,8 +48,13 @@ class SGD(Optimizer):
     def _initial_state(self, zeros: Any) -> dict[str, Any]:
         return {"velocity": zeros} if self._has_momentum else {}
 
-    def _updated(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Scalars) -> Sequence[Tensor]:
-        return _sgd(self._nesterov, scalars.decays)(value, gradient, *scalars.values, *slot.state.values())
+    def _updated(
+        self, value: Tensor, gradient: Tensor, state: Sequence[Tensor], scalars: Scalars
+    ) -> Sequence[Tensor]:
+        return _sgd(self._nesterov, scalars.decays)(value, gradient, *scalars.values, *state)
+
+    def _spares_zeros(self, scalars: Scalars) -> bool:
+        return not (self._has_momentum or scalars.decays)
 
 
 @functools.cache
@@ -70,9 +74,12 @@ def _sgd(nesterov: bool, decays: bool) -> Elementwise:
 
 
 class Adam(Optimizer):
-    """Adam (Kingma and Ba, 2015). `weight_decay` adds that multiple of each Variable to its gradient."""
+    """Adam (Kingma and Ba, 2015). `weight_decay` adds that multiple of each Variable to its gradient.
 
-    _decoupled = False
+    If it is `lazy`, a row whose gradient is zero keeps its value and its moments, and does not decay.
+    """
+
+    _decoupled = _lazy = False
 
     def __init__(
         self,
@@ -83,8 +90,10 @@ class Adam(Optimizer):
         weight_decay: float = 0,
         *,
         groups: Sequence[Group] = (),
+        lazy: bool = False,
     ) -> None:
         self._configure(betas, eps)
+        self._lazy = flag(lazy, "lazy")
         super().__init__(variables, learning_rate, weight_decay, groups)
 
     betas, eps = setting_property("betas"), setting_property("eps")
@@ -101,13 +110,26 @@ class Adam(Optimizer):
         # A count for each Variable, so that one that was skipped keeps the right bias correction.
         return {"count": np.int64(0), "mean": zeros, "mean_square": zeros}
 
-    def _updated(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Scalars) -> Sequence[Tensor]:
-        (count, mean, mean_square), (first, second) = slot.state.values(), self._settings["betas"]
+    def _updated(
+        self, value: Tensor, gradient: Tensor, state: Sequence[Tensor], scalars: Scalars
+    ) -> Sequence[Tensor]:
+        (count, mean, mean_square), (first, second) = state, self._settings["betas"]
         new_count, *corrections = _bias_corrections(count, scalars.values[0], first.value, second.value)
         kernel = _adam(scalars.decays, self._decoupled)
         tensors = value, gradient, mean, mean_square
-        new_value, *moments = _by_parts(kernel, tensors, (*corrections, *scalars.values))
-        return new_value, new_count, *moments
+        results = _by_parts(kernel, tensors, (*corrections, *scalars.values))
+        if self._lazy:
+            is_touched = (gradient != 0).any(tuple(range(1, gradient.ndim)), keepdims=True)
+            if type(is_touched._data) is not np.ndarray or not is_touched._data.all():
+                pairs = zip(results, (value, mean, mean_square), strict=True)
+                results = [where(is_touched, new, stop_gradient_op(old)) for new, old in pairs]
+        return results[0], new_count, *results[1:]
+
+    def _spares_zeros(self, scalars: Scalars) -> bool:
+        return self._lazy
+
+    def _flags(self) -> dict[str, bool]:
+        return {"lazy": self._lazy}
 
 
 class AdamW(Adam):
@@ -124,8 +146,9 @@ class AdamW(Adam):
         weight_decay: float = 0.01,
         *,
         groups: Sequence[Group] = (),
+        lazy: bool = False,
     ) -> None:
-        super().__init__(variables, learning_rate, betas, eps, weight_decay, groups=groups)
+        super().__init__(variables, learning_rate, betas, eps, weight_decay, groups=groups, lazy=lazy)
 
 
 @composite(elementwise=True)
@@ -191,8 +214,10 @@ class RMSprop(Optimizer):
             ["mean_square", *["mean"] * self._centered, *["velocity"] * self._has_momentum], zeros
         )
 
-    def _updated(self, slot: Slot, value: Tensor, gradient: Tensor, scalars: Scalars) -> Sequence[Tensor]:
-        kernel, state = _rmsprop(scalars.decays, self._centered, self._has_momentum), slot.state.values()
+    def _updated(
+        self, value: Tensor, gradient: Tensor, state: Sequence[Tensor], scalars: Scalars
+    ) -> Sequence[Tensor]:
+        kernel = _rmsprop(scalars.decays, self._centered, self._has_momentum)
         return _by_parts(kernel, (value, gradient, *state), scalars.values)
 
 

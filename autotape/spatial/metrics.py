@@ -98,5 +98,5 @@ def cosine(u: Tensor, v: Tensor, w: TensorLike, product: Product) -> Tensor:
     u, v = (x / ew.sqrt(_total(x * x, w))[..., None] for x in (u, v))
     distance = 1 - product(u if w is None else u * _weights(w, u), v)
     # Rounding error at either end is taken off as a constant: clipping would lose the curvature there.
-    noise = (4 + math.sqrt(u.shape[-1])) * float(np.finfo(distance.dtype).eps)
+    noise = (4 + u.shape[-1] ** 0.5) * float(np.finfo(distance.dtype).eps)
     return distance - ew.stop_gradient(ew.where(distance < noise, distance, ew.maximum(distance - 2, 0)))

@@ -19,6 +19,7 @@ from autotape.ops.numpy.indexing import Slices
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import broadcast_to, transpose_op
 from autotape.ops.numpy.windows import add_window, flat_strides, sliced_window
+from autotape.ops.rows import RowTensor
 from autotape.tape.deferred import Deferred, Pieces, Products, of_used_rows
 from autotape.tape.record import Entry
 from autotape.tape.rules import Parts, Piece, cotangent_dtype, fitted
@@ -124,7 +125,13 @@ class ArrayCotangents(Cotangents):
         return None if total is None else wrap(total)
 
     def of_sources(self) -> dict[int, Tensor]:
-        return {source: wrap(total) for source, total in super().of_sources().items()}  # type: ignore[arg-type]
+        tables = {}
+        for source in (self.held.keys() & self.sources) - self.totals.keys() if self.held else ():
+            is_variable, kinds = source < 0, self.held[source]
+            if is_variable and kinds.keys() == {Pieces} and (rows := kinds[Pieces].as_rows()):
+                tables[source] = RowTensor.of(rows)
+                del self.held[source]
+        return {source: wrap(total) for source, total in super().of_sources().items()} | tables  # type: ignore[arg-type]
 
     def add_array(self, tensor_id: int, part: Array) -> None:
         earlier = self.totals.get(tensor_id)

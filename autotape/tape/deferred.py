@@ -14,6 +14,7 @@ from autotape.kernels.runtime.probes import has_finite_factors
 from autotape.ops.numpy.indexing import add_slices, scatter_add
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import broadcast_arrays, concatenate
+from autotape.ops.rows import Rows, are_few
 from autotape.tape.rules import Piece
 
 _MOST_ROWS = 1024
@@ -54,6 +55,14 @@ class Pieces(Deferred):
         for depth in sorted({len(piece.indices) for piece in self.pieces} - {0}):
             values, indices = self._joined([piece for piece in self.pieces if len(piece.indices) == depth])
             yield scatter_add(values, *indices, shape=self.shape)
+
+    def as_rows(self) -> Rows | None:
+        """If they are a few rows of a large table."""
+        counts = [piece.indices[0].size if len(piece.indices) == 1 else None for piece in self.pieces]
+        if None in counts or not are_few(sum(filter(None, counts)), self.shape):
+            return None
+        values, (indices,) = self._joined(self.pieces)
+        return Rows.of(values, indices, self.shape)
 
     def take_untransposed(self, axes: Shape) -> list[Piece]:
         """Hands over its slices as pieces of the tensor that this one is a transpose of."""

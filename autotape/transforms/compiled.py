@@ -16,14 +16,14 @@ from autotape.core.convert import operand, owned
 from autotape.core.dispatch import EAGER, active, example_number
 from autotape.core.interpreter import Interpreter
 from autotape.core.layout import is_in_c_order
-from autotape.core.locks import Lock, merged
+from autotape.core.locks import Lock, merged, to_completion
 from autotape.core.origins import origin_of, set_origin
 from autotape.core.placement import is_placed, placement_of
 from autotape.core.tensor import Placeholder, Shape, Spec, Tensor, WeakTensor, is_concrete, wrap, wrap_all
 from autotape.core.tree import Structure, flatten
 from autotape.core.variable import Variable
 from autotape.diagnosis.pictures import DrawableGraph
-from autotape.errors import ArgumentTypeError, NotCompilableError
+from autotape.errors import ArgumentTypeError, NotCompilableError, UnusualCall
 from autotape.frontend.effects.deferred import run_all
 from autotape.frontend.effects.templates import Results
 from autotape.frontend.recording import Recording
@@ -39,9 +39,12 @@ from autotape.graph.resizing import all_nodes
 from autotape.graph.shape_rules import infer
 from autotape.graph.tracer import has_backward_function
 from autotape.introspection.libraries import is_users
+from autotape.kernels.library.gathers import putting
 from autotape.ops.numpy.elementwise import stop_gradient_op
+from autotape.ops.numpy.indexing import scatter
 from autotape.transforms import signatures
 from autotape.transforms.boundary import fresh
+from autotape.transforms.row_writes import with_row_writes
 
 Fetched = tuple[list[Any], tuple[Any, ...]]  # by a check: further inputs, and the objects that effects need
 _MOST_LISTED = 24
@@ -105,7 +108,11 @@ class Compiled:
         self._captured = [tensor._data for tensor in staged.captured]
         self.holds_traced_tensors = not all(map(is_concrete, self._captured))
         self._takes_inputs_alone = not (self._captured or self._variables or self._needs_c_order)
-        self._callee = Callee(tracer.title, lambda: graph, specs_of(graph.outputs))
+        first_state = len(self._captured) + len(staged.read)
+        in_rows, self._row_writes = with_row_writes(
+            graph, [] if call.devices else graph.inputs[first_state:][: len(staged.written)]
+        )
+        self._callee = Callee(tracer.title, lambda: in_rows, specs_of(in_rows.outputs))
         self._run: Any = None
         self._specs: Any = None
         self._placement = placement_of(*[value.shape for value in graph.inputs])
@@ -194,7 +201,7 @@ class Compiled:
         for data in [*self._captured, *inputs] if isinstance(error, AttributeError) else ():
             if isinstance(data, Placeholder) and not is_placed(data):
                 return data.refusal("Passing it to a compiled function")
-        return Rerun(error) if self.reruns or isinstance(error, Failed | OtherOrder) else error
+        return Rerun(error) if self.reruns or isinstance(error, Failed | OtherOrder | UnusualCall) else error
 
     def _with_origins(self, tensors: list[Tensor]) -> list[Tensor]:
         for position, origin in self._origins:
@@ -217,9 +224,24 @@ class Compiled:
             self._check_order(arrays)
         results = self._run(arrays) if top is EAGER or self._placement else self._callee.launch(top, arrays)
         if written := self._staged.written:
-            EAGER.store_all(written, results)
+            if self._row_writes:
+                del arrays  # they hold the tables
+                self._store_with_rows(written, results)
+            else:
+                EAGER.store_all(written, results)
             del results[: len(written)]
         return results
+
+    def _store_with_rows(self, written: Sequence[Tensor], results: list[Any]) -> None:
+        writes = {i: putting(results[i], results.pop()) for i in reversed(self._row_writes)}
+
+        def store() -> None:
+            for position, (variable, array) in enumerate(zip(written, results, strict=False)):
+                EAGER.store_part(variable, writes[position]) if position in writes else EAGER.store(
+                    variable, array
+                )
+
+        to_completion(store)
 
     def _on_placement(self, inputs: list[Any]) -> list[Any]:
         assert self._placement
@@ -246,15 +268,17 @@ class Compiled:
     def _as_ops(self, inputs: list[Tensor], compiled: bool) -> list[Tensor]:
         staged = copy.copy(self._staged)
         staged.read, staged.written = self._held(staged.read), self._held(staged.written)
-        operands = [*staged.shared(), *staged.state(), *map(owned, inputs)]
+        operands = [*staged.shared(), *(state := staged.state()), *map(owned, inputs)]
         if self._needs_c_order:
             self._check_order([x._data for x in operands])
         used = self._callee.inputs_behind((True,) * len(self.graph.outputs))
         operands = [x if is_used else _unused(x) for x, is_used in zip(operands, used, strict=True)]
-        results = (
+        results = list(
             call_op(*operands, callee=self._callee) if compiled else map(fresh, replay(self.graph, operands))
         )
-        return staged.finish(operands, list(results), lambda marks: varying(self.graph, marks))
+        for position in reversed(self._row_writes):
+            results[position] = scatter(state[position], results[position], results.pop())
+        return staged.finish(operands, results, lambda marks: varying(self.graph, marks))
 
     def may_miss_a_source(self, inputs: list[Tensor]) -> bool:
         """Whether a library's closure may by now hold a tensor that a tape records, where the trace saw

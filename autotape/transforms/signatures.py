@@ -15,6 +15,7 @@ from autotape.core.tree import ARRAY_TYPES, Structure, describe, flatten, leaf_n
 from autotape.core.variable import Stateful, Variable
 from autotape.frontend.arguments import is_keyed_by_value
 from autotape.graph.ir import Value
+from autotape.ops.rows import dense
 from autotape.transforms.table_arguments import TableArgument
 
 _WEAK = "a Python float"
@@ -97,7 +98,7 @@ def filled(leaves: Sequence[Any], inputs: Sequence[Tensor]) -> list[Any]:
 def is_input(leaf: Any) -> bool:
     """Variables are not: they are read where the function reads them."""
     if isinstance(leaf, Tensor):
-        return type(leaf) in (Tensor, WeakTensor)
+        return type(dense(leaf)) in (Tensor, WeakTensor)
     return type(leaf) is float or (is_array_like(leaf) and not isinstance(leaf, np.dtype))
 
 

@@ -63,7 +63,7 @@ class Elements:
                 offset = layout.offset(index, len(domain))
                 if guard and not offset.terms:
                     low, high = offset.bounds(domain)
-                    guard = None if low >= 0 and high < layout.buffer.size else guard
+                    guard = None if is_within(-low, 0) and is_within(high - layout.buffer.size, -1) else guard
                 self._made[key] = self.expressions.load(layout.buffer, offset, guard)
             else:
                 node = self.producers[value]

@@ -10,8 +10,8 @@ from autotape.compiler.lowering.expressions import Buffer, Layout
 from autotape.compiler.lowering.steps import Native
 from autotape.core.op import Op
 from autotape.core.symbolic import Size, assumed, formula
-from autotape.core.tensor import Shape, Spec
-from autotape.graph.ir import Node
+from autotape.core.tensor import Shape
+from autotape.graph.ir import Node, Value
 from autotape.kernels import Dtype
 from autotape.kernels.runtime.pool import NativeCall
 
@@ -22,7 +22,7 @@ def native_step(node: Node, outputs: list[Buffer], inputs: Sequence[Layout]) -> 
 
 
 def _loaded(op: Op, specs: Sequence[tuple[Shape, Dtype]], attributes: Any) -> NativeCall:
-    load = op.native and op.native(*[Spec(*spec) for spec in specs], **dict(attributes))
+    load = op.native and op.native(*[Value(*spec) for spec in specs], **dict(attributes))
     assert load is not None
     return load()
 

@@ -23,12 +23,13 @@ from autotape.frontend.state.places import (
 )
 from autotape.frontend.state.session import Session, Store
 from autotape.introspection.libraries import is_users
+from autotape.ops.rows import dense
 
 
 def admit(session: Session, value: Any, source: Source) -> Any:
     """What the function sees in place of a value from outside."""
     assert session.reads
-    result = session.reads.admit(value, source)
+    result = session.reads.admit(dense(value), source)
     if type(value) is Tensor and result is not value and id(result) not in session.borrowed:
         session.borrow(result, session.reads.objects[id(value)].source, value)
     return result

@@ -1,7 +1,8 @@
 """Gather and scatter with integer indices on the leading axes. Indices are checked first."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from autotape.errors import OutOfRangeError
 from autotape.kernels import Array
 from autotape.kernels.library.numba_kernels import kernel
 from autotape.kernels.library.reductions import LONG_SUM, accumulator
+from autotape.kernels.library.strided import contiguous
 from autotape.kernels.runtime.pool import chunks_for, get_num_threads
 
 _LARGE_GATHER, _LARGE_SCATTER = 16384, 512
@@ -82,3 +84,9 @@ def scatter(x: Array, values: Array, indices: Sequence[Array], out: Array | None
     rows = out.reshape((math.prod(x.shape[: len(indices)]), *rest))
     rows[places.ravel()] = np.ascontiguousarray(values).reshape((places.size, *rest))
     return out
+
+
+def putting(values: Array, places: Array) -> Callable[[Array], object]:
+    """A native function that writes these rows into a contiguous table. It keeps the GIL while it does."""
+    launch, rows, kept = kernel("gathers.put", values.dtype).launch, contiguous(values), contiguous(places)
+    return functools.partial(launch, 0, 1, rows, kept, places.size, values.size // places.size)

@@ -11,6 +11,7 @@ from autotape.core.op import Case, Family
 from autotape.core.tensor import Array, Spec, Tensor
 from autotape.core.tree import tree_map
 from autotape.ops.declare import POSITIVE, Primitive, natively, primitive
+from autotape.ops.numpy.creation import eye
 from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.shapes import broadcast_to, stack
 
@@ -54,7 +55,7 @@ def adjoint(x: Any) -> Any:
 
 
 def identity_like(a: Tensor) -> Tensor:
-    return broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
+    return broadcast_to(eye(a.shape[-1], dtype=a.dtype), a.shape)
 
 
 def map_matrices(function: Callable[..., Array], *stacks: Array) -> Array:

@@ -285,7 +285,8 @@ def _resolved(item: slice, size: int) -> slice:
 
 def _bounds(item: slice, size: int) -> tuple[int, int, int]:
     """`item.indices(size)`, for sizes that vary."""
-    step = slice(None, None, item.step).indices(0)[2]
+    if not (step := 1 if item.step is None else _position(item.step)):
+        raise ValueError("slice step cannot be zero")
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def bound(given: Any, default: int) -> int:

@@ -78,7 +78,8 @@ def median(
     x = operand(a)
     axes = axes_of(x, axis)
     ordered = sort(merged_in_front(x, axes), 0)
-    result = _nan_if_any(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1].mean(0), ordered)
+    count = ordered.shape[0]
+    result = _nan_if_any(ordered[(count - 1) // 2 : count // 2 + 1].mean(0), ordered)
     return deliver(result.reshape(reduced_shape(x.shape, axes, keepdims)).copy(), out)
 
 
@@ -333,7 +334,7 @@ def cov(
         raise ArgumentError(f"ddof must be an integer, not {ddof}")
     ddof = (0 if bias else 1) if ddof is None else int(ddof)
     variables = _variables(m, y, rowvar, dtype)
-    if not len(x := widened(variables)):
+    if not (x := widened(variables)).shape[0]:
         return operand(np.zeros((0, 0))).copy()
     count, weights = x.shape[1], None
     if fweights is not None:

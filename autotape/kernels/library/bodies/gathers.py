@@ -48,3 +48,11 @@ def scatter_add_in_double(
             source, target = values + item * n, _as_doubles(out) + row * n
             for i in range(n):
                 target[i] = target[i] + source[i]
+
+
+def put(chunk: int, chunks: int, values: Data, places: Integers, count: int, n: int, out: Data) -> None:
+    """One chunk. Where places repeat, the last row stays."""
+    for row in range(count):
+        source, target = values + row * n, out + places[row] * n
+        for i in range(0, n, lanes(out)):
+            store(target + i, n - i, load(source + i, n - i))
