@@ -181,8 +181,8 @@ def load_model(folder: Path, seed: int = 0) -> GPT2:
 def load_tokenizer(path: Path) -> Any:
     tokenizers = extra("tokenizers")
     try:
-        return tokenizers.Tokenizer.from_file(str(path))
-    except Exception as error:  # the library raises no narrower class
+        return tokenizers.Tokenizer.from_file(path).compile()
+    except (OSError, ValueError) as error:
         raise SystemExit(f"Cannot use {path}: {error}. Get another copy of it.") from None
 
 

@@ -99,7 +99,7 @@ def folder(tmp_path, monkeypatch):
     save_file({f"transformer.{name}": x for name, x in WEIGHTS.items()}, folder / "model.safetensors")
     tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(WORDS)}, "a"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save(str(folder / "tokenizer.json"))
+    tokenizer.save(folder / "tokenizer.json")
     Path("text.txt").write_text(" ".join(WORDS + WORDS[:3]))  # 7 rows: 3 batches and a row over
     return folder
 
