@@ -2,7 +2,8 @@
 
 Prints the error of the logits, the loss and the parameters' gradients, eagerly and compiled, and fails if one
 is above TOLERANCE. An array's error is its largest difference from PyTorch's, over PyTorch's largest
-magnitude in that array. Needs `pip install 'autotape[gpt2]' torch transformers`.
+magnitude in that array. Needs `pip install autotape torch transformers`, without the `gpt2` extra:
+`transformers` 5.27 refuses the `tokenizers` that the example takes, so it tokenises the text itself.
 
 PyTorch's model runs in float32, but for the comparison its logits go into the loss as float64. Its float32
 cross-entropy over 50,257 classes leaves each row's gradient summing to as much as 3e-5 instead of 0, which
@@ -29,9 +30,11 @@ TOLERANCE = 1e-4
 BATCH_SIZE, CONTEXT, LEARNING_RATE, TIMED_STEPS = 2, 64, 5e-5, 3
 
 
-def batch(folder):
-    ids = gpt2.load_tokenizer(folder / "tokenizer.json").encode(topics["execmodel"]).ids
-    return np.reshape(ids[: BATCH_SIZE * (CONTEXT + 1)], (BATCH_SIZE, CONTEXT + 1))
+def tokens(folder):
+    import transformers
+
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    return tokenizer.encode(topics["execmodel"])[: BATCH_SIZE * (CONTEXT + 1)]
 
 
 def torch_model(folder, windows):
@@ -59,9 +62,9 @@ def torch_results(folder, windows):
     return {"logits": logits.detach().numpy(), "loss": loss.detach().numpy(), **gradients}
 
 
-def compare(folder):
+def compare(folder, windows):
     """Whether everything is within TOLERANCE."""
-    windows, model = batch(folder), gpt2.load_model(folder)
+    model = gpt2.load_model(folder)
     expected = torch_results(folder, windows)
 
     def results(windows):
@@ -115,8 +118,8 @@ def torch_step(folder, windows):
 STEPS = {"autotape": autotape_step, "PyTorch": torch_step}
 
 
-def time_step(library, folder):
-    step, seconds = STEPS[library](folder, batch(folder)), []
+def time_step(library, folder, windows):
+    step, seconds = STEPS[library](folder, windows), []
     for _ in range(1 + TIMED_STEPS):
         start = time.perf_counter()
         loss = step()
@@ -132,17 +135,21 @@ def main():
     parser.add_argument("--model", type=Path, help="a folder with the model, in place of the download")
     parser.add_argument("--time", action="store_true", help="also time a fine-tuning step of each")
     parser.add_argument("--time-only", choices=STEPS, help="time this one, and compare nothing")
+    parser.add_argument("--ids", type=int, nargs="+", help="the tokens, which spares importing transformers")
     options = parser.parse_args()
     folder = gpt2.find_files(options.model)
+    ids = options.ids or tokens(folder)
+    windows = np.reshape(ids, (BATCH_SIZE, CONTEXT + 1))
     if options.time_only:
-        time_step(options.time_only, folder)
+        time_step(options.time_only, folder, windows)
         return
-    if not compare(folder):
+    if not compare(folder, windows):
         raise SystemExit(f"The models differ by more than {TOLERANCE:.0e}.")
     if options.time:
         print(f"Forward, backward, clipping and AdamW, on {BATCH_SIZE} rows of {CONTEXT} tokens:", flush=True)
+        command = [sys.executable, __file__, "--model", folder, "--ids", *map(str, ids)]
         for library in STEPS:
-            subprocess.run([sys.executable, __file__, "--model", folder, "--time-only", library], check=True)
+            subprocess.run([*command, "--time-only", library], check=True)
 
 
 if __name__ == "__main__":
