@@ -41,7 +41,7 @@ def add_rule(op: Op, rule: Rule, replace: bool = False) -> None:
             f"{op.name!r} already has a gradient. Pass replace=True to replace it, "
             "or use at.override_gradient for one block."
         )
-    if old or not rule.built_in:
+    if rivals or not rule.built_in:
         changes["registry"] += 1
     changes["built-in rules"] += op.is_built_in and not rule.built_in
     # A rule for one input leaves an earlier rule for all of them in charge of the others.

@@ -2,6 +2,8 @@
 
 import functools
 import math
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -422,3 +424,12 @@ def test_an_unknown_name_or_a_composite_is_refused(name, message):
     for register in (at.register_gradient, at.not_differentiable):
         with pytest.raises(at.AutotapeError, match=message):
             register(name)
+
+
+def test_loading_a_submodule_outdates_no_compiled_code():
+    code = (
+        "import autotape as at; from autotape.core.registry import changes; at.grad(at.sin)(1.0); "
+        "before = changes['registry']; at.linalg, at.fft, at.special, at.nn, at.sparse; "
+        "assert changes['registry'] == before"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -133,7 +133,7 @@ def written(g):
     [
         np.asarray,
         written,
-        lambda g: (g.shape, g.ndim, g.size, len(g), g.dtype.itemsize),
+        lambda g: (*g.shape, g.ndim, g.size, len(g), g.dtype.itemsize),
         lambda g: -2 * g / 4,
         lambda g: g * np.ones(WIDTH),
         lambda g: g * np.nan,

@@ -1,13 +1,12 @@
 """Gradients of softmax and its relatives."""
 
-import numpy as np
-
 from autotape.core.tensor import Tensor
 from autotape.gradients.declare import gradient_of, tangent_of
 from autotape.gradients.numpy.reductions import with_kept_axes
 from autotape.kernels.library import rows as kernels
 from autotape.ops.nn.softmax import check_labels, softmax
 from autotape.ops.numpy import elementwise as ew
+from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.reductions import Axes
 
 
@@ -43,6 +42,6 @@ def log_softmax_gradient(g: Tensor, out: Tensor, axis: int) -> Tensor:
 
 @gradient_of("cross_entropy", wrt="logits", kernel=kernels.cross_entropy_gradient)
 def cross_entropy_gradient(g: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
-    picked = check_labels(labels, classes=logits.shape[-1])[..., None] == np.arange(logits.shape[-1])
+    picked = check_labels(labels, classes=logits.shape[-1])[..., None] == arange(logits.shape[-1])
     gradient = g[..., None] * (softmax(logits) - picked)
     return ew.zero_rule(gradient, g[..., None])

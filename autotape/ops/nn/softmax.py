@@ -16,7 +16,7 @@ from autotape.kernels.library import rows as kernels
 from autotape.ops.declare import primitive, public
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.accumulation import inexact, narrowed, widened
-from autotape.ops.numpy.creation import full
+from autotape.ops.numpy.creation import arange, full
 from autotape.ops.numpy.logic import isfinite
 from autotape.ops.numpy.reductions import Axes, axes_of, count_of
 from autotape.ops.numpy.shapes import reshape
@@ -48,7 +48,7 @@ def _expand_log_softmax(x: Tensor, *, axis: int | Axes) -> Tensor:
 
 def _expand_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     classes = logits.shape[-1]
-    picked = check_labels(labels, classes=classes)[..., None] == np.arange(classes)
+    picked = check_labels(labels, classes=classes)[..., None] == arange(classes)
     return -ew.where(picked, _expand_log_softmax(logits, axis=-1), 0).sum(-1)
 
 
