@@ -14,7 +14,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import _GeneratorContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -116,17 +116,17 @@ def _mode(name: str) -> Iterator[None]:
         setattr(assumptions, name, before)
 
 
-def estimating() -> Any:
+def estimating() -> _GeneratorContextManager[None]:
     """For choices that only speed depends on. A Size acts as a typical number, and nothing is guarded."""
     return _mode("is_estimating")
 
 
-def in_general() -> Any:
+def in_general() -> _GeneratorContextManager[None]:
     """For code that may treat sizes as unequal though they are not. That they differ is then not guarded."""
     return _mode("is_general")
 
 
-def formally() -> Any:
+def formally() -> _GeneratorContextManager[None]:
     """The same, and sizes are equal only if their formulas are. Code that needs an equality raises."""
     return _mode("is_formal")
 
@@ -390,14 +390,19 @@ def as_numbers(item: T) -> T:
     return replaced(item, Size.number) if has_sizes(item) else item
 
 
+def is_size(item: object) -> bool:
+    """Annotations call a Size an int, since it serves as one."""
+    return type(item) is Size
+
+
 def is_within(size: int, limit: int) -> bool:
     """Whether it is known, and no larger. Code for small sizes needs their numbers."""
-    return type(size) is not Size and size <= limit  # type: ignore[comparison-overlap]
+    return not is_size(size) and size <= limit
 
 
 def exceeds(size: int, limit: int) -> bool:
     """For a limit that a Size may pass severalfold, so that few values need a program of their own."""
-    return size > limit if type(size) is not Size else estimate(size) > limit or size > 4 * limit  # type: ignore[comparison-overlap]
+    return (estimate(size) > limit or size > 4 * limit) if is_size(size) else size > limit
 
 
 def symbols_in(size: Size) -> set[int]:

@@ -10,7 +10,7 @@ from autotape.errors import ArgumentError, ArgumentTypeError, LabelError
 from autotape.nn.building import counts
 from autotape.ops.numpy.accumulation import widened
 from autotape.ops.numpy.checks import checked
-from autotape.ops.numpy.creation import full
+from autotape.ops.numpy.creation import arange, full
 from autotape.ops.numpy.elementwise import maximum, stop_gradient_op, where
 from autotape.ops.numpy.indexing import gather, scatter, scatter_add
 from autotape.ops.numpy.logic import isfinite, isnan
@@ -47,7 +47,7 @@ def segment_max(x: TensorLike, ids: TensorLike, n_segments: int) -> Tensor:
 def _largest(x: Tensor, ids: Tensor, count: int, lowest: float) -> Tensor:
     """The last write to a place stays, so each column is written in rising order, in which NaN is last."""
     width = math.prod(x.shape[1:])
-    rows, columns = x.reshape(x.shape[0], width), operand(np.arange(width))
+    rows, columns = x.reshape(x.shape[0], width), arange(width)
     order = argsort(rows, 0)
     top = scatter(
         full((count, width), lowest, x.dtype), gather(rows, order, columns), gather(ids, order), columns

@@ -16,6 +16,7 @@ from autotape.nn.layer import Layer
 from autotape.nn.windows import Sizes, spatial_input
 from autotape.ops.numpy.accumulation import inexact, widened
 from autotape.ops.numpy.creation import arange
+from autotape.ops.numpy.elementwise import clip
 from autotape.ops.numpy.indexing import take
 from autotape.ops.numpy.shapes import broadcast_to
 
@@ -115,7 +116,7 @@ def _linear(x: Tensor, pixels: Tensor, *, scales: tuple[float | None, ...], alig
     for axis, (count, scale) in enumerate(zip(pixels.shape, scales, strict=True), 1):
         last, step = x.shape[axis] - 1, _step(x.shape[axis], count, scale, "linear")
         places = arange(count) * last / max(count - 1, 1) if aligns else (arange(count) + 0.5) * step - 0.5
-        x = _interpolated(x, np.clip(places, 0, last), axis)
+        x = _interpolated(x, clip(places, 0, last), axis)
     return x
 
 

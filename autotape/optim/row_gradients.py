@@ -24,9 +24,10 @@ def rows_of(gradient: Tensor) -> Rows | None:
     if type(value) is not Value or estimate(math.prod(value.shape)) < LARGE_TABLE or is_placed(value):
         return None
     *_, tracer = top.chain()
+    nodes = value.trace.nodes
     if value.trace is not tracer or any(record.is_recording(gradient) for record in top.records):
         return None
-    return _traced(value, {x: node for node in value.trace.nodes for x in node.outputs}, _DEEPEST)
+    return _traced(value, {x: node for node in nodes for x in node.outputs}, _DEEPEST)
 
 
 def _traced(value: Value, producers: dict[Value, Node], depth: int) -> Rows | None:

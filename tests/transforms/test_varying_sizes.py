@@ -33,7 +33,9 @@ def assert_same(found, wanted):
         a, b = np.asarray(a), np.asarray(b)
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         rounding = 1e-4 if a.dtype == np.float32 else 1e-10
-        np.testing.assert_allclose(a, b, rtol=rounding, atol=rounding * max(abs(b).max(initial=0), 1))
+        np.testing.assert_allclose(
+            a, b, rtol=rounding, atol=rounding * abs(b).max(initial=1, where=np.isfinite(b))
+        )
 
 
 def check(f, make, sizes, compiled=None):

@@ -14,7 +14,7 @@ from autotape.compiler.lowering.access import Tail
 from autotape.compiler.lowering.expressions import Affine, Buffer, Dtype, Expr
 from autotape.compiler.lowering.failures import BAD_INDEX, BAD_LABEL, NOT_MET
 from autotape.compiler.lowering.steps import Kernel, Loops, Stage
-from autotape.core.symbolic import Size, estimate, estimating, is_within
+from autotape.core.symbolic import Size, estimate, estimating, is_size, is_within
 from autotape.kernels.codegen.builder import INT32, INT64, Cell, Code, Lanes, Pointer
 from autotape.kernels.codegen.formulas import FORMULAS, apply_formula
 
@@ -182,7 +182,7 @@ class _Writer:
             inside(position, tail)
         if not is_within(left, 0):
             is_last = code.integer(stop) == extent
-            with code.when(is_last & (code.integer(left) > 0) if type(left) is Size else is_last):
+            with code.when(is_last & (code.integer(left) > 0) if is_size(left) else is_last):
                 inside(extent - left, Tail(code.first_lanes(left, width)))
 
     def interior(self, axis: int) -> tuple[Lanes, Lanes] | None:

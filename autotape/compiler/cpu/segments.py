@@ -1,7 +1,6 @@
 """Writes the calls of a plan inside a loop or a branch. Small kernels become a part of the loop's code."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from autotape.compiler.cpu.callbacks import emit_callback
 from autotape.compiler.cpu.function import FAILED, Function
@@ -11,7 +10,7 @@ from autotape.compiler.lowering.expressions import Buffer, Layout
 from autotape.compiler.lowering.failures import CHECKING
 from autotape.compiler.lowering.memory import home
 from autotape.compiler.lowering.steps import Callback, Copy, Kernel, Native, Plan, Step
-from autotape.core.symbolic import Size, is_within
+from autotape.core.symbolic import is_size, is_within
 from autotape.kernels.codegen.builder import ADDRESS, BYTE, INT64, Lanes, Pointer, llvm_type
 from autotape.kernels.runtime.native.c_api import call_entry, call_parallel
 
@@ -44,9 +43,10 @@ def emit_segment(function: Function, plan: Plan, scratch: Pointer, given: Mappin
     def call(step: Native, arguments: Sequence[Pointer | int]) -> None:
         run(function.address(step.address, step.address, step.owner), function.block(arguments), step.chunks)
 
-    def run(entry: Lanes, block: Pointer, chunks: Any) -> None:
-        if type(chunks) is not Size:
-            return call_parallel(entry, block, chunks) if chunks > 1 else call_entry(entry, block, 0)
+    def run(entry: Lanes, block: Pointer, chunks: int) -> None:
+        if not is_size(chunks):
+            call_parallel(entry, block, chunks) if chunks > 1 else call_entry(entry, block, 0)
+            return
         with code.either(code.integer(chunks) > 1) as (in_parallel, alone):
             with in_parallel:
                 call_parallel(entry, block, code.integer(chunks))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from autotape.core.symbolic import Size
+from autotape.core.symbolic import Size, is_size
 from autotape.kernels import Dtype
 from autotape.kernels.codegen.builder import INT64, Code, Lanes, Pointer
 
@@ -42,4 +42,4 @@ class SizedCode(Code):
         super().vector_loop(self._if_size(start), self._if_size(stop), width, body)
 
     def _if_size(self, number: Any) -> Any:
-        return self.integer(number) if type(number) is Size else number
+        return self.integer(number) if is_size(number) else number

@@ -30,7 +30,7 @@ def product_steps(
     """`place(value, contiguous)` says where a value lies. Both operands are matrices, or stacks of them."""
     y, dtype = place(right), out.dtype
     with estimating():
-        may_be_small = small_matmul.suits(*y.shape[-2:], dtype)
+        may_be_small = small_matmul.suits(y.shape[-2], y.shape[-1], dtype)
     y = place(right, contiguous=True) if may_be_small and y.strides[-1] != 1 else y
     operands = (x.shape, x.strides), (y.shape, y.strides)
     fixed = replaced(operands, lambda _: small_matmul.VARIES) if may_be_small else None
@@ -47,7 +47,7 @@ def product_steps(
 
 def _planned(x: _Operand, y: _Operand, dtype: Dtype, fixed: tuple[_Operand, _Operand] | None) -> _Planned:
     """`fixed` has what is the same in all calls, for a small product's code to rely on."""
-    if fixed and small_matmul.suits(*y[0][-2:], dtype):
+    if fixed and small_matmul.suits(y[0][-2], y[0][-1], dtype):
         return _Planned(small_matmul.specialised((x, y), fixed, dtype))
     x_strides, y_strides = (tuple([step * dtype.itemsize for step in strides]) for _, strides in (x, y))
     product = plan_product(x[0], x_strides, y[0], y_strides, dtype, get_num_threads())

@@ -205,7 +205,8 @@ class Template:
 
     def _rows(self, rows: Rows) -> Maker:
         stacks = [self.output(stack) for stack in rows.stacks]
-        _require_numbers(rows)
+        as_numbers(rows.count)
+        _require_numbers(rows.forms)
 
         def make(m: _Making) -> list[Any]:
             arrays = [stack(m) for stack in stacks]
@@ -242,12 +243,14 @@ def _filled(mapping: Any, pairs: list[tuple[Any, Any]]) -> Any:
     return mapping
 
 
-def _require_numbers(part: Rows | Form) -> None:
+def _require_numbers(forms: Sequence[Form]) -> None:
     """What is not an output is the same in each call."""
-    as_numbers(part.count if isinstance(part, Rows) else part.value if part.is_fixed else None)
-    inner = part.forms if isinstance(part, Rows) else part.children
-    for each in (*inner, *([part.value] if isinstance(part, Form) and type(part.value) is Rows else [])):
-        _require_numbers(each)
+    for form in forms:
+        if type(rows := form.value) is Rows:
+            as_numbers(rows.count)
+            _require_numbers(rows.forms)
+        as_numbers(form.value if form.is_fixed else None)
+        _require_numbers(form.children)
 
 
 def _rebuilt(form: Form, values: Iterator[Any], results: Results) -> Any:

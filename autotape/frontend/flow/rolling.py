@@ -11,7 +11,7 @@ from typing import Any
 from autotape.control.independent import run_steps
 from autotape.control.staging import Trace, trace
 from autotape.control.while_loop import staged_while_loop
-from autotape.core.symbolic import Size, as_numbers
+from autotape.core.symbolic import as_numbers, is_size
 from autotape.core.tensor import Tensor
 from autotape.errors import NotCompilableError
 from autotape.frontend.effects.deferred import repeated
@@ -116,7 +116,7 @@ def _settled(loop: Loop, carries: Carries, count: int | None, is_exact: bool) ->
             count is not None
             and aliases is None
             and not is_exact
-            and type(count) is not Size  # type: ignore[comparison-overlap]
+            and not is_size(count)
             and _is_better_unrolled(found.region, count)
         ):
             loop.may_break = isinstance(loop.jump.get(), Tensor)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import operand
-from autotape.core.symbolic import Size
+from autotape.core.symbolic import Size, is_size
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.core.variable import Variable
 from autotape.frontend.flow.loops import Indexed
@@ -124,7 +124,7 @@ def length_of(session: Session, value: Any) -> Any:
         return length(session, value)
     if isinstance(value, ArrayStandIn | Indexed):
         return value.length if isinstance(value, Indexed) else value.count
-    if isinstance(value, Tensor) and value.ndim and type(value.shape[0]) is Size:
+    if isinstance(value, Tensor) and value.ndim and is_size(value.shape[0]):
         return value.shape[0]
     return len(
         value

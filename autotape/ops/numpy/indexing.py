@@ -12,7 +12,7 @@ from autotape.core.convert import cast, holds_tensor, operand, owned, peek, snap
 from autotape.core.dispatch import run
 from autotape.core.op import ALL_INPUTS, FIRST_INPUT, Case, Family, Op
 from autotape.core.sizes import NotOneSizeError, broadcast_shapes, map_sizes
-from autotape.core.symbolic import Size, has_sizes
+from autotape.core.symbolic import Size, assumed, has_sizes, is_size
 from autotape.core.tensor import Array, Shape, Spec, Tensor, TensorLike, wrap
 from autotape.core.views import Runner, note_view, overwrite, write
 from autotape.core.writable import detached, renewed
@@ -226,7 +226,7 @@ def _parse(shape: Shape, index: Any) -> _Selection:
         if advanced and type(item) in (Tensor, int, Size):
             place = place if positions else kept
             positions.append(position)
-        if type(item) in (int, Size):
+        if type(item) is int or type(item) is Size:
             if not -shape[axis] <= item < shape[axis]:
                 raise OutOfRangeError(
                     f"index {item} is out of bounds for axis {axis} with size {shape[axis]}"
@@ -275,7 +275,9 @@ def _item(item: Any) -> Any:
 
 def _resolved(item: slice, size: int) -> slice:
     try:
-        start, stop, step = _bounds(item, size) if has_sizes((item, size)) else item.indices(size)
+        start, stop, step = (
+            _bounds(item, size) if assumed() and has_sizes((item, size)) else item.indices(size)
+        )
     except NotOneSizeError:
         return map_sizes(_resolved, item, size)
     if (stop - start) * step <= 0:
@@ -299,7 +301,7 @@ def _bounds(item: slice, size: int) -> tuple[int, int, int]:
 
 
 def _position(given: Any) -> int:
-    return given if type(given) is Size and given.is_whole else operator.index(given)
+    return given if is_size(given) and given.is_whole else operator.index(given)
 
 
 def _from_mask(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:
