@@ -168,7 +168,7 @@ def _transpose(
         for side, step, span, pair, more in zip(x.shape[1:3], strides, spans, pairs, extra, strict=True)
     ]
     same = isinstance(padding, str) and padding.lower() == "same"
-    if min(sides) < 1 or any(map(operator.ge, extra, strides)) or (same and any(extra)):
+    if any(side < 1 for side in sides) or any(map(operator.ge, extra, strides)) or (same and any(extra)):
         raise ArgumentError(
             f"{title}: the padding must leave a result, and output_padding must be below the stride, or 0 "
             "with 'same'"

@@ -49,7 +49,7 @@ def _pooled(x: Tensor, *, taps: Shape, steps: Shape, padding: tuple[Shape, ...],
         shape = (images.shape[0], *itertools.chain(*cuts), images.shape[-1])
         return whole.reshape(shape), tuple(range(2, len(shape) - 1, 2))
 
-    if not any(map(any, padding)):
+    if not ops.may_pad(padding):
         return (Tensor.max if kind == "max" else Tensor.mean)(*windows(x))
     inside = ops.padded(ones((1, *x.shape[1:-1], 1), bool), padding)
     if kind == "max":

@@ -5,6 +5,7 @@ from typing import Any
 
 from autotape.core.convert import operand
 from autotape.core.options import integers
+from autotape.core.symbolic import formula
 from autotape.core.tensor import Shape, Tensor, TensorLike
 from autotape.errors import ArgumentError
 
@@ -34,7 +35,7 @@ def padding_pairs(
     pairs: list[Any] = []
     if isinstance(padding, str) and padding.lower() in ("valid", "same"):
         for side, span, step in zip(sides, spans, stride, strict=True):
-            total = max((-(-side // step) - 1) * step + span - side, 0) * (padding.lower() == "same")
+            total = _shortfall(side, span, step) if padding.lower() == "same" else 0
             pairs.append((total // 2, total - total // 2))
     elif not isinstance(padding, str):
         given = list(padding) if isinstance(padding, tuple | list) else [padding] * rank
@@ -49,6 +50,12 @@ def padding_pairs(
             f"(before, after), but is {padding!r}"
         )
     return tuple(pairs)
+
+
+def _shortfall(side: int, span: int, step: int) -> int:
+    """How far the last window reaches beyond the side. It asks no question of a side that varies."""
+    beyond = span - 1 - (side - 1) % step
+    return beyond if span >= step else 0 if span == 1 else formula(max, beyond, 0)
 
 
 def spatial_input(x: TensorLike, function: str, rank: int) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 
 from autotape.core.dispatch import EAGER, interpreting, run
 from autotape.core.op import Case, Family, Op
-from autotape.core.symbolic import formula
+from autotape.core.symbolic import formula, has_sizes
 from autotape.core.tensor import Array, Shape, Spec, Tensor, wrap
 from autotape.kernels.library import convolution as kernels
 from autotape.kernels.library.convolution import Geometry
@@ -47,9 +47,13 @@ _PRODUCT = Op(
 )
 
 
+def may_pad(padding: tuple[Shape, ...]) -> bool:
+    return has_sizes(padding) or any(map(any, padding))
+
+
 def padded(images: Tensor, padding: tuple[Shape, ...]) -> Tensor:
     """With zeros around the spatial axes."""
-    if not any(map(any, padding)):
+    if not may_pad(padding):
         return images
     pairs = list(zip(images.shape, [(0, 0), *padding, (0, 0)], strict=True))
     window = tuple([slice(before, before + size, 1) for size, (before, _) in pairs])
