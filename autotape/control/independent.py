@@ -10,7 +10,7 @@ from autotape.control.staging import Tensors, Trace
 from autotape.control.steps import increments
 from autotape.core.convert import operand, snapshot
 from autotape.core.placement import is_placed
-from autotape.core.symbolic import formula, is_within
+from autotape.core.symbolic import assumed, formula, is_within
 from autotape.core.tensor import Tensor
 from autotape.graph.evaluate import replay
 from autotape.graph.ir import Graph, specs_of, with_graphs
@@ -31,7 +31,8 @@ def run_steps(body: Trace, carry: Tensors, length: int) -> tuple[Tensors, Tensor
     tracer = body.tracer
     taken = [*tracer.captures.values(), *tracer.reads.values()]
     graph = Graph([*[value for _, value in taken], *body.inputs], tracer.nodes, body.outputs)
-    traced = None if tracer.writes or any(map(is_placed, graph.inputs)) else _traced(graph, carry, length)
+    stays = tracer.writes or any(map(is_placed, graph.inputs)) or ((own := assumed()) and own.keeps_loops)
+    traced = None if stays else _traced(graph, carry, length)
     if traced is None:
         return staged_scan(body, carry, (), length, False)
     whole, marks = traced

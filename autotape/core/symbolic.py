@@ -71,6 +71,8 @@ class Guard(NamedTuple):
 class Assumptions:
     """Those of one trace, or of one program."""
 
+    keeps_loops = False  # whether loops stay loops, where ops on whole arrays would serve fewer sizes
+
     def __init__(self, symbols: Sequence[int]) -> None:
         self.values, self.serial = Values(symbols), next(_serials)
         # The same for most values, so that a program's code does not depend on which came first.
