@@ -77,6 +77,7 @@ if _TYPE_CHECKING:
     from autotape import spatial as spatial
     from autotape import special as special
     from autotape import testing as testing
+    from autotape.export.entry import export_onnx
     from autotape.optimize.fitting import curve_fit
     from autotape.optimize.minima import minimize
 
@@ -99,6 +100,7 @@ __all__ = [
     "detect_nan",
     "e",
     "eval_shape",
+    "export_onnx",
     "float16",
     "float32",
     "float64",
@@ -162,4 +164,6 @@ def __getattr__(name: str) -> object:
         return _importlib.import_module(f"autotape.{name}")
     if home := {"curve_fit": "fitting", "minimize": "minima"}.get(name):
         return getattr(_importlib.import_module(f"autotape.optimize.{home}"), name)
+    if name == "export_onnx":
+        return _importlib.import_module("autotape.export.entry").export_onnx
     raise AttributeError(f"module 'autotape' has no attribute {name!r}")
