@@ -45,6 +45,7 @@ nav:
       - Devices and MPI: devices.md
       - Testing: testing.md
       - PyTorch and JAX: interop.md
+      - Exporting to ONNX: export.md
       - Troubleshooting: troubleshooting.md
   - Reference:
       - What is public: reference.md
