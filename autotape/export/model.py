@@ -1,4 +1,4 @@
-"""From a function to the whole model: finds sizes to trace with, and puts names and checks around the graph."""
+"""The whole model: finds sizes to trace with, and puts names and checks around the graph."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple

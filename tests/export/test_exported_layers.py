@@ -126,6 +126,8 @@ def test_recurrent_layers_take_a_state(layer):
     assert layer.__name__ in exported.kinds
     exported.agrees(normal(1, 1, 4), state(1))
     exported.agrees(normal(3, 7, 4), state(3))
+    for batch, length in (0, 3), (2, 0):
+        exported.fails(normal(batch, length, 4), state(batch), match="must not be empty")
 
 
 @pytest.mark.parametrize("causal", [False, True, "last"])

@@ -1,4 +1,4 @@
-"""Calls, branches and loops. The checks inside a graph leave it as one more result, which keeps them alive."""
+"""Calls, branches and loops. A graph's checks leave it as one more result, which keeps them alive."""
 
 from collections.abc import Sequence
 

@@ -1,16 +1,17 @@
 """LSTM and GRU. In a trace they are scans, and are known by having the very body that the layer gives."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from autotape.control.scan import scan_op
-from autotape.core.symbolic import replaced
+from autotape.core.symbolic import has_sizes, replaced
 from autotape.core.tensor import Spec
 from autotape.core.tree import flatten
 from autotape.export.builder import FLOAT32, Wire
-from autotape.export.scope import Scope
+from autotape.export.scope import Scope, is_empty
 from autotape.graph.ir import Graph, Node, Value
 from autotape.graph.tracer import Outside, trace_closed
 from autotape.nn.recurrent import GRU, LSTM
@@ -39,6 +40,11 @@ def as_recurrent_layer(b: Scope, node: Node, inputs: Sequence[Wire]) -> list[Wir
     if _outline(node.attributes["body"]) != _outline(_body(layer(1, size, rng=0, bias=shared > 1), batch)):
         return None
     x, weight, bias = found
+    if is_empty(x):
+        return None
+    if has_sizes(x.shape):  # ONNX Runtime may abort on an empty input, so the check must come first
+        b.require(b("Greater", b.sizes(math.prod(x.shape)), 0), f"the input of {kind} must not be empty")
+        (x,) = b.tied([x])
     order = b.integers((np.array(gates)[:, None] * size + np.arange(size)).ravel())
     matrices = [b.unsqueezed(b("Gather", b.transposed(w, (1, 0)), order), 0) for w in (weight, hidden_weight)]
     zeros = b.zeros((len(gates) * size,), FLOAT32)
@@ -57,9 +63,6 @@ def as_recurrent_layer(b: Scope, node: Node, inputs: Sequence[Wire]) -> list[Wir
         direction="reverse" if node.attributes["reverse"] else "forward",
         **({"linear_before_reset": 1} if layer is GRU else {}),
     )
-    # Neither operator is sound for an empty sequence or batch.
-    if not node.attributes["length"] or not batch:
-        return None
     return [*[b.squeezed(end, 0) for end in ends], b.squeezed(rows, 1)]
 
 
