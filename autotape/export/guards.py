@@ -21,7 +21,7 @@ from autotape.export.scope import Scope
 from autotape.export.sizes import NoOperator
 from autotape.kernels.library.reductions import accumulator
 from autotape.nn import upsampling
-from autotape.ops.numpy import indexing, shapes
+from autotape.ops.numpy import indexing, shapes, statistics
 
 Bounds = tuple[float, float]
 # What these ask decides only on speed, on rounding, or between a view and a copy.
@@ -101,7 +101,7 @@ def _is_particular(frame: FrameType) -> bool:
     """Whether this code gives other values where two sizes happen to be equal."""
     if frame.f_code is shapes._squeezed.__code__:
         return frame.f_locals["axis"] is None
-    return frame.f_code is upsampling._step.__code__
+    return frame.f_code in (upsampling._step.__code__, statistics.cov.__code__)
 
 
 def _library_frames() -> Iterator[FrameType]:

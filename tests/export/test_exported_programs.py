@@ -174,3 +174,9 @@ def test_axes_with_one_name_have_one_size():
     exported = Exported(lambda x, y: x + y, normal(3), normal(3), dynamic_axes=[{0: "n"}] * 2)
     exported.agrees(normal(1), normal(1))
     exported.fails(normal(3), normal(1), match="the axes 'n' differ in size")
+
+
+def test_the_covariance_of_one_variable_has_another_rank_and_fails():
+    exported = Exported(lambda x: np.cov(x), normal(3, 5), dynamic_axes=[{0: "n"}])
+    exported.agrees(normal(2, 5))
+    exported.fails(normal(1, 5), match="does not suit")
