@@ -12,7 +12,7 @@ import torch
 
 import autotape as at
 
-WIDTH, BATCH, LENGTH, BATCHES = 64, 256, 16, 50
+WIDTH, BATCH, LENGTH, BATCHES, ROUNDS = 64, 256, 16, 50, 8
 
 
 def batches(rows):
@@ -50,22 +50,23 @@ def theirs(rows, kind):
     return step
 
 
-def milliseconds(step, data):
-    times = []
-    for batch in data * 3:
-        start = time.perf_counter()
-        step(*batch)
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times[len(data) :])
+def milliseconds(steps, data):
+    """They take turns, so that a change in the machine's pace affects them all."""
+    times = [[] for _ in steps]
+    for _ in range(ROUNDS):
+        for step, own in zip(steps, times, strict=True):
+            for batch in data:
+                start = time.perf_counter()
+                step(*batch)
+                own.append(time.perf_counter() - start)
+    return [1e3 * statistics.median(own) for own in times]
 
 
 def main():
-    print(f"{'ms a step':22}{'eager':>8}{'compiled':>10}{'PyTorch':>9}")
+    print("| Optimiser | Rows | Eager (ms) | Compiled (ms) | PyTorch (ms) |\n|---|--:|--:|--:|--:|")
     for kind, rows in itertools.product(("SGD", "Adam"), (10_000, 1_000_000)):
-        data = batches(rows)
-        found = [milliseconds(ours(rows, kind, compiled), data) for compiled in (False, True)]
-        peer = milliseconds(theirs(rows, kind), data)
-        print(f"{kind:5}{rows:>10,} rows  {found[0]:8.2f}{found[1]:10.2f}{peer:9.2f}")
+        steps = ours(rows, kind, False), ours(rows, kind, True), theirs(rows, kind)
+        print(f"| {kind} | {rows:,} |", *[f"{x:.2f} |" for x in milliseconds(steps, batches(rows))])
 
 
 if __name__ == "__main__":

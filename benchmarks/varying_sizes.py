@@ -67,9 +67,7 @@ def measured(make, programs):
 
 def main():
     programs = counting_programs()
-    print(
-        f"| Workload | Programs for {NEW_SHAPES} new shapes | A new shape costs (ms) | Time, over an exact program's |"
-    )
+    print(f"| Workload | Programs for {NEW_SHAPES} new shapes | A new shape costs (ms) | Time ratio |")
     print("|---|--:|--:|--:|")
     for name in sys.argv[1:] or WORKLOADS:
         if found := measured(WORKLOADS[name], programs):

@@ -183,7 +183,7 @@ def convolutional(batch=30, side=32):
     def loss(xp, parameters, x, labels):
         for w, b in (parameters[:2], parameters[2:4]):
             x = xp.pool(xp.relu(xp.convolve(x, w, b)))
-        return xp.cross_entropy(xp.dense(x.reshape(batch, -1), *parameters[4:]), labels)
+        return xp.cross_entropy(xp.dense(x.reshape(len(x), -1), *parameters[4:]), labels)
 
     parameters = layers((5, 5, 3, 24), (24,), (3, 3, 24, 56), (56,), (side**2 // 16 * 56, 10), (10,))
     return gradient_of(
@@ -196,7 +196,7 @@ def transformer_block(batch=6, length=100, width=96, heads=3):
     def loss(xp, parameters, x):
         scale, bias, q, k, v, mix, up, down = parameters
         normalised = xp.layer_norm(x, scale, bias)
-        split = [(normalised @ w).reshape(batch, length, heads, -1).swapaxes(1, 2) for w in (q, k, v)]
+        split = [(normalised @ w).reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for w in (q, k, v)]
         x = x + xp.attend(*split).swapaxes(1, 2).reshape(x.shape) @ mix
         return ((x + xp.gelu(xp.layer_norm(x, scale, bias) @ up) @ down) ** 2).mean()
 

@@ -70,7 +70,8 @@ class Resizable:
         return found[0], Values(symbols)
 
     def with_sizes(self, sizes: Sequence[Any], may_guess: bool = True) -> Callee:
-        return self.callee.with_graph(resized(self.callee.graph(), Values(sizes)), may_guess)
+        values = Values(self._assumptions.unified(sizes))
+        return self.callee.with_graph(resized(self.callee.graph(), values), may_guess)
 
 
 class AtSizes(Callee):

@@ -76,7 +76,7 @@ class Assumptions:
     def __init__(self, symbols: Sequence[int]) -> None:
         self.values, self.serial = Values(symbols), next(_serials)
         # The same for most values, so that a program's code does not depend on which came first.
-        self.typical = Values([64 if n < 1024 else 4 << (n.bit_length() - 1) // 4 * 4 for n in symbols])
+        self.typical = Values([max(4 ** (n.bit_length() // 2), 64) for n in symbols])
         self.guards: dict[int, Guard] = {}
         self.needed: dict[int, Line] = {}  # the symbols whose numbers were asked for, and where
         self.is_estimating = self.is_general = self.is_formal = False
@@ -84,6 +84,23 @@ class Assumptions:
     def hold(self, values: Values) -> bool:
         # In the order in which they were made, since the earlier ones keep the later ones from raising.
         return all(values(guard.size) == guard.value for guard in self.guards.values())
+
+    def unified(self, sizes: Sequence[Any]) -> list[Any]:
+        """What each symbol stands for, with those taken out that a guard of equality settles."""
+        found = list(sizes)
+        for guard in self.guards.values():
+            if guard.size.function is not (operator.eq if guard.value else operator.ne):
+                continue
+            first, second = Values(found)(guard.size.arguments)
+            if not (_is_whole(first) and _is_whole(second) and is_size(gap := first - second)):
+                continue
+            for number in sorted(symbols_in(gap), reverse=True):
+                own = symbol(number)
+                rest = own - gap.terms.get((own.serial,), 0) * gap
+                if not is_size(rest) or number not in symbols_in(rest):
+                    found = Values([rest if i == number else symbol(i) for i in range(len(found))])(found)
+                    break
+        return found
 
     def guard(self, size: Size, by_user: bool = False) -> Any:
         value = self.values(size)

@@ -47,11 +47,9 @@ def is_alone(tensor: Tensor) -> bool:
 
 def write_unseen(tensor: Tensor, write: Callable[[Array], object]) -> None:
     """The native function `write` changes the tensor's array, or a copy if anything else could see it."""
-    if _written_if_alone(tensor, write):
-        tensor._data = renewed(tensor._data)
-    else:
-        write(copy := writable_copy(tensor._data))
-        tensor._data = copy
+    while not _written_if_alone(tensor, write):
+        tensor._data = writable_copy(tensor._data)
+    tensor._data = renewed(tensor._data)
 
 
 def _written_if_alone(tensor: Tensor, write: Callable[[Array], object]) -> bool:

@@ -15,12 +15,14 @@ from autotape.core.origins import origin_of, set_origin
 from autotape.core.symbolic import estimate
 from autotape.core.tensor import Array, Shape, Spec, Tensor, TensorLike, next_id, wrap
 from autotape.kernels.library import gathers
+from autotape.kernels.library.strided import transfer
 from autotape.ops.numpy.creation import zeros_like
 from autotape.ops.numpy.indexing import gather, scatter_add
 from autotape.ops.numpy.shapes import concatenate
 
 # A table is large from so many elements on, and rows are few if it has so many times as many.
 LARGE_TABLE, FEW_ROWS = 2**17, 4
+FEW_REPEATS = 64  # so many are added one by one, and the last rows take their places
 _INDEX = np.dtype(np.int64)
 
 
@@ -29,12 +31,17 @@ def are_few(count: int, table: Shape) -> bool:
 
 
 def _leaders(indices: Array, *, size: int) -> tuple[Array, Array]:
-    places, last = gathers.flat_places([indices], (size,)), np.empty(size, np.int64)
-    last[places] = np.arange(places.size)
-    return places.copy(), last[places]
+    places, count = gathers.flat_places([indices], (size,)), indices.size
+    shift, positions = count.bit_length(), np.arange(count)
+    keys = np.sort(places << shift | positions)  # several times faster than a stable argsort
+    order, rows = keys & ((1 << shift) - 1), keys >> shift
+    positions[1:][rows[1:] == rows[:-1]] = 0
+    leaders = np.empty(count, _INDEX)
+    leaders[order] = order[np.maximum.accumulate(positions)]
+    return places.copy(), leaders
 
 
-# The indices, counted from the start, and for each the position of the last that equals it.
+# The indices, counted from the start, and for each the position of the first that equals it.
 LEADERS = Op(
     "leaders",
     _leaders,
@@ -60,12 +67,10 @@ class Rows(NamedTuple):
     def of(cls, values: Tensor, indices: Tensor, shape: Shape) -> Rows:
         """What `scatter_add` would give."""
         places, leaders = run(LEADERS, (operand(indices.reshape(-1)),), {"size": shape[0]})
-        values = values.reshape((places.size, *shape[1:]))
-        if type(places._data) is not np.ndarray or type(values._data) is not np.ndarray:
-            return cls(shape, places, scatter_add(values, leaders, shape=values.shape), leaders)
-        leads = leaders._data == np.arange(places.size)
-        kept, numbers = places._data[leads], (leads.cumsum() - 1)[leaders._data]
-        return cls(shape, wrap(kept), scatter_add(values, numbers, shape=(kept.size, *shape[1:])), None)
+        listed = (places.size, *shape[1:])
+        if type(places._data) is np.ndarray and type(values._data) is np.ndarray:
+            return cls(shape, *map(wrap, _merged(places._data, values._data, leaders._data, listed)), None)
+        return cls(shape, places, scatter_add(values.reshape(listed), leaders, shape=listed), leaders)
 
     def whole(self) -> Tensor:
         """The row of the table at each of the places."""
@@ -85,6 +90,22 @@ class Rows(NamedTuple):
             concatenate([zeros_like(self.sums, other.sums.dtype), other.sums]), places, self.shape
         )
         return first._replace(sums=function(first.sums, second.sums), rest=function(*rests))
+
+
+def _merged(places: Array, values: Array, leaders: Array, listed: Shape) -> tuple[Array, Array]:
+    """Each place once, and the sum for each."""
+    leads = leaders == np.arange(places.size)
+    repeats = np.flatnonzero(~leads)
+    count = places.size - repeats.size
+    if repeats.size > FEW_REPEATS:
+        numbers = (leads.cumsum() - 1)[leaders]
+        return places[leads], gathers.scatter_add(values.reshape(listed), [numbers], (count, *listed[1:]))
+    transfer(sums := np.empty(values.shape, values.dtype), values)
+    sums = sums.reshape(listed)
+    np.add.at(sums, leaders[repeats], sums[repeats])
+    holes, last = repeats[repeats < count], count + np.flatnonzero(leads[count:])
+    places[holes], sums[holes] = places[last], sums[last]
+    return places[:count], sums[:count]
 
 
 _SLOT: Any = Tensor.__dict__["_data"]

@@ -178,6 +178,8 @@ class Optimizer(Slots, Rated):
         if (type(gradient) is not Tensor or type(gradient._data) is not np.ndarray) and (
             rows := self._rows_to_update(slot, gradient, scalars)
         ):
+            if unobserved() and rows.sums.dtype == slot.dtype and (write := self._in_one_pass(rows, scalars)):
+                return [(slot.variable, write)]
             some = [gather(x, rows.places) if x.ndim else x for x in olds]
             results = self._results(slot, some, rows.whole(), is_used, scalars)
             news = [
@@ -214,6 +216,9 @@ class Optimizer(Slots, Rated):
     ) -> Sequence[Tensor]:
         """The Variable's next value, and then its state's."""
         raise NotImplementedError
+
+    def _in_one_pass(self, rows: Rows, scalars: Scalars) -> Any:
+        """A function that makes the whole step in the Variable's array, if the subclass has one."""
 
     def _spares_zeros(self, scalars: Scalars) -> bool:
         """Whether a row whose gradient is zero stays as it is, and so does its state."""

@@ -11,7 +11,9 @@ from autotape.core.options import flag
 from autotape.core.tensor import Tensor
 from autotape.errors import ArgumentError
 from autotape.graph.elementwise_kernel import Elementwise
+from autotape.kernels.library.gathers import subtracting
 from autotape.ops.numpy.elementwise import absolute, maximum, sqrt, square, stop_gradient_op, where
+from autotape.ops.rows import Rows
 from autotape.optim.base import Optimizer, Scalars, setting_property
 from autotape.optim.rates import Group
 from autotape.optim.schedules import Rate
@@ -55,6 +57,9 @@ class SGD(Optimizer):
 
     def _spares_zeros(self, scalars: Scalars) -> bool:
         return not (self._has_momentum or scalars.decays)
+
+    def _in_one_pass(self, rows: Rows, scalars: Scalars) -> Any:
+        return subtracting(scalars.values[0]._data, rows.sums._data, rows.places._data)
 
 
 @functools.cache

@@ -78,7 +78,7 @@ def test_one_that_has_escaped_says_so():
         int(symbol(0))
 
 
-@pytest.mark.parametrize(("size", "typical"), [(2, 64), (1023, 64), (1024, 1024), (10**6, 2**18)])
+@pytest.mark.parametrize(("size", "typical"), [(2, 64), (127, 64), (128, 256), (10**6, 2**20)])
 def test_typical_values(size, typical):
     with assuming(Assumptions((size,))):
         assert estimate(symbol(0)) == typical

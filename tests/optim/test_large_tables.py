@@ -9,7 +9,7 @@ import pytest
 
 import autotape as at
 from autotape.ops import rows as module
-from autotape.ops.rows import FEW_ROWS, LARGE_TABLE, RowTensor
+from autotape.ops.rows import FEW_REPEATS, FEW_ROWS, LARGE_TABLE, RowTensor
 
 WIDTH = 8
 ROWS = LARGE_TABLE // WIDTH
@@ -160,6 +160,18 @@ def test_only_a_few_rows_of_a_large_table_are_held(rows, count, is_held):
     g = gradient(at.Variable(START[:rows]), np.arange(count))
     assert (type(g) is RowTensor) is is_held
     np.testing.assert_array_equal(g, 2 * START[:rows] * (np.arange(rows) < count)[:, None])
+
+
+@pytest.mark.parametrize("repeats", [0, FEW_REPEATS, FEW_REPEATS + 1])
+def test_repeated_rows_add_up_as_in_a_dense_gradient(repeats):
+    rng, wanted = np.random.default_rng(0), np.zeros_like(START)
+    ids = rng.permutation(np.concatenate([np.arange(100), rng.integers(0, 30, repeats)]))
+    table, weights = at.Variable(START), rng.normal(size=(len(ids), WIDTH))
+    with at.GradientTape() as tape:
+        loss = (table[ids] * weights).sum()
+    at.optim.SGD(table, 1.0).step(tape.gradient(loss, table))
+    np.add.at(wanted, ids, weights)
+    np.testing.assert_array_equal(table, START - wanted)
 
 
 @modes

@@ -120,6 +120,6 @@ def test_a_batch_of_filters():
 
 
 def test_the_graph_does_not_grow_with_the_signal():
-    slopes = at.function(at.grad(lambda a, x: signal.lfilter(B, a, x).sum()))
-    short, long = (len(slopes.trace(A, sample(size)).nodes) for size in (50, 5000))
+    slopes = at.grad(lambda a, x: signal.lfilter(B, a, x).sum())
+    short, long = (len(at.function(slopes).trace(A, sample(size)).nodes) for size in (50, 5000))
     assert short == long

@@ -13,7 +13,7 @@ import autotape as at
 
 
 def test_frequent_retracing_warns_once_names_the_argument_and_points_to_the_caller():
-    f = at.function(lambda x, steps: x)
+    f = at.function(lambda x, steps: x * sum([1] * len(steps["rows"])))
     with pytest.warns(RuntimeWarning, match=r"retraced.*steps\['rows'\]") as caught:
         for i in range(20):
             f.trace(X, {"rows": np.ones(i + 1)})

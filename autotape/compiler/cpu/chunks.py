@@ -9,7 +9,7 @@ import numpy as np
 
 from autotape.compiler.lowering.expressions import Affine, Buffer, Expressions
 from autotape.compiler.lowering.steps import Kernel, Loops, Stage
-from autotape.core.symbolic import estimate, exceeds, formula, has_sizes
+from autotape.core.symbolic import Size, estimate, exceeds, formula
 
 _GRAIN, _MOST_CHUNKS = 8_000, 64  # the first in cycles
 # Past this many terms in a row, a float32 sum is formed in float64.
@@ -55,7 +55,7 @@ def _terms(stage: Stage, loops: Loops) -> int:
 
 
 def _split(kernel: Kernel, loops: Loops) -> Loops:
-    typical, growth = estimate(loops), _GROWTH if has_sizes(loops.extents) else 1
+    typical, growth = estimate(loops), _GROWTH if any(map(_may_grow, loops.extents)) else 1
     wanted = _wanted(loops.cycles * growth)
     if (
         wanted < 2
@@ -71,7 +71,7 @@ def _split(kernel: Kernel, loops: Loops) -> Loops:
 
     def most(axis: int) -> int:
         stretches, results = estimate(limits(typical, axis))
-        return _most(loops.cycles * growth, stretches * growth ** has_sizes(loops.extents[axis]), results)
+        return _most(loops.cycles * growth, stretches * growth ** _may_grow(loops.extents[axis]), results)
 
     split = next(
         (axis for axis in loops.order if most(axis) >= min(wanted // 2 * 2, 4)), max(loops.order, key=most)
@@ -80,10 +80,19 @@ def _split(kernel: Kernel, loops: Loops) -> Loops:
         return loops
     cycles = loops.cycles * (math.prod(loops.extents) / math.prod(typical.extents))
     share = -(-loops.trips(split) // formula(_most, cycles, *limits(loops, split)))
-    chunks = -(-loops.trips(split) // share)
+    chunks = formula(_count, loops.trips(split), share)
     return loops._replace(
         split=split, share=share * (loops.width if split == loops.vector else 1), chunks=chunks
     )
+
+
+def _count(trips: int, share: int) -> int:
+    return -(-trips // share)
+
+
+def _may_grow(extent: object) -> bool:
+    """A number of chunks varies, but stays small."""
+    return type(extent) is Size and extent.function is not _count
 
 
 def _wanted(cycles: float) -> int:

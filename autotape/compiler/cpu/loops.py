@@ -8,7 +8,7 @@ from autotape.compiler.lowering.elements import cycles_of
 from autotape.compiler.lowering.expressions import Affine, Buffer, Expr, Expressions
 from autotape.compiler.lowering.steps import Kernel, Loops, Stage, Step
 from autotape.compiler.lowering.storing import SHORT
-from autotape.core.symbolic import estimate, estimating, is_within
+from autotape.core.symbolic import estimate, estimating, is_size, is_within
 from autotape.core.tensor import Shape
 from autotape.kernels.codegen.host import cpu
 from autotape.ops.numpy.windows import flat_strides
@@ -133,7 +133,7 @@ def _access_cycles(buffer: Buffer, offset: Affine, loops: Loops, level: int) -> 
         else 0.5 + step / 2
     )
     inner = loops.order[level - 1] if level else None
-    if buffer.nbytes > _CACHED_BYTES and inner is not None:
+    if (is_size(buffer.size) or buffer.nbytes > _CACHED_BYTES) and inner is not None:
         jump = abs(estimate(offset.steps[inner])) * buffer.dtype.itemsize
         lines = min(jump, 64) / 64 * (loops.width if inner == loops.vector else 1)  # that an access brings in
         cycles += lines * (8 if jump > 128 else 3)

@@ -169,7 +169,7 @@ def _own_cycles(node: Node, kind: str) -> float:
         return 1 if node.attributes["shape"] or not node.inputs[1].shape else 16
     if kind == "gather":
         return 1 if node.inputs[0].ndim >= len(node.inputs) else 16
-    return 3 * len(node.inputs) if kind == "padding" else 0 if kind == "view" else 1
+    return 3 * len(node.inputs) if kind == "padding" else 0 if kind in ("view", "count") else 1
 
 
 def _is_worth_storing(value: Value, cost: _VectorCost, uses: int) -> bool:

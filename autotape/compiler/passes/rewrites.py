@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from autotape.compiler.passes import merging
+from autotape.compiler.passes.size_formulas import is_ordinary
 from autotape.core.convert import cast
 from autotape.core.dispatch import run
 from autotape.core.op import Declared, Family, Op
@@ -221,7 +222,7 @@ def _where(_: Simplifier, condition: Tensor, x: Tensor, y: Tensor) -> Any:
 def _zero_rule(s: Simplifier, x: Tensor, upstream: Tensor) -> Any:
     if x.shape != broadcast_shapes(x.shape, upstream.shape):
         return None
-    if x._data is upstream._data or _number(upstream) not in (None, 0):
+    if x._data is upstream._data or _number(upstream) not in (None, 0) or is_ordinary(s, upstream):
         return x
     if (chosen := s.made_by(x, where_op)) and all(
         y._data is upstream._data or _number(y) == 0 for y in chosen[0][1:]
@@ -237,7 +238,7 @@ def _zero_rule(s: Simplifier, x: Tensor, upstream: Tensor) -> Any:
     if factors is None:
         return None
     # Where the upstream is zero, a multiple of it is zero or NaN.
-    if _are_ordinary(factors):
+    if _are_ordinary(s, factors):
         return x
     return ew.where(upstream != 0, x, 0) if x.shape else None  # scalar code has a quicker way
 
@@ -252,13 +253,13 @@ def _and(s: Simplifier, x: Tensor, y: Tensor) -> Any:
             return _as(other, known) if truth else _as(known, other)
     if (zero := s.made_by(x, logic.equal)) and (nan := s.made_by(y, isnan)) and _number(zero[0][1]) == 0:
         factors = _other_factors(s, nan[0][0], zero[0][0])
-        if factors is not None and _are_ordinary(factors):
+        if factors is not None and _are_ordinary(s, factors):
             return _as(wrap(np.array(False)), x, y)
     return None
 
 
-def _are_ordinary(factors: list[Tensor]) -> bool:
-    return all(_number(factor) is not None and 0 < abs(_number(factor)) < math.inf for factor in factors)
+def _are_ordinary(s: Simplifier, factors: list[Tensor]) -> bool:
+    return all(is_ordinary(s, factor) for factor in factors)
 
 
 def _other_factors(s: Simplifier, x: Tensor, factor: Tensor, depth: int = 3) -> list[Tensor] | None:

@@ -17,8 +17,10 @@ from autotape.compiler.passes.library_loops import as_library_loop
 from autotape.compiler.passes.loop_products import without_products
 from autotape.compiler.passes.merging import before_merging
 from autotape.compiler.passes.rewrites import REWRITES, uniform
+from autotape.compiler.passes.size_formulas import as_formula
 from autotape.core.dispatch import EAGER, interpreting
 from autotape.core.op import Attributes, ControlFlow, Declared, Family, Inputs, Op
+from autotape.core.primitives import COUNT
 from autotape.core.sizes import broadcast_shapes
 from autotape.core.symbolic import assumed, replaced
 from autotape.core.tensor import BORROWED, Array, Tensor, wrap
@@ -61,6 +63,7 @@ class _Simplifier(Tracer):
         self._results: dict[Any, Any] = {}
         self._constants: dict[Any, Value] = {}
         self._producers: dict[Value, Node] = {}
+        self.formulas: dict[Value, Any] = {}  # of the numbers that follow from sizes alone
         self.parts: dict[Value, Parts] = {}
         self._must_check: bool | None = None  # as the op does that is being rewritten into others
         self._line: Line | None = None  # of that op
@@ -115,6 +118,11 @@ class _Simplifier(Tracer):
         ):
             return result
         if (result := self.folded(op, inputs, attributes)) is not None:
+            return result
+        if self.formulas and (result := as_formula(self, op, inputs, attributes)) is not None:
+            return result
+        if op.is_(COUNT) and not attributes["shape"]:
+            self.formulas[(result := self.emit(op, inputs, attributes))._data] = attributes["start"]
             return result
         if op.original is custom_op.op:
             return inputs[: attributes["count"]]

@@ -15,7 +15,7 @@ import numpy as np
 
 from autotape.core.convert import number_like
 from autotape.core.dispatch import active
-from autotape.core.symbolic import Size, as_numbers, has_sizes
+from autotape.core.symbolic import Size, as_numbers, formula, has_sizes
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.core.variable import Stateful, Variable
 from autotape.frontend.calls.math_functions import to_integer
@@ -278,6 +278,8 @@ def _extreme(function: Any, session: Session, *args: Any, key: Any = None, **def
     items = list(iterate(session, args[0]) if len(args) == 1 else args)
     if not items:
         return function(items, **default)
+    if key is None and has_sizes(items) and all(map(_is_whole, items)):
+        return formula(function, *items) if len(items) > 1 else items[0]
     pairs = [(item if key is None else session.call(key, item), item) for item in items]
     best = pairs[0]
     for pair in pairs[1:]:

@@ -90,3 +90,15 @@ def putting(values: Array, places: Array) -> Callable[[Array], object]:
     """A native function that writes these rows into a contiguous table. It keeps the GIL while it does."""
     launch, rows, kept = kernel("gathers.put", values.dtype).launch, contiguous(values), contiguous(places)
     return functools.partial(launch, 0, 1, rows, kept, places.size, values.size // places.size)
+
+
+def subtracting(factor: Array, values: Array, places: Array) -> Callable[[Array], object]:
+    """The same for `table[places] -= factor * values`. Only its first call has an effect."""
+    launch, rows, kept = (
+        kernel("gathers.subtract", values.dtype).launch,
+        contiguous(values),
+        contiguous(places),
+    )
+    return functools.partial(
+        launch, 0, 1, factor, rows, kept, np.array([places.size]), values.size // places.size
+    )

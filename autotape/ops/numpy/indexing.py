@@ -226,7 +226,7 @@ def _parse(shape: Shape, index: Any) -> _Selection:
         if advanced and type(item) in (Tensor, int, Size):
             place = place if positions else kept
             positions.append(position)
-        if type(item) is int or type(item) is Size:
+        if type(item) is int or (item is not ... and is_size(item)):
             if not -shape[axis] <= item < shape[axis]:
                 raise OutOfRangeError(
                     f"index {item} is out of bounds for axis {axis} with size {shape[axis]}"

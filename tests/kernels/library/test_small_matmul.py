@@ -1,4 +1,4 @@
-"""Products that are compiled for one shape equal NumPy's, in every layout."""
+"""Products that are compiled for their shapes equal NumPy's, in every layout."""
 
 import numpy as np
 import pytest
@@ -15,9 +15,8 @@ def specialised(monkeypatch):
     found, original = [], small_matmul.specialised
 
     def spy(*arguments):
-        address, chunks = original(*arguments)
-        found.append(chunks)
-        return address, chunks
+        found.append((call := original(*arguments)).chunks)
+        return call
 
     monkeypatch.setattr(small_matmul, "specialised", spy)
     return found
@@ -68,3 +67,15 @@ def test_tiny_products_are_fused_and_large_ones_go_to_the_eager_kernel(specialis
         assert steps_of(planned(np.matmul, numbers(m, k), numbers(k, n)), Native)
         assert_as_eager(np.matmul, numbers(m, k), numbers(k, n))
     assert specialised == []
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("varying", ["m", "k", "n", "bmkn"])
+def test_sizes_that_vary_meet_every_edge_of_a_tile(varying, dtype, compilations):
+    product = at.function(np.matmul)
+    for size in [20, 21, *range(5, 71), 2100]:
+        b, m, k, n = (size + i if name in varying else 9 for i, name in enumerate("bmkn"))
+        if size < 2100 or len(varying) == 1:
+            x, y = numbers(b, m, k, dtype=dtype), numbers(*[b] * ("b" in varying), k, n, dtype=dtype)
+            np.testing.assert_array_equal(product(x, y), x @ y, strict=True)
+    assert len(compilations) == 2
