@@ -39,7 +39,7 @@ class NeedsNumber(BaseException):
 class Values:
     """What Sizes come to, for these values of the symbols, which may be Sizes too. It keeps each result."""
 
-    def __init__(self, symbols: Sequence[int]) -> None:
+    def __init__(self, symbols: Sequence[Any]) -> None:
         self.symbols, self._known = symbols, dict[int, tuple[Size, Any]]()
         self._are_numbers = Size not in map(type, symbols)
 

@@ -4,6 +4,7 @@ A tensor moves there at its first write. Tapes, copies and NumPy's views all hol
 count of its references tells whether anyone could see a change.
 """
 
+import functools
 import itertools
 import operator
 import sys
@@ -47,8 +48,10 @@ def is_alone(tensor: Tensor) -> bool:
 
 def write_unseen(tensor: Tensor, write: Callable[[Array], object]) -> None:
     """The native function `write` changes the tensor's array, or a copy if anything else could see it."""
-    while not _written_if_alone(tensor, write):
-        tensor._data = writable_copy(tensor._data)
+    if not _written_if_alone(tensor, write):
+        # Stored and written with no Python code between, so that no thread and no Ctrl-C can come there.
+        copy = writable_copy(tensor._data)
+        any(map(operator.call, [functools.partial(setattr, tensor, "_data"), write], [copy] * 2))
     tensor._data = renewed(tensor._data)
 
 

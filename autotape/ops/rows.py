@@ -69,7 +69,8 @@ class Rows(NamedTuple):
         places, leaders = run(LEADERS, (operand(indices.reshape(-1)),), {"size": shape[0]})
         listed = (places.size, *shape[1:])
         if type(places._data) is np.ndarray and type(values._data) is np.ndarray:
-            return cls(shape, *map(wrap, _merged(places._data, values._data, leaders._data, listed)), None)
+            kept, sums = _merged(places._data, values._data, leaders._data, listed)
+            return cls(shape, wrap(kept), wrap(sums), None)
         return cls(shape, places, scatter_add(values.reshape(listed), leaders, shape=listed), leaders)
 
     def whole(self) -> Tensor:

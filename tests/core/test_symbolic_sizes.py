@@ -84,7 +84,9 @@ def test_typical_values(size, typical):
         assert estimate(symbol(0)) == typical
 
 
-@pytest.mark.parametrize(("size", "limit", "verdict"), [(400, 100, False), (401, 100, True), (2, 63, True)])
+@pytest.mark.parametrize(("size", "limit", "verdict"), [(2, 64, False), (2, 63, True), (127, 64, False)])
 def test_a_size_may_pass_a_loose_limit_fourfold(size, limit, verdict):
-    with assuming(Assumptions((size,))):
-        assert exceeds(symbol(0), limit) is verdict
+    with assuming(assumptions := Assumptions((size,))):
+        found = exceeds(symbol(0), limit)
+    assert found is verdict and assumptions.hold(Values((4 * limit,)))
+    assert assumptions.hold(Values((4 * limit + 1,))) is verdict
