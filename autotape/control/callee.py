@@ -1,7 +1,9 @@
 """A function that is compiled on its own, with its programs and its gradients."""
 
 import functools
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from autotape.control.pullback import pull_back
@@ -86,7 +88,7 @@ class Callee(Subgraph):
         name, specialised = self.__name__, self._specialised
 
         def compiled(variant: Graph, exact: "Callable[[], Program] | None" = None) -> "Program":
-            with preparing(name, "compile"), BUILDING:
+            with preparing(name, "compile"), BUILDING, _without_collections():
                 from autotape.compiler.program import Program  # late, since it loads LLVM
 
                 return Program(specialised(variant), strided, exact)
@@ -146,6 +148,18 @@ class Callee(Subgraph):
         made = Callee(name, build, results)
         made._may_guess = self._may_guess
         return made
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Nearly all that the compiler makes stays alive, and walking it would take a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _follows_doubts(graph: Graph) -> bool:

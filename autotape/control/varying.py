@@ -8,6 +8,8 @@ from autotape.core.tensor import Shape
 Numbers = tuple[int, ...]
 # A later axis this short holds coordinates or channels, and code for its exact size is several times faster.
 SHORT_AXIS = 4
+# Before an axis that varies, a first axis this long is taken for a batch's. The last batch is smaller.
+LEAST_BATCH = 8
 
 
 class Axes(NamedTuple):
@@ -42,10 +44,17 @@ class History:
         if (sizes := tuple(_flat(shapes))) not in self._seen:
             self._seen = [*self._seen[:8], *self._seen[8:][-23:], sizes]
         least = [SHORT_AXIS + 1 if axis else 2 for shape in shapes for axis in range(len(shape))]
-        columns, symbols = list(zip(*self._seen, strict=True)), dict[Numbers, int]()
-        for column, size, bound in zip(columns, sizes, least, strict=True):
-            if len(set(column)) > 1 and size > 1 and max(column) >= bound:
-                symbols.setdefault(column, len(symbols))
+        columns = list(zip(*self._seen, strict=True))
+        varying = {
+            column
+            for column, size, bound in zip(columns, sizes, least, strict=True)
+            if len(set(column)) > 1 and size > 1 and max(column) >= bound
+        }
+        own = iter(columns)
+        for first, *rest in filter(None, [[next(own) for _ in shape] for shape in shapes]):
+            if first[-1] >= LEAST_BATCH and not varying.isdisjoint(rest):
+                varying.add(first)
+        symbols = {column: i for i, column in enumerate(filter(varying.__contains__, dict.fromkeys(columns)))}
         return Axes(
             tuple([~symbols[x] if x in symbols else size for x, size in zip(columns, sizes, strict=True)])
         )

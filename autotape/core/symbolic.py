@@ -79,7 +79,8 @@ class Assumptions:
         self.typical = Values([max(4 ** (n.bit_length() // 2), 64) for n in symbols])
         self.guards: dict[int, Guard] = {}
         self.needed: dict[int, Line] = {}  # the symbols whose numbers were asked for, and where
-        self.is_estimating = self.is_general = self.is_formal = False
+        self.modes = frozenset[str]()
+        self.results: dict[object, tuple[Any, ...]] = {}  # of arithmetic and comparisons, while it is in use
 
     def hold(self, values: Values) -> bool:
         # In the order in which they were made, since the earlier ones keep the later ones from raising.
@@ -120,6 +121,8 @@ def assuming(assumptions: Assumptions | None) -> Iterator[None]:
         yield
     finally:
         _ASSUMED.reset(token)
+        if assumptions:
+            assumptions.results.clear()
 
 
 @contextmanager
@@ -127,27 +130,27 @@ def _mode(name: str) -> Iterator[None]:
     if (assumptions := assumed()) is None:
         yield
         return
-    before = getattr(assumptions, name)
-    setattr(assumptions, name, True)
+    before = assumptions.modes
+    assumptions.modes |= {name}
     try:
         yield
     finally:
-        setattr(assumptions, name, before)
+        assumptions.modes = before
 
 
 def estimating() -> _GeneratorContextManager[None]:
     """For choices that only speed depends on. A Size acts as a typical number, and nothing is guarded."""
-    return _mode("is_estimating")
+    return _mode("estimating")
 
 
 def in_general() -> _GeneratorContextManager[None]:
     """For code that may treat sizes as unequal though they are not. That they differ is then not guarded."""
-    return _mode("is_general")
+    return _mode("general")
 
 
 def formally() -> _GeneratorContextManager[None]:
     """The same, and sizes are equal only if their formulas are. Code that needs an equality raises."""
-    return _mode("is_formal")
+    return _mode("formal")
 
 
 def estimate(item: T) -> T:
@@ -170,16 +173,34 @@ def _is_users() -> bool:
 
 
 def _arithmetic(function: Function, exact: Callable[[Any, Any], Any] | None = None) -> tuple[Any, Any]:
-    def method(a: Any, b: Any) -> Any:
+    def computed(a: Any, b: Any) -> Any:
         if type(a) is not type(b) and not isinstance(b if type(a) is Size else a, int | float | np.generic):
             return _on_array(function, a, b)
-        if (assumptions := assumed()) and assumptions.is_estimating:
-            return function(*assumptions.typical((a, b)))
+        if (assumptions := assumed()) and "estimating" in assumptions.modes:
+            return function(assumptions.typical(a), assumptions.typical(b))
         if isinstance(a, np.generic) or isinstance(b, np.generic):  # NumPy's result would keep their dtype
             return function(*as_numbers((a, b)))
         return exact(a, b) if exact and _is_whole(a) and _is_whole(b) else formula(function, a, b)
 
-    return method, lambda a, b: method(b, a)
+    def reflected(a: Size, b: Any) -> Any:
+        return computed(b, a)
+
+    return _remembered(computed), _remembered(reflected)
+
+
+def _remembered(function: Callable[..., Any]) -> Any:
+    """A trace asks the same few things of its sizes over and over."""
+
+    def method(a: Size, b: Any, *more: bool) -> Any:
+        kind, assumptions = type(b), assumed()
+        if assumptions is None or (kind is not int and kind is not Size):
+            return function(a, b, *more)
+        key = function, a.serial, b if kind is int else (b.serial,), assumptions.modes, more
+        if (known := assumptions.results.get(key)) is None:
+            known = assumptions.results[key] = function(a, b, *more), a, b
+        return known[0]
+
+    return method
 
 
 def _on_array(function: Function, a: Any, b: Any) -> Any:
@@ -191,26 +212,27 @@ def _on_array(function: Function, a: Any, b: Any) -> Any:
 
 
 def _comparison(function: Function) -> Any:
-    def method(self: Size, other: Any) -> Any:
-        if other is self and self.is_whole:
+    @_remembered
+    def compared(a: Size, b: Any, by_user: bool) -> Any:
+        if b is a and a.is_whole:
             return function(0, 0)
-        if not isinstance(other, int | float | Size | np.number):
-            return _on_array(function, self, other) if isinstance(other, np.ndarray) else NotImplemented
-        return _answer(function, self, other, is_users_call(sys._getframe(1)))
+        if not isinstance(b, int | float | Size | np.number):
+            return _on_array(function, a, b) if isinstance(b, np.ndarray) else NotImplemented
+        return _answer(function, a, b, by_user)
 
-    return method
+    return lambda a, b, depth=1: compared(a, b, is_users_call(sys._getframe(depth)))
 
 
 def _answer(function: Function, a: Size, b: Any, by_user: bool) -> bool:
     assumptions = _current()
-    if assumptions.is_estimating:
+    if "estimating" in assumptions.modes:
         return bool(function(*assumptions.typical((a, b))))
     if a.is_whole and _is_whole(b) and type(difference := a - b) is int:
         return function(difference, 0)
     # Sizes 0 and 1 mean something of their own to all code.
     if not by_user and function in (operator.eq, operator.ne) and (type(b) is Size or b not in (0, 1)):
         first, second = assumptions.values((a, b))
-        if assumptions.is_formal or (assumptions.is_general and first != second):
+        if "formal" in assumptions.modes or ("general" in assumptions.modes and first != second):
             return function is operator.ne
     return bool(assumptions.guard(formula(function, a, b), by_user))
 
@@ -260,7 +282,7 @@ class Size(SymbolicSize):
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
     def __bool__(self) -> bool:
-        return _answer(operator.ne, self, 0, is_users_call(sys._getframe(1)))
+        return self.__ne__(0, 2)
 
     def __neg__(self) -> Any:
         return self * -1
@@ -278,7 +300,7 @@ class Size(SymbolicSize):
         return other // self, other % self
 
     def number(self, *args: object, **kwargs: object) -> Any:
-        if (assumptions := _current()).is_estimating:
+        if "estimating" in (assumptions := _current()).modes:
             return assumptions.typical(self)
         for number in symbols_in(self):
             assumptions.needed.setdefault(number, user_line())
@@ -367,7 +389,7 @@ def formula(function: Function, *arguments: Any) -> Any:
     """`function(*arguments)`, to be computed for each call's sizes if a Size lies among the arguments."""
     if (assumptions := assumed()) is None or not has_sizes(arguments):
         return function(*arguments)
-    if assumptions.is_estimating:
+    if "estimating" in assumptions.modes:
         return function(*assumptions.typical(arguments))
     size = _made.get(key := (function, _key(arguments)))
     size = _size(key, function, arguments) if size is None else size

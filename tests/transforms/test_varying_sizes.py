@@ -325,6 +325,14 @@ def test_a_short_later_axis_keeps_code_for_its_size(widths, traces):
     assert len(check(np.tanh, lambda n: [floats(9, n)], [(n,) for n in widths])._traces) == traces
 
 
+@pytest.mark.parametrize(("batch", "traces"), [(7, 3), (8, 2)])
+def test_a_last_smaller_batch_is_foreseen(batch, traces):
+    sizes = [(batch, 10), (batch, 12), (5, 14)]
+    assert (
+        len(check(lambda x, y: x.sum(1) * y, lambda b, t: [floats(b, t), floats(b)], sizes)._traces) == traces
+    )
+
+
 @pytest.mark.parametrize(("limit", "value", "kept"), [("MOST_KEPT", 3, 3), ("MOST_TABLE_BYTES", 1, 1)])
 def test_tables_that_were_dropped_are_made_again(limit, value, kept, monkeypatch):
     monkeypatch.setattr(resizable, limit, value)
@@ -392,8 +400,10 @@ def test_no_public_function_is_traced_for_sizes_that_it_does_not_serve():
                 wanted, graph = call(*given), compiled.trace(*given)
             except (ValueError, IndexError, TypeError, at.errors.TraceError):  # the sample needs its size
                 break
-            if n > 5 and not any(trace.axes for trace in compiled._traces):
-                break
+            if not any(trace.axes for trace in compiled._traces):
+                if n > 5:
+                    break
+                continue
             with empty_stacks():
                 assert_same(
                     evaluate(graph, given) if len(graph.inputs) == len(given) else compiled(*given), wanted
