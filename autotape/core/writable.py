@@ -51,7 +51,8 @@ def write_unseen(tensor: Tensor, write: Callable[[Array], object]) -> None:
     if not _written_if_alone(tensor, write):
         # Stored and written with no Python code between, so that no thread and no Ctrl-C can come there.
         copy = writable_copy(tensor._data)
-        any(map(operator.call, [functools.partial(setattr, tensor, "_data"), write], [copy] * 2))
+        steps: list[Any] = [functools.partial(setattr, tensor, "_data"), write]
+        any(map(operator.call, steps, [copy] * 2))
     tensor._data = renewed(tensor._data)
 
 
