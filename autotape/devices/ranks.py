@@ -4,8 +4,8 @@ import functools
 import hashlib
 import itertools
 import math
-import os
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +15,9 @@ from mpi4py import MPI
 from autotape.core.tensor import Array
 from autotape.devices.replicas import Replicas, name_replica
 from autotape.errors import ReplicaError
+
+MOST_BYTES = 2**30  # in one collective: before MPI 4, counts and offsets are 32-bit integers
+_SPIN_SECONDS = 1e-4  # even the shortest sleep takes longer than a small exchange
 
 
 class Ranks(Replicas):
@@ -75,31 +78,45 @@ class Ranks(Replicas):
         carrier = np.dtype(np.float32) if dtype == np.float16 else dtype
         size = sum(piece.size for piece in pieces)
         flat = np.concatenate([*pieces, np.zeros(-size % self.count, dtype)], dtype=carrier)
-        share = np.empty(flat.size // self.count, carrier)
-        wait(self.comm.Ireduce_scatter_block(flat, share, MPI.SUM))
-        wait(self.comm.Iallgather(share, flat))
+        for part in _parts(flat, self.count):
+            share = np.empty(part.size // self.count, carrier)
+            wait(self.comm.Ireduce_scatter_block(part, share, MPI.SUM))
+            wait(self.comm.Iallgather(share, part))
         return flat.astype(dtype, copy=False)
 
     def gather(self, array: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
         self._meet_in_step(f"unpack {array.dtype} of shapes {shapes}")
         fits = array.shape == shapes[self.here[0]]
         self.meet("unpack those" if fits else f"unpack shape {array.shape}")
-        counts = [math.prod(shape) * array.itemsize for shape in shapes]
-        flat = np.empty(sum(counts), np.uint8)
-        wait(self.comm.Iallgatherv(array.flatten().view(np.uint8), (flat, counts)))
+        edges = np.cumsum([0, *(math.prod(shape) * array.itemsize for shape in shapes)])
+        flat, unsent = np.empty(edges[-1], np.uint8), array.ravel().view(np.uint8)
+        for part in _parts(flat):
+            counts = np.diff(edges.clip(0, part.size)).tolist()
+            mine, unsent = np.split(unsent, [counts[self.here[0]]])
+            wait(self.comm.Iallgatherv(mine, (part, counts)))
+            edges -= part.size
         return _cut(flat.view(array.dtype), shapes)
 
     def copy_of_first(self, array: Array) -> Array:
         """Rank 0's `array`. The caller has checked with `meet` that all ranks ask for the same."""
         flat = array.flatten()
-        wait(self.comm.Ibcast(flat.view(np.uint8)))
+        for part in _parts(flat.view(np.uint8)):
+            wait(self.comm.Ibcast(part))
         return flat.reshape(array.shape)
+
+
+def _parts(flat: Array, multiple: int = 1) -> list[Array]:
+    """Views of at most `MOST_BYTES`, cut at multiples of so many elements."""
+    step = max(MOST_BYTES // (flat.itemsize * multiple), 1) * multiple
+    return [flat[start : start + step] for start in range(0, flat.size, step)]
 
 
 def wait(request: Any) -> None:
     """MPI's own wait spins, which starves ranks that share a core, and does not notice Ctrl-C."""
+    deadline = time.perf_counter() + _SPIN_SECONDS
     while not request.Test():
-        os.sched_yield()
+        if time.perf_counter() > deadline:
+            time.sleep(0)
 
 
 def described(arrays: Sequence[Any]) -> str:

@@ -39,6 +39,44 @@ def collectives(device):
     assert at.get_num_threads() == max(len(os.sched_getaffinity(0)) // 2, 1)
 
 
+class Recording:
+    """A communicator that notes the bytes in the largest buffer of each collective that moves arrays."""
+
+    def __init__(self, comm):
+        self.comm, self.sizes = comm, []
+
+    def __getattr__(self, name):
+        def recorded(*arguments):
+            buffers = [item[0] if isinstance(item, tuple) else item for item in arguments]
+            self.sizes.append(max(getattr(buffer, "nbytes", 0) for buffer in buffers))
+            return getattr(self.comm, name)(*arguments)
+
+        is_recorded = name in ("Ibcast", "Iallgatherv", "Iallgather", "Ireduce_scatter_block")
+        return recorded if is_recorded else getattr(self.comm, name)
+
+
+def pieces(device):
+    from autotape.devices import mpi, ranks
+
+    ranks.MOST_BYTES = limit = 48
+    job = mpi.join()
+    job.comm = comm = Recording(job.comm)
+
+    def check(work, expected, calls):
+        comm.sizes.clear()
+        assert_array_equal(work(), expected, strict=True)
+        assert len(comm.sizes) == calls and max(comm.sizes, default=0) <= limit, comm.sizes
+
+    for size, count in ((0, 0), (5, 1), (6, 1), (7, 2), (12, 2), (20, 4)):
+        x = np.arange(1.0, size + 1)
+        check(lambda x=x: at.Variable(x * (device.rank + 1)).numpy(), x, count)
+        check(lambda x=x: job.sum([x * (device.rank + 1)])[0], x * 6, 2 * count)
+        for edges in ([size // 3, size // 2], [0, size], [size, size]):
+            parts = np.split(x, edges)
+            shapes = [part.shape for part in parts]
+            check(lambda p=parts, s=shapes: np.concatenate(job.gather(p[device.rank], s)), x, count)
+
+
 def unseeded(device):
     models = [MADE_EARLY, at.nn.Linear(3, 3), at.nn.Linear(3, 3, at.random.Generator(device.rank))]
     weights = [v.numpy().ravel() for model in models for v in model.trainable_variables]

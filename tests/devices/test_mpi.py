@@ -51,6 +51,10 @@ def test_collectives_and_their_gradients(tmp_path):
     launch(tmp_path, "collectives")
 
 
+def test_collectives_are_cut_into_pieces_below_the_limit(tmp_path):
+    launch(tmp_path, "pieces", ranks=3)
+
+
 def test_variables_and_generators_start_equal(tmp_path):
     launch(tmp_path, "unseeded")
     assert_array_equal(np.load(tmp_path / "0.npy"), np.load(tmp_path / "1.npy"))
