@@ -1,6 +1,6 @@
 """Saving and restoring the state of a training run, in safetensors files."""
 
-from autotape.checkpoint.files import CheckpointError
+from autotape.checkpoint.errors import CheckpointError
 from autotape.checkpoint.manager import Manager
 from autotape.checkpoint.reading import Reader
 from autotape.checkpoint.trees import restore, save

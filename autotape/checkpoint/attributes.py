@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from autotape.checkpoint.files import CheckpointError
+from autotape.checkpoint.errors import CheckpointError
 from autotape.checkpoint.header import TensorEntry
 from autotape.checkpoint.naming import UNTRACK, Inventory, Item
 from autotape.core.convert import PYTHON_NUMBERS, peek

@@ -4,59 +4,24 @@ import contextlib
 import errno
 import glob
 import os
+import posixpath
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from fsspec import AbstractFileSystem
-from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 from zlib_ng.zlib_ng import crc32  # the standard library's is slower than reading the page cache
 
-from autotape.checkpoint import header
+from autotape.checkpoint import header, holds, places, urls
+from autotape.checkpoint.errors import CheckpointError, SaveError
 from autotape.core.tensor import Array
-from autotape.errors import AutotapeError
 
-Path = str | os.PathLike[str]
 DRAFT_SUFFIX = ".draft"
 # Data moves in blocks, so that each is checksummed while it is still in the cache.
 BLOCK = 2**22
-
-
-class CheckpointError(AutotapeError, ValueError):
-    """A checkpoint cannot be opened, or does not fit what it is restored into."""
-
-
-class DamagedError(CheckpointError, OSError):
-    """The file is not whole, or is no checkpoint."""
-
-
-class SaveError(AutotapeError, OSError):
-    """The file system failed during a save. `errno` is that of the failure."""
-
-
-class MissingFileError(AutotapeError, FileNotFoundError):
-    pass
-
-
-class MissingTensorError(CheckpointError, KeyError):
-    __str__ = Exception.__str__  # KeyError would print the message's repr
-
-
-def locate(path: Path) -> tuple[AbstractFileSystem, str]:
-    """A local path is taken as it is: fsspec would read `::` in it as a chain of file systems."""
-    text = os.fspath(path)
-    if "://" not in text:
-        return LocalFileSystem(), os.path.abspath(os.path.expanduser(text))
-    try:
-        return url_to_fs(text)
-    except (ValueError, ImportError) as error:
-        raise CheckpointError(
-            f"cannot reach {text}: {error}. Check the URL's scheme, and that fsspec's package for it is "
-            "installed."
-        ) from error
 
 
 def blocks(array: Array) -> Iterator[Array]:
@@ -91,40 +56,60 @@ class _Checksum:
         return self._value
 
 
+class _Pipelined:
+    """An SFTP file that does not wait for a reply to each 32 kB."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._file.set_pipelined(True)
+        self._file.write(data[:-1])
+        self._file.set_pipelined(False)  # so that this write checks all replies, which closing would not
+        self._file.write(data[-1:])
+
+
 def write(
-    path: Path, arrays: Mapping[str, Array], notes: Mapping[str, header.Note], escaped: Sequence[str]
+    path: str, arrays: Mapping[str, Array], notes: Mapping[str, header.Note], escaped: Sequence[str]
 ) -> None:
     """Replaces the file as a whole, or raises and leaves it as it was."""
-    fs, target = locate(path)
-    title, local = os.fspath(path), isinstance(fs, LocalFileSystem)
+    fs, target = places.locate(path)
+    title, local = urls.shown(path), isinstance(fs, LocalFileSystem)
     target = os.path.realpath(target) if local else target
     if local and os.path.exists(target) and not os.path.isfile(target):
         raise SaveError(f"cannot save {title}: it is a directory or a special file. Give the path of a file.")
-    draft = f"{target}.{os.urandom(4).hex()}{DRAFT_SUFFIX}"
+    stem = target if local else re.sub(r"\?.*=.*", "", target)  # a query may be a signature
+    draft = f"{stem}.{os.urandom(4).hex()}{DRAFT_SUFFIX}"
     try:
         if local:
             make_folder(os.path.dirname(target))
+        elif places.is_sftp(fs):  # a store has no folders, and would make a bucket
+            fs.makedirs(posixpath.dirname(target), exist_ok=True)
         with fs.open(draft, "wb") as file:
-            if local:
+            if local and not holds.OPEN_FILES_ARE_HELD:  # on Windows, a read-only draft could not be deleted
                 with contextlib.suppress(OSError):  # a new file, or a file system without modes
                     shutil.copymode(target, draft)
-            _write(file, arrays, header.lay_out(arrays, notes), escaped, local)
+            sink = _Pipelined(file) if places.is_sftp(fs) else file
+            _write(sink, arrays, header.lay_out(arrays, notes), escaped, local)
             if local:
                 file.flush()
                 os.fsync(file.fileno())
         if local:
-            os.replace(draft, target)
-        elif glob.has_magic(draft):  # which `mv` would expand
+            holds.patiently(lambda: os.replace(draft, target))
+        elif glob.has_magic(draft + target) and not places.is_sftp(fs):  # which a store's `mv` would expand
             fs.cp_file(draft, target)
             fs.rm_file(draft)
         else:
             fs.mv(draft, target)
     except BaseException as error:
-        with contextlib.suppress(OSError):
-            fs.rm_file(draft)
+        with contextlib.suppress(Exception):  # which would hide the first failure
+            holds.patiently(lambda: fs.rm_file(draft))
         remedy = "An earlier file of that name is untouched. Check the space and permissions, and save again."
+        if local and holds.OPEN_FILES_ARE_HELD and isinstance(error, PermissionError):
+            remedy += " Windows also refuses while another program has the file open."
         if type(error) is OSError:
-            raise _save_error(error, f"cannot save {title}", remedy) from error
+            cause = urls.scrubbed(str(error), path)
+            raise _save_error(error, f"cannot save {title}: {cause}. {remedy}") from error
         if isinstance(error, OSError):  # keeps a class that callers catch, such as PermissionError
             error.add_note(f"This happened while saving {title}. {remedy}")
         raise
@@ -133,19 +118,20 @@ def write(
             _sync_folder(os.path.dirname(target))
     except OSError as error:
         what = f"{title} was written, but may not survive a power cut"
-        raise _save_error(error, what, "Check the disk, and save again.") from error
+        raise _save_error(error, f"{what}: {error}. Check the disk, and save again.") from error
 
 
 def make_folder(folder: str) -> None:
     """With its parents, and durably."""
     if not os.path.exists(folder):
-        make_folder(parent := os.path.dirname(folder))
+        if (parent := os.path.dirname(folder)) != folder:  # a missing drive is its own parent
+            make_folder(parent)
         os.makedirs(folder, exist_ok=True)
         _sync_folder(parent)
 
 
-def _save_error(cause: OSError, what: str, remedy: str) -> SaveError:
-    error = SaveError(f"{what}: {cause}. {remedy}")
+def _save_error(cause: OSError, message: str) -> SaveError:
+    error = SaveError(message)
     error.errno = cause.errno
     return error
 
@@ -185,11 +171,12 @@ def _write(
 
     if not can_seek:
         pass_over(writing=False, summing=True)
-    if file.write(header.encode(entries, escaped)) > header.LONGEST:
+    if len(opening := header.encode(entries, escaped)) > header.LONGEST:
         raise CheckpointError(
             f"the names of {len(entries):,} tensors need a header of over {header.LONGEST:,} bytes, which "
             "safetensors forbids. Split the tree over several files."
         )
+    file.write(opening)
     pass_over(writing=True, summing=can_seek)
     if can_seek:
         file.seek(0)

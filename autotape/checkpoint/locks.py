@@ -7,7 +7,10 @@ from collections.abc import Iterator
 
 from fsspec.implementations.local import LocalFileSystem
 
-from autotape.checkpoint.files import CheckpointError, locate, make_folder
+from autotape.checkpoint import urls
+from autotape.checkpoint.errors import CheckpointError
+from autotape.checkpoint.files import make_folder
+from autotape.checkpoint.places import locate
 
 if sys.platform != "win32":
     import fcntl
@@ -19,12 +22,14 @@ _writers: dict[tuple[int, type, str], object] = {}
 def sole_writer(directory: str) -> Iterator[bool]:
     """Raises if another writer is at work. Tells whether that holds for other processes too."""
     fs, folder = locate(directory)
-    key, token = (os.getpid(), type(fs), folder), object()
+    is_local = isinstance(fs, LocalFileSystem)
+    name = os.path.normcase(os.path.realpath(folder)) if is_local else folder
+    key, token = (os.getpid(), type(fs), name), object()
     try:
         if _writers.setdefault(key, token) is not token:
             raise _busy(directory)
         with contextlib.ExitStack() as stack:
-            yield isinstance(fs, LocalFileSystem) and _lock(folder, stack)
+            yield is_local and _lock(folder, stack)
     finally:
         if _writers.get(key) is token:
             del _writers[key]
@@ -49,5 +54,6 @@ def _lock(folder: str, stack: contextlib.ExitStack) -> bool:
 
 def _busy(directory: str) -> CheckpointError:
     return CheckpointError(
-        f"another Manager is saving in {directory}, so nothing was saved. Give each run a folder of its own."
+        f"another Manager is saving in {urls.shown(directory)}, so nothing was saved. Give each run a folder "
+        "of its own."
     )

@@ -12,8 +12,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from autotape.checkpoint import locks, trees
-from autotape.checkpoint.files import DRAFT_SUFFIX, CheckpointError, DamagedError, Path, locate
+from autotape.checkpoint import holds, locks, trees, urls
+from autotape.checkpoint.errors import ChangedError, CheckpointError, DamagedError, MissingFileError
+from autotape.checkpoint.files import DRAFT_SUFFIX
+from autotape.checkpoint.places import Path, locate, within
 from autotape.core import job
 from autotape.core.sizes import static_int
 from autotape.core.tree import flatten
@@ -22,6 +24,7 @@ from autotape.errors import ArgumentError
 _NAME = re.compile(rf"step-(\d{{8}}|[1-9]\d{{8,}})\.safetensors(\.[0-9a-f]{{8}}{re.escape(DRAFT_SUFFIX)})?")
 # Where no lock shows that a draft's writer is gone, its age in seconds must.
 _ABANDONED = 24 * 3600
+_RESTORE_ATTEMPTS = 3
 
 
 class Manager:
@@ -45,6 +48,10 @@ class Manager:
         vars(self).update(state, _lock=threading.RLock(), _is_saving=False)
 
     @property
+    def _title(self) -> str:
+        return urls.shown(self._directory)
+
+    @property
     def steps(self) -> list[int]:
         """Those that have a checkpoint, in rising order."""
         return sorted(int(found[1]) for found in self._listed() if not found[2])
@@ -55,7 +62,8 @@ class Manager:
         if step < 0:
             raise ArgumentError(f"step must not be negative, but is {step}")
         write = trees.writer(self._path(step), tree)
-        job.current.write_once(self._path(step), lambda: self._save_alone(step, write))
+        with urls.discreet(self._directory):
+            job.current.write_once(self._path(step), lambda: self._save_alone(step, write))
 
     def _save_alone(self, step: int, write: Callable[[], None]) -> None:
         with self._lock:
@@ -74,12 +82,12 @@ class Manager:
         steps = set(self.steps)
         if others := steps - self._own:
             raise CheckpointError(
-                f"{self._directory} has step {max(others)} of another run, so nothing was saved. To continue "
+                f"{self._title} has step {max(others)} of another run, so nothing was saved. To continue "
                 "that run, call this Manager's restore first. To start a new one, use another folder."
             )
         if step < (last := max(steps - self._damaged, default=0)):
             raise CheckpointError(
-                f"{self._directory} already has step {last}, from which a run would resume, so step {step} "
+                f"{self._title} already has step {last}, from which a run would resume, so step {step} "
                 "was not saved. Count on from the step that restore gives, or use another folder."
             )
         self._own.add(step)
@@ -95,9 +103,12 @@ class Manager:
         self._own &= set(self.steps)
         sound = sorted(self._own - self._damaged)
         kept = {*sound[-self._keep :], *[step for step in self._damaged if step > max(sound, default=-1)]}
+        # What Windows holds for another program is deleted by a later save.
+        held = (PermissionError,) if holds.OPEN_FILES_ARE_HELD else ()
         for found in self._listed():
-            fs, place = locate(posixpath.join(self._directory, found[0]))
-            with contextlib.suppress(FileNotFoundError, NotImplementedError):  # a store may keep no times
+            fs, place = locate(within(self._directory, found[0]))
+            # A store may keep no times.
+            with contextlib.suppress(FileNotFoundError, NotImplementedError, *held):
                 if not found[2]:
                     if int(found[1]) in self._own - kept:
                         fs.rm_file(place)
@@ -110,7 +121,13 @@ class Manager:
         Tensors and numbers are replaced inside the dicts, lists and dataclasses of `tree`.
         """
         job.current.agree("restore a checkpoint")
-        step = self._restore_newest(tree)
+        for attempts_left in reversed(range(_RESTORE_ATTEMPTS)):
+            try:
+                step = self._restore_newest(tree)
+                break
+            except (ChangedError, MissingFileError):  # the run that saves here has moved on since the listing
+                if not attempts_left:
+                    raise
         job.current.agree(f"resume from step {step}, which needs a directory that all ranks see")
         return step
 
@@ -125,7 +142,7 @@ class Manager:
                 continue
             if not _can_update(tree, restoration.tree):
                 raise CheckpointError(
-                    f"the tensors and numbers of {self._path(step)} cannot be put into a "
+                    f"the tensors and numbers of {urls.shown(self._path(step))} cannot be put into a "
                     f"{type(tree).__name__}, so nothing was restored. Make the tree a dict."
                 )
             restoration.changes.append(functools.partial(_update, tree, restoration.tree))
@@ -136,16 +153,18 @@ class Manager:
                 warnings.warn(f"{message} Restored step {step} in its place.", RuntimeWarning, stacklevel=3)
             return step
         if errors:
-            raise DamagedError("\n".join([f"every checkpoint in {self._directory} is damaged:", *errors]))
+            raise DamagedError("\n".join([f"every checkpoint in {self._title} is damaged:", *errors]))
         return None
 
     def _path(self, step: int) -> str:
-        return posixpath.join(self._directory, f"step-{step:08}.safetensors")
+        return within(self._directory, f"step-{step:08}.safetensors")
 
     def _listed(self) -> list[re.Match[str]]:
         fs, folder = locate(self._directory)
-        fs.invalidate_cache(folder)
-        names = map(posixpath.basename, fs.ls(folder, detail=False)) if fs.exists(folder) else ()
+        names: list[str] = []
+        # Not `exists`, to which a store that cannot be reached is an empty one.
+        with urls.discreet(self._directory), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            names = [posixpath.basename(name) for name in fs.ls(folder, detail=False)]
         return [found for name in names if (found := _NAME.fullmatch(name))]
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from autotape.checkpoint import naming
-from autotape.checkpoint.files import CheckpointError
+from autotape.checkpoint.errors import CheckpointError
 from autotape.checkpoint.header import TensorEntry
 from autotape.checkpoint.naming import Inventory, Item, OptimiserState
 from autotape.core.variable import Variable

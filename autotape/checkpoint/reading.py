@@ -3,26 +3,24 @@
 import contextlib
 import json
 import os
-import posixpath
 import re
-import threading
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from fsspec import AbstractFileSystem
-from fsspec.implementations.local import LocalFileSystem
 from zlib_ng.zlib_ng import crc32
 
-from autotape.checkpoint import files, header
-from autotape.checkpoint.files import CheckpointError, DamagedError, Path
+from autotape.checkpoint import files, header, places, urls
+from autotape.checkpoint.errors import CheckpointError, DamagedError, MissingFileError, MissingTensorError
+from autotape.checkpoint.fetching import Fetcher
 from autotape.checkpoint.header import TensorEntry
+from autotape.checkpoint.places import Path
+from autotape.checkpoint.sources import open_source
 from autotape.core.tensor import Array, Shape, Tensor, wrap
 
 _READERS = 4
-# A file in memory is one object, with one position, for all who open it.
-_reading = threading.RLock()
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive, as torch.save and np.savez write",
     b"\x93NUMPY": "a .npy file",
@@ -39,19 +37,19 @@ class _File:
     """One open safetensors file."""
 
     def __init__(self, fs: AbstractFileSystem, place: str, title: str) -> None:
-        self._title, self._file = title, fs.open(place, "rb")
-        self.positional = isinstance(fs, LocalFileSystem) and hasattr(os, "preadv")
+        self._title, self.source = title, open_source(fs, place, title)
         try:
-            with _reading:
+            with self.source.blaming_changes():
                 self.version, self.entries, self.escaped = self._read_header()
         except BaseException:
-            self.close()
+            self.source.close()
             raise
+        spans = {name: (self._start + e.start, self._start + e.stop) for name, e in self.entries.items()}
+        self._fetcher = Fetcher(self.source.read, spans) if self.source.is_remote else None
 
     def _read_header(self) -> tuple[int, dict[str, TensorEntry], set[str]]:
-        size = self._file.seek(0, os.SEEK_END)
-        self._file.seek(0)
-        opening = self._file.read(16)
+        size = self.source.size()
+        opening = self.source.read(0, 16)
         length = int.from_bytes(opening[:8], "little")
         self._start = 8 + length
         if size < 10:
@@ -65,9 +63,9 @@ class _File:
         if self._start > size:
             cause = f"it is truncated or damaged: it has {size:,} bytes, and gives its header {length:,}"
             raise _damaged(self._title, cause)
-        self._file.seek(8)
+        text = self.source.read(8, length)
         try:
-            return header.decode(self._file.read(length), size - self._start)
+            return header.decode(text, size - self._start)
         except ValueError as error:
             raise _damaged(self._title, error) from None
         except header.NewerVersion as newer:
@@ -76,32 +74,40 @@ class _File:
                 f"{header.VERSION}. Upgrade autotape."
             ) from None
 
-    def fill(self, name: str, array: Array) -> bool:
+    def fill(self, name: str, array: Array, wanted: Container[str] | None) -> bool:
         """Reads a tensor into the array, and tells whether its checksum holds."""
         entry = self.entries[name]
-        position, checksum = self._start + entry.start, entry.opening_checksum(name)
-        for block in files.blocks(array):
-            if self.positional:
-                count = os.preadv(self._file.fileno(), [block.data], position)
-            else:
-                with _reading:
-                    self._file.seek(position)
-                    count = self._file.readinto(block.data)
-            if count != block.size:
-                raise _damaged(self._title, "it was truncated while it was being read")
+        count, checksum = 0, entry.opening_checksum(name)
+        for block in self._filled_blocks(name, array, wanted):
+            count += block.size
             if entry.checksum is not None:
                 checksum = crc32(block.data, checksum)
-            position += count
+        if count != array.nbytes:
+            raise _damaged(self._title, "it was truncated while it was being read")
         return entry.checksum in (None, checksum)
 
+    def _filled_blocks(self, name: str, array: Array, wanted: Container[str] | None) -> Iterator[Array]:
+        if self._fetcher:
+            rest = array.reshape(-1).view(np.uint8)
+            for piece in self._fetcher.pieces(name, wanted):
+                block, rest = rest[: len(piece)], rest[len(piece) :]
+                block[:] = np.frombuffer(piece, np.uint8)
+                yield block
+        else:
+            for number, block in enumerate(files.blocks(array)):
+                position = self._start + self.entries[name].start + number * files.BLOCK
+                yield block[: self.source.read_into(position, block.data)]
+
     def close(self) -> None:
-        self._file.close()
+        self.source.close()
+        if self._fetcher:
+            self._fetcher.clear()
 
 
 def _weight_map(fs: AbstractFileSystem, place: str, title: str) -> dict[str, str] | None:
     """The shard of each tensor, or None if the file is not an index."""
     # The length that starts a safetensors file has zero bytes, and JSON has none.
-    if not place.endswith(".json") or b"\0" in fs.cat_file(place, start=0, end=8):
+    if not places.split_query(place)[0].endswith(".json") or b"\0" in fs.cat_file(place, start=0, end=8):
         return None
     try:
         shards = dict(json.loads(fs.cat_file(place))["weight_map"].items())
@@ -117,21 +123,21 @@ class Reader:
     """A safetensors file, or an index of shards. Only headers are read until a tensor is asked for.
 
     `shapes` and `dtypes` are dicts by name. bfloat16 opens as float32. The file stays open until `close`,
-    the end of a `with` block, or the Reader's own end, so a save over it does not disturb the Reader.
+    the end of a `with` block, or the Reader's own end. If it is replaced meanwhile, `get` gives the old
+    tensor or raises, and never gives the new one.
     """
 
     def __init__(self, path: Path) -> None:
         self._files: dict[str, _File] = {}
-        self._title = os.fspath(path)
-        fs, place = files.locate(path)
-        if not fs.isfile(place):
-            remedy = "It is a directory: see at.checkpoint.Manager." if fs.isdir(place) else "Check the path."
-            raise files.MissingFileError(f"there is no file {self._title}. {remedy}")
-        try:
-            self._file_of = self._open(fs, place)
-        except BaseException:
-            self.close()
-            raise
+        self._path = os.fspath(path)
+        self._title = urls.shown(self._path)
+        fs, place = places.locate(path)
+        with urls.discreet(self._path):
+            try:
+                self._file_of = self._open(fs, place)
+            except BaseException:
+                self.close()
+                raise
         self._version = min((file.version for file in self._files.values()), default=0)
         self._entries = {name: file.entries[name] for name, file in self._file_of.items()}
         self._escaped = {name for file in self._files.values() for name in file.escaped}
@@ -142,14 +148,17 @@ class Reader:
 
     def _open(self, fs: AbstractFileSystem, place: str) -> dict[str, _File]:
         """The file that holds each tensor."""
+        if not fs.isfile(place):
+            remedy = "It is a directory: see at.checkpoint.Manager." if fs.isdir(place) else "Check the path."
+            raise MissingFileError(f"there is no file {self._title}. {remedy}")
         shards = _weight_map(fs, place, self._title)
         if shards is None:
             self._files[place] = _File(fs, place, self._title)
         for name, shard in (shards or {}).items():
             if shard not in self._files:
                 title = f"the shard {shard!r} of {self._title}"
-                if not fs.isfile(beside := posixpath.join(posixpath.dirname(place), shard)):
-                    raise files.MissingFileError(f"{title} is missing. Put all shards beside the index.")
+                if not fs.isfile(beside := places.beside(fs, place, shard)):
+                    raise MissingFileError(f"{title} is missing. Put all shards beside the index.")
                 self._files[shard] = _File(fs, beside, title)
             if name not in self._files[shard].entries:
                 raise _damaged(self._title, f"its shard {shard!r} lacks {name!r}")
@@ -158,38 +167,50 @@ class Reader:
 
     def get(self, name: str) -> Tensor:
         """One tensor. Its checksum is verified, if the file has checksums."""
-        return wrap(self._arrays([name])[name])
+        return wrap(self._array(name))
 
-    def _arrays(self, names: Iterable[str]) -> dict[str, Array]:
+    def _array(self, name: str) -> Array:
+        return self._arrays([name], more_may_follow=True)[name]
+
+    def _arrays(self, names: Iterable[str], more_may_follow: bool = False) -> dict[str, Array]:
         """Raises once, for all that are damaged."""
         entries = {name: self._entry(name) for name in names}
         arrays = {name: np.empty(entry.shape, entry.stored_dtype) for name, entry in entries.items()}
+        homes = dict.fromkeys(self._file_of[name] for name in arrays)
+        with urls.discreet(self._path), contextlib.ExitStack() as stack:
+            for file in homes:
+                stack.enter_context(file.source.blaming_changes())
+            if wrong := self._fill(arrays, None if more_may_follow else arrays):
+                listed = ", ".join(map(repr, wrong))
+                raise _damaged(self._title, f"it is damaged, since the checksum is wrong for {listed}")
+            for file in homes:
+                if not file.version:  # otherwise the checksums have tied the tensors to the header
+                    file.source.require_unchanged()
+        return {name: _opened(array, self._entries[name]) for name, array in arrays.items()}
+
+    def _fill(self, arrays: dict[str, Array], wanted: Container[str] | None) -> list[str]:
+        """The names whose checksums are wrong."""
 
         def fill(name: str) -> bool:
-            return self._file_of[name].fill(name, arrays[name])
+            return self._file_of[name].fill(name, arrays[name], wanted)
 
-        whole: Iterable[bool] = map(fill, arrays)
+        order = sorted(arrays, key=lambda name: (id(self._file_of[name]), self._entries[name].start))
+        whole: Iterable[bool] = map(fill, order)
         if len(arrays) > 1 and any(
-            a.nbytes > files.BLOCK // 16 and self._file_of[n].positional for n, a in arrays.items()
+            a.nbytes > files.BLOCK // 16 and self._file_of[n].source.is_parallel for n, a in arrays.items()
         ):
             # Pools take no work once the interpreter is exiting.
             with (
                 ThreadPoolExecutor(min(os.cpu_count() or 1, _READERS)) as pool,
                 contextlib.suppress(RuntimeError),
             ):
-                whole = pool.map(fill, arrays)
-        wrong = [name for name, is_whole in zip(arrays, whole, strict=True) if not is_whole]
-        if wrong:
-            raise _damaged(
-                self._title, f"it is damaged, since the checksum is wrong for {', '.join(map(repr, wrong))}"
-            )
-        return {name: _opened(array, self._entries[name]) for name, array in arrays.items()}
+                whole = pool.map(fill, order)
+        is_whole = dict(zip(order, whole, strict=True))
+        return [name for name in arrays if not is_whole[name]]
 
     def _entry(self, name: str) -> TensorEntry:
         if name not in self._entries:
-            raise files.MissingTensorError(
-                f"{self._title} has no tensor {name!r}. Its names are in Reader.shapes."
-            )
+            raise MissingTensorError(f"{self._title} has no tensor {name!r}. Its names are in Reader.shapes.")
         entry = self._entries[name]
         if entry.stored_dtype is None:
             raise CheckpointError(

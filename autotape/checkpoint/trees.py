@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from autotape.checkpoint import attributes, files, header, migration, naming, streams
+from autotape.checkpoint import attributes, files, header, migration, naming, streams, urls
 from autotape.checkpoint.attributes import Change
-from autotape.checkpoint.files import CheckpointError, Path
+from autotape.checkpoint.errors import CheckpointError
 from autotape.checkpoint.naming import Inventory, Item
+from autotape.checkpoint.places import Path
 from autotape.checkpoint.reading import Reader
 from autotape.core import job
 from autotape.core.convert import PYTHON_NUMBERS
@@ -32,11 +33,14 @@ def save(path: Path, tree: Any) -> None:
 
     The file is replaced as a whole or not at all. Under MPI, rank 0 writes it.
     """
-    job.current.write_once(os.fspath(path), writer(path, tree))
+    write = writer(path := os.fspath(path), tree)
+    with urls.discreet(path):
+        job.current.write_once(path, write)
 
 
-def writer(path: Path, tree: object) -> Callable[[], None]:
-    return functools.partial(files.write, path, *naming.to_save(Inventory(tree)))
+def writer(path: str, tree: object) -> Callable[[], None]:
+    write = urls.discreet(path)(files.write)  # before other ranks are told of a failure
+    return functools.partial(write, path, *naming.to_save(Inventory(tree)))
 
 
 def restore(path: Path, tree: Any, *, partial: bool = False) -> Any:
@@ -70,7 +74,7 @@ class Restoration:
 
 
 def prepare(path: Path, tree: object, partial: bool = False) -> Restoration:
-    inventory, title = Inventory(tree), os.fspath(path)
+    inventory, title = Inventory(tree), urls.shown(os.fspath(path))
     with Reader(path) as reader:
         pairs, left_out = _expected(inventory, reader, title)
         expected, holders = dict(pairs), dict(inventory.places)
@@ -90,7 +94,7 @@ def prepare(path: Path, tree: object, partial: bool = False) -> Restoration:
         arrays = reader._arrays(name for name in expected if name not in faults)
         for name in [name for name in faults if name in reader.shapes and not partial]:
             if reader._entries[name].checksum is not None:
-                reader._arrays([name])
+                reader._array(name)
     for name, item in pairs:
         value = item.value
         if name in arrays and isinstance(value, streams.Stream) and not streams.fits(value, arrays[name]):

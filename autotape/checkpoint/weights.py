@@ -1,11 +1,13 @@
 """Loading a module's weights from a file that has other names, layouts or dtypes."""
 
 import difflib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from autotape.checkpoint.files import CheckpointError, Path
+from autotape.checkpoint.errors import CheckpointError
+from autotape.checkpoint.places import Path
 from autotape.checkpoint.reading import Reader
 from autotape.checkpoint.trees import Restoration
 from autotape.core.convert import to_array
@@ -19,6 +21,22 @@ Source = str | tuple[str | Sequence[str], Callable[..., TensorLike]] | None
 
 class _Misfit(Exception):
     pass
+
+
+class _Arrays:
+    """Reads a tensor once, however many Variables are cut from it."""
+
+    def __init__(self, reader: Reader, names: Sequence[str]) -> None:
+        self._reader, self.uses = reader, Counter(names)
+        self._kept: dict[str, Array] = {}
+
+    def take(self, name: str) -> Array:
+        array = self._kept.pop(name) if name in self._kept else self._reader._array(name)
+        self.uses[name] -= 1
+        if not self.uses[name]:
+            return array
+        self._kept[name] = array
+        return array.copy()  # `convert` may write into it
 
 
 def load_weights(
@@ -41,7 +59,7 @@ def load_weights(
         )
     variables, listed = module.named_variables(), {} if mapping is None or callable(mapping) else mapping
     faults = {name: "is in the mapping, but not in the module" for name in listed if name not in variables}
-    restoration, used = Restoration(), set[str]()
+    plan: list[tuple[str, Variable, list[str], Callable[..., TensorLike]]] = []
     for name, variable in variables.items():
         # Such as the state of a dropout's generator, which no file of weights has.
         if variable.dtype.kind not in "fc" and name not in listed and name not in source.shapes:
@@ -49,12 +67,13 @@ def load_weights(
         if (place := mapping(name) if callable(mapping) else listed.get(name, name)) is None:
             continue
         names, convert = (place, np.asarray) if isinstance(place, str) else place
-        names = [names] if isinstance(names, str) else list(names)
-        used.update(names)
+        plan.append((name, variable, [names] if isinstance(names, str) else list(names), convert))
+    restoration, arrays = Restoration(), _Arrays(source, [name for _, _, names, _ in plan for name in names])
+    for name, variable, names, convert in plan:
         try:
-            restoration.assignments.append(
-                (variable, wrap(_fitted(_converted(source, names, convert), variable)))
-            )
+            _require_names(source, names)
+            converted = to_array(convert(*map(arrays.take, names)))
+            restoration.assignments.append((variable, wrap(_fitted(converted, variable))))
         except _Misfit as misfit:
             faults[name] = str(misfit)
     if faults:
@@ -64,17 +83,16 @@ def load_weights(
             f"its Variable alone:{lines}"
         )
     restoration.apply()
-    return [name for name in source.shapes if name not in used]
+    return [name for name in source.shapes if name not in arrays.uses]
 
 
-def _converted(reader: Reader, names: Sequence[str], convert: Callable[..., TensorLike]) -> Array:
+def _require_names(reader: Reader, names: Sequence[str]) -> None:
     for name in names:
         if name not in reader.shapes:
             close = difflib.get_close_matches(name, reader.shapes, 1)
             raise _Misfit(
                 f"needs {name!r}, which the file lacks" + "".join(f", though it has {x!r}" for x in close)
             )
-    return to_array(convert(*[reader.get(name)._data for name in names]))
 
 
 def _fitted(array: Array, variable: Variable) -> Array:

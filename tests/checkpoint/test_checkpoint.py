@@ -11,12 +11,11 @@ from typing import ClassVar
 import fsspec
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
 
 import autotape as at
 from autotape.__main__ import main
 from autotape.checkpoint import CheckpointError, Manager, Reader, restore, save
-from autotape.checkpoint.files import locate
+from autotape.checkpoint.places import locate
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "version-1.safetensors"
 
@@ -28,11 +27,14 @@ def path(tmp_path):
 
 @pytest.fixture(params=["str", "pathlib", "file", "memory"])
 def place(request, tmp_path):
-    name = "new [1]/é*"
+    name, chain = ("new [1]/é", "") if os.name == "nt" else ("new [1]/é*", "::x")  # Windows forbids * and :
     local, memory = tmp_path / name, f"memory://{tmp_path.name}"
-    yield {"str": f"{local}::x", "pathlib": local, "file": f"file://{local}", "memory": f"{memory}/{name}"}[
-        request.param
-    ]
+    yield {
+        "str": f"{local}{chain}",
+        "pathlib": local,
+        "file": f"file://{local}",
+        "memory": f"{memory}/{name}",
+    }[request.param]
     if request.param == "memory":
         store = fsspec.filesystem("memory").store
         for key in [key for key in store if key.startswith(f"/{tmp_path.name}/")]:
@@ -81,7 +83,8 @@ def test_odd_keys_stay_text(path):
     }
     save(path, tree)
     assert list(Reader(path).shapes) == list(tree)
-    assert load_file(path) == restore(path, dict.fromkeys(tree, -1)) == tree
+    assert restore(path, dict.fromkeys(tree, -1)) == tree
+    assert pytest.importorskip("safetensors.numpy").load_file(path) == tree
 
 
 @pytest.mark.parametrize(
@@ -146,11 +149,12 @@ def test_memory_is_bounded(path):
 
 
 def test_safetensors_and_we_read_each_other(path):
+    safetensors = pytest.importorskip("safetensors.numpy")
     arrays = {code: np.arange(6).reshape(2, 3).astype(code) for code in "?bBhHiIlLefd"}
     save(path, {**arrays, "z": np.array([1 + 2j])})
-    theirs = load_file(path)
+    theirs = safetensors.load_file(path)
     same(theirs["z"], [[1.0, 2.0]])
-    save_file(arrays, path, metadata={"format": "pt"})
+    safetensors.save_file(arrays, path, metadata={"format": "pt"})
     with Reader(path) as reader:
         for name, array in arrays.items():
             same(theirs[name], array)
@@ -207,7 +211,7 @@ def test_bfloat16_opens_as_float32(path):
 
 def test_bfloat16_from_safetensors(path):
     values = np.float32([[0.1, -3e30]]).astype(pytest.importorskip("ml_dtypes").bfloat16)
-    save_file({"w": values}, path)
+    pytest.importorskip("safetensors.numpy").save_file({"w": values}, path)
     same(Reader(path).get("w"), values.astype("f"))
 
 

@@ -169,6 +169,7 @@ def test_a_failed_save_loses_nothing(tmp_path, monkeypatch, call):
         assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
+@pytest.mark.skipif(os.name != "posix", reason="only POSIX syncs folders")
 def test_data_is_synced_before_the_rename_and_folders_after(tmp_path, monkeypatch):
     events, replace, path = [], os.replace, tmp_path / "new" / "a"
     monkeypatch.setattr(os, "fsync", lambda descriptor: events.append(os.fstat(descriptor).st_ino))
@@ -177,6 +178,7 @@ def test_data_is_synced_before_the_rename_and_folders_after(tmp_path, monkeypatc
     assert events == [tmp_path.stat().st_ino, path.stat().st_ino, "rename", path.parent.stat().st_ino]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="only POSIX syncs folders")
 def test_folders_that_cannot_be_synced(path, monkeypatch):
     def fsync(descriptor):
         if stat.S_ISDIR(os.fstat(descriptor).st_mode):
@@ -189,6 +191,7 @@ def test_folders_that_cannot_be_synced(path, monkeypatch):
         save(path, 2)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs modes, links, and files that outlive their names")
 def test_a_save_keeps_links_modes_and_open_readers(path):
     path.chmod(0o600)
     (link := path.with_name("link")).symlink_to(path)

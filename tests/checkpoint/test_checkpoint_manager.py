@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 
 import autotape as at
-from autotape.checkpoint import CheckpointError, Manager, files
+from autotape.checkpoint import CheckpointError, Manager, files, places
 
 
 @pytest.fixture(params=["local", "memory"])
 def folder(request, tmp_path):
     yield str(tmp_path) if request.param == "local" else f"memory://{tmp_path.name}"
     if request.param == "memory":
-        files.locate("memory://")[0].rm(tmp_path.name, recursive=True)
+        places.locate("memory://")[0].rm(tmp_path.name, recursive=True)
 
 
 def during_a_write(monkeypatch, act):

@@ -8,7 +8,6 @@ from collections import namedtuple
 from types import MappingProxyType
 
 import numpy as np
-import pandas
 import pytest
 from checkpoint_support import Holder
 from function_support import counted
@@ -244,7 +243,7 @@ def closing_over(w):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: pandas.DataFrame({"a": [1.0]}),
+        lambda: pytest.importorskip("pandas").DataFrame({"a": [1.0]}),
         lambda: np.array([None]),
         lambda: np.ma.masked_array([1.0]),
         lambda: iter([1]),

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from checkpoint_support import Net, run, stepped
-from safetensors.numpy import load_file, save_file
 from test_checkpoint import same, version_1_values
 
 import autotape as at
@@ -75,13 +74,14 @@ def test_version_2_opens_whole(order):
 
 @pytest.mark.filterwarnings("ignore:.*plain objects")
 def test_files_without_a_version_restore(tmp_path):
+    safetensors = pytest.importorskip("safetensors.numpy")
     path, state = tmp_path / "a", stepped()
-    save_file({name: np.array(2.0) for name in ("a", "b", "c", "level")}, path)
+    safetensors.save_file({name: np.array(2.0) for name in ("a", "b", "c", "level")}, path)
     model = restore(path, Net())
     assert (model.a, model.level, model.table.tolist()) == (2, 2, [0, 0])
-    save_file(load_file(FIRST), path)
+    safetensors.save_file(safetensors.load_file(FIRST), path)
     check(restore(path, run()), gain=0)
     state["model"].cache = None
     save(path, state)
-    save_file(load_file(path), path)
+    safetensors.save_file(safetensors.load_file(path), path)
     check(restore(path, run("bca")), gain=4)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 import autotape as at
 from autotape import nn
@@ -24,7 +23,7 @@ MAPPING = {
 
 @pytest.fixture
 def path(tmp_path):
-    save_file(STORED, tmp_path / "weights.safetensors")
+    pytest.importorskip("safetensors.numpy").save_file(STORED, tmp_path / "weights.safetensors")
     return tmp_path / "weights.safetensors"
 
 
