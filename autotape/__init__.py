@@ -27,6 +27,7 @@ from numpy import (
 
 from autotape import data, nn, optim, random
 from autotape import gradients as _gradients  # noqa: F401 (registers the rules)
+from autotape.api import thread_limits as _thread_limits  # noqa: F401 (registers with threadpoolctl)
 from autotape.api.gradient_tape import GradientTape
 from autotape.api.lazy import LAZY_MODULES as _LAZY_MODULES
 from autotape.api.methods import API_VERSIONS as _API_VERSIONS

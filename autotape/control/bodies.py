@@ -12,6 +12,7 @@ import numpy as np
 
 from autotape.control.pullback import Upstreams, no_gradient
 from autotape.control.staging import Tensors, Trace
+from autotape.core.context import local
 from autotape.core.convert import cast
 from autotape.core.dispatch import IN_BACKWARD, run
 from autotape.core.op import Attributes, Inputs, Op
@@ -65,7 +66,7 @@ class Forward:
         return self.residuals.price(x._data) if self.residuals and is_own else 0
 
 
-FORWARD: ContextVar[Forward | None] = ContextVar("autotape_forward", default=None)
+FORWARD: ContextVar[Forward | None] = local("autotape_forward", None)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from autotape.control.bodies import FORWARD, Forward, Reversed, Source, link_sha
 from autotape.control.pullback import Upstreams, both, placed_apart, present, pull_back
 from autotape.control.pushforward import Pushed, Slots, moving, push_through
 from autotape.control.staging import Staged, Tensors, Trace, trace
+from autotape.core.context import local
 from autotape.core.dispatch import run
 from autotape.core.op import Attributes, ControlFlow, Family, Op, Result
 from autotape.core.placement import is_placed
@@ -37,7 +38,7 @@ from autotape.tape.zeros.doubt import DoubtedCotangent, everywhere, resolved
 from autotape.tape.zeros.poles import in_graph
 
 # While a reverse pass is itself differentiated: the sites of the tangents or cotangents of its residuals.
-_MIRRORS: ContextVar[dict[Any, Any]] = ContextVar("autotape_mirrors")
+_MIRRORS: ContextVar[dict[Any, Any]] = local("autotape_mirrors")
 
 
 @dataclass

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
+from autotape.core.context import local
 from autotape.core.interpreter import ExampleLink, GuardLink, Interpreter, Listener, Reader, VariableLink
 from autotape.core.op import Attributes, Inputs, Op, Result
 from autotape.core.origins import pass_origin_on
@@ -128,10 +129,10 @@ def _on_placement(op: Op, inputs: Inputs, attributes: Attributes, placeholder: P
 
 
 EAGER = Eager()
-ACTIVE: ContextVar[Interpreter] = ContextVar("autotape_interpreter", default=EAGER)
+ACTIVE: ContextVar[Interpreter] = local("autotape_interpreter", EAGER)
 active = ACTIVE.get
 # Whether a backward pass is being traced. Its ops only repeat checks that the forward pass has made.
-IN_BACKWARD: ContextVar[bool] = ContextVar("autotape_in_backward", default=False)
+IN_BACKWARD: ContextVar[bool] = local("autotape_in_backward", False)
 
 
 def run(op: Op, inputs: Inputs, attributes: Attributes) -> Result:

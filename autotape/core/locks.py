@@ -1,9 +1,10 @@
 """Keeps updates of Variables whole, against other threads and against Ctrl-C."""
 
-import os
 import threading
 from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
+
+from autotape.kernels.runtime.forks import at_fork
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -15,7 +16,7 @@ def _count_fork() -> None:
     _forks += 1
 
 
-os.register_at_fork(after_in_child=_count_fork)
+at_fork(after_in_child=_count_fork)
 
 
 class Lock:

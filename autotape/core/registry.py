@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from autotape.core.context import local
 from autotape.core.op import ZERO_SLOPE, Gradient, Op, Rule
 from autotape.errors import ArgumentError
 
 OPS: dict[str, Op] = {}
 # "registry" counts replaced ops and rules, which outdate compiled code; "built-in rules" counts those alone.
 changes: Counter[str] = Counter()
-OVERRIDES: ContextVar[Mapping[str, Op]] = ContextVar("autotape_overrides", default={})  # noqa: B039
+OVERRIDES: ContextVar[Mapping[str, Op]] = local("autotape_overrides", {})
 
 
 def add_op(op: Op, replace: bool = False) -> Op:

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from autotape.core import polynomials
+from autotape.core.context import local
 from autotape.core.polynomials import Polynomial
 from autotape.core.sizes import SymbolicSize
 from autotape.errors import Line, TraceError, is_internal, is_users_call, user_line
@@ -110,7 +111,7 @@ class Assumptions:
         return value
 
 
-_ASSUMED: ContextVar[Assumptions | None] = ContextVar("autotape_assumptions", default=None)
+_ASSUMED: ContextVar[Assumptions | None] = local("autotape_assumptions", None)
 assumed = _ASSUMED.get
 
 

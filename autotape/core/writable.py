@@ -8,12 +8,14 @@ import functools
 import itertools
 import operator
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from autotape.core.tensor import Array, Tensor, wrap
+from autotape.kernels.runtime.cores import FREE_THREADED
 
 LEAST_ELEMENTS = 256  # for fewer, a copy costs no more than the bookkeeping
 _SLIVERS = 8
@@ -58,6 +60,8 @@ def write_unseen(tensor: Tensor, write: Callable[[Array], object]) -> None:
 
 def _written_if_alone(tensor: Tensor, write: Callable[[Array], object]) -> bool:
     if not (tensor._data.flags.c_contiguous and tensor._data.flags.writeable):
+        return False
+    if FREE_THREADED and threading.active_count() > 1:  # another could take the array at any time
         return False
     if tensor._data.base is None and sys.getrefcount(tensor._data) == _ALONE[0]:
         tensor._data = tensor._data.view()  # so that a large array need not be copied even once

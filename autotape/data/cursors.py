@@ -10,11 +10,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from autotape.core.context import local
 from autotape.core.dispatch import EAGER
 from autotape.core.tensor import Array
 from autotape.core.variable import Variable
 
-_AHEAD: ContextVar["ReadAhead | None"] = ContextVar("autotape_read_ahead", default=None)
+_AHEAD: ContextVar["ReadAhead | None"] = local("autotape_read_ahead", None)
 
 
 class Position(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any, Self
 from autotape.api.registry import find_op
 from autotape.control.callee import Callee
 from autotape.control.staging import trace
+from autotape.core.context import local
 from autotape.core.convert import operand, owned
 from autotape.core.dispatch import active, beneath, interpreting, leave, push, run
 from autotape.core.interpreter import DeviceLink, Interpreter
@@ -20,7 +21,7 @@ from autotape.graph.tracer import Tracer
 from autotape.ops.numpy.elementwise import copy_op
 
 # The op that `execute` was called for. It may be private, or carry an overridden rule.
-_EXECUTING: ContextVar[Op | None] = ContextVar("autotape_executing", default=None)
+_EXECUTING: ContextVar[Op | None] = local("autotape_executing", None)
 
 
 class Device:

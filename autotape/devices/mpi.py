@@ -20,6 +20,7 @@ from autotape.core.dispatch import EAGER
 from autotape.core.variable import Variable
 from autotape.devices.ranks import Ranks, described
 from autotape.errors import ReplicaError
+from autotape.kernels.runtime.forks import at_fork
 from autotape.kernels.runtime.pool import get_num_threads, set_num_threads
 from autotape.random import Generator
 
@@ -58,7 +59,7 @@ def _end_together(ranks: Ranks) -> None:
 
     sys.excepthook = abort
     atexit.register(leave)
-    os.register_at_fork(after_in_child=lambda: _leave_job(leave, report))
+    at_fork(after_in_child=lambda: _leave_job(leave, report))
 
 
 def _leave_job(leave: Any, report: Any) -> None:

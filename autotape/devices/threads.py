@@ -2,7 +2,6 @@
 
 import contextvars
 import functools
-import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.context import carried, local
 from autotape.core.tensor import Array
 from autotape.devices.replicas import Replicas, name_replica
+from autotape.kernels.runtime.forks import at_fork
 
 # The threads that no op is using. Each op needs all of its own at once, since they may wait for each other.
 _idle: list[ThreadPoolExecutor] = []
-os.register_at_fork(after_in_child=_idle.clear)
+at_fork(after_in_child=_idle.clear)
 
 
 class _Rendezvous:
@@ -33,7 +34,7 @@ class _Rendezvous:
         return result
 
 
-_CURRENT: contextvars.ContextVar[tuple[_Rendezvous, int]] = contextvars.ContextVar("autotape_replica")
+_CURRENT: contextvars.ContextVar[tuple[_Rendezvous, int]] = local("autotape_replica")
 
 
 class Threads(Replicas):
@@ -55,9 +56,8 @@ class Threads(Replicas):
 
         threads = [_take_thread() for _ in self.here[1:]]
         try:
-            context = contextvars.copy_context
-            futures = [t.submit(context().run, run_replica, r) for r, t in enumerate(threads, 1)]
-            outcomes = [context().run(run_replica, 0), *[future.result() for future in futures]]
+            futures = [t.submit(carried(run_replica), r) for r, t in enumerate(threads, 1)]
+            outcomes = [carried(run_replica)(0), *[future.result() for future in futures]]
         except BaseException:  # Ctrl-C. The threads may still be at work, and so are not reused.
             rendezvous.barrier.abort()
             raise

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape.core.context import local
 from autotape.core.dispatch import active, is_tracing, leave, push
 from autotape.core.interpreter import Interpreter
 from autotape.core.op import Attributes, Inputs, Op
@@ -49,7 +50,7 @@ class _PassState:
         self.senders: dict[int, _ForwardOp] = {}
 
 
-_BACKWARD: ContextVar[_PassState | None] = ContextVar("autotape_checked_backward", default=None)
+_BACKWARD: ContextVar[_PassState | None] = local("autotape_checked_backward", None)
 
 
 @contextmanager

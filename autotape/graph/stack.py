@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape.core.context import local
 from autotape.core.dispatch import run
 from autotape.core.op import Family, Op
 from autotape.core.tensor import Array, Shape, Spec, Tensor
@@ -21,7 +22,7 @@ from autotape.ops.batching import Batch
 LINK = np.dtype(np.float32)
 # The bytes of residuals that a program keeps. Loops that need more keep checkpoints, and run again from them.
 BUDGET = 768 * 2**20
-_STACKS: ContextVar[dict["Site", list[Array]]] = ContextVar("autotape_stacks")
+_STACKS: ContextVar[dict["Site", list[Array]]] = local("autotape_stacks")
 
 
 class Frame:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape.core.context import local
 from autotape.core.convert import cast
 from autotape.core.dispatch import EAGER, IN_BACKWARD, active, interpreting, is_inspected, is_tracing
 from autotape.core.interpreter import Interpreter
@@ -25,7 +26,7 @@ from autotape.tape.zeros.poles import Singularity, may_be_singular
 from autotape.tape.zeros.squares import with_smooth_squares
 
 Upstream = Tensor | DoubtedCotangent
-SWEEP: ContextVar[Sweep] = ContextVar("autotape_sweep")  # the innermost that runs
+SWEEP: ContextVar[Sweep] = local("autotape_sweep")  # the innermost that runs
 
 
 class Pass(NamedTuple):

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
 
+from autotape.core.context import local
 from autotape.core.dispatch import run
 from autotape.core.op import ControlFlow, Family
 from autotape.core.placement import is_placed
@@ -21,7 +22,7 @@ from autotape.tape.rules import Parts, Rules
 
 _COVERED = (Family.ELEMENTWISE, Family.REDUCTION, Family.VIEW, Family.GATHER)
 # Whether the sweep runs inside an op whose results only a branch uses.
-MAY_BE_UNUSED: ContextVar[bool] = ContextVar("autotape_may_be_unused", default=False)
+MAY_BE_UNUSED: ContextVar[bool] = local("autotape_may_be_unused", False)
 
 
 def needed_anyway(entries: Entries, targets: Iterable[int]) -> set[int]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape.core.context import local
 from autotape.core.dispatch import LISTENERS
 from autotape.core.op import ZERO_SLOPE, Attributes, Family, Gradient, Inputs, Op, Result, Rule, domain_of
 from autotape.core.placement import is_placed
@@ -49,7 +50,7 @@ MISSED_FORWARD = (
 # A closed persistent tape follows this many outside ops, in case it is entered again.
 _PATIENCE = 10_000
 # The records that stop_recording has paused. Tasks that were started earlier go on recording.
-PAUSED: ContextVar[tuple["Record", ...]] = ContextVar("autotape_paused", default=())
+PAUSED: ContextVar[tuple["Record", ...]] = local("autotape_paused", ())
 
 
 class RulePlan:

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from autotape.core.context import local
+
 Caller = Callable[[str, Any, Callable[[], Any]], Any]  # like `call_rule`
 # Whether the ops that run now compute tangents. A backward rule then runs on a dummy upstream.
-IN_FORWARD_RULE: ContextVar[bool] = ContextVar("autotape_in_forward_rule", default=False)
-_CALLER: ContextVar[Caller | None] = ContextVar("autotape_rule_caller", default=None)
+IN_FORWARD_RULE: ContextVar[bool] = local("autotape_in_forward_rule", False)
+_CALLER: ContextVar[Caller | None] = local("autotape_rule_caller", None)
 
 
 @contextmanager

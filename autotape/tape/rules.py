@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape.core.context import local
 from autotape.core.convert import cast, operand, owned
 from autotape.core.dispatch import is_tracing, run, unobserved
 from autotape.core.op import Family, Op, Rule
@@ -38,7 +39,7 @@ Parts = list[tuple[int, Any]]
 Rules = Callable[[Entry, RulePlan, Any], Parts]
 HALF = np.dtype(np.float16)
 # Whether users' ops go without the zero rule, in a pass that is repeated with more care if it gives a NaN.
-SHOWS_POLES: ContextVar[bool] = ContextVar("autotape_shows_poles", default=False)
+SHOWS_POLES: ContextVar[bool] = local("autotape_shows_poles", False)
 
 
 def cotangent_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

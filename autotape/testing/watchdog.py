@@ -1,12 +1,13 @@
 """Runs work that may never end: an iteration to a fixed tolerance does not, at a large enough input."""
 
-import contextvars
 import ctypes
 import functools
 import threading
 import time
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
+
+from autotape.core.context import carried
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,7 +36,7 @@ class Watchdog:
             except BaseException as error:
                 errors.append(error)
 
-        thread = threading.Thread(target=contextvars.copy_context().run, args=(guarded,), daemon=True)
+        thread = threading.Thread(target=carried(guarded), daemon=True)
         thread.start()
         try:
             while thread.is_alive() and (left := self._fed_at + self._patience - time.monotonic()) > 0:

@@ -22,7 +22,7 @@ summarise: Callable[..., Any] = _start_summarising  # late, since making it load
 
 def tells_all(summary: Any, structure: Structure, leaves: Sequence[Any], inputs: Sequence[Tensor]) -> bool:
     """Whether every call with this summary's key has the same signature, and its arrays as inputs."""
-    _, arrays, others = summary
+    arrays, others = summary[1:3]
     if len(arrays) != len(inputs):
         return False
     for array, tensor in zip(arrays, inputs, strict=True):

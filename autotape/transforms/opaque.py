@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape.core.context import local
 from autotape.core.dispatch import EAGER, active, interpreting, is_tracing, run
 from autotape.core.op import Family, Gradient, Op, Rule
 from autotape.core.sharing import memory_owner
@@ -32,7 +33,7 @@ Flat = Callable[..., Sequence[Any]]  # from a library's arrays to a list of them
 Pullback = Callable[[Sequence[Any]], Sequence[Any]]
 _SAMPLES = 256
 # Set by whoever calls a function many times for one call of the user's, as a check does.
-REPEATING = ContextVar("autotape_repeating", default=False)
+REPEATING: ContextVar[bool] = local("autotape_repeating", False)
 
 
 class Library(abc.ABC):

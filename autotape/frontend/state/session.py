@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from autotape.core.context import local
 from autotape.core.dispatch import active
 from autotape.core.interpreter import Interpreter
 from autotape.core.tensor import Array, Tensor, next_id
@@ -232,7 +233,7 @@ class Session:
 
 # Rewritten functions that are called after their session has ended find this one, and do what Python does.
 IDLE = Session(None)
-SESSION: ContextVar[Session] = ContextVar("autotape_session", default=IDLE)
+SESSION: ContextVar[Session] = local("autotape_session", IDLE)
 current = SESSION.get
 
 

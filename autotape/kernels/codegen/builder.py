@@ -7,7 +7,7 @@ flag is ever set, so a formula gives the same bits wherever it is emitted.
 from __future__ import annotations
 
 import functools
-import time
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
@@ -393,10 +393,12 @@ class Code:
         )
 
     def nanoseconds(self) -> Lanes:
-        """The monotonic clock."""
-        moment = self.scratch(INT64, 2)
-        self.call("clock_gettime", llvm_type(INT32), self.constant(time.CLOCK_MONOTONIC, INT32).ir, moment.ir)
-        return moment[0] * 10**9 + moment[1]
+        """The clock of `time.perf_counter`, which needs no GIL."""
+        if sys.version_info < (3, 13):
+            return Lanes(self, self.call("_PyTime_GetPerfCounter", llvm_type(INT64)), INT64)
+        moment = self.scratch(INT64, 1)
+        self.call("PyTime_PerfCounterRaw", llvm_type(INT32), moment.ir)
+        return moment[0]
 
     def when(self, condition: Lanes, likely: bool | None = None) -> Any:
         return self.builder.if_then(condition.ir, likely)

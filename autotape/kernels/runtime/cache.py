@@ -7,8 +7,11 @@ import contextlib
 import hashlib
 import os
 import stat
+import sys
 import threading
 from pathlib import Path
+
+import platformdirs
 
 from autotape.errors import ArgumentError
 
@@ -19,8 +22,8 @@ _bytes_until_trim = 0
 
 def directory() -> Path:
     """The chosen folder, or if others can write there, one of this user's own inside it."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "autotape")
-    folder = Path(os.path.expanduser(os.environ.get("AUTOTAPE_CACHE_DIR") or default))
+    chosen = os.environ.get("AUTOTAPE_CACHE_DIR") or platformdirs.user_cache_dir("autotape", appauthor=False)
+    folder = Path(os.path.expanduser(chosen))
     with contextlib.suppress(OSError):
         if not _is_private(folder.stat()):
             return folder / f"user-{os.geteuid()}"
@@ -29,6 +32,8 @@ def directory() -> Path:
 
 def _is_private(status: os.stat_result) -> bool:
     """Whether only this user and the administrator can change it. Whoever can, chooses the code that runs."""
+    if sys.platform == "win32":  # which has access lists, and no owner in `status`
+        return True
     return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 

@@ -3,12 +3,11 @@
 Loading needs llvmlite alone, so a process with a warm cache never pays for starting numba.
 """
 
-import ctypes
 import functools
 import hashlib
 import importlib.util
-import sys
 from collections.abc import Callable, Sequence
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +16,11 @@ from llvmlite import binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from autotape.kernels.codegen.host import cpu
-from autotape.kernels.runtime import cache
+from autotape.kernels.runtime import cache, symbols
 from autotape.kernels.runtime.building import BUILDING
-
-# What generated code may call in the interpreter.
-_PYTHON_SYMBOLS = (
-    "PyEval_SaveThread PyEval_RestoreThread PyLong_AsLongLong PyLong_FromLongLong PyFloat_AsDouble "
-    "PyFloat_Type PyThread_acquire_lock PyThread_release_lock PyGILState_Ensure PyGILState_Release "
-    "PyErr_CheckSignals PyObject_CallOneArg Py_DecRef Py_IncRef PyTuple_New PyTuple_SetItem "
-    "PyObject_Vectorcall PyBytes_FromStringAndSize PyDict_GetItem PyMem_RawRealloc"
-)
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
-for _name in _PYTHON_SYMBOLS.split():
-    llvm.add_symbol(_name, ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, _name)))
 
 
 class Library:
@@ -40,6 +29,7 @@ class Library:
     def __init__(self, code: bytes) -> None:
         self._engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), _machine())
         self._engine.remove_module(empty)  # compiling even this would set up, and keep, a code generator
+        symbols.resolve(code)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
@@ -110,6 +100,6 @@ def _environment() -> str:
         source.update(path.read_bytes())
     numba = importlib.util.find_spec("numba")
     # Importing numba to ask for its version would take longer than everything else here.
-    numba_version = Path(numba.origin).with_name("_version.py").read_text() if numba and numba.origin else ""
-    versions = (llvmlite.__version__, numba_version, sys.implementation.cache_tag)
+    numba_version = Path(numba.origin).with_name("_version.py").read_bytes() if numba and numba.origin else ""
+    versions = (llvmlite.__version__, numba_version, EXTENSION_SUFFIXES[0])  # which names the ABI
     return repr((source.hexdigest(), versions, llvm.get_process_triple(), cpu()))

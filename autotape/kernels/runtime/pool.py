@@ -17,6 +17,8 @@ import numpy as np
 
 from autotape.errors import ArgumentError
 from autotape.kernels.runtime.building import BUILDING
+from autotape.kernels.runtime.cores import count_in, usable_cores
+from autotape.kernels.runtime.forks import at_fork
 from autotape.kernels.runtime.native import tables
 from autotape.kernels.runtime.native.tables import MAX_THREADS
 
@@ -61,7 +63,7 @@ class _Pool:
             for name in ("launch", "prepared", "by_layout", "probe", "shortcut", "summarise")
         }
         self.launch: Launch = self.function("launch", np.ndarray)
-        os.register_at_fork(after_in_child=self.restart)
+        at_fork(after_in_child=self.restart)
         self.restart()
 
     def function(self, name: str, bound: Any) -> Any:
@@ -71,7 +73,7 @@ class _Pool:
     def resize(self) -> None:
         wanted = get_num_threads() - 1
         # With more threads than cores, one that spins keeps another from its work.
-        self.state[tables.PATIENCE] = 400_000 if wanted < _cores() else 2_000
+        self.state[tables.PATIENCE] = 400_000 if wanted < usable_cores() else 2_000
         work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self.library.address("work"))
         with contextlib.suppress(RuntimeError):  # the system refuses more threads; the caller does the work
             while self.started < wanted:
@@ -96,10 +98,6 @@ def _held_lock() -> int:
     return int(lock)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def get_num_threads() -> int:
     """How many threads the kernels use, the calling one included."""
     global _threads
@@ -108,7 +106,7 @@ def get_num_threads() -> int:
         if setting:
             _threads = _checked(int(setting) if setting.isdecimal() else setting, "AUTOTAPE_NUM_THREADS")
         else:
-            _threads = min(_cores(), MAX_THREADS)
+            _threads = min(count_in("OMP_NUM_THREADS") or MAX_THREADS, usable_cores(), MAX_THREADS)
     return _threads
 
 

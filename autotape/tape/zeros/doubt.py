@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape.core.context import local
 from autotape.core.dispatch import is_tracing, run
 from autotape.core.op import Family, internal_op
 from autotape.core.sizes import reduced_shape
@@ -40,7 +41,7 @@ from autotape.tape.zeros.reach import (
 )
 
 # Whether the ops that run now compute the reach or the doubt. Their NaNs are no gradient's.
-IS_AUXILIARY: ContextVar[bool] = ContextVar("autotape_auxiliary", default=False)
+IS_AUXILIARY: ContextVar[bool] = local("autotape_auxiliary", False)
 
 
 class DoubtedCotangent(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any
 from llvmlite import ir
 
 from autotape.kernels.codegen.builder import ADDRESS, FLOAT64, INT32, INT64, Code, Lanes, Pointer, llvm_type
+from autotape.kernels.runtime.cores import FREE_THREADED
 from autotape.kernels.runtime.native.tables import PARALLEL
 
 WORD, INT, VOID = llvm_type(INT64), llvm_type(INT32), ir.VoidType()
@@ -48,6 +49,16 @@ def checked(item: Lanes, *held: Lanes) -> Lanes:
             release(other)
         item.code.finish(0)
     return item
+
+
+def dict_item(table: Lanes, key: Lanes) -> Lanes:
+    """A reference of our own, or null."""
+    code = table.code
+    if not FREE_THREADED:
+        return retained(call_python(code, "PyDict_GetItem", table, key))
+    found = code.scratch(INT64, 1)
+    code.call("PyDict_GetItemRef", INT, table.ir, key.ir, found.as_integer().ir)
+    return found[0]
 
 
 def set_item(items: Lanes, position: Lanes, item: Lanes) -> None:

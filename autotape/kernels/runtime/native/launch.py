@@ -115,7 +115,7 @@ def _define_by_layout(module: Any) -> None:
             with if_other:
                 api.set_item(key, position, api.retained(objects[position]))
     # A reference of our own, since another thread may empty the table while the kernel runs.
-    function = Cell(api.retained(call_python(code, "PyDict_GetItem", known, key)))
+    function = Cell(api.dict_item(known, key))
     with code.when(function.value == 0, likely=False):
         arguments = Pointer(code, code.builder.alloca(api.WORD, (count + 1).ir), INT64)
         arguments[0] = key

@@ -1,14 +1,20 @@
-"""The native half of arguments.py. No Python code runs during a walk, so borrowed references are safe."""
+"""The native half of arguments.py.
 
+No Python code runs during a walk, so under the GIL borrowed references are safe. Without it, the walk goes
+over copies of dicts and lists, and the summary holds all that it has read.
+"""
+
+import sys
 from typing import Any
 
-from autotape.kernels.codegen.builder import ADDRESS, FLOAT64, INT32, INT64, Code, Lanes, Pointer
+from autotape.kernels.codegen.builder import ADDRESS, BOOL, FLOAT64, INT32, INT64, Code, Lanes, Pointer
+from autotape.kernels.runtime.cores import FREE_THREADED
 from autotape.kernels.runtime.native import c_api as api
 from autotape.kernels.runtime.native.c_api import call_python, checked, fields
 from autotape.kernels.runtime.native.tables import SummaryTable
 
 # A walk's state: its table, the lists that it fills, and the key's words after their count.
-_TABLE, _VALUES, _ARRAYS, _OTHERS, _USED, _WORDS = range(6)
+_TABLE, _VALUES, _ARRAYS, _OTHERS, _HELD, _USED, _WORDS = range(7)
 _DONE, _TOO_LONG, _RAISED = range(3)
 
 
@@ -17,8 +23,9 @@ def define(module: Any) -> None:
     code, bound, objects, count = api.python_function(module, "summarise")
     state = code.scratch(INT64, _WORDS + SummaryTable.MOST_WORDS + 3 + api.MOST_AXES)
     state[_TABLE], state[_USED] = fields(bound)[api.DATA], 0
-    summary = checked(call_python(code, "PyTuple_New", 3))
-    for place, part in enumerate([_VALUES, _ARRAYS, _OTHERS]):
+    parts = [_VALUES, _ARRAYS, _OTHERS, *[_HELD] * FREE_THREADED]
+    summary = checked(call_python(code, "PyTuple_New", len(parts)))
+    for place, part in enumerate(parts):
         state[part] = checked(call_python(code, "PyList_New", 0), summary)
         api.set_item(summary, code.integer(place), state[part])
     with code.loop(0, count) as position:
@@ -91,12 +98,21 @@ def _define_walk(module: Any) -> None:
                 note(code.pointer(array[api.SHAPE], INT64)[axis])
             end_in(_ARRAYS, candidate)
 
-    def slot(name: int) -> Lanes:
-        found = call_python(code, "PyObject_GetAttr", item, table[name])
-        with code.when(found == 0, likely=False):
+    def held(made: Lanes) -> Lanes:
+        """Takes over a new reference."""
+        with code.when(made == 0, likely=False):
             code.finish(_RAISED)
-        api.release(found)  # the holder has it still
-        return found
+        is_held = _append(state[_HELD], made) if FREE_THREADED else code.constant(True, BOOL)
+        api.release(made)
+        with code.when(~is_held, likely=False):
+            code.finish(_RAISED)
+        return made
+
+    def slot(name: int) -> Lanes:
+        return held(call_python(code, "PyObject_GetAttr", item, table[name]))
+
+    def steady(copier: str, *arguments: int) -> Lanes:
+        return held(call_python(code, copier, item, *arguments)) if FREE_THREADED else item
 
     # This also ends the walk of a list that holds itself.
     with code.when(state[_USED] >= SummaryTable.MOST_WORDS):
@@ -124,11 +140,12 @@ def _define_walk(module: Any) -> None:
         api.release(made)
         code.finish(is_appended.select(code.integer(_DONE), _RAISED))
     with code.when(is_a(SummaryTable.DICT)):
-        note(call_python(code, "PyDict_Size", item))
+        entries = steady("PyDict_Copy")
+        note(call_python(code, "PyDict_Size", entries))
         cursor = code.scratch(INT64, 3)  # a position, a key and a value
         cursor[0] = 0
         with code.repeat(
-            lambda: _call_int("PyDict_Next", item, *[(cursor + i).as_integer() for i in range(3)]) != 0
+            lambda: _call_int("PyDict_Next", entries, *[(cursor + i).as_integer() for i in range(3)]) != 0
         ):
             descend(cursor[1])
             descend(cursor[2])
@@ -138,9 +155,10 @@ def _define_walk(module: Any) -> None:
         ("PyTuple", _call_int("PyType_IsSubtype", kind, table[SummaryTable.TUPLE]) != 0),
     ]:
         with code.when(is_one):
-            note(size := call_python(code, f"{name}_Size", item))
+            items = steady("PyList_GetSlice", 0, sys.maxsize) if name == "PyList" else item
+            note(size := call_python(code, f"{name}_Size", items))
             with code.loop(0, size) as position:
-                descend(call_python(code, f"{name}_GetItem", item, position))
+                descend(call_python(code, f"{name}_GetItem", items, position))
             code.finish(_DONE)
     note(item)  # no rank is as large as an address, so keys cannot be mistaken for each other
     end_in(_OTHERS, item)
