@@ -92,7 +92,16 @@ def passes(home, arguments):
     command, settings = PLATFORMS[home.name](home, not (home / "ready").exists())
     (home / "ready").touch()
     settings = {"AUTOTAPE_CACHE_DIR": home / "cache", "PYTHONDONTWRITEBYTECODE": "", **settings}
-    pytest = ["-m", "pytest", "-p", "pytest_autotape", "-p", "no:cacheprovider", "--quick", *arguments]
+    # The package is not installed, so its plugin is named; a checkout may have its entry point all the same.
+    pytest = [
+        "-m",
+        "pytest",
+        "-pno:autotape",
+        "-ppytest_autotape",
+        "-pno:cacheprovider",
+        "--quick",
+        *arguments,
+    ]
     return not subprocess.run([*command, *pytest], cwd=ROOT, env=environment(settings)).returncode
 
 
