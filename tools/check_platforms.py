@@ -1,6 +1,7 @@
 """Runs the quick tests on other Pythons, on Windows under Wine and on Arm under QEMU, from Debian on x86-64.
 
-It needs micromamba, and Debian's wine, wine64 and qemu-user-static. Each platform is set up once, in FOLDER.
+For Apple silicon it only compiles. It needs micromamba, and Debian's wine, wine64 and qemu-user-static.
+Each platform is set up once, in FOLDER.
 
     python tools/check_platforms.py FOLDER [PLATFORM ...] [-- pytest's arguments]
 """
@@ -16,7 +17,7 @@ PYTHONS = {version: f"python={version}" for version in ("3.12", "3.13", "3.14", 
 PYTHONS["3.14t"] = "python-freethreading=3.14"
 TESTS = [f"tests/{name}" for name in ("tape", "kernels", "compiler", "frontend", "checkpoint")]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-PACKAGES = [*PROJECT["dependencies"], "pytest", "pytest-xdist", "hypothesis", "mpmath"]
+PACKAGES = [*PROJECT["dependencies"], "pytest", "pytest-xdist", "hypothesis", "mpmath", "pandas"]
 PIP = ["-m", "pip", "install", "--quiet", "--only-binary", ":all:"]
 
 
@@ -81,11 +82,17 @@ def arm(home, is_new):
     return [launcher], {"PYTHONHOME": root / "usr", "PYTHONPATH": f"{home / 'site'}:{ROOT}"}
 
 
+def apple(home, is_new):
+    home.mkdir(parents=True, exist_ok=True)
+    options = {"PYTEST_PLUGINS": "apple_silicon", "PYTEST_XDIST_AUTO_NUM_WORKERS": 0}
+    return [sys.executable], {"PYTHONPATH": f"{ROOT}:{ROOT / 'tools'}", **options}
+
+
 def environment(settings):
     return os.environ | {name: str(value) for name, value in settings.items()}
 
 
-PLATFORMS = {**dict.fromkeys(PYTHONS, python), "windows": windows, "arm": arm}
+PLATFORMS = {**dict.fromkeys(PYTHONS, python), "windows": windows, "arm": arm, "apple": apple}
 
 
 def passes(home, arguments):
@@ -102,7 +109,15 @@ def passes(home, arguments):
         "--quick",
         *arguments,
     ]
-    return not subprocess.run([*command, *pytest], cwd=ROOT, env=environment(settings)).returncode
+    pipes = {
+        "stdin": subprocess.PIPE,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+    }  # Wine takes no files
+    with subprocess.Popen([*command, *pytest], cwd=ROOT, env=environment(settings), **pipes) as process:
+        for text in iter(process.stdout.read1, b""):
+            print(text.decode(errors="replace"), end="", flush=True)
+    return not process.returncode
 
 
 def main(words):

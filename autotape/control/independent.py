@@ -31,7 +31,7 @@ def run_steps(body: Trace, carry: Tensors, length: int) -> tuple[Tensors, Tensor
     tracer = body.tracer
     taken = [*tracer.captures.values(), *tracer.reads.values()]
     graph = Graph([*[value for _, value in taken], *body.inputs], tracer.nodes, body.outputs)
-    stays = tracer.writes or any(map(is_placed, graph.inputs)) or ((own := assumed()) and own.keeps_loops)
+    stays = tracer.writes or any(map(is_placed, graph.inputs)) or ((own := assumed()) and own.is_only_trace)
     traced = None if stays else _traced(graph, carry, length)
     if traced is None:
         return staged_scan(body, carry, (), length, False)

@@ -12,7 +12,7 @@ from autotape.core.placement import sized_constant
 from autotape.core.primitives import ASTYPE, COUNT
 from autotape.core.sharing import SHARED, private
 from autotape.core.sizes import SIZE_TYPES, SymbolicSize
-from autotape.core.symbolic import Size
+from autotape.core.symbolic import Size, is_size, symbol
 from autotape.core.tensor import BORROWED, Array, Shape, Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.views import refreshed
 from autotape.errors import ArgumentTypeError
@@ -156,10 +156,16 @@ def cast(value: TensorLike, dtype: np.dtype[Any]) -> Tensor:
     return run(ASTYPE, (tensor,), {"dtype": dtype})
 
 
+def fits_a_word(size: Size) -> bool:
+    return size.function is symbol or not size.is_whole or -(2**62) < size < 2**62
+
+
 def counted(start: Any, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
     """The numbers from `start` on, where that or the shape has a Size."""
     if dtype.kind in "iu" and dtype.itemsize < 8 and not shape and not 0 <= start <= np.iinfo(dtype).max:
         start = np.array(start, dtype).item()  # NumPy raises if it does not fit
+    if is_size(start) and not fits_a_word(start):
+        start = start.number()
     wide = np.dtype(np.int64 if type(number_like(start)) is int else float)
     return cast(run(COUNT, (), {"start": start, "shape": shape, "dtype": wide}), dtype)
 

@@ -72,7 +72,7 @@ class Guard(NamedTuple):
 class Assumptions:
     """Those of one trace, or of one program."""
 
-    keeps_loops = False  # whether loops stay loops, where ops on whole arrays would serve fewer sizes
+    is_only_trace = False  # as for an export: other sizes will get no trace of their own
 
     def __init__(self, symbols: Sequence[int]) -> None:
         self.values, self.serial = Values(symbols), next(_serials)
@@ -181,6 +181,11 @@ def _arithmetic(function: Function, exact: Callable[[Any, Any], Any] | None = No
             return function(assumptions.typical(a), assumptions.typical(b))
         if isinstance(a, np.generic) or isinstance(b, np.generic):  # NumPy's result would keep their dtype
             return function(*as_numbers((a, b)))
+        # These signs decide whether a power is an integer, a float or complex.
+        if function is operator.pow and (
+            b < 0 if _is_whole(a) and _is_whole(b) else not _is_whole(b) and a < 0
+        ):
+            return formula(function, 1.0 * a, b) if _is_whole(b) else function(*as_numbers((a, b)))
         return exact(a, b) if exact and _is_whole(a) and _is_whole(b) else formula(function, a, b)
 
     def reflected(a: Size, b: Any) -> Any:

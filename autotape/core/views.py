@@ -22,7 +22,7 @@ from autotape.core.interpreter import GuardLink, VariableLink
 from autotape.core.layout import Witness, assumed_orders, is_in_c_order, note_reshape
 from autotape.core.op import Attributes, Family, Gradient, Inputs, Op
 from autotape.core.placement import placement_of
-from autotape.core.symbolic import formula
+from autotape.core.symbolic import assumed, formula, has_sizes
 from autotape.core.tensor import BORROWED, Array, Shape, Tensor, wrap
 from autotape.core.writable import LEAST_ELEMENTS, is_alone, writable_copy
 from autotape.errors import ArgumentError, ArgumentTypeError, NotCompilableError, user_line
@@ -72,13 +72,32 @@ def note_view(
             and type(root_data) is not np.ndarray
             and _merges_axes(source.shape, result.shape)
         ):
-            witness, is_sure = Witness(), is_in_c_order(root_data)
+            witness, is_sure = Witness(), is_in_c_order(root_data) and not _rests_on_sizes(source)
             note_reshape(root_data, result if copies else witness, is_sure)
             if copies:
                 note_reshape(result._data, root, is_sure)
         if copies:
             return
     result._view = tuple.__new__(View, (*fields, parent, op, attributes, witness, indices))
+
+
+def _rests_on_sizes(source: Tensor) -> bool:
+    """Whether an exported model may meet sizes for which this has another layout."""
+    view, assumptions = source._view, assumed()
+    if not (
+        view and assumptions and assumptions.is_only_trace and has_sizes((view.root.shape, source.shape))
+    ):
+        return False
+    return not all(step.op.may_copy for step in view.steps())
+
+
+def note_copy_or_not(source: Tensor, result: Tensor) -> None:
+    """`result` is a copy unless `source` is contiguous."""
+    if _rests_on_sizes(source):
+        root = source._view.root
+        for data in (root._data, result._data):
+            if type(data) is not np.ndarray:
+                note_reshape(data, root, False)  # type: ignore[arg-type]
 
 
 def _merges_axes(old: Shape, new: Shape) -> bool:
@@ -224,9 +243,10 @@ def overwrite(target: Tensor, value: Tensor) -> None:
     if view is None:
         if not all(assumed_orders(target._data)):
             raise NotCompilableError(
-                f"the write at {user_line()} goes into a tensor that was reshaped, and whether that gave a "
-                "view depends on a memory order that traced and batched tensors do not have. Call .copy() "
-                "on the tensor before you reshape it."
+                f"the write at {user_line()} goes into a tensor that was reshaped or made contiguous, and "
+                "whether that gave a view depends on a memory order that traced and batched tensors do "
+                "not have, or on sizes that an export leaves open. Call .copy() on the tensor before you "
+                "reshape it."
             )
         target._data, target._id = _in_layout_of(target._data, value._data), value._id
     else:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from autotape.control import composite
 from autotape.core import symbolic, views
+from autotape.core.convert import fits_a_word
 from autotape.core.symbolic import Assumptions, Size, Values, sum_of_products, symbol, symbols_in
 from autotape.errors import Line, UnsupportedError, is_internal, user_line
 from autotape.export.builder import BOOL
@@ -24,8 +25,9 @@ from autotape.nn import upsampling
 from autotape.ops.numpy import indexing, shapes, statistics
 
 Bounds = tuple[float, float]
-# What these ask decides only on speed, on rounding, or between a view and a copy.
-_INDIFFERENT = {f.__code__ for f in (symbolic.exceeds, accumulator, views._of_layout)}
+# What these ask decides only on speed, on rounding, or between a view and a copy where no write shows it.
+# `Sizes` has checks of its own for large numbers.
+_INDIFFERENT = {f.__code__ for f in (symbolic.exceeds, accumulator, views._of_layout, fits_a_word)}
 _EQUALITIES = operator.eq, operator.ne
 
 
@@ -65,7 +67,7 @@ class Questions(Assumptions):
 
     def __init__(self, symbols: Sequence[int]) -> None:
         super().__init__(symbols)
-        self.keeps_loops = bool(symbols)
+        self.is_only_trace = bool(symbols)
         self.asked: dict[tuple[int, int], Question] = {}
 
     def guard(self, size: Size, by_user: bool = False) -> Any:

@@ -63,6 +63,8 @@ class Sizes:
             )
         if size.serial not in self._known:
             found = self._computed(size.function, size.arguments)
+            if size.is_whole and found.dtype == FLOAT64:
+                self._require_below(found, 2.0**53)
             self._known[size.serial] = size, self._root.cast(found, np.asarray(size.example).dtype)
         return self._known[size.serial][1]
 
@@ -72,7 +74,11 @@ class Sizes:
             return self.measured(*self._axes[arguments[0]])
         if function is sum_of_products:
             terms = [term[1:] if term[0] == 1 and len(term) > 1 else term for term in arguments]
-            return self._joined("Add", [self._joined("Mul", list(map(self, term))) for term in terms])
+            factors = [list(map(self, term)) for term in terms]
+            for term, parts in zip(arguments, factors, strict=True):
+                if _may_overflow(term):
+                    self._require_below(self._joined("Mul", [b.cast(x, FLOAT64) for x in parts]), 2.0**60)
+            return self._joined("Add", [self._joined("Mul", parts) for parts in factors])
         if function in (min, max) and len(arguments) == 1:
             (arguments,) = arguments
         if not all(type(x) is Size or isinstance(x, int | float | np.number) for x in arguments):
@@ -88,17 +94,30 @@ class Sizes:
                 bottom = b("Where", b("Equal", bottom, 0), 1, bottom)
             return b("Div", b("Sub", top, b("Mod", top, bottom)), bottom)
         floats = [b.cast(x, FLOAT64) for x in given]
+        if function is operator.truediv and floats[1].constant is None:
+            b.require(b("Not", b("Equal", floats[1], 0.0)), "a formula of the sizes divides by zero")
         if function in _ON_FLOATS:
             return b(_ON_FLOATS[function], *floats)
         if function in (round, math.log) and len(floats) == 1:
             return b("Round" if function is round else "Log", *floats)
         raise NoOperator(f"{_name(function)} of a dynamic size")
 
+    def _require_below(self, number: Wire, limit: float) -> None:
+        b = self._root
+        b.require(b("Less", b("Abs", number), limit), "a formula of the sizes gives too large an integer")
+
     def _joined(self, kind: str, parts: Sequence[Wire]) -> Wire:
         dtype = np.result_type(INT64, *[x.dtype for x in parts])
         return functools.reduce(
             lambda x, y: self._root(kind, x, y), [self._root.cast(x, dtype) for x in parts]
         )
+
+
+def _may_overflow(term: tuple[Any, ...]) -> bool:
+    """A modest multiple of an array's size cannot."""
+    coefficient, *factors = term
+    is_plain = all(x.function in (symbol, operator.floordiv) for x in factors)
+    return abs(coefficient) > 2**20 or not is_plain or len(set(map(id, factors))) < len(factors)
 
 
 def _name(function: Callable[..., Any]) -> str:

@@ -180,3 +180,36 @@ def test_the_covariance_of_one_variable_has_another_rank_and_fails():
     exported = Exported(lambda x: np.cov(x), normal(3, 5), dynamic_axes=[{0: "n"}])
     exported.agrees(normal(2, 5))
     exported.fails(normal(1, 5), match="does not suit")
+
+
+@pytest.mark.parametrize(
+    ("f", "good", "bad", "message"),
+    [
+        (lambda x: x * 2 ** (8 - len(x)), 8, 9, "does not suit"),
+        (lambda x: x / 2 ** len(x), 52, 64, "too large"),
+        (lambda x: x / len(x) ** 5, 4000, 8000, "too large"),
+        (lambda x: x * (1 / (300 - len(x))), 301, 300, "divides by zero"),
+    ],
+)
+def test_a_formula_of_sizes_fails_where_it_would_be_wrong(f, good, bad, message):
+    exported = Exported(f, np.ones(5), dynamic_axes=[{0: "n"}])
+    exported.agrees(np.ones(good), atol=0)
+    exported.fails(np.ones(bad), match=message)
+
+
+@pytest.mark.parametrize("width", [7, 8, 10])
+@pytest.mark.parametrize(
+    "cut",
+    [lambda y: np.ascontiguousarray(y[:, :8]), lambda y: y[:, ::2].reshape(-1), lambda y: y[:, :8].ravel()],
+)
+def test_a_write_that_shows_a_view_for_some_sizes_only_is_refused(cut, width):
+    def f(x, copies):
+        y = x.copy()
+        z = cut(y).copy() if copies else cut(y)
+        z[...] = 5
+        return y, z
+
+    axes = [{1: "width"}]
+    with pytest.raises(at.AutotapeError, match=r"\.copy\(\)|as a Python number"):
+        Exported(lambda x: f(x, False), normal(3, width), dynamic_axes=axes)
+    Exported(lambda x: f(x, True), normal(3, width), dynamic_axes=axes).agrees(normal(3, width))

@@ -411,3 +411,26 @@ def test_no_public_function_is_traced_for_sizes_that_it_does_not_serve():
         else:
             general += 1
     assert general > 500
+
+
+@pytest.mark.parametrize(
+    ("f", "sizes"),
+    [
+        (lambda x: x * 2 ** (8 - len(x)), [9, 12]),
+        (lambda x: len(x) ** (7 - len(x)), [9]),
+        (lambda x: (8 - len(x)) ** 0.5, [9, 3]),
+        (lambda x: np.log(x / 2 ** len(x)), [61, 62, 100]),
+        (lambda x: np.log(x / len(x) ** 5), [8000]),
+        (lambda x: x * (len(x) is x.size // 2 * 2), [8, 9]),
+    ],
+)
+def test_a_formula_of_sizes_changes_its_type_as_in_python(f, sizes):
+    check(f, lambda n: [np.ones(n)], [(n,) for n in [5, 6, 7, *sizes]])
+
+
+@pytest.mark.parametrize("count", [len, lambda x: int(x.sum())])
+def test_a_number_that_an_array_cannot_hold_raises(count):
+    f = at.function(lambda x: np.array([count(x)], np.uint8))
+    assert [f(np.ones(n))[0] for n in (5, 6, 255)] == [5, 6, 255]
+    with pytest.raises(OverflowError):
+        f(np.ones(256))

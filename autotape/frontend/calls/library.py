@@ -11,7 +11,7 @@ import numpy as np
 from autotape.core.convert import operand
 from autotape.core.dispatch import example_number, untransformed
 from autotape.core.symbolic import as_numbers, has_sizes, replaced
-from autotape.core.tensor import Tensor
+from autotape.core.tensor import Tensor, WeakTensor
 from autotape.core.tree import Record, flatten, tree_map
 from autotape.core.variable import Stateful
 from autotape.core.versions import Versioned
@@ -21,6 +21,7 @@ from autotape.frontend.effects.deferred import defer
 from autotape.frontend.operations.containers import ANY_CONTAINER
 from autotape.frontend.operations.items import refuse_change
 from autotape.frontend.operations.lending import Loan, lend, refuse_stale_arrays
+from autotape.frontend.operations.numbers import require_fit
 from autotape.frontend.operations.snapshots import guard_object, noting_changes
 from autotape.frontend.operations.text import shown
 from autotape.frontend.state.buffers import for_writing, note_cut, outside_root, resolved
@@ -168,6 +169,11 @@ def _call_pure(session: Session, function: Any, name: str, args: list[Any], kwar
     )
     if loan.sizes and not is_ours:
         args, kwargs = _with_sizes(function, name, args, kwargs, loan)
+    if package == "numpy" and name in ("array", "asarray"):
+        dtype = kwargs.get("dtype", (*args, None, None)[1])
+        for number in loan.tensors:
+            if dtype is not None and type(number) is WeakTensor:
+                require_fit(session, number, np.dtype(dtype))
     if loan.has_generator and not module_of(function).startswith(_PASSING_ON):
         refuse("passes a generator of random numbers to a library")
     if subject is not None:

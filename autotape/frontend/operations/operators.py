@@ -10,7 +10,7 @@ import numpy as np
 
 from autotape.core.convert import is_array_like, peek
 from autotape.core.identity_list import IdentityList
-from autotape.core.symbolic import Size
+from autotape.core.symbolic import Size, as_numbers, has_sizes
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.core.variable import Variable
 from autotape.core.views import overwrite
@@ -176,6 +176,8 @@ def _shallow(session: Session, container: Any) -> Any:
 def _is_same(session: Session, a: Any, b: Any) -> bool:
     if a is None or b is None or a is b:
         return a is b
+    if {type(a), type(b)} <= {int, Size} and has_sizes((a, b)):
+        return operator.is_(*as_numbers((a, b)))
     if any(type(x) is WeakTensor and type(y) is bool for x, y in ((a, b), (b, a))):
         return peek(a if type(a) is WeakTensor else b, "`is`").item() is (b if type(a) is WeakTensor else a)
     if all(isinstance(x, Tensor | np.ndarray) and not isinstance(x, Variable) for x in (a, b)):

@@ -14,7 +14,7 @@ from autotape.core.sharing import shared_view
 from autotape.core.sizes import static_shape
 from autotape.core.symbolic import Size, as_numbers, has_sizes
 from autotape.core.tensor import Array, Shape, Tensor, TensorLike, wrap
-from autotape.core.views import is_contiguous
+from autotape.core.views import is_contiguous, note_copy_or_not
 from autotape.errors import ArgumentError
 from autotape.ops.declare import public, refuse_options
 from autotape.ops.numpy.elementwise import astype, copy_op, in_order_of
@@ -74,8 +74,9 @@ def asarray(
     _only_cpu("asarray", device)
     if isinstance(a, Tensor):
         result = astype(a, a.dtype if dtype is None else dtype, copy=bool(copy))
-        if result is a and order in ("C", "F") and not is_contiguous(operand(a if order == "C" else a.T)):
-            result = a.copy(order)
+        if result is a and order in ("C", "F"):
+            result = a if is_contiguous(operand(a if order == "C" else a.T)) else a.copy(order)
+            note_copy_or_not(a, result)
         shared = result is a
     elif type(a) is Size:
         result, shared = operand(a) if dtype is None else cast(a, _dtype(dtype)), False

@@ -22,7 +22,7 @@ from autotape.core.sizes import (
 )
 from autotape.core.symbolic import has_sizes
 from autotape.core.tensor import Array, Axis, Shape, Spec, Tensor, TensorLike
-from autotape.core.views import is_contiguous, reshape_copies
+from autotape.core.views import is_contiguous, note_copy_or_not, reshape_copies
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.kernels.library.strided import contiguous
 from autotape.ops.batching import along_next_axis
@@ -198,6 +198,7 @@ def ravel(a: TensorLike, order: str = "C") -> Tensor:
     result = reshape(a, (a.size,), order)
     if result._view is not None and not is_contiguous(operand(a if order == "C" else transpose(a))):
         result._view = None  # unlike reshape, NumPy's ravel copies whatever is not contiguous
+    note_copy_or_not(a, result)
     return result
 
 

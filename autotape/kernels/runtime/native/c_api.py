@@ -57,7 +57,9 @@ def dict_item(table: Lanes, key: Lanes) -> Lanes:
     if not FREE_THREADED:
         return retained(call_python(code, "PyDict_GetItem", table, key))
     found = code.scratch(INT64, 1)
-    code.call("PyDict_GetItemRef", INT, table.ir, key.ir, found.as_integer().ir)
+    status = code.call("PyDict_GetItemRef", INT, table.ir, key.ir, found.as_integer().ir)
+    with code.when(Lanes(code, status, INT32) < 0, likely=False):  # the key has no hash
+        code.call("PyErr_Clear", VOID)
     return found[0]
 
 
