@@ -50,13 +50,13 @@ def windows(home, is_new):
         "WINEDEBUG": "-all",
         "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase=n,b",  # Microsoft's C library, not Wine's
         "WINEPATH": paths(home / "python", home / "python/Library/bin"),
-        "PYTHONPATH": paths(home / "site", ROOT),
+        "PYTHONPATH": paths(ROOT),
         "AUTOTAPE_CACHE_DIR": paths(home / "cache"),
     }
     if is_new:
         conda(home / "python", "--platform", "win-64", "python=3.11")
         # Later versions of NumPy call functions that Wine 8 lacks.
-        wheels(home / "site", ["win_amd64"], "numpy==2.2.6", "scipy==1.15.3", "colorama")
+        wheels(home / "python/Lib/site-packages", ["win_amd64"], "numpy==2.2.6", "scipy==1.15.3", "colorama")
         run("wine", "winecfg", "-v", "win10", env=environment(settings))
     return ["wine", home / "python/python.exe"], settings
 
@@ -74,12 +74,12 @@ def arm(home, is_new):
         run(*apt, "install", "--download-only", "--no-install-recommends", "python3.11", "libstdc++6")
         for package in home.glob("archives/*.deb"):
             run("dpkg", "-x", package, root)
-        wheels(home / "site", ["manylinux_2_28_aarch64", "manylinux2014_aarch64"])
+        wheels(root / "usr/lib/python3/dist-packages", ["manylinux_2_28_aarch64", "manylinux2014_aarch64"])
         # With this as its sys.executable, a test can start Python again.
         emulator = f"qemu-aarch64-static -cpu neoverse-n1 -L '{root}' -0 '{launcher}'"
         launcher.write_text(f"#!/bin/sh\nexec {emulator} '{root}/usr/bin/python3.11' \"$@\"\n")
         launcher.chmod(0o755)
-    return [launcher], {"PYTHONHOME": root / "usr", "PYTHONPATH": f"{home / 'site'}:{ROOT}"}
+    return [launcher], {"PYTHONHOME": root / "usr", "PYTHONPATH": ROOT}
 
 
 def apple(home, is_new):

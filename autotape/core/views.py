@@ -97,7 +97,7 @@ def note_copy_or_not(source: Tensor, result: Tensor) -> None:
         root = source._view.root
         for data in (root._data, result._data):
             if type(data) is not np.ndarray:
-                note_reshape(data, root, False)  # type: ignore[arg-type]
+                note_reshape(data, root, False)
 
 
 def _merges_axes(old: Shape, new: Shape) -> bool:

@@ -277,6 +277,8 @@ def test_manager_falls_back_and_deletes_only_its_own(tmp_path):
         manager.save(step, [step])
     for name in ("step-00000002.safetensors", "step-00000003.safetensors.0123abcd.draft", "notes"):
         (tmp_path / name).write_bytes(b"")
+        if os.name == "nt":  # with no lock, only its age shows that a draft is abandoned
+            os.utime(tmp_path / name, (10**9, 10**9))
     with pytest.warns(RuntimeWarning, match="00000002.*empty.*Restored step 1"):
         assert (manager.restore([w]), w) == (1, 1)
     manager.save(3, [w])

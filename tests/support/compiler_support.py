@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 
 import numpy as np
 
@@ -73,8 +74,11 @@ def fenced(array, at_end):
     room = array.nbytes + -array.nbytes % page
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
     for fence in (0, page + room):
-        address = ctypes.c_void_p(memory.ctypes.data + fence)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+        address, size = ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(page)
+        if os.name == "nt":
+            assert ctypes.windll.kernel32.VirtualProtect(address, size, 1, ctypes.byref(ctypes.c_ulong()))
+        else:
+            assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
     start = page + (room - array.nbytes) * at_end
     copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array

@@ -127,6 +127,10 @@ def test_importing_autotape_loads_nothing_heavy():
     assert not {"numba", "llvmlite", "scipy", "hypothesis"} & set(loaded)
 
 
+has_owners = pytest.mark.skipif(os.name == "nt", reason="Windows has access lists")
+
+
+@has_owners
 def test_the_cache_is_private_whatever_the_umask(tmp_path, monkeypatch):
     monkeypatch.setenv("AUTOTAPE_CACHE_DIR", str(tmp_path / "new" / "cache"))
     earlier = os.umask(0)
@@ -138,6 +142,7 @@ def test_the_cache_is_private_whatever_the_umask(tmp_path, monkeypatch):
     assert cache.load("key") == b"code"
 
 
+@has_owners
 @pytest.mark.parametrize("mode", [0o020, 0o002])
 def test_code_that_others_can_write_is_not_loaded(folder, mode):
     cache.store("key", b"code")
@@ -153,6 +158,7 @@ def test_code_that_others_can_write_is_not_loaded(folder, mode):
     assert cache.load("key") is None
 
 
+@has_owners
 def test_code_that_another_user_owns_is_not_loaded(folder, monkeypatch):
     cache.store("key", b"code")
     if os.geteuid():

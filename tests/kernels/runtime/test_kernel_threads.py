@@ -1,6 +1,7 @@
 """Results are the same to the bit, however the work is shared out."""
 
 import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -63,7 +64,7 @@ done.set()
     assert run_python(code, AUTOTAPE_NUM_THREADS=3) == "0 0 0"
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="threads are counted through /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="threads are counted through /proc")
 def test_the_environment_sets_the_workers_and_a_child_gets_its_own():
     code = """
 import os
