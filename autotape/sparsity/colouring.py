@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autotape.core.tensor import Array
-from autotape.kernels.library.numba_kernels import kernel
+from autotape.kernels.library.handwritten import kernel
 from autotape.ops.numpy.sparse.pattern import Pattern
 
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from autotape.core.tensor import Array, Shape
-from autotape.kernels.library.numba_kernels import kernel
+from autotape.kernels.library.handwritten import kernel
 from autotape.ops.numpy.sparse.pattern import Pattern, pattern_of
 
 _DOUBLE = np.dtype(np.float64)

@@ -423,8 +423,8 @@ class Code:
         self.builder.position_at_end(end)
 
     @contextmanager
-    def loop(self, start: Lanes | int, stop: Lanes | int, step: int = 1) -> Iterator[Lanes]:
-        if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
+    def loop(self, start: Lanes | int, stop: Lanes | int, step: Lanes | int = 1) -> Iterator[Lanes]:
+        if type(start) is int and type(stop) is int and type(step) is int and start < stop <= start + step:
             yield self.integer(start)
             return
         counter = Cell(self.integer(start))
@@ -432,7 +432,7 @@ class Code:
             position = counter.value
             yield position
             counter.value = position.like(
-                self.builder.add(position.ir, position.full(step).ir, flags=["nsw"])
+                self.builder.add(position.ir, self.matched(position, step)[1].ir, flags=["nsw"])
             )
 
     def vector_loop(

@@ -22,6 +22,11 @@ class Cpu(NamedTuple):
         return not {"+fma", "+neon"}.isdisjoint(self.features.split(","))
 
     @property
+    def tile_vectors(self) -> int:
+        """A tile's width: the sums, one row of the right operand and one broadcast must fit the registers."""
+        return (self.registers - 1) // (ROWS + 1)
+
+    @property
     def masks_are_free(self) -> bool:
         return self.vector_bytes == 64
 

@@ -10,9 +10,8 @@ from numba import extending, types
 from numba.np.numpy_support import as_dtype, from_dtype
 
 from autotape.kernels import Dtype
-from autotape.kernels.codegen import formulas, vector_math
-from autotape.kernels.codegen.builder import FLOAT64, INT64, Cell, Code, Lanes, Pointer, llvm_type, new_module
-from autotape.kernels.codegen.host import cpu
+from autotape.kernels.codegen import emitted
+from autotape.kernels.codegen.builder import INT64, Code, Lanes, Pointer, llvm_type, new_module
 
 F = TypeVar("F", bound=Callable[..., Any])
 # In a kernel's signature: the address of elements of the kernel's dtype, and that of 64-bit integers.
@@ -126,60 +125,18 @@ _overload(operator.getitem, operator.getitem, (AddressType, types.Integer))
 _overload(operator.setitem, operator.setitem, (AddressType, types.Integer, types.Number))
 
 
-def _width(address: Pointer) -> int:
-    return cpu().lanes(address.dtype.itemsize)
+filled, load, store = lifted(emitted.filled), lifted(emitted.load), lifted(emitted.store)
 
 
 @lifted
 def lanes(address: Pointer) -> Lanes:
-    """How many of these elements fill a vector."""
-    return address.code.integer(_width(address))
+    return address.code.integer(emitted.lanes(address))
 
 
 @lifted
 def scratch(model: Pointer) -> Pointer:
     """Room on the stack for 64 such elements."""
     return model.code.scratch(model.dtype, 64)
-
-
-@lifted
-def filled(address: Pointer, number: Lanes) -> Lanes:
-    """A vector of these elements, with `number` in every lane."""
-    return number.astype(address.dtype).spread(_width(address))
-
-
-def load_up_to(address: Pointer, count: Lanes, fill: Lanes | None = None) -> Lanes:
-    code, width = address.code, _width(address)
-    result = Cell(code.constant(0, address.dtype, width))
-    with code.either(count >= width) as (if_whole, if_part):
-        with if_whole:
-            result.value = address.load(width)
-        with if_part:
-            mask = code.first_lanes(count, width)
-            some = address.load(width, mask)
-            result.value = some if fill is None else mask.select(some, fill.astype(address.dtype))
-    return result.value
-
-
-# load(address, count, fill=0): a vector's worth of elements, or only `count` and then `fill`.
-load = lifted(load_up_to)
-
-
-@lifted
-def store(address: Pointer, count: Lanes, vector: Lanes) -> None:
-    """Write the vector, or only its first `count` lanes."""
-    code, vector = address.code, vector.astype(address.dtype)
-    with code.either(count >= vector.width) as (if_whole, if_part):
-        with if_whole:
-            address.store(vector)
-        with if_part:
-            address.store(vector, code.first_lanes(count, vector.width))
-
-
-@lifted
-def widened(vector: Lanes) -> Lanes:
-    """In float64, for a long sum. Adding to it widens the other operand too."""
-    return vector.astype(FLOAT64)
 
 
 @lifted
@@ -191,11 +148,6 @@ def lane_sum(vector: Lanes) -> Lanes:
 def share_start(chunk: Lanes, chunks: Lanes, total: Lanes) -> Lanes:
     """Where a chunk's share of `total` items starts. Zero chunks means one."""
     return chunk * total // chunks.at_least(1)
-
-
-fetch_ahead, times_plus = lifted(Pointer.fetch_ahead), lifted(Lanes.times_plus)
-exp, log = lifted(vector_math.exp), lifted(vector_math.log)
-zero_rule = lifted(formulas.FORMULAS["zero_rule"].emit)
 
 
 def compile_kernel(function: Callable[..., Any], dtype: Dtype) -> list[str]:

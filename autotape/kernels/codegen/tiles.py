@@ -3,12 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from autotape.kernels.codegen.builder import Cell, Lanes, Pointer
-from autotape.kernels.codegen.host import ROWS, cpu
-
-
-def most_vectors() -> int:
-    """The tile's width: the sums, one row of the right operand and one broadcast must fit the registers."""
-    return (cpu().registers - 1) // (ROWS + 1)
 
 
 class Tile:

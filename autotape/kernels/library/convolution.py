@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.kernels import Array, Dtype, Shape
-from autotape.kernels.codegen.host import DEPTH, ROWS
-from autotape.kernels.library.numba_kernels import kernel
+from autotape.kernels.codegen.host import DEPTH, ROWS, cpu
+from autotape.kernels.library.handwritten import kernel
 from autotape.kernels.runtime.pool import NativeCall, chunks_for
 
 _TASK_ROWS, _TASKS, _MOST_PARTIALS = 128 * ROWS, 16, 16
@@ -155,4 +155,7 @@ def planned(what: str, layer: Geometry, dtype: Dtype, threads: int) -> NativeCal
     plan = np.concatenate([header, [len(tasks)], listed.ravel(), *tables], dtype=np.int64)
     cycles = math.prod(layer.result) * (math.prod(layer.filters[:3]) + 16) * dtype.itemsize / 64
     chunks = chunks_for(cycles, len(tasks))
-    return NativeCall(kernel("convolution.multiply", dtype).address, chunks, (chunks, plan), cycles)
+    vectors, most = -(-header[0] // cpu().lanes(dtype.itemsize)), cpu().tile_vectors
+    widths = tuple({min(vectors, most), (vectors - 1) % most + 1})
+    found = kernel("convolution.multiply", dtype, widths, what == "images")
+    return NativeCall(found.address, chunks, (chunks, plan), cycles)

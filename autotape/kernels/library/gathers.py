@@ -9,7 +9,7 @@ import numpy as np
 
 from autotape.errors import OutOfRangeError
 from autotape.kernels import Array
-from autotape.kernels.library.numba_kernels import kernel
+from autotape.kernels.library.handwritten import kernel
 from autotape.kernels.library.reductions import LONG_SUM, accumulator
 from autotape.kernels.library.strided import contiguous
 from autotape.kernels.runtime.pool import chunks_for, get_num_threads
@@ -70,8 +70,7 @@ def scatter_add(values: Array, indices: Sequence[Array], shape: tuple[int, ...])
     length = values.size // places.size
     # Every chunk reads all the places, which pays only if the rows are long.
     chunks = chunks_for(values.nbytes / 4, get_num_threads() if length >= 16 else 1)
-    name = "gathers.scatter_add" if out.dtype == values.dtype else "gathers.scatter_add_in_double"
-    launch = kernel(name, values.dtype).launch
+    launch = kernel("gathers.scatter_add", values.dtype, out.dtype != values.dtype).launch
     launch(chunks, chunks, out, np.ascontiguousarray(values), places, places.size, length, out.size // length)
     return out.astype(values.dtype, copy=False)
 

@@ -15,7 +15,7 @@ from numpy.linalg import _umath_linalg as lapack
 from autotape.kernels import Dtype
 from autotape.kernels.codegen.builder import ADDRESS, BYTE, INT32, INT64, Code, new_module
 from autotape.kernels.library import small_linalg
-from autotape.kernels.library.numba_kernels import kernel
+from autotape.kernels.library.handwritten import kernel
 from autotape.kernels.library.small_linalg import NO_EIGENVALUES, NO_SVD, NOT_POSITIVE_DEFINITE, SINGULAR
 from autotape.kernels.library.ufunc_loops import Operand, planned
 from autotape.kernels.runtime import pool

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotape.kernels import Array, Dtype, Shape
 from autotape.kernels.codegen.host import ROWS
-from autotape.kernels.library.numba_kernels import NumbaKernel, kernel
+from autotape.kernels.library.handwritten import Kernel, kernel
 from autotape.kernels.library.reductions import reduce
 from autotape.kernels.runtime.launchers import ByLayout, Function, Output, launcher
 from autotape.kernels.runtime.pool import chunks_for, get_num_threads
@@ -16,12 +16,13 @@ from autotape.kernels.runtime.pool import chunks_for, get_num_threads
 # Below these sizes NumPy measures faster, and its BLAS starts no threads to compete with ours.
 _LARGE_PRODUCT, _LARGE_WITH_VECTOR = 2**17, 2**16
 _SEGMENT = 4096
+THIN, _CACHED = 12, 2**17
 
 
 class Product(NamedTuple):
     """Launch as `kernel.launch(chunks, chunks, plan, out, *operands)`, the operands `swapped` or not."""
 
-    kernel: NumbaKernel
+    kernel: Kernel
     chunks: int
     plan: Array
     swapped: bool
@@ -133,12 +134,21 @@ def plan_product(
         listed, segments = (steps[:, None] + listed).reshape(-1, 3), len(starts)
 
     cycles = math.prod(batch) * k * dtype.itemsize * (m / 12 if as_dots else max(m, 6) * (n + 8) / 128)
-    parts = chunks_for(cycles, threads) if len(listed) < 2 * threads else 1
-    part_rows, part_columns = _part_size(m, n, max(parts, 1), 256 // dtype.itemsize)
+    parts = max(chunks_for(cycles, threads), 1) if len(listed) < 2 * threads else 1
+    part_rows, part_columns = _part_size(m, n, parts, panel := 256 // dtype.itemsize)
+    if is_thin := not as_dots and m <= THIN and b.column_stride == 1 and k * n * dtype.itemsize > _CACHED:
+        part_rows, part_columns = (
+            m,
+            -(-n // (max(parts, -(-m * n * dtype.itemsize // 2**14)) * panel)) * panel,
+        )
     tasks = len(listed) * (m if as_dots else -(-m // part_rows) * -(-n // part_columns))
     header = [m, n, a.row_stride, a.column_stride, b.row_stride, b.column_stride, part_rows, part_columns]
     plan = np.concatenate([header, [len(listed)], listed.ravel()], dtype=np.int64)
-    found = kernel("matmul.dots" if as_dots else "matmul.multiply", dtype)
+    found = (
+        kernel("matmul.thin", dtype, m)
+        if is_thin
+        else kernel(f"matmul.{'dots' if as_dots else 'multiply'}", dtype)
+    )
     return Product(found, chunks_for(cycles, tasks), plan, swapped, shape, segments)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autotape.kernels import Array, Dtype
-from autotape.kernels.library.numba_kernels import kernel
+from autotape.kernels.library.handwritten import kernel
 from autotape.kernels.library.strided import contiguous
 from autotape.kernels.runtime.launchers import ByLayout, Function, Output, launcher
 from autotape.kernels.runtime.pool import chunks_for

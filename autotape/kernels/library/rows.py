@@ -9,7 +9,7 @@ import numpy as np
 from autotape.errors import LabelError
 from autotape.kernels import Array, Dtype
 from autotape.kernels.library.gathers import all_below
-from autotape.kernels.library.numba_kernels import kernel
+from autotape.kernels.library.handwritten import kernel
 from autotape.kernels.library.strided import contiguous
 from autotape.kernels.runtime.launchers import ByLayout, Function, Output, launcher
 from autotape.kernels.runtime.pool import chunks_for

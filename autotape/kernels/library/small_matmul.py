@@ -53,8 +53,8 @@ def _numbers(matrices: Matrices) -> Shape:
 
 def _tile_size(m: int, n: int, width: int) -> tuple[int, int]:
     """Rows and vectors, which divide the product evenly where its sizes are fixed."""
-    needed = tiles.most_vectors() if n == VARIES else -(-n // width)
-    vectors = -(-needed // -(-needed // tiles.most_vectors()))
+    needed = cpu().tile_vectors if n == VARIES else -(-n // width)
+    vectors = -(-needed // -(-needed // cpu().tile_vectors))
     rows = min(12, (cpu().registers - 1 - vectors) // vectors)
     if not cpu().masks_are_free and (n == VARIES or n % width):
         rows -= 1  # the mask takes a register

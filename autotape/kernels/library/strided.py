@@ -7,7 +7,7 @@ import numpy as np
 
 from autotape.kernels import Array, Dtype, Shape
 from autotape.kernels.library.elementwise import merged_loops
-from autotape.kernels.library.numba_kernels import kernel
+from autotape.kernels.library.handwritten import kernel
 from autotape.kernels.runtime.pool import chunks_for
 
 Strided = tuple[tuple[int, Shape], ...]  # positions among some arrays, each with strides in elements
@@ -20,7 +20,7 @@ def transfer(target: Array, source: Array, adds: bool = False) -> None:
     plan = _plan(source.shape, target.strides, source.strides, source.dtype) if is_large else None
     if plan is not None:
         chunks = chunks_for(source.nbytes / 4, source.size)
-        kernel("strided.transfer", source.dtype).launch(chunks, chunks, plan, target, source, int(adds))
+        kernel("strided.transfer", source.dtype, adds).launch(chunks, chunks, plan, target, source)
     elif adds:
         target += source
     else:

@@ -10,7 +10,7 @@ from kernel_support import run_python
 
 from autotape.kernels.codegen import elementwise_loop
 from autotape.kernels.codegen.host import cpu
-from autotape.kernels.library import numba_kernels
+from autotape.kernels.library import handwritten
 from autotape.kernels.library.elementwise import Instruction
 from autotape.kernels.runtime import loader
 from autotape.kernels.runtime.native.tables import LOOPS
@@ -53,12 +53,12 @@ def test_vector_math_is_vector_instructions_without_calls(name, dtype):
         ("reductions.columns", ("add",), "add", 4),
         ("softmax.cross_entropy", (), PRODUCT, 8),
         ("softmax.cross_entropy_gradient", (), PRODUCT, 8),
-        ("gathers.scatter_add", (), "add", 1),
+        ("gathers.scatter_add", (False,), "add", 1),
     ],
 )
 @pytest.mark.slow
-def test_numba_kernels_are_vector_instructions_that_call_nothing(name, variant, instruction, least):
-    assembly = loader.assembly(numba_kernels.sources(name, SINGLE, *variant), ["entry"])
+def test_kernels_are_vector_instructions_that_call_nothing(name, variant, instruction, least):
+    assembly = loader.assembly(handwritten.sources(name, SINGLE, *variant), ["entry"])
     assert packed(instruction, assembly) >= least
     # From the entry to numba's function, and to get and free a workspace.
     assert assembly.count("\tcall") <= 1 + 2 * ("malloc" in assembly)
@@ -74,7 +74,7 @@ def test_code_for_another_cpu_has_its_registers(pose, widest):
 import runpy
 globals().update(runpy.run_path({__file__!r}))
 print(map_assembly("exp", SINGLE), "----")
-print(loader.assembly(numba_kernels.sources("matmul.dots", SINGLE), ["entry"]))
+print(loader.assembly(handwritten.sources("matmul.dots", SINGLE), ["entry"]))
 """
     listings = run_python(code, **pose).split("----")
     assert [max(re.findall("%([xyz])mm", listing)) for listing in listings] == [widest] * 2

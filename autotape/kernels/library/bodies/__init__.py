@@ -1,5 +1,5 @@
-"""The numba source of the hand-written kernels. It is imported only when one of them must be compiled.
+"""The source of the hand-written kernels. It is imported only when one of them must be compiled.
 
-A kernel must be unable to raise: that would call numba's runtime, which a warm process does not load.
-So where the step of a `range` is computed, `max(step, 1)` shows LLVM that it is not zero.
+Those of a training step emit their IR themselves. The others are numba functions, which must be unable to
+raise: that would call numba's runtime, which a warm process does not load.
 """

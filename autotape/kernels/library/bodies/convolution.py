@@ -8,77 +8,74 @@ from __future__ import annotations
 
 from autotape.kernels.codegen import tiles
 from autotape.kernels.codegen.builder import Cell, Lanes, Pointer
-from autotape.kernels.codegen.host import DEPTH, ROWS, cpu
-from autotape.kernels.codegen.numba_vectors import Data, Integers, helper, lanes, lifted, share_start
-from autotape.kernels.codegen.workspace import give_back, take
-from autotape.kernels.library.bodies.matmul import PANELS, VECTORS, pack_panel, panels_size
+from autotape.kernels.codegen.emitted import Data, Emitted, Integers, Share, filled, lanes
+from autotape.kernels.codegen.host import DEPTH, ROWS
+from autotape.kernels.codegen.workspace import workspace
+from autotape.kernels.library.bodies.matmul import PANELS, VECTORS
+from autotape.kernels.library.bodies.packing import PANEL_ROWS, pack_columns, pack_rows
 
 
-@lifted
-def _tile(
-    c: Pointer,
-    a: Pointer,
-    a_step: Lanes,
-    panel: Pointer,
-    rows: Pointer,
-    height: Lanes,
-    segments: Pointer,
-    count: Lanes,
-    columns: Lanes,
-    add: Lanes,
+def _summed(
+    left: list[Pointer], a_step: Lanes, panel: Pointer, segments: Pointer, count: Lanes, tile: tiles.Tile
 ) -> None:
-    code, width = c.code, cpu().lanes(c.dtype.itemsize)
-    # Rows past the edge repeat the last one, and are not stored.
-    left = [a + rows[2 * (height - 1).at_most(i)] for i in range(ROWS)]
-    for vectors in range(1, VECTORS + 1):
-        with code.when((columns + (width - 1)) // width == vectors):
-            mask = code.first_lanes(columns - (vectors - 1) * width, width)
-            tile = tiles.Tile(code.constant(0, c.dtype, width), ROWS, vectors, mask)
-            done = Cell(code.integer(0))
-            with code.loop(0, count) as number:
-                start, length, step = segments[3 * number], segments[3 * number + 2], vectors * width
-                starts = [row + start for row in left]
-                tile.accumulate(starts, a_step, panel + done.value * step, step, length, padded=True)
-                done.value += length
-            tile.store(lambda i: c + rows[2 * i + 1], height, columns, add)
+    code, step = panel.code, len(tile.masks) * tile.width
+    done = Cell(code.integer(0))
+    with code.loop(0, count) as number:
+        start, length = segments[3 * number], segments[3 * number + 2]
+        tile.accumulate([row + start for row in left], a_step, panel + done.value * step, step, length, True)
+        done.value += length
 
 
-@helper
-def _task(c: Data, a: Data, b: Data, plan: Integers, task: Integers, panels: Data) -> None:
-    n, a_step, b_row, b_column = plan[0], plan[1], plan[2], plan[3]
-    rows, m, segments, count = plan + task[0], task[1], plan + task[2], task[3]
-    width = lanes(c)
-    span, panel_size = VECTORS * width, (DEPTH + 16) * VECTORS * width
-    for left in range(0, n, PANELS * span):
-        right, first = min(left + PANELS * span, n), 0
-        while first < count:
-            last, depth = first, 0
-            while last < count and depth + segments[3 * last + 2] <= DEPTH:
-                length = segments[3 * last + 2]
-                for j in range(left, right, span):
-                    columns = min(span, right - j)
-                    step = (columns + width - 1) // width * width
-                    panel = panels + ((j - left) // span * panel_size + depth * step)
-                    source = b + (segments[3 * last + 1] + j * b_column)
-                    pack_panel(panel, step, source, b_row, b_column, length, columns)
-                last, depth = last + 1, depth + length
-            for i in range(0, m, ROWS):
-                for j in range(left, right, span):
-                    panel, height = panels + (j - left) // span * panel_size, min(ROWS, m - i)
-                    some, columns = segments + 3 * first, min(span, right - j)
-                    _tile(
-                        c + j, a, a_step, panel, rows + 2 * i, height, some, last - first, columns, first > 0
-                    )
-            first = last
-
-
-def multiply(chunk: int, chunks: int, plan: Integers, c: Data, a: Data, b: Data) -> None:
+@Emitted
+def multiply(
+    share: Share, plan: Integers, c: Data, a: Data, b: Data, widths: tuple[int, ...], is_transposed: bool
+) -> None:
     """The plan starts with n, a_step, b_row, b_column and the number of tasks, which follow.
 
     A task has the place and count of its rows, the same for its segments, and offsets into a, b and c.
+    `widths` are those of the tiles that occur, in vectors.
     """
-    panels = take(c, panels_size(c))
-    for number in range(share_start(chunk, chunks, plan[4]), share_start(chunk + 1, chunks, plan[4])):
+    code, width, (n, a_step, b_row, b_column) = c.code, lanes(c), (plan[i] for i in range(4))
+    span = VECTORS * width
+
+    def pack(panels: Pointer, source: Pointer, columns: Lanes, depth: Lanes, length: Lanes) -> None:
+        with code.loop(0, columns, span) as j:
+            some = (columns - j).at_most(span)
+            step = (some + (width - 1)) & -width
+            panel = panels + (j * PANEL_ROWS + depth * step)
+            if is_transposed:
+                pack_columns(panel, step, source + j * b_column, b_column, length, some)
+            else:
+                pack_rows(panel, step, source + j, b_row, length, some)
+
+    with workspace(c, PANELS * PANEL_ROWS * span) as panels, share.of(plan[4]) as number:
         task = plan + (5 + 7 * number)
-        _task(c + task[6], a + task[4], b + task[5], plan, task, panels)
-    give_back(panels)
+        rows, m, segments, count = plan + task[0], task[1], plan + task[2], task[3]
+        with code.loop(0, n, PANELS * span) as left:
+            columns, last = (n - left).at_most(PANELS * span), Cell(code.integer(0))
+            with code.repeat(lambda: last.value < count):
+                first, depth = last.value, Cell(code.integer(0))
+
+                def length() -> Lanes:
+                    return segments[3 * last.value.at_most(count - 1) + 2]
+
+                with code.repeat(lambda: (last.value < count) & (depth.value + length() <= DEPTH)):
+                    source = b + (task[5] + segments[3 * last.value + 1] + left * b_column)
+                    pack(panels, source, columns, depth.value, length())
+                    depth.value += length()
+                    last.value += 1
+                with code.loop(0, m, ROWS) as i, code.loop(0, columns, span) as j:
+                    # Rows past the edge repeat the last one, and are not stored.
+                    own = [rows + 2 * (i + row).at_most(m - 1) for row in range(ROWS)]
+                    sources = [a + (task[4] + row[0]) for row in own]
+                    targets, some = (
+                        [c + (task[6] + left + j + row[1]) for row in own],
+                        (columns - j).at_most(span),
+                    )
+                    for vectors in widths:
+                        with code.when((some + (width - 1)) // width == vectors):
+                            mask = code.first_lanes(some - (vectors - 1) * width, width)
+                            tile = tiles.Tile(filled(c, 0), ROWS, vectors, mask)
+                            panel = panels + j * PANEL_ROWS
+                            _summed(sources, a_step, panel, segments + 3 * first, last.value - first, tile)
+                            tile.store(targets.__getitem__, (m - i).at_most(ROWS), some, first > 0)

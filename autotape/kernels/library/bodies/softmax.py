@@ -3,133 +3,112 @@
 from __future__ import annotations
 
 from math import inf
-from typing import Any
 
-from autotape.kernels.codegen import formulas
-from autotape.kernels.codegen.builder import Lanes
-from autotape.kernels.codegen.numba_vectors import (
-    Data,
-    Integers,
-    exp,
-    filled,
-    helper,
-    lane_sum,
-    lanes,
-    lifted,
-    load,
-    log,
-    share_start,
-    store,
-    widened,
-    zero_rule,
-)
+from autotape.kernels.codegen.builder import Cell, Lanes, Pointer
+from autotape.kernels.codegen.emitted import Data, Emitted, Integers, Share, Sum, along, filled
+from autotape.kernels.codegen.formulas import FORMULAS, maximum
+from autotape.kernels.codegen.vector_math import exp, log
 
-_maximum = lifted(formulas.maximum)
+zero_rule = FORMULAS["zero_rule"].emit
 
 
-@lifted
-def _finite_maximum(vector: Lanes) -> Lanes:
-    top = vector.fold(formulas.maximum)
-    return (abs(top) < inf).select(top, 0.0).spread(vector.width)
+def _shift(x: Pointer, n: Lanes) -> Lanes:
+    tops = Cell(filled(x, -inf))
+    with along(x, n) as part:
+        tops.value = maximum(tops.value, part.load(x, -inf))
+    top = tops.value.fold(maximum)
+    return (abs(top) < inf).select(top, 0.0)
 
 
-@helper
-def _shift(x: Data, n: int) -> Any:
-    top = filled(x, -inf)
-    for i in range(0, n, lanes(x)):
-        top = _maximum(top, load(x + i, n - i, -inf))
-    return _finite_maximum(top)
+def _log_sum(x: Pointer, n: Lanes, shift: Lanes) -> Lanes:
+    total = Sum(x)
+    with along(x, n) as part:
+        total.add(exp(part.load(x, -inf) - shift))
+    return log(total.result().astype(x.dtype))
 
 
-@helper
-def _log_sum(x: Data, n: int, shift: Any) -> Any:
-    total = widened(filled(x, 0))
-    for i in range(0, n, lanes(x)):
-        total = total + exp(load(x + i, n - i, -inf) - shift)
-    return log(filled(x, lane_sum(total)))
-
-
-@helper
-def _weights(out: Data, x: Data, n: int) -> Any:
+def _weights(out: Pointer, x: Pointer, n: Lanes) -> Lanes:
     """Writes softmax before its division, and gives the factor that completes it."""
-    shift, total = _shift(x, n), widened(filled(x, 0))
-    for i in range(0, n, lanes(x)):
-        weight = exp(load(x + i, n - i, -inf) - shift)
-        store(out + i, n - i, weight)
-        total = total + weight
-    return filled(x, 1 / lane_sum(total))
+    shift, total = _shift(x, n), Sum(x)
+    with along(x, n) as part:
+        part.store(out, weight := exp(part.load(x, -inf) - shift))
+        total.add(weight)
+    return filled(x, 1 / total.result())
 
 
-def logsumexp(chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data) -> None:
-    for row in range(share_start(chunk, chunks, rows), share_start(chunk + 1, chunks, rows)):
+@Emitted
+def logsumexp(share: Share, rows: Lanes, n: Lanes, out: Data, x: Data) -> None:
+    with share.of(rows) as row:
         shift = _shift(x + row * n, n)
-        store(out + row, 1, _log_sum(x + row * n, n, shift) + shift)
+        out[row] = _log_sum(x + row * n, n, shift) + shift
 
 
-def logsumexp_gradient(chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data, g: Data) -> None:
-    for row in range(share_start(chunk, chunks, rows), share_start(chunk + 1, chunks, rows)):
+@Emitted
+def logsumexp_gradient(share: Share, rows: Lanes, n: Lanes, out: Data, x: Data, g: Data) -> None:
+    with share.of(rows) as row:
         result, upstream = out + row * n, filled(g, g[row])
         factor = _weights(result, x + row * n, n)
-        for i in range(0, n, lanes(x)):
-            store(result + i, n - i, zero_rule(load(result + i, n - i) * factor * upstream, upstream))
+        with along(x, n) as part:
+            part.store(result, zero_rule(part.load(result) * factor * upstream, upstream))
 
 
-def softmax(chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data) -> None:
-    for row in range(share_start(chunk, chunks, rows), share_start(chunk + 1, chunks, rows)):
-        result = out + row * n
-        factor = _weights(result, x + row * n, n)
-        for i in range(0, n, lanes(x)):
-            store(result + i, n - i, load(result + i, n - i) * factor)
+@Emitted
+def softmax(share: Share, rows: Lanes, n: Lanes, out: Data, x: Data) -> None:
+    with share.of(rows) as row:
+        factor = _weights(result := out + row * n, x + row * n, n)
+        with along(x, n) as part:
+            part.store(result, part.load(result) * factor)
 
 
-def softmax_gradient(chunk: int, chunks: int, rows: int, n: int, out: Data, g: Data, y: Data) -> None:
-    for row in range(share_start(chunk, chunks, rows), share_start(chunk + 1, chunks, rows)):
-        start, stop, total = row * n, (row + 1) * n, widened(filled(g, 0))
-        for i in range(start, stop, lanes(g)):
-            weight = load(y + i, stop - i)
-            total = total + zero_rule(load(g + i, stop - i) * weight, weight)
-        for i in range(start, stop, lanes(g)):
-            weight, upstream = load(y + i, stop - i), load(g + i, stop - i)
-            slope = zero_rule(upstream * weight, weight) - weight * lane_sum(total)
-            store(out + i, stop - i, zero_rule(slope, upstream))
+@Emitted
+def softmax_gradient(share: Share, rows: Lanes, n: Lanes, out: Data, g: Data, y: Data) -> None:
+    with share.of(rows) as row:
+        start, total = row * n, Sum(g)
+        with along(g, n) as part:
+            weight = part.load(y + start)
+            total.add(zero_rule(part.load(g + start) * weight, weight))
+        mean = filled(g, total.result())
+        with along(g, n) as part:
+            weight, upstream = part.load(y + start), part.load(g + start)
+            part.store(out + start, zero_rule(zero_rule(upstream * weight, weight) - weight * mean, upstream))
 
 
-def log_softmax(chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data) -> None:
-    for row in range(share_start(chunk, chunks, rows), share_start(chunk + 1, chunks, rows)):
-        start, stop, shift = row * n, (row + 1) * n, _shift(x + row * n, n)
-        log_sum = _log_sum(x + start, n, shift)
-        for i in range(start, stop, lanes(x)):
-            store(out + i, stop - i, load(x + i, stop - i) - shift - log_sum)
+@Emitted
+def log_softmax(share: Share, rows: Lanes, n: Lanes, out: Data, x: Data) -> None:
+    with share.of(rows) as row:
+        shift = _shift(own := x + row * n, n)
+        log_sum = _log_sum(own, n, shift)
+        with along(x, n) as part:
+            part.store(out + row * n, part.load(own) - shift - log_sum)
 
 
-def log_softmax_gradient(chunk: int, chunks: int, rows: int, n: int, out: Data, g: Data, y: Data) -> None:
-    for row in range(share_start(chunk, chunks, rows), share_start(chunk + 1, chunks, rows)):
-        start, stop, total = row * n, (row + 1) * n, widened(filled(g, 0))
-        for i in range(start, stop, lanes(g)):
-            total = total + load(g + i, stop - i)
-        for i in range(start, stop, lanes(g)):
-            upstream = load(g + i, stop - i)
-            slope = upstream - exp(load(y + i, stop - i)) * lane_sum(total)
-            store(out + i, stop - i, zero_rule(slope, upstream))
+@Emitted
+def log_softmax_gradient(share: Share, rows: Lanes, n: Lanes, out: Data, g: Data, y: Data) -> None:
+    with share.of(rows) as row:
+        start, total = row * n, Sum(g)
+        with along(g, n) as part:
+            total.add(part.load(g + start))
+        whole = filled(g, total.result())
+        with along(g, n) as part:
+            upstream = part.load(g + start)
+            part.store(out + start, zero_rule(upstream - exp(part.load(y + start)) * whole, upstream))
 
 
-def cross_entropy(chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data, labels: Integers) -> None:
-    for row in range(share_start(chunk, chunks, rows), share_start(chunk + 1, chunks, rows)):
-        shift = _shift(x + row * n, n)
-        store(out + row, 1, _log_sum(x + row * n, n, shift) - (x[row * n + labels[row]] - shift))
+@Emitted
+def cross_entropy(share: Share, rows: Lanes, n: Lanes, out: Data, x: Data, labels: Integers) -> None:
+    with share.of(rows) as row:
+        shift = _shift(own := x + row * n, n)
+        out[row] = _log_sum(own, n, shift) - (own[labels[row]] - shift)
 
 
-@lifted
-def _indicator(model: Lanes, position: Lanes) -> Lanes:
-    return (model.code.ramp(model.width) == position).astype(model.dtype)
-
-
+@Emitted
 def cross_entropy_gradient(
-    chunk: int, chunks: int, rows: int, n: int, out: Data, x: Data, labels: Integers, g: Data
+    share: Share, rows: Lanes, n: Lanes, out: Data, x: Data, labels: Integers, g: Data
 ) -> None:
-    for row in range(share_start(chunk, chunks, rows), share_start(chunk + 1, chunks, rows)):
-        result, upstream = out + row * n, filled(g, g[row])
+    with share.of(rows) as row:
+        result, upstream, label = out + row * n, filled(g, g[row]), labels[row]
         factor = _weights(result, x + row * n, n)
-        for i in range(0, n, lanes(x)):
-            slope = load(result + i, n - i) * factor - _indicator(factor, labels[row] - i)
-            store(result + i, n - i, zero_rule(upstream * slope, upstream))
+        with along(x, n) as part:
+            is_label = x.code.ramp(factor.width) == label - part.start
+            slope = part.load(result) * factor - is_label.astype(x.dtype)
+            part.store(result, zero_rule(upstream * slope, upstream))

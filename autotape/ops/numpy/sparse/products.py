@@ -8,7 +8,7 @@ import numpy as np
 from autotape.core.convert import cast
 from autotape.core.op import Case, Family, Op
 from autotape.core.tensor import Array, Shaped, Spec, Tensor, wrap
-from autotape.kernels.library.numba_kernels import kernel
+from autotape.kernels.library.handwritten import kernel
 from autotape.kernels.library.strided import contiguous
 from autotape.kernels.runtime.pool import NativeCall, chunks_for
 from autotape.ops.batching import Batch
