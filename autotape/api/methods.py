@@ -16,6 +16,7 @@ from autotape.core.convert import PYTHON_NUMBERS, operand, peek, values
 from autotape.core.dispatch import active
 from autotape.core.placement import MEASURED, PlacedSize
 from autotape.core.tensor import Array, Tensor, TensorLike, WeakTensor
+from autotape.core.variable import Variable
 from autotape.core.views import overwrite
 from autotape.errors import ArgumentError, ArgumentTypeError, is_users_call
 from autotape.ops.numpy import (
@@ -266,7 +267,7 @@ def _is_not_numeric(value: object) -> bool:
 
 
 _MATRIX, _multiply = np.matrix, ew.multiply
-_DENSE = frozenset([Tensor, WeakTensor, np.ndarray, *PYTHON_NUMBERS])
+_DENSE = frozenset([Tensor, Variable, WeakTensor, np.ndarray, *PYTHON_NUMBERS])
 
 
 def _times_other(self: Tensor, other: Any) -> Any:

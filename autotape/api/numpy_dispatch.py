@@ -39,6 +39,8 @@ def _name_of(function: Any) -> str:
 
 
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    if method == "__call__" and not options and (function := FUNCTIONS.get(_names.get(ufunc, ""))):
+        return function(*inputs)
     name = _name_of(ufunc) if method == "__call__" else f"{_name_of(ufunc)}.{method}"
     function = FUNCTIONS.get(name)
     if function is None:

@@ -20,7 +20,7 @@ from autotape.errors import user_line
 from autotape.graph.ir import Graph, Value
 from autotape.graph.tracer import Tracer, standing_in
 from autotape.tape.record import Cut, Inside
-from autotape.tape.tape import Recorder
+from autotape.tape.recorder import Recorder
 
 Tensors = Sequence[Tensor]
 

@@ -129,6 +129,7 @@ def _on_placement(op: Op, inputs: Inputs, attributes: Attributes, placeholder: P
 
 
 EAGER = Eager()
+NO_ATTRIBUTES: Attributes = {}
 ACTIVE: ContextVar[Interpreter] = local("autotape_interpreter", EAGER)
 active = ACTIVE.get
 # Whether a backward pass is being traced. Its ops only repeat checks that the forward pass has made.
@@ -149,19 +150,14 @@ def run(op: Op, inputs: Inputs, attributes: Attributes) -> Result:
 
 
 def run_unary(op: Op, x: Tensor, attributes: Attributes) -> Tensor:
-    top = active()
-    if op.overridden or _listener_keys != top.record_keys:
-        return run(op, (x,), attributes)
-    return top.apply_unary(op, x, attributes)
+    """`run`, for an op that may take a link's `shortcut`."""
+    result = active().shortcut(op, attributes, x)
+    return run(op, (x,), attributes) if result is None else result
 
 
 def run_binary(op: Op, x: Tensor, y: Tensor) -> Tensor:
-    top = active()
-    return (
-        run(op, (x, y), {})
-        if op.overridden or _listener_keys != top.record_keys
-        else top.apply_binary(op, x, y)
-    )
+    result = active().shortcut(op, NO_ATTRIBUTES, x, y)
+    return run(op, (x, y), {}) if result is None else result
 
 
 def outside_listeners(top: Interpreter) -> list[Listener]:

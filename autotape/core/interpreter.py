@@ -45,12 +45,12 @@ class Interpreter:
     def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Result:
         return self.below.apply(op, inputs, attributes)
 
-    def apply_unary(self, op: Op, x: Tensor, attributes: Attributes) -> Tensor:
-        """`apply` for a built-in op that gives one float for one float. A link may have a shorter way."""
-        return self.apply(op, (x,), attributes)
+    def shortcut(self, op: Op, attributes: Attributes, x: Any, y: Any = None, /) -> Tensor | None:
+        """The result of a built-in op that gives one float for floats, if this link has a short way to it.
 
-    def apply_binary(self, op: Op, x: Tensor, y: Tensor) -> Tensor:
-        return self.apply(op, (x, y), {})
+        The one or two operands are as the user gave them. A Python number takes its partner's dtype.
+        """
+        return None
 
     def chain(self) -> Iterator[Interpreter]:
         link = self

@@ -223,7 +223,7 @@ class _TimedEntries(Entries):
         if backward.sweep.relevant is not None:
             self._needed &= backward.sweep.relevant
 
-    def drain(self) -> Iterator[list[Any]]:
+    def drain(self, first: object = None) -> Iterator[list[Any]]:
         for fields in super().drain():
             self._begin(as_entry(fields))
             yield fields

@@ -19,7 +19,7 @@ from autotape.forward.table import Table
 from autotape.forward.tangents import Carried, Tangent, reach_of
 from autotape.ops.custom import custom_rule
 from autotape.tape.record import FLAT, Entry, as_entry, as_ids, why_not_recorded
-from autotape.tape.tape import Recorder
+from autotape.tape.recorder import Recorder
 from autotape.tape.zeros.kinks import may_go_on
 from autotape.tape.zeros.poles import Singularity, may_be_singular
 from autotape.tape.zeros.squares import with_smooth_form

@@ -1,7 +1,8 @@
 """Scaled dot-product attention."""
 
+import itertools
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,11 +18,13 @@ from autotape.ops.nn.softmax import softmax
 from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.elementwise import minimum, where
 from autotape.ops.numpy.logic import isfinite
-from autotape.ops.numpy.shapes import moveaxis
+from autotape.ops.numpy.shapes import concatenate, moveaxis
 from autotape.transforms.control_flow import scan
 
 # Queries go in blocks of so many, unless all scores together are few.
 _BLOCK, _FEW_SCORES = 64, 2**18
+# Causal attention goes in up to so many bands of at least two blocks, each without the keys after it.
+_BANDS = 4
 Causal = bool | Literal["last"]
 
 
@@ -123,9 +126,10 @@ def _attention(
         else:
             is_bad = ~(isfinite(k).all(-1) & isfinite(v).all(-1))[..., None, :]
         k, v = (where(isfinite(x), x, 0) for x in (k, v))
-    keys = k.mT
+    per_key = k.mT, columns, mask, is_bad if isolates_nan and mask is not None else None
 
-    def attention_block(queries: Tensor, rows: Tensor, mask: Tensor | None) -> Tensor:
+    def attention_block(queries: Tensor, rows: Tensor, values: Tensor, *per_key: Any) -> Tensor:
+        keys, columns, mask, is_bad = per_key
         if isolates_nan:
             is_finite = isfinite(queries)
             queries, is_bad_query = where(is_finite, queries, 0), ~is_finite.all(-1, keepdims=True)
@@ -139,24 +143,35 @@ def _attention(
             earlier = rows[:, None] >= columns
             visible = earlier if visible is None else visible & earlier
         if visible is None or mask is None:
-            result = softmax(scores if visible is None else where(visible, scores, -math.inf)) @ v
+            result = softmax(scores if visible is None else where(visible, scores, -math.inf)) @ values
             return _spoiled(result, is_bad_query | (rows[:, None] >= first_bad)) if isolates_nan else result
         has_key = visible.any(-1, keepdims=True)
-        result = softmax(where(visible, scores, cast(where(has_key, -math.inf, 0.0), scores.dtype))) @ v
+        result = softmax(where(visible, scores, cast(where(has_key, -math.inf, 0.0), scores.dtype))) @ values
         if isolates_nan:
             result = _spoiled(result, is_bad_query | (visible & is_bad).any(-1, keepdims=True))
         return where(has_key, result, 0)
 
     size = math.prod(broadcast_shapes(*[x.shape[:-2] for x in (q, k, v)])) * length * count
     if not (exceeds(upper_bound(length), 2 * _BLOCK) and exceeds(upper_bound(size), _FEW_SCORES)):
-        return attention_block(q, arange(length, dtype=np.int32), mask)
+        return attention_block(q, arange(length, dtype=np.int32), v, *per_key)
 
-    def step(_: None, rows: Tensor) -> tuple[None, Tensor]:
-        queries = q[..., rows, :]
-        block_mask = mask if mask is None or mask.shape[-2] == 1 else mask[..., rows, :]
-        return None, attention_block(queries, rows, block_mask)
+    def band(blocks: Tensor, end: int | None) -> Tensor:
+        """With the keys before `end`."""
+        keys, columns, mask, is_bad = (x if x is None or end is None else x[..., :end] for x in per_key)
+        values = v if end is None else v[..., :end, :]
 
-    # A compiled scan recomputes each step for the gradient, so the scores of one block exist at a time.
+        def step(_: None, rows: Tensor) -> tuple[None, Tensor]:
+            block_mask = mask if mask is None or mask.shape[-2] == 1 else mask[..., rows, :]
+            return None, attention_block(q[..., rows, :], rows, values, keys, columns, block_mask, is_bad)
+
+        # A compiled scan recomputes each step for the gradient, so the scores of one block exist at a time.
+        return scan(step, None, blocks)[1]
+
     blocks = minimum(arange(length + -length % _BLOCK, dtype=np.int32), length - 1).reshape(-1, _BLOCK)
-    results = moveaxis(scan(step, None, blocks)[1], 0, -3)
+    if causal and type(length) is type(count) is int and (bands := min(_BANDS, len(blocks) // 2)) > 1:
+        cuts, before = [len(blocks) * i // bands for i in range(bands + 1)], (count - length) * are_last
+        parts = [band(blocks[a:b], max(b * _BLOCK + before, 1)) for a, b in itertools.pairwise(cuts)]
+        results = moveaxis(concatenate(parts), 0, -3)
+    else:
+        results = moveaxis(band(blocks, None), 0, -3)
     return results.reshape((*results.shape[:-3], blocks.size, v.shape[-1]))[..., :length, :]

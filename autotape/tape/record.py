@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.context import local
-from autotape.core.dispatch import LISTENERS
+from autotape.core.dispatch import LISTENERS, NO_ATTRIBUTES
 from autotape.core.op import ZERO_SLOPE, Attributes, Family, Gradient, Inputs, Op, Result, Rule, domain_of
 from autotape.core.placement import is_placed
 from autotape.core.primitives import STOP_GRADIENT
@@ -74,7 +74,7 @@ class RulePlan:
     def __init__(self, op: Op, gradient: Gradient, wanted: Wanted) -> None:
         last = len(op.inputs) - 1
         self.wanted = wanted
-        self.positions = [position for position, is_wanted in enumerate(wanted) if is_wanted]
+        self.positions = tuple([position for position, is_wanted in enumerate(wanted) if is_wanted])
         self.specs: Any = None  # those of the last entry
         # The sweep's cache of `rules_on_arrays`: for all entries, or else by shapes and attributes.
         self.on_arrays: Any = None
@@ -171,10 +171,13 @@ class Entries:
     def __reversed__(self) -> Iterator[Entry]:
         return reversed(list(self))
 
-    def drain(self) -> Iterator[list[Any]]:
-        """Takes out each entry's fields, last to first."""
+    def drain(self, first: Callable[[list[Any]], object] = len) -> Iterator[list[Any]]:
+        """Takes out each entry's fields, last to first. Before each, `first` may take some by itself."""
         fields = self._fields
-        while fields:
+        while True:
+            first(fields)
+            if not fields:
+                return
             last = fields[-_WIDTH:]
             del fields[-_WIDTH:]
             yield last
@@ -236,6 +239,8 @@ def as_ids(output_ids: Any) -> tuple[int, ...]:
 class Record:
     """The state of one tape."""
 
+    # Native code reads these.
+    __slots__ = ("__dict__", "__weakref__", "entries", "is_open", "muted", "pauses", "tracked")
     has_tangents = False  # it is forward mode's, which keeps a tangent for as long as anything has its ID
 
     def __init__(self, watches_variables: bool) -> None:
@@ -267,6 +272,21 @@ class Record:
         if tensor._view is not None:
             self.roots.add(tensor._view.root._id)
 
+    def notice(self, variable: Any) -> None:
+        """A Variable is being read."""
+        key = variable._id
+        if key in self.tracked or self.muted or not self.watches_variables:
+            return
+        if variable._data.dtype.kind not in "fc":
+            return
+        if variable._trainable:
+            self.watched.add(key)
+            self.tracked.add(key)
+            self.variables[key] = variable
+            self.may_have_gaps |= key in self.passed_over
+        else:
+            self.passed_over.add(key)
+
     @property
     def paused(self) -> bool:
         return bool(self.pauses) and self in PAUSED.get()
@@ -292,7 +312,7 @@ class Record:
             reason = CUT
         if reason or True not in flags:
             self.entries.append(
-                (op, ids, ids_of(result), reason or UNWATCHED, ZERO_SLOPE, {}, specs, (), None)
+                (op, ids, ids_of(result), reason or UNWATCHED, ZERO_SLOPE, NO_ATTRIBUTES, specs, (), None)
             )
             if True in flags:
                 self.note_cut(op, result if single else result[0])
@@ -300,11 +320,7 @@ class Record:
 
         wanted = tuple(flags)
         plan = gradient.plans.get(wanted) or plan_for(op, gradient, wanted)
-        saved = []
-        for position in plan.saved:
-            data = inputs[position]._data
-            is_lent = (ids[position] == BORROWED and data.ndim) or (SHARED and is_shared(data))
-            saved.append(data.copy() if is_lent else data)
+        saved = [kept(inputs[position]._data, ids[position]) for position in plan.saved]
         if single:
             output_ids = result._id
             out = result._data if plan.saves_out else None
@@ -389,6 +405,11 @@ class Record:
                 "records only where it was entered. Do the work there, give this thread a tape of its own, "
                 "or hand over at.stop_gradient(t)."
             )
+
+
+def kept(data: Any, tensor_id: int) -> Any:
+    """What a tape saves of an input. Its owner may change an array that is only lent."""
+    return data.copy() if (tensor_id == BORROWED and data.ndim) or (SHARED and is_shared(data)) else data
 
 
 def why_not_recorded(op: Op, result: Any) -> str | None:

@@ -1,13 +1,16 @@
 """The backward sweep: one loop over a tape's entries, last to first."""
 
+import functools
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
 
 from autotape.core.sizes import stretched_axes
-from autotape.core.tensor import Array, Tensor, wrap
+from autotape.core.tensor import Array, Shape, Tensor, wrap
 from autotape.kernels.library.reductions import reduce
+from autotape.kernels.runtime import tape_loops
+from autotape.kernels.runtime.cores import FREE_THREADED
 from autotape.ops.numpy.indexing import getitem_op
 from autotape.ops.numpy.products import matmul_op
 from autotape.tape.array_rules import rules_on_arrays
@@ -17,6 +20,7 @@ from autotape.tape.record import Entries, Entry, RulePlan, as_entry, plan_for
 from autotape.tape.rules import HALF, Rules, apply_rules, fitted
 
 _GETITEM, _MATMUL = getitem_op.op, matmul_op.op
+_stretched_axes = functools.lru_cache(maxsize=256)(stretched_axes)
 
 
 class Sweep:
@@ -69,7 +73,13 @@ class Sweep:
         )
         totals, held = gradients.totals, gradients.held
         own, add_array = (set(), gradients.add) if on_tensors else (gradients.own, gradients.add_array)
-        for fields in entries.drain():
+        is_native = not (on_tensors or FREE_THREADED) and type(self) is Sweep
+        usual = (
+            functools.partial(_usual_steps(), totals, own, held, sources, relevant, add_array)
+            if is_native
+            else len
+        )
+        for fields in entries.drain(usual):
             op, input_ids, output_id, recorded, gradient, attributes, specs, saved, out = fields
             if type(recorded) is str:
                 continue
@@ -81,7 +91,7 @@ class Sweep:
                 self.step(as_entry(fields), plan)
                 continue
 
-            # The same step on arrays. It sets the pace of eager code, and so is written out.
+            # The same step on arrays
             g = totals.get(output_id) if output_id in sources else totals.pop(output_id, None)
             if g is None:
                 continue
@@ -116,18 +126,20 @@ class Sweep:
                 gradients.add_parts(entry, apply_rules(entry, plan, wrap(g)))
                 g = entry = None  # type: ignore[assignment]
                 continue
-            number = 0  # zip and enumerate both measure slower
-            for position in plan.positions:
-                part, (shape, dtype) = parts[number], specs[position]
-                number += 1  # noqa: SIM113
-                if part.shape != shape:
-                    axes = stretched_axes(part.shape, shape)
-                    part = reduce(np.add, part, axes, True).reshape(shape)
-                if part.dtype is not dtype or dtype is HALF:
-                    part = fitted(wrap(part), shape, dtype)._data
-                if input_ids[position] in totals:
-                    add_array(input_ids[position], part)
-                else:
-                    totals[input_ids[position]] = part
+            for position, part in zip(plan.positions, parts, strict=False):
+                add_array(input_ids[position], _fitted(part, *specs[position]))
             g = part = parts = None
         return self.results()
+
+
+def _fitted(part: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    if part.shape != shape:
+        part = reduce(np.add, part, _stretched_axes(part.shape, shape), True).reshape(shape)
+    return part if part.dtype is dtype and dtype is not HALF else fitted(wrap(part), shape, dtype)._data
+
+
+@functools.cache
+def _usual_steps() -> Callable[..., object]:
+    """Most entries need only their kernel and a sum. Native code takes those."""
+    slots = {RulePlan: ["on_arrays", "positions", "variants"]}
+    return tape_loops.function({"matmul": _MATMUL, "fitted": _fitted}, slots)

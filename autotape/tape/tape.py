@@ -1,4 +1,4 @@
-"""The tape: its link in the chain, which writes its record, and the way from there into the sweep."""
+"""The tape: opening and closing it, and the way from its record into the sweep."""
 
 import functools
 import math
@@ -10,16 +10,13 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from autotape.core.convert import cast, operand
-from autotape.core.dispatch import ACTIVE, EAGER, active, interpreting, run, unobserved, untransformed
-from autotape.core.interpreter import GuardLink, Interpreter, VariableLink
-from autotape.core.op import Attributes, Inputs, Op, Result
+from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved, untransformed
 from autotape.core.origins import Origin, set_origin
-from autotape.core.sharing import SHARED, private
 from autotape.core.sizes import upper_bound
-from autotape.core.tensor import BORROWED, Shape, Tensor, next_id, wrap
+from autotape.core.tensor import Shape, Tensor, next_id, wrap
 from autotape.core.tree import Structure, flatten
-from autotape.core.variable import ASSIGNING, Variable
-from autotape.errors import ArgumentError, GradientError, scipy_counterpart, user_line
+from autotape.core.variable import Variable
+from autotape.errors import ArgumentError, GradientError
 from autotape.graph.ir import has_collective, widest_inside
 from autotape.ops.numpy.creation import zeros
 from autotape.ops.numpy.elementwise import copy_op
@@ -27,7 +24,8 @@ from autotape.tape.backward import Upstream, as_seed, backward, is_plain
 from autotape.tape.branches import needed_anyway
 from autotape.tape.paths import find_gap, leading_to, reached_from
 from autotape.tape.query import Query, require_tensors, target_leaves, targets_and_upstreams
-from autotape.tape.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Cut, Entries, Record
+from autotape.tape.record import MISSED_FORWARD, OWN_GRADIENT, PAUSED, Entries, Record
+from autotape.tape.recorder import Recorder
 from autotape.tape.rules import HALF
 from autotape.tape.sweep import Sweep
 
@@ -35,152 +33,11 @@ Unconnected = Literal["auto", "zero", "none", "error"]
 Pullback = Callable[[Sequence[Tensor | None]], list[Tensor | None]]
 
 
-_new, _ndarray = object.__new__, np.ndarray
-_NO_ATTRIBUTES: Attributes = {}
-
-
 class Workload(NamedTuple):
     """What a tape can tell of its backward pass."""
 
     widest: int  # the size of the largest gradient
     has_collective: bool
-
-
-class Recorder(VariableLink, GuardLink):
-    """An open tape's link in the chain. It passes each op on, and then records it."""
-
-    __slots__ = ("is_over_tangents", "is_plain", "record")
-
-    def __init__(self, below: Interpreter, record: Record) -> None:
-        self.below = below
-        self.records = (*below.records, record)
-        self.record_keys = below.record_keys | {id(record)}
-        self.record, self.is_plain = record, below is EAGER
-        self.is_over_tangents = not self.is_plain and any(other.has_tangents for other in below.records)
-
-    @property
-    def is_closed(self) -> bool:
-        return not self.record.is_open
-
-    def apply(self, op: Op, inputs: Inputs, attributes: Attributes) -> Result:
-        result = self.below.apply(op, inputs, attributes)
-        record = self.record
-        if record.is_open and not record.muted:
-            record.note(op, inputs, attributes, result)
-            if self.is_over_tangents:
-                record.let_tangents_go()
-        elif not record.is_open and record.is_listening:
-            record.overhear(op, inputs, result)
-        return result
-
-    def apply_binary(self, op: Op, x: Tensor, y: Tensor) -> Tensor:
-        """`apply`, unrolled for the usual case, which sets the pace of eager code."""
-        record, a, b, i, j = self.record, x._data, y._data, x._id, y._id
-        tracked = record.tracked
-        plan = op.gradient.plans.get((i in tracked, j in tracked))
-        if (
-            plan is None
-            or not self.is_plain
-            or record.muted
-            or record.pauses
-            or not record.is_open
-            or type(a) is not _ndarray
-            or type(b) is not _ndarray
-        ):
-            return self.apply(op, (x, y), _NO_ATTRIBUTES)
-        out = op.compute(a, b)
-        result = _new(Tensor)
-        result._data = out = out if type(out) is _ndarray else np.asarray(out)
-        result._id = made = next_id()
-        result._view = None
-        saved: Any = plan.saved
-        if saved:
-            if i == BORROWED and a.ndim and 0 in saved:
-                a = a.copy()
-            if j == BORROWED and b.ndim and 1 in saved:
-                b = b.copy()
-            if SHARED:
-                a, b = private(a) if 0 in saved else a, private(b) if 1 in saved else b
-            saved = (a, b) if len(saved) == 2 else (b,) if saved[0] else (a,)
-        specs, out = ((a.shape, a.dtype), (b.shape, b.dtype)), out if plan.saves_out else None
-        # Entries share their specs where they can, which spares memory and the garbage collector.
-        last = plan.specs
-        plan.specs = specs = last if last == specs else specs
-        record.entries.append((op, (i, j), made, plan, op.gradient, _NO_ATTRIBUTES, specs, saved, out))
-        tracked.add(made)
-        return result
-
-    def apply_unary(self, op: Op, x: Tensor, attributes: Attributes) -> Tensor:
-        record, a = self.record, x._data
-        plan = op.gradient.plans.get((x._id in record.tracked,))
-        if (
-            plan is None
-            or not self.is_plain
-            or record.muted
-            or record.pauses
-            or not record.is_open
-            or type(a) is not _ndarray
-        ):
-            return self.apply(op, (x,), attributes)
-        out = op.compute(a, **attributes) if attributes else op.compute(a)
-        result = _new(Tensor)
-        result._data = out = out if type(out) is _ndarray else np.asarray(out)
-        result._id = made = next_id()
-        result._view = None
-        last, specs = plan.specs, ((a.shape, a.dtype),)
-        plan.specs = specs = last if last == specs else specs
-        saved, out = (private(a) if SHARED else a,) if plan.saved else (), out if plan.saves_out else None
-        record.entries.append((op, (x._id,), made, plan, op.gradient, attributes, specs, saved, out))
-        record.tracked.add(made)
-        return result
-
-    def read(self, variable: Any) -> Tensor:
-        record = self.record
-        if (
-            variable._id not in record.tracked
-            and record.watches_variables
-            and not record.muted
-            and variable._data.dtype.kind in "fc"
-        ):
-            if variable._trainable:
-                record.watched.add(variable._id)
-                record.tracked.add(variable._id)
-                record.variables[variable._id] = variable
-                record.may_have_gaps |= variable._id in record.passed_over
-            else:
-                record.passed_over.add(variable._id)
-        return (EAGER if self.is_plain else self.below.nearest(VariableLink)).read(variable)
-
-    def check_write(self, tensor: Tensor) -> None:
-        record = self.record
-        if (
-            record.is_open
-            and not record.muted
-            and (tensor._id in record.watched or tensor._id in record.roots)
-        ):
-            raise GradientError(
-                "this tensor is watched, so it cannot be written into: the gradient would have no source. "
-                "Write into a copy (y = x.copy()), or use an at.Variable."
-            )
-        self.below.nearest(GuardLink).check_write(tensor)
-
-    def release(self, tensor: Tensor, action: str, on_purpose: bool) -> None:
-        if not on_purpose and self.record.is_recording(tensor):
-            remedy = (
-                "Assign at.stop_gradient(value) if no gradient should flow through it."
-                if action == ASSIGNING
-                else "If you have not, call the function through at.function. Or keep it a tensor: use "
-                "at.array([...]) in place of np.array, NumPy's functions in place of math's, and write into "
-                "at.zeros(...) in place of an ndarray. "
-                "To leave the tape on purpose, call .numpy(), .item() or at.stop_gradient."
-            )
-            raise GradientError(
-                f"a tape is recording this tensor. {action} would lose the gradient.{scipy_counterpart()} "
-                f"{remedy}"
-            )
-        if tensor._id in self.record.tracked and self.record.is_open and not self.record.muted:
-            self.record.cuts[next_id()] = Cut(action, user_line(), tensor._id)
-        self.below.nearest(GuardLink).release(tensor, action, on_purpose)
 
 
 class _Exit:

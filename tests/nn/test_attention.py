@@ -271,3 +271,20 @@ def test_masks_of_integers_and_complex_operands_are_refused():
         nn.attention(x, x, x, np.ones((3, 3), int))
     with pytest.raises(TypeError, match="real"):
         nn.attention(x * 1j, x, x)
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "kind", "causal"),
+    [
+        (192, 400, "none", True),
+        (193, 400, "boolean", True),
+        (577, 300, "none", True),
+        (260, 330, "none", "last"),
+    ],
+)
+def test_bands_leave_out_only_hidden_keys(queries, keys, kind, causal):
+    g, *arrays = operands(queries, keys)
+    seen = np.tri(queries, keys, (keys - queries) * (causal == "last"), bool)
+    mask = mask_of(kind, queries, keys)
+    found = value_and_gradients(functools.partial(nn.attention, mask=mask, causal=causal), g, *arrays)
+    assert_rounded(found, plain_attention(g, *arrays, seen if mask is None else seen & mask)[:4], g.dtype)

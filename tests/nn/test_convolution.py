@@ -23,6 +23,7 @@ from network_support import (
 import autotape as at
 from autotape import nn
 from autotape.kernels.codegen.host import DEPTH
+from autotape.kernels.library import winograd
 from autotape.testing import check_op
 
 NONE = ((0, 0), (0, 0))
@@ -337,3 +338,34 @@ def test_long_double_is_refused():
 def test_bad_padding(padding):
     with pytest.raises(ValueError, match="padding must be"):
         nn.conv2d(whole(2, 5, 5, 4), whole(3, 3, 4, 6), padding=padding)
+
+
+SAME, FEWEST = {"padding": ((1, 1), (1, 1))}, winograd.LEAST_CHANNELS
+WINOGRAD = {
+    "the fewest": ((winograd.LEAST_TILES, 2, 2, FEWEST), FEWEST, SAME, True),
+    "too few tiles": ((winograd.LEAST_TILES - 1, 2, 2, FEWEST), FEWEST, SAME, False),
+    "too few inputs": ((2, 8, 8, FEWEST - 1), FEWEST, SAME, False),
+    "too few outputs": ((2, 8, 8, FEWEST), FEWEST - 1, SAME, False),
+    "strided": ((8, 8, 8, FEWEST), FEWEST, {"stride": (1, 2), **SAME}, False),
+    "odd and ragged": ((3, 9, 11, 19), 37, {}, True),
+    "far padding": ((3, 5, 6, 32), 16, {"padding": ((3, 0), (2, 4))}, True),
+    "several blocks and parts": ((5, 13, 14, 130), 70, SAME, True),
+    "several parts of a sum": ((7, 13, 14, 16), 32, SAME, True),
+}
+
+
+@pytest.mark.parametrize(("compiled", "dtype"), [(False, "float32"), (True, "float64")])
+@pytest.mark.parametrize("case", WINOGRAD)
+def test_winograd(case, compiled, dtype, monkeypatch):
+    (images, outputs, options, is_used), verdicts, suits = WINOGRAD[case], set(), winograd.suits
+    monkeypatch.setattr(winograd, "suits", lambda layer: verdicts.add(suits(layer)) or suits(layer))
+    assert_convolves(images, (3, 3, images[3], outputs), dtype, compiled, **options)
+    assert verdicts == {is_used}
+
+
+def test_winograd_keeps_each_pixel_to_its_window():
+    x, w = np.zeros((2, 10, 10, 16), "f"), np.random.default_rng(0).normal(size=(3, 3, 16, 16)).astype("f")
+    x[0, 4, 5], x[1, 3, 8] = 1e30, np.nan
+    reached = np.zeros((2, 10, 10), bool)
+    reached[0, 3:6, 4:7] = reached[1, 2:5, 7:] = True
+    np.testing.assert_array_equal(nn.conv2d(x, w, padding="same").numpy().any(-1), reached)

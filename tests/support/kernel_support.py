@@ -53,6 +53,13 @@ WORKLOADS = {
         matmul(_random(9, 50_000), _random(50_000, 7)),
         matmul(_random(5, 40, 90), _random(5, 90, 70)),
         matmul(_random(501, 1001), _random(1001)),
+        matmul(_random(7, 403), _random(403, 1501)),
+    ],
+    "convolution": lambda: [
+        np.asarray(part)
+        for part in at.grad(lambda x, w: (at.nn.conv2d(x, w) ** 2).sum(), (0, 1))(
+            _random(9, 20, 21, 24), _random(3, 3, 24, 80)
+        )
     ],
     "reductions": lambda: [reduce(np.add, _random(701, 1501), axis, False) for axis in [(0,), (1,), (0, 1)]],
     "softmax": lambda: [rows.along_axis("softmax.softmax", 1, _random(1001, 301))],

@@ -12,7 +12,8 @@ from autotape.compiler.lowering.failures import BAD_INDEX, BAD_LABEL, NOT_MET, r
 from autotape.compiler.lowering.storing import formula_of, kind_of, user_formulas
 from autotape.core.tensor import Array, Shape
 from autotape.graph.ir import Node
-from autotape.kernels.codegen.builder import FLOAT64, INT64, Cell, Code, Lanes, from_libm
+from autotape.kernels.codegen.builder import FLOAT64, INT64, Cell, Code, Lanes
+from autotape.kernels.codegen.calls import from_libm
 from autotape.kernels.codegen.formulas import FORMULAS, apply_formula
 
 Elements = Sequence[Lanes]

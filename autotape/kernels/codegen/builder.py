@@ -6,7 +6,6 @@ flag is ever set, so a formula gives the same bits wherever it is emitted.
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -32,7 +31,7 @@ def llvm_type(dtype: Dtype, width: int = 0) -> Any:
     return ir.VectorType(scalar, width) if width else scalar
 
 
-def _suffix(dtype: Dtype, width: int) -> str:
+def suffix(dtype: Dtype, width: int) -> str:
     bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
     return f"{f'v{width}' if width else ''}{'f' if dtype.kind == 'f' else 'i'}{bits}"
 
@@ -103,7 +102,7 @@ class Lanes:
         """An LLVM intrinsic whose arguments and result are all of one type."""
         values = self.code.matched(self, *others)
         first = values[0]
-        full_name = f"llvm.{name}.{_suffix(first.dtype, first.width)}"
+        full_name = f"llvm.{name}.{suffix(first.dtype, first.width)}"
         return first.like(self.code.call(full_name, first.ir.type, *[value.ir for value in values]))
 
     def times_plus(self, factor: Any, addend: Any) -> Lanes:
@@ -152,7 +151,7 @@ class Lanes:
     def any(self) -> Lanes:
         if not self.width:
             return self
-        name = f"llvm.vector.reduce.or.{_suffix(BOOL, self.width)}"
+        name = f"llvm.vector.reduce.or.{suffix(BOOL, self.width)}"
         return Lanes(self.code, self.code.call(name, ir.IntType(1), self.ir), BOOL)
 
     def view(self, dtype: Any) -> Lanes:
@@ -220,6 +219,9 @@ class Pointer:
     def view(self, dtype: Dtype) -> Pointer:
         return Pointer(self.code, self.ir, dtype)
 
+    def only_if(self, condition: Lanes, otherwise: Pointer) -> Pointer:
+        return Pointer(self.code, self.code.builder.select(condition.ir, self.ir, otherwise.ir), self.dtype)
+
     def as_integer(self) -> Lanes:
         return Lanes(self.code, self.code.builder.ptrtoint(self.ir, llvm_type(INT64)), INT64)
 
@@ -231,11 +233,11 @@ class Pointer:
         address = self.code.builder.bitcast(self.ir, kind.as_pointer())
         if mask is None:
             return self._loaded(self.code.builder.load(address, align=self.dtype.itemsize), width)
-        return self._masked_read(f"load.{_suffix(self._stored, width)}.p0", address, width, mask)
+        return self._masked_read(f"load.{suffix(self._stored, width)}.p0", address, width, mask)
 
     def gather(self, offsets: Lanes, mask: Lanes | None = None) -> Lanes:
         width = offsets.width
-        name = f"gather.{_suffix(self._stored, width)}.v{width}p0"
+        name = f"gather.{suffix(self._stored, width)}.v{width}p0"
         return self._masked_read(name, self._addresses(offsets), width, mask)
 
     def store(self, value: Lanes, mask: Lanes | None = None) -> None:
@@ -246,12 +248,12 @@ class Pointer:
         if mask is None:
             self.code.builder.store(stored.ir, address, align=self.dtype.itemsize)
         else:
-            self._masked_write(f"store.{_suffix(self._stored, stored.width)}.p0", stored, address, mask)
+            self._masked_write(f"store.{suffix(self._stored, stored.width)}.p0", stored, address, mask)
 
     def scatter(self, offsets: Lanes, value: Lanes, mask: Lanes | None = None) -> None:
         """Where offsets repeat, the last lane wins."""
         width = offsets.width
-        name = f"scatter.{_suffix(self._stored, width)}.v{width}p0"
+        name = f"scatter.{suffix(self._stored, width)}.v{width}p0"
         self._masked_write(name, value.astype(self._stored).spread(width), self._addresses(offsets), mask)
 
     def prefetch(self) -> None:
@@ -449,45 +451,6 @@ class Code:
                 body(stop - left, self.first_lanes(left, width))
         elif left:
             body(self.integer(stop - left), self.first_lanes(left, width))
-
-
-def subroutine(formula: Callable[..., Lanes]) -> Callable[..., Lanes]:
-    """Emit a long formula once per module and type, as a function. Its result has its arguments' type."""
-
-    @functools.wraps(formula)
-    def call(*arguments: Lanes) -> Lanes:
-        code = arguments[0].code
-        first, *_ = values = code.matched(*arguments)
-        attribute = "alwaysinline" if code.inlines else "noinline"
-        name = f"{formula.__name__}.{_suffix(first.dtype, first.width)}.{attribute}"
-        if name not in code.module.globals:
-            inner = Code.define(code.module, name, *[first.ir.type] * (1 + len(values)), internal=True)
-            function = inner.builder.function
-            function.attributes.add(attribute)
-            inner.builder.ret(formula(*[Lanes(inner, a, first.dtype, first.width) for a in function.args]).ir)
-        return first.like(code.call(name, None, *[value.ir for value in values]))
-
-    return call
-
-
-def each_lane(function: Callable[..., Lanes], dtype: Dtype, *arguments: Lanes) -> Lanes:
-    """A scalar function applied lane by lane."""
-    code, width = arguments[0].code, max(argument.width for argument in arguments)
-    if not width:
-        return function(*arguments)
-    result = Cell(code.constant(0, dtype, width))
-    with code.loop(0, width) as position:
-        result.value = result.value.with_lane(position, function(*[a.lane(position) for a in arguments]))
-    return result.value
-
-
-def from_libm(name: str) -> Callable[..., Lanes]:
-    def scalar(*arguments: Lanes) -> Lanes:
-        first = arguments[0]
-        symbol = name + ("f" if first.dtype == FLOAT32 else "")
-        return first.like(first.code.call(symbol, first.ir.type, *[argument.ir for argument in arguments]))
-
-    return lambda *arguments: each_lane(scalar, arguments[0].dtype, *arguments)
 
 
 def new_module() -> Any:

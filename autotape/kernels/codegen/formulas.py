@@ -10,7 +10,8 @@ import numpy as np
 from autotape.kernels import Dtype
 from autotape.kernels.codegen import special_math as sm
 from autotape.kernels.codegen import vector_math as vm
-from autotape.kernels.codegen.builder import BOOL, Cell, Lanes, from_libm
+from autotape.kernels.codegen.builder import BOOL, Cell, Lanes
+from autotape.kernels.codegen.calls import from_libm
 from autotape.kernels.codegen.gelu import gelu_logit
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from autotape.kernels.codegen.builder import FLOAT32, FLOAT64, Cell, Lanes, from_libm, subroutine
+from autotape.kernels.codegen.builder import FLOAT32, FLOAT64, Cell, Lanes
+from autotape.kernels.codegen.calls import from_libm, subroutine
 from autotape.kernels.codegen.vector_math import exp, log1p, polynomial, sin
 
 # B(2n) / 2n, for the asymptotic series of digamma

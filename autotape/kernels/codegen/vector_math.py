@@ -10,16 +10,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from autotape.kernels.codegen.builder import (
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    INT64,
-    Cell,
-    Lanes,
-    from_libm,
-    subroutine,
-)
+from autotape.kernels.codegen.builder import FLOAT32, FLOAT64, INT32, INT64, Cell, Lanes
+from autotape.kernels.codegen.calls import from_libm, subroutine
 from autotape.kernels.codegen.host import cpu
 
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")

@@ -54,11 +54,11 @@ class Geometry(NamedTuple):
         """For the height and the width: the stride, the dilation and the padding in front."""
         return list(zip(self.stride, self.dilation, [before for before, _ in self.padding], strict=True))
 
-    @property
-    def partials(self) -> int:
-        """Into how many parts the sum for the filters' gradient is cut, so that threads can share it."""
-        rows, terms = self.images[0] * self.result[1], math.prod(self.result[:3])
-        return max(1, min(_MOST_PARTIALS, rows, terms // (2 * DEPTH), 2**19 // math.prod(self.filters)))
+
+def partials(layer: Geometry) -> int:
+    """Into how many parts the sum for the filters' gradient is cut, so that threads can share it."""
+    rows, terms = layer.images[0] * layer.result[1], math.prod(layer.result[:3])
+    return max(1, min(_MOST_PARTIALS, rows, terms // (2 * DEPTH), 2**19 // math.prod(layer.filters)))
 
 
 class _ConvolutionProduct(NamedTuple):
@@ -126,7 +126,7 @@ def _of_filters(layer: Geometry) -> tuple[Shape, list[_ConvolutionProduct], Shap
     taps = _grid((tall, layer.dilation[0] * line), (wide, layer.dilation[1] * channels), (inputs, 1))
     rows = np.stack([taps, np.arange(taps.size) * outputs], 1)
     lines, products = _grid((batch, height * line), (down, layer.stride[0] * line)), []
-    for number, some in enumerate(np.array_split(np.arange(lines.size), layer.partials)):
+    for number, some in enumerate(np.array_split(np.arange(lines.size), partials(layer))):
         segments = _segments(lines[some], some * (across * outputs), across, step, outputs)
         products.append(_ConvolutionProduct(rows, segments, number * taps.size * outputs))
     share = outputs // layer.groups

@@ -12,7 +12,8 @@ from numba.np.numpy_support import as_dtype, from_dtype
 
 from autotape.errors import ArgumentTypeError
 from autotape.kernels import Array, Dtype
-from autotape.kernels.codegen.builder import BYTE, Lanes, each_lane, llvm_type
+from autotape.kernels.codegen.builder import BYTE, Lanes, llvm_type
+from autotape.kernels.codegen.calls import each_lane
 from autotape.kernels.runtime import loader
 from autotape.kernels.runtime.building import BUILDING
 

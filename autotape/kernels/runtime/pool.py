@@ -24,7 +24,7 @@ from autotape.kernels.runtime.native.tables import MAX_THREADS
 
 Launch = Callable[..., int]
 _METH_FASTCALL = 0x80
-_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
 # The work, in rough cycles, that is worth a chunk, and below which releasing the GIL is not.
@@ -43,6 +43,11 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
+def fast_call(address: int) -> ctypes.Structure:
+    """What Python needs to call this code. It must outlive the function."""
+    return _MethodDefinition(b"kernel", address, _METH_FASTCALL, None)
+
+
 class _Pool:
     def __init__(self) -> None:
         from autotape.kernels.runtime import loader
@@ -59,7 +64,7 @@ class _Pool:
         self.started = 0
         self.kernels: list[Loaded] = []
         self._definitions = {
-            name: _MethodDefinition(b"kernel", self.library.address(name), _METH_FASTCALL, None)
+            name: fast_call(self.library.address(name))
             for name in ("launch", "prepared", "by_layout", "probe", "shortcut", "summarise")
         }
         self.launch: Launch = self.function("launch", np.ndarray)
@@ -68,7 +73,7 @@ class _Pool:
 
     def function(self, name: str, bound: Any) -> Any:
         """One of the runtime's native functions as a Python function, whose first argument is `bound`."""
-        return _new_function(ctypes.addressof(self._definitions[name]), bound, None)
+        return new_function(ctypes.addressof(self._definitions[name]), bound, None)
 
     def resize(self) -> None:
         wanted = get_num_threads() - 1

@@ -7,9 +7,10 @@ import numpy as np
 
 from autotape.core.dispatch import EAGER, interpreting, run
 from autotape.core.op import Case, Family, Op
-from autotape.core.symbolic import formula, has_sizes
+from autotape.core.symbolic import estimate, formula, has_sizes, is_within
 from autotape.core.tensor import Array, Shape, Spec, Tensor, wrap
 from autotape.kernels.library import convolution as kernels
+from autotape.kernels.library import winograd
 from autotape.kernels.library.convolution import Geometry
 from autotape.kernels.library.strided import contiguous
 from autotape.kernels.runtime.pool import NativeCall, get_num_threads
@@ -19,32 +20,27 @@ from autotape.ops.numpy.elementary import complex_from_parts
 from autotape.ops.numpy.indexing import add_slices
 
 
-def _call(a: Any, b: Any, *, what: str, layer: Geometry) -> NativeCall:
-    return kernels.planned(what, layer, a.dtype, get_num_threads())
+def _product_op(name: str, planned: Callable[..., NativeCall], partials: Callable[[Geometry], int]) -> Op:
+    """What the three have in common. It appears only in their expansions."""
+
+    def call(a: Any, b: Any, *, what: str, layer: Geometry) -> NativeCall:
+        return planned(what, layer, a.dtype, get_num_threads())
+
+    def spec(a: Any, b: Any, *, what: str, layer: Geometry) -> Spec:
+        """The gradient of the filters has a first axis that is still to be summed."""
+        shape = (formula(partials, layer), *layer.filters) if what == "filters" else getattr(layer, what)
+        return Spec(shape, a.dtype)
+
+    def compute(a: Array, b: Array, *, what: str, layer: Geometry) -> Array:
+        out = np.empty(*spec(a, b, what=what, layer=layer))
+        call(a, b, what=what, layer=layer).launch(out, contiguous(a), contiguous(b))
+        return out
+
+    return Op(name, compute, Family.OPAQUE, ("a", "b"), shape_rule=spec, native=natively(call))
 
 
-def _product_shape(what: str, layer: Geometry) -> Shape:
-    """The gradient of the filters has a first axis that is still to be summed."""
-    return (
-        (formula(getattr, layer, "partials"), *layer.filters) if what == "filters" else getattr(layer, what)
-    )
-
-
-def _product(a: Array, b: Array, *, what: str, layer: Geometry) -> Array:
-    out = np.empty(_product_shape(what, layer), a.dtype)
-    _call(a, b, what=what, layer=layer).launch(out, contiguous(a), contiguous(b))
-    return out
-
-
-# What the three have in common, on operands that are padded. It appears only in their expansions.
-_PRODUCT = Op(
-    "nn.segmented_product",
-    _product,
-    Family.OPAQUE,
-    ("a", "b"),
-    shape_rule=lambda a, b, what, layer: Spec(_product_shape(what, layer), a.dtype),
-    native=natively(_call),
-)
+_DIRECT = _product_op("nn.segmented_product", kernels.planned, kernels.partials)
+_WINOGRAD = _product_op("nn.winograd", winograd.planned, winograd.partials)
 
 
 def may_pad(padding: tuple[Shape, ...]) -> bool:
@@ -67,9 +63,14 @@ def _expansion(what: str) -> Callable[..., Tensor]:
             return complex_from_parts(
                 real, expand(a.real, b.imag, layer=layer) + expand(a.imag, b.real, layer=layer)
             )
-        a = padded(a, layer.upstream_padding if what == "images" else layer.padding)
-        result = run(_PRODUCT, (a, b), {"what": what, "layer": layer})
-        return result.sum(0) if what == "filters" else result
+        if winograd.suits(estimate(layer)):
+            result = run(_WINOGRAD, (a, b), {"what": what, "layer": layer})
+        else:
+            a = padded(a, layer.upstream_padding if what == "images" else layer.padding)
+            result = run(_DIRECT, (a, b), {"what": what, "layer": layer})
+        if what != "filters":
+            return result
+        return result[0] if is_within(result.shape[0], 1) else result.sum(0)
 
     return expand
 

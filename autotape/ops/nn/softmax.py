@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autotape.core.convert import operand
+from autotape.core.dispatch import run_binary
 from autotape.core.op import Case, Family
 from autotape.core.options import refuse_boolean
 from autotape.core.sizes import reduced_shape
@@ -101,7 +102,7 @@ def cross_entropy_op(logits: Array, labels: Array) -> Array:
 
 
 def _has_kernel(x: Tensor) -> bool:
-    return x.dtype.char in "fd"
+    return x._data.dtype.char in "fd"
 
 
 @public("logsumexp", "special.logsumexp")
@@ -143,15 +144,18 @@ def log_softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
 def cross_entropies(logits: TensorLike, labels: TensorLike) -> Tensor:
     """`-log_softmax(logits)` at each example's label."""
     logits, labels = inexact(logits), operand(labels)
-    if labels.dtype.kind not in "iub":
+    shape = logits._data.shape
+    if labels._data.dtype.kind not in "iub":
         raise ArgumentTypeError(
             f"labels must be integers that number the classes, but are {labels.dtype}. "
             f"Cast them with .astype(int), or pass real probabilities in the logits' shape, {logits.shape}."
         )
-    if not logits.ndim or labels.shape != logits.shape[:-1] or not logits.shape[-1]:
+    if not shape or labels._data.shape != shape[:-1] or not shape[-1]:
         raise ArgumentError(
             f"logits of shape {logits.shape} need labels of shape {logits.shape[:-1]}, one for each row of "
             f"at least one class, but the labels have shape {labels.shape}"
         )
+    if _has_kernel(logits):
+        return run_binary(cross_entropy_op.op, logits, labels)
     wide = widened(logits)
     return narrowed((cross_entropy_op if _has_kernel(wide) else _expand_cross_entropy)(wide, labels), logits)

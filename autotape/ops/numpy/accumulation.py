@@ -14,7 +14,7 @@ _SINGLE = np.dtype(np.float32)
 def inexact(x: TensorLike) -> Tensor:
     """`x` as an operand, in float64 if it holds integers or booleans."""
     x = operand(x)
-    return x if x.dtype.kind in "fc" else cast(x, np.dtype(float))
+    return x if x._data.dtype.kind in "fc" else cast(x, np.dtype(float))
 
 
 def widened(x: Tensor) -> Tensor:

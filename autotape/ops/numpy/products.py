@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import operand
-from autotape.core.dispatch import run, run_binary
+from autotape.core.dispatch import NO_ATTRIBUTES, active, run, run_binary
 from autotape.core.op import Case, Family, Op
 from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Array, Shape, Shaped, Spec, Tensor, TensorLike
@@ -94,6 +94,12 @@ def matmul(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> 
 
     Limit: outside `at.function`, SciPy's own sparse matrices take a tensor on their right only through `@`.
     """
+    if (
+        out is None
+        and not options
+        and (result := active().shortcut(_MATMUL, NO_ATTRIBUTES, x, y)) is not None
+    ):
+        return result
     if (type(x) is not Tensor and is_sparse(x)) or (type(y) is not Tensor and is_sparse(y)):
         refuse_options("matmul with a sparse matrix", **options)
         return deliver(sparse_product(x, y), out)

@@ -7,15 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, cast, operand, promote
-from autotape.core.dispatch import run_binary, run_unary
-from autotape.core.op import Attributes, Case, Declared, Family, Op
+from autotape.core.dispatch import NO_ATTRIBUTES, active, run, run_binary
+from autotape.core.op import Case, Declared, Family, Op
 from autotape.core.tensor import BORROWED, Array, Tensor, TensorLike, wrap
 from autotape.errors import ArgumentTypeError
 from autotape.kernels.library.elementwise import single
 from autotape.ops.declare import LARGE, declared, deliver, primitive, public, refuse_options
 from autotape.ops.numpy.shapes import broadcast_to
-
-_NO_ATTRIBUTES: Attributes = {}
 
 
 class Unary(Declared, Protocol):
@@ -67,7 +65,9 @@ def unary(
     def call(x: TensorLike, /, out: Any = None, **options: Any) -> Any:
         if out is not None or options:
             return with_options(call, (x,), out, **options)
-        return run_unary(op, x if type(x) is Tensor and x._view is None else operand(x), _NO_ATTRIBUTES)
+        if (result := active().shortcut(op, NO_ATTRIBUTES, x)) is not None:
+            return result
+        return run(op, (x if type(x) is Tensor and x._view is None else operand(x),), NO_ATTRIBUTES)
 
     return _named(call, op, aliases, doc)
 
@@ -94,15 +94,17 @@ def binary(
     def call(x: TensorLike, y: TensorLike, /, out: Any = None, **options: Any) -> Any:
         if out is not None or options:
             return with_options(call, (x, y), out, **options)
+        if (result := active().shortcut(op, NO_ATTRIBUTES, x, y)) is not None:
+            return result
         if type(x) is Tensor:
             if x._view is not None:
                 x = operand(x)
             if type(y) is Tensor:
-                return run_binary(op, x, y if y._view is None else operand(y))
+                return run(op, (x, y if y._view is None else operand(y)), {})
             if (type(y) is float or type(y) is int) and x._data.dtype.kind == "f":
-                return run_binary(op, x, wrap(np.array(y, x._data.dtype), BORROWED))
+                return run(op, (x, wrap(np.array(y, x._data.dtype), BORROWED)), {})
         elif type(y) is Tensor and (type(x) is float or type(x) is int) and y._data.dtype.kind == "f":
-            return run_binary(op, wrap(np.array(x, y._data.dtype), BORROWED), operand(y))
+            return run(op, (wrap(np.array(x, y._data.dtype), BORROWED), operand(y)), {})
         try:
             inputs = promote((x, y))
         except OverflowError:

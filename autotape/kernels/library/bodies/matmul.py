@@ -112,19 +112,15 @@ def _multiply_block(
             sliver = i // ROWS % SLIVERS
             with code.when(packs_left & (sliver == 0)):
                 packing.pack_slivers(slivers, a.at(i, start), a.column, depth, m - i)
-            rows = _either(packs_left, slivers + sliver * SLIVER, a.at(i, start))
+            rows = (slivers + sliver * SLIVER).only_if(packs_left, a.at(i, start))
             own = _Matrix(rows, a.row, packs_left.select(ROWS, a.column))
             with code.loop(left, right, span) as j:
                 columns = (right - j).at_most(span)
-                panel = _either(packs, panels + (j - left) * PANEL_ROWS, b.at(start, j))
+                panel = (panels + (j - left) * PANEL_ROWS).only_if(packs, b.at(start, j))
                 step = packs.select((columns + (width - 1)) & -width, b.row)
                 _multiply_tile(
                     c.moved(i, j), own, panel, step, (m - i).at_most(ROWS), columns, depth, start > 0
                 )
-
-
-def _either(condition: Lanes, first: Pointer, second: Pointer) -> Pointer:
-    return Pointer(first.code, first.code.builder.select(condition.ir, first.ir, second.ir), first.dtype)
 
 
 @Emitted

@@ -47,3 +47,8 @@ class ShortcutTable:
     ENTRY, UNIFORM, MOST_ELEMENTS, INPUTS, OUTPUTS, DTYPES = range(6)
     MOST_ARRAYS = 19
     RECORD_SIZE = DTYPES + MOST_ARRAYS
+
+
+# Of a sweep: the entries that native code takes before other threads and Ctrl-C get a turn, and the elements
+# up to which it adds by itself.
+MOST_STEPS, SMALL_SUM = 1024, 4096
