@@ -46,7 +46,7 @@ class Interpreter:
         return self.below.apply(op, inputs, attributes)
 
     def shortcut(self, op: Op, attributes: Attributes, x: Any, y: Any = None, /) -> Tensor | None:
-        """The result of a built-in op that gives one float for floats, if this link has a short way to it.
+        """The result of a built-in op with one output, if this link has a short way to it.
 
         The one or two operands are as the user gave them. A Python number takes its partner's dtype.
         """

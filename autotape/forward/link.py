@@ -31,7 +31,6 @@ class ForwardLink(Recorder):
 
     def __init__(self, below: Interpreter, table: Table) -> None:
         super().__init__(below, table)
-        self.is_plain = False
         # A tape beneath keeps plain IDs, and may bring a value back after its lease has ended.
         self._lets_go = not is_tracing() and all(record.has_tangents for record in below.records)
 

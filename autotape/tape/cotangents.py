@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import operand
-from autotape.core.dispatch import is_tracing, run
+from autotape.core.dispatch import is_tracing, run_binary
 from autotape.core.placement import is_placed, placement_of
 from autotape.core.symbolic import estimating
 from autotape.core.tensor import Array, Shape, Tensor, wrap
@@ -38,7 +38,7 @@ class Cotangents:
 
     def add(self, tensor_id: int, part: Tensor) -> None:
         earlier = self.totals.get(tensor_id)
-        self.totals[tensor_id] = part if earlier is None else run(ew.add.op, (earlier, part), {})
+        self.totals[tensor_id] = part if earlier is None else run_binary(ew.add.op, earlier, part)
 
     def take(self, tensor_id: int) -> Tensor | None:
         return self.totals.pop(tensor_id, None)

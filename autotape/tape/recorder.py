@@ -1,32 +1,36 @@
 """An open tape's link in the chain, which writes its record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from autotape.core.dispatch import EAGER, LISTENERS
+from autotape.core.dispatch import EAGER, LISTENERS, NO_ATTRIBUTES
 from autotape.core.interpreter import GuardLink, Interpreter, VariableLink
-from autotape.core.op import Attributes, Inputs, Op, Result
+from autotape.core.op import ZERO_SLOPE, Attributes, Inputs, Op, Result
 from autotape.core.sharing import SHARED
-from autotape.core.tensor import BORROWED, Tensor, next_id
+from autotape.core.tensor import BORROWED, Array, Tensor, next_id, wrap
 from autotape.core.variable import ASSIGNING, Variable
 from autotape.errors import GradientError, scipy_counterpart, user_line
 from autotape.kernels.runtime import tape_loops
 from autotape.kernels.runtime.cores import FREE_THREADED
-from autotape.tape.record import Cut, Entries, Record, RulePlan, kept
+from autotape.tape.record import UNWATCHED, Cut, Entries, Record, RulePlan, kept
 
 
 class Recorder(VariableLink, GuardLink):
     """An open tape's link in the chain. It passes each op on, and then records it."""
 
-    __slots__ = ("is_over_tangents", "is_plain", "key", "record")
+    __slots__ = ("is_over_tangents", "plain_keys", "record")
 
     def __init__(self, below: Interpreter, record: Record) -> None:
         self.below = below
         self.records = (*below.records, record)
-        self.key = id(record)
-        self.record_keys = below.record_keys | {self.key}
-        self.record, self.is_plain = record, below is EAGER
-        self.is_over_tangents = not self.is_plain and any(other.has_tangents for other in below.records)
+        self.record_keys = below.record_keys | {id(record)}
+        # Those keys in order, if the chain has nothing but tapes.
+        has_only_tapes = type(self) is Recorder and (
+            below is EAGER or (type(below) is Recorder and below.plain_keys)
+        )
+        self.plain_keys: tuple[int, ...] = tuple(map(id, self.records)) if has_only_tapes else ()
+        self.record = record
+        self.is_over_tangents = not self.plain_keys and any(other.has_tangents for other in below.records)
 
     @property
     def is_closed(self) -> bool:
@@ -45,13 +49,13 @@ class Recorder(VariableLink, GuardLink):
 
     def shortcut(self, op: Op, attributes: Attributes, *operands: Any) -> Tensor | None:
         """Native code, which sets the pace of eager ops, replaces this method once it is of use."""
-        if self.is_plain and op.gradient.plans and not FREE_THREADED:
+        if self.plain_keys and op.gradient.plans and not FREE_THREADED:
             Recorder.shortcut = _native_shortcut()  # type: ignore[method-assign, assignment]
         return None
 
     def read(self, variable: Any) -> Tensor:
         self.record.notice(variable)
-        return (EAGER if self.is_plain else self.below.nearest(VariableLink)).read(variable)
+        return self.below.nearest(VariableLink).read(variable)
 
     def check_write(self, tensor: Tensor) -> None:
         record = self.record
@@ -85,13 +89,25 @@ class Recorder(VariableLink, GuardLink):
         self.below.nearest(GuardLink).release(tensor, action, on_purpose)
 
 
+def _note(
+    record: Record,
+    op: Op,
+    arrays: Sequence[Array],
+    ids: Sequence[int],
+    attributes: Attributes,
+    result: Tensor,
+) -> None:
+    record.note(op, tuple(map(wrap, arrays, ids)), attributes, result)
+
+
 def _native_shortcut() -> Callable[..., Tensor | None]:
     known = {"Tensor": Tensor, "Variable": Variable, "BORROWED": BORROWED, "next_id": next_id}
     known |= {"LISTENERS": LISTENERS, "SHARED": SHARED, "notice": Record.notice, "kept": kept}
+    known |= {"ZERO_SLOPE": ZERO_SLOPE, "UNWATCHED": UNWATCHED, "NO_ATTRIBUTES": NO_ATTRIBUTES, "note": _note}
     slots = {
         Tensor: ["_data", "_id", "_view"],
         Op: ["compute", "gradient", "overridden"],
-        Recorder: ["is_plain", "key", "record"],
+        Recorder: ["plain_keys", "records"],
         Record: ["entries", "is_open", "muted", "pauses", "tracked"],
         Entries: ["_fields"],
         RulePlan: ["saved", "saves_out", "specs"],

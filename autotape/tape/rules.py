@@ -10,7 +10,7 @@ import numpy as np
 
 from autotape.core.context import local
 from autotape.core.convert import cast, operand, owned
-from autotape.core.dispatch import is_tracing, run, unobserved
+from autotape.core.dispatch import is_tracing, run, run_binary, run_unary, unobserved
 from autotape.core.op import Family, Op, Rule
 from autotape.core.sizes import reduced_shape, stretched_axes
 from autotape.core.tensor import Shape, Spec, Tensor, wrap
@@ -51,11 +51,11 @@ def fitted(gradient: Tensor, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
     """Undoes the broadcasting and the cast of an input."""
     dtype = cotangent_dtype(dtype)
     if gradient._data.shape != shape:
-        gradient = run(
-            sum_op.op, (gradient,), {"axis": stretched_axes(gradient._data.shape, shape), "keepdims": False}
+        gradient = run_unary(
+            sum_op.op, gradient, {"axis": stretched_axes(gradient._data.shape, shape), "keepdims": False}
         )
         if gradient._data.shape != shape:
-            gradient = run(reshape_op.op, (gradient,), {"shape": shape})
+            gradient = run_unary(reshape_op.op, gradient, {"shape": shape})
     return (
         gradient
         if gradient._data.dtype == dtype
@@ -100,11 +100,11 @@ def with_zero_rule(entry: Entry, plan: RulePlan, g: Any, parts: Parts) -> Parts:
         return parts
     if op.family is Family.REDUCTION:
         kept = reduced_shape(entry.specs[0][0], entry.attributes["axis"], True)
-        g = run(reshape_op.op, (g,), {"shape": kept})
+        g = run_unary(reshape_op.op, g, {"shape": kept})
     elif op.family not in (Family.ELEMENTWISE, Family.ALONG_AXIS):
         return parts
     return [
-        (i, run(zero_rule.op, (operand(part), g), {}))
+        (i, run_binary(zero_rule.op, operand(part), g))
         if type(part) is not Piece and (op.family is Family.REDUCTION or part._data.shape == g._data.shape)
         else (i, part)
         for i, part in parts

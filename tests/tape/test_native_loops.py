@@ -50,6 +50,9 @@ PROGRAMS = [
     lambda v, x: v * x + x * x + np.tanh(v) / 3 + v,
     lambda v, x: x[::-1] * v + x.sum() * v[:1] + x @ v,
     lambda v, x: x * np.float64(2) + x * True + x.astype(complex).real * v,
+    lambda v, x: (
+        np.where(x > 1.5, v, x) * at.ones(x.shape, x.dtype).sum() + at.grad(lambda t: (t * t * v).sum())(x)
+    ),
     stale_view,
     lent_array,
 ]

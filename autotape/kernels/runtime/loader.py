@@ -66,7 +66,12 @@ def optimised(sources: Sequence[str], exported: Sequence[str]) -> Any:
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     passes = llvm.create_pass_builder(machine, options)
-    manager = passes.getModulePassManager()
+    if exported:
+        manager = passes.getModulePassManager()
+    else:  # the runtime, which mostly calls Python, and which every first step waits for
+        manager = llvm.create_new_module_pass_manager()
+        manager.add_sroa_pass()
+        manager.add_simplify_cfg_pass()
     manager.run(module, passes)
     # llvmlite's own close() does not free a pass manager, which takes 80 kB.
     NewPassManager._dispose(manager)

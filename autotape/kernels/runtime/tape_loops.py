@@ -13,7 +13,7 @@ _new_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_voi
     ("PyDescr_NewMethod", ctypes.pythonapi)
 )
 _COMMON: dict[str, object] = {
-    **{repr(item): item for item in (None, True, False, 0, "plans", "shape")},
+    **{repr(item): item for item in (None, True, False, 0, (), "plans", "shape")},
     **{item.__name__: item for item in (float, int, str, tuple, np.ndarray, np.asarray)},
     **{name: np.dtype(name) for name in ("float16", "float32", "float64")},
     "choices of 1": ((False,), (True,)),

@@ -26,46 +26,67 @@ def define(module: Any, known: Sequence[str], slots: Mapping[str, int]) -> None:
 
 
 def _record(py: Objects, count: int) -> None:
-    code, recorder, op, attributes = py.code, py.first, py.arguments[0], py.arguments[1]
-    py.leave_if(py.slot(recorder, "Recorder.is_plain") != py["True"], "None")
-    record = py.slot(recorder, "Recorder.record")
-    is_idle = py.slot(record, "Record.is_open") != py["True"]
-    for slot in ("Record.muted", "Record.pauses"):
-        is_idle |= py.slot(record, slot) != py["0"]
-    py.leave_if(is_idle | py.test("PyObject_IsTrue", py.slot(op, "Op.overridden")), "None")
-    py.leave_if(py.borrowed("PyDict_Size", py["LISTENERS"]) != 1, "None")
-    py.leave_if(~py.test("PyDict_Contains", py["LISTENERS"], py.slot(recorder, "Recorder.key")), "None")
+    code, op, attributes = py.code, py.arguments[0], py.arguments[1]
+    keys, records = (py.slot(py.first, f"Recorder.{slot}") for slot in ("plain_keys", "records"))
+    py.leave_if(py.size(keys) == 0, "None")
+    has_others = py.borrowed("PyDict_Size", py["LISTENERS"]) != py.size(keys)
+    py.leave_if(has_others | py.test("PyObject_IsTrue", py.slot(op, "Op.overridden")), "None")
+    with code.loop(0, py.size(keys)) as i:
+        is_idle = py.slot(record := py.item(records, i), "Record.is_open") != py["True"]
+        for slot in ("Record.muted", "Record.pauses"):
+            is_idle |= py.slot(record, slot) != py["0"]
+        py.leave_if(is_idle | ~py.test("PyDict_Contains", py["LISTENERS"], py.item(keys, i)), "None")
 
     arrays, ids = _operands(py, count)
-    tracked = py.own(api.retained(py.slot(record, "Record.tracked")))
-    gradient = py.own(api.retained(py.slot(op, "Op.gradient")))
-    choice = sum(py.test("PySet_Contains", tracked, x).astype(INT64) << i for i, x in enumerate(ids))
-    plans = py.new("PyObject_GetAttr", gradient, py["'plans'"])
-    plan = py.borrowed("PyDict_GetItem", plans, py.item(py[f"choices of {count}"], choice))
-    py.leave_if(plan == 0, "None")
-    py.own(api.retained(plan))
-
-    compute, options = (
-        py.slot(op, "Op.compute"),
-        (py.borrowed("PyDict_Size", attributes) > 0).select(attributes, 0),
-    )
-    out = Cell(py.new("PyObject_VectorcallDict", compute, py.listed(arrays).as_integer(), count, options))
+    options = (py.borrowed("PyDict_Size", attributes) > 0).select(attributes, 0)
+    listed = py.listed(arrays).as_integer()
+    out = Cell(py.new("PyObject_VectorcallDict", py.slot(op, "Op.compute"), listed, count, options))
     with code.when(~py.is_a(out.value, "ndarray")):
         out.value = py.call(py["asarray"], out.value)
     made, result = py.call(py["next_id"]), py.new("PyType_GenericAlloc", py["Tensor"], 0)
     for slot, value in (("Tensor._data", out.value), ("Tensor._id", made), ("Tensor._view", py["None"])):
         py.place(result, slot)[0] = api.retained(value)
-
-    saved_out = (py.slot(plan, "RulePlan.saves_out") == py["True"]).select(out.value, py["None"])
-    specs, saved = _specs(py, plan, arrays), _saved(py, plan, arrays, ids)
-    for plain in (inputs := py.tuple(*ids), saved):  # they are in no cycle, so the collector need not look
-        with code.when(py.test("PyObject_GC_IsTracked", plain)):
-            code.call("PyObject_GC_UnTrack", api.VOID, plain.ir)
-    entry = py.tuple(op, inputs, made, plan, gradient, attributes, specs, saved, saved_out)
-    listed = py.slot(py.slot(record, "Record.entries"), "Entries._fields")
-    py.test("PyList_SetSlice", listed, py.size(listed), py.size(listed), entry)
-    py.test("PySet_Add", tracked, made)
+    with code.loop(0, py.size(keys)) as i:
+        _note(py, py.item(records, i), arrays, ids, result)
     code.finish(api.retained(result))
+
+
+def _note(py: Objects, record: Lanes, arrays: Sequence[Lanes], ids: Sequence[Lanes], result: Lanes) -> None:
+    code, op, attributes = py.code, py.arguments[0], py.arguments[1]
+    out, made = py.slot(result, "Tensor._data"), py.slot(result, "Tensor._id")
+    tracked = py.own(api.retained(py.slot(record, "Record.tracked")))
+    gradient = py.own(api.retained(py.slot(op, "Op.gradient")))
+    choice = sum(py.test("PySet_Contains", tracked, x).astype(INT64) << i for i, x in enumerate(ids))
+    plans = py.new("PyObject_GetAttr", gradient, py["'plans'"])
+    plan = py.borrowed("PyDict_GetItem", plans, py.item(py[f"choices of {len(ids)}"], choice))
+    is_float = (fields(out)[api.DTYPE] == py["float32"]) | (fields(out)[api.DTYPE] == py["float64"])
+    is_usual = is_float & (gradient != py["ZERO_SLOPE"])
+    inputs = _acyclic(py, py.tuple(*ids))
+
+    def append(*entry: Lanes) -> None:
+        added = py.tuple(op, inputs, made, *entry)
+        listed = py.slot(py.slot(record, "Record.entries"), "Entries._fields")
+        py.test("PyList_SetSlice", listed, py.size(listed), py.size(listed), added)
+
+    with code.when(is_usual & (plan != 0)):
+        py.own(api.retained(plan))
+        saved_out = (py.slot(plan, "RulePlan.saves_out") == py["True"]).select(out, py["None"])
+        specs, saved = _shared_specs(py, plan, arrays), _acyclic(py, _saved(py, plan, arrays, ids))
+        append(plan, gradient, attributes, specs, saved, saved_out)
+        py.test("PySet_Add", tracked, made)
+    with code.when(is_usual & (choice == 0)):
+        append(
+            py["UNWATCHED"], py["ZERO_SLOPE"], py["NO_ATTRIBUTES"], _specs(py, arrays), py["()"], py["None"]
+        )
+    with code.when(~is_usual | ((plan == 0) & (choice != 0))):
+        py.call(py["note"], record, op, py.tuple(*arrays), inputs, attributes, result)
+
+
+def _acyclic(py: Objects, items: Lanes) -> Lanes:
+    """A tuple that the garbage collector need not look into."""
+    with py.code.when(py.test("PyObject_GC_IsTracked", items)):
+        py.code.call("PyObject_GC_UnTrack", api.VOID, items.ir)
+    return items
 
 
 def _operands(py: Objects, count: int) -> tuple[list[Lanes], list[Lanes]]:
@@ -79,7 +100,7 @@ def _operands(py: Objects, count: int) -> tuple[list[Lanes], list[Lanes]]:
             _require_current(py, x)
             array.value = py.own(api.retained(py.slot(x, "Tensor._data")))
             identity.value = py.own(api.retained(py.slot(x, "Tensor._id")))
-            py.leave_if(~py.is_a(array.value, "ndarray"), "None")
+            py.leave_if(~py.is_a(array.value, "ndarray") | ~py.is_a(identity.value, "int"), "None")
     for i in range(count) if count > 1 else ():
         with code.when(are_numbers[i]):
             arrays[i].value = _as_array(py, given[i], fields(arrays[1 - i].value)[api.DTYPE])
@@ -90,7 +111,8 @@ def _require_current(py: Objects, x: Lanes) -> None:
     """That it is a Variable, which the tape has then seen, or a tensor and no stale view."""
     with py.code.either(py.is_a(x, "Variable")) as (if_variable, if_other):
         with if_variable:
-            py.call(py["notice"], py.slot(py.first, "Recorder.record"), x)
+            with py.code.loop(0, py.size(records := py.slot(py.first, "Recorder.records"))) as i:
+                py.call(py["notice"], py.item(records, i), x)
         with if_other:
             py.leave_if(~py.is_a(x, "Tensor"), "None")
             with py.code.when((view := py.slot(x, "Tensor._view")) != py["None"]):
@@ -116,7 +138,13 @@ def _as_array(py: Objects, number: Lanes, dtype: Lanes) -> Lanes:
     return array
 
 
-def _specs(py: Objects, plan: Lanes, arrays: Sequence[Lanes]) -> Lanes:
+def _specs(py: Objects, arrays: Sequence[Lanes]) -> Lanes:
+    shapes = [py.new("PyObject_GetAttr", x, py["'shape'"]) for x in arrays]
+    pairs = [py.tuple(shape, fields(x)[api.DTYPE]) for shape, x in zip(shapes, arrays, strict=True)]
+    return _acyclic(py, py.tuple(*[_acyclic(py, pair) for pair in pairs]))
+
+
+def _shared_specs(py: Objects, plan: Lanes, arrays: Sequence[Lanes]) -> Lanes:
     """Entries share them where they can, which spares memory and the garbage collector."""
     code, specs = py.code, Cell(py.own(api.retained(py.slot(plan, "RulePlan.specs"))))
     are_same = Cell(specs.value != py["None"])
@@ -124,8 +152,7 @@ def _specs(py: Objects, plan: Lanes, arrays: Sequence[Lanes]) -> Lanes:
         with code.when(are_same.value):
             are_same.value = py.fits(array, py.item(specs.value, i))
     with code.when(~are_same.value):
-        pairs = [py.tuple(py.new("PyObject_GetAttr", x, py["'shape'"]), fields(x)[api.DTYPE]) for x in arrays]
-        specs.value, place = py.tuple(*pairs), py.place(plan, "RulePlan.specs")
+        specs.value, place = _specs(py, arrays), py.place(plan, "RulePlan.specs")
         py.own(place[0])
         place[0] = api.retained(specs.value)
     return specs.value
