@@ -50,7 +50,7 @@ class Recorder(VariableLink, GuardLink):
     def shortcut(self, op: Op, attributes: Attributes, *operands: Any) -> Tensor | None:
         """Native code, which sets the pace of eager ops, replaces this method once it is of use."""
         if self.plain_keys and op.gradient.plans and not FREE_THREADED:
-            Recorder.shortcut = _native_shortcut()  # type: ignore[method-assign, assignment]
+            Recorder.shortcut = _native_shortcut()  # type: ignore[method-assign]
         return None
 
     def read(self, variable: Any) -> Tensor:

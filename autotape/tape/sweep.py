@@ -141,5 +141,5 @@ def _fitted(part: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
 @functools.cache
 def _usual_steps() -> Callable[..., object]:
     """Most entries need only their kernel and a sum. Native code takes those."""
-    slots = {RulePlan: ["on_arrays", "positions", "variants"]}
+    slots: dict[type, list[str]] = {RulePlan: ["on_arrays", "positions", "variants"]}
     return tape_loops.function({"matmul": _MATMUL, "fitted": _fitted}, slots)

@@ -53,7 +53,8 @@ WORKLOADS = {
         matmul(_random(9, 50_000), _random(50_000, 7)),
         matmul(_random(5, 40, 90), _random(5, 90, 70)),
         matmul(_random(501, 1001), _random(1001)),
-        matmul(_random(7, 403), _random(403, 1501)),
+        matmul(_random(3, 403), _random(403, 1501)),
+        matmul(_random(7, 403), _random(1501, 403).T),
     ],
     "convolution": lambda: [
         np.asarray(part)

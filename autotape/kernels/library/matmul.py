@@ -16,7 +16,10 @@ from autotape.kernels.runtime.pool import chunks_for, get_num_threads
 # Below these sizes NumPy measures faster, and its BLAS starts no threads to compete with ours.
 _LARGE_PRODUCT, _LARGE_WITH_VECTOR = 2**17, 2**16
 _SEGMENT = 4096
-THIN, _CACHED = 12, 2**17
+# Up to so many rows, a right operand beyond _CACHED bytes is better streamed than packed. If transposed,
+# its columns must also be _DEEP. A thin product's sums stay in _THIN_BYTES of the L1 cache.
+THIN, THIN_TRANSPOSED = 3, 2 * ROWS
+_CACHED, _DEEP, _THIN_BYTES = 2**17, 256, 2**14
 
 
 class Product(NamedTuple):
@@ -135,20 +138,22 @@ def plan_product(
 
     cycles = math.prod(batch) * k * dtype.itemsize * (m / 12 if as_dots else max(m, 6) * (n + 8) / 128)
     parts = max(chunks_for(cycles, threads), 1) if len(listed) < 2 * threads else 1
-    part_rows, part_columns = _part_size(m, n, parts, panel := 256 // dtype.itemsize)
-    if is_thin := not as_dots and m <= THIN and b.column_stride == 1 and k * n * dtype.itemsize > _CACHED:
-        part_rows, part_columns = (
-            m,
-            -(-n // (max(parts, -(-m * n * dtype.itemsize // 2**14)) * panel)) * panel,
-        )
+    panel, is_large = 256 // dtype.itemsize, k * n * dtype.itemsize > _CACHED
+    part_rows, part_columns = _part_size(m, n, parts, panel)
+    if as_dots:
+        found = kernel("matmul.dots", dtype)
+    elif is_large and m <= THIN and b.column_stride == 1:
+        span = _THIN_BYTES // (m * 256) * panel
+        found, part_rows = kernel("matmul.thin", dtype, m, span), m
+        part_columns = -(-n // (max(parts, -(-n // span)) * panel)) * panel
+    elif is_large and m <= THIN_TRANSPOSED and a.column_stride == b.row_stride == 1 and k >= _DEEP:
+        found = kernel("matmul.thin_transposed", dtype, m if m <= ROWS else -(-m // 2))
+        part_rows, part_columns = m, -(-n // parts)
+    else:
+        found = kernel("matmul.multiply", dtype)
     tasks = len(listed) * (m if as_dots else -(-m // part_rows) * -(-n // part_columns))
     header = [m, n, a.row_stride, a.column_stride, b.row_stride, b.column_stride, part_rows, part_columns]
     plan = np.concatenate([header, [len(listed)], listed.ravel()], dtype=np.int64)
-    found = (
-        kernel("matmul.thin", dtype, m)
-        if is_thin
-        else kernel(f"matmul.{'dots' if as_dots else 'multiply'}", dtype)
-    )
     return Product(found, chunks_for(cycles, tasks), plan, swapped, shape, segments)
 
 

@@ -88,3 +88,37 @@ def test_a_long_sum_keeps_its_digits(m, n, dtype):
 def test_mixed_dtypes(dtype):
     x, y = whole_numbers((67, 53), dtype), whole_numbers((53, 71), "int16", 1)
     np.testing.assert_array_equal(product(x, y), x @ y, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "order", "name"),
+    [
+        ((1, 203, 5001), "C", "thin"),
+        ((kernels.THIN, 203, 1601), "C", "thin"),
+        ((kernels.THIN + 1, 203, 1601), "C", "multiply"),
+        ((2, 9001, 37), "C", "thin"),
+        ((2, kernels._DEEP, 201), "F", "thin_transposed"),
+        ((2, kernels._DEEP - 1, 301), "F", "multiply"),
+        ((7, 301, 203), "F", "thin_transposed"),
+        ((kernels.THIN_TRANSPOSED, 301, 203), "F", "thin_transposed"),
+        ((kernels.THIN_TRANSPOSED + 1, 301, 203), "F", "multiply"),
+    ],
+)
+def test_products_of_few_rows(sizes, order, name, dtype):
+    x, y = whole_numbers(sizes[:2], dtype), np.asarray(whole_numbers(sizes[1:], dtype, 1), order=order)
+    assert kernel_of(x, y) == name
+    np.testing.assert_array_equal(product(x, y), x @ y)
+    np.testing.assert_array_equal(
+        product(x, stack := np.stack([y.T, -y.T]).mT if order == "F" else np.stack([y, -y])), x @ stack
+    )
+
+
+def test_a_cached_operand_is_not_streamed(dtype):
+    columns = kernels._CACHED // (np.dtype(dtype).itemsize * 128)
+    x, y = np.ones((2, 128), dtype), np.ones((128, columns + 1), dtype)
+    assert (kernel_of(x, y[:, :-1]), kernel_of(x, y)) == ("multiply", "thin")
+
+
+def kernel_of(x, y):
+    with mock.patch.object(kernels, "kernel", lambda name, *_: name.removeprefix("matmul.")):
+        return kernels.plan_product(x.shape, x.strides, y.shape, y.strides, x.dtype, 2).kernel

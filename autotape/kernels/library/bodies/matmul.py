@@ -131,29 +131,30 @@ def multiply(share: Share, plan: Integers, c: Data, a: Data, b: Data) -> None:
 
 
 @Emitted
-def thin(share: Share, plan: Integers, c: Data, a: Data, b: Data, rows: int) -> None:
-    """For a few `rows`, and a right operand whose rows are contiguous. That is read once, and in order."""
+def thin(share: Share, plan: Integers, c: Data, a: Data, b: Data, rows: int, span: int) -> None:
+    """For a few `rows`, and a right operand with contiguous rows, which is read once and in order.
+
+    A part has at most `span` columns. Its sums are its own until the end, or threads would share cache lines.
+    """
     code, width = c.code, lanes(c)
-    with _parts(share, plan, c, a, b) as (result, left, right, _, n, k):
-        with code.loop(0, rows) as i, along(c, n) as part:
-            part.store(result.at(i, 0), filled(c, 0))
+    with workspace(c, rows * span) as sums, _parts(share, plan, c, a, b) as (result, left, right, _, n, k):
+        with code.loop(0, rows) as i, code.loop(0, n, width) as j:
+            (sums + (i * span + j)).store(filled(c, 0))
         factors = code.scratch(c.dtype, rows * _STREAMS)
 
         def add_terms(start: Lanes, count: int) -> None:
-            with code.loop(0, rows) as i:
-                for j in range(count):
-                    factors[i * count + j] = left.at(i, start + j)[0]
+            with code.loop(0, rows) as i, code.loop(0, count) as j:
+                factors[i * count + j] = left.at(i, start + j)[0]
             streams = [right.at(start + j, 0) for j in range(count)]
 
             def step(column: Lanes, mask: Lanes | None) -> None:
                 vectors = [(stream + column).load(width, mask) for stream in streams]
-                for stream in streams:
-                    (stream + (column + right.row * count)).prefetch()
                 for i in range(rows):
                     total = vectors[0] * factors[i * count]
                     for j in range(1, count):
                         total = vectors[j].times_plus(factors[i * count + j], total)
-                    result.at(i, column).store(result.at(i, column).load(width, mask) + total, mask)
+                    place = sums + (column + i * span)
+                    place.store(place.load(width) + total)
 
             code.vector_loop(0, n, width, step)
 
@@ -161,6 +162,38 @@ def thin(share: Share, plan: Integers, c: Data, a: Data, b: Data, rows: int) -> 
             add_terms(start, _STREAMS)
         with code.loop(whole, k) as start:
             add_terms(start, 1)
+        with code.loop(0, rows) as i:
+            code.copy(result.at(i, 0), sums + i * span, n * c.dtype.itemsize)
+
+
+@Emitted
+def thin_transposed(share: Share, plan: Integers, c: Data, a: Data, b: Data, rows: int) -> None:
+    """For few rows, `rows` at a time, and operands that are contiguous along k. Nothing is packed."""
+    code, width, columns = c.code, lanes(c), VECTORS
+    with (
+        _parts(share, plan, c, a, b) as (result, left, right, m, n, k),
+        code.loop(0, n, columns) as first,
+        code.loop(0, m, rows) as top,
+    ):
+        # Past an edge, the last row or column is done again.
+        down = [(top + i).at_most(m - 1) for i in range(rows)]
+        across = [(first + j).at_most(n - 1) for j in range(columns)]
+        starts = [left.at(i, 0) for i in down], [right.at(0, j) for j in across]
+        sums = [[Cell(filled(c, 0)) for _ in across] for _ in down]
+
+        def step(place: Lanes, mask: Lanes | None) -> None:
+            vectors = [(column + place).load(width, mask) for column in starts[1]]
+            for column in starts[1]:
+                (column + (place + right.column * columns)).prefetch()
+            for row, totals in zip(starts[0], sums, strict=True):
+                factors = (row + place).load(width, mask)
+                for vector, total in zip(vectors, totals, strict=True):
+                    total.value = factors.times_plus(vector, total.value)
+
+        code.vector_loop(0, k, width, step)
+        for i, totals in zip(down, sums, strict=True):
+            for j, total in zip(across, totals, strict=True):
+                result.at(i, j).store(total.value.fold(Lanes.__add__))
 
 
 @Emitted

@@ -38,8 +38,8 @@ class Objects:
             held[i] = 0
         addresses = [code.builder.bitcast(x.ir, ADDRESS) for x in (arguments, held)]
         result = first.like(code.call(self.code.builder.function.name, None, first.ir, *addresses))
-        with code.loop(0, self._count) as i, code.when(held[i] != 0):
-            api.release(held[i])
+        with code.loop(0, self._count) as place, code.when(held[place] != 0):
+            api.release(held[place])
         return result
 
     def leave_if(self, condition: Lanes, result: str) -> None:

@@ -6,7 +6,9 @@ For any other it gives None, before it has computed or recorded anything.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from autotape.kernels.codegen.builder import FLOAT32, FLOAT64, INT64, Cell, Lanes
+import numpy as np
+
+from autotape.kernels.codegen.builder import INT64, Cell, Lanes
 from autotape.kernels.runtime.native import c_api as api
 from autotape.kernels.runtime.native.c_api import fields
 from autotape.kernels.runtime.native.objects import Objects
@@ -132,7 +134,7 @@ def _as_array(py: Objects, number: Lanes, dtype: Lanes) -> Lanes:
     py.leave_if(is_single & (abs(value) > _LARGEST_FLOAT), "None")
     array = py.new_array(dtype, code.integer(0), code.integer(0))
     with code.either(is_single) as ways:
-        for way, element in zip(ways, (FLOAT32, FLOAT64), strict=True):
+        for way, element in zip(ways, map(np.dtype, "fd"), strict=True):
             with way:
                 code.pointer(fields(array)[api.DATA], element)[0] = value
     return array

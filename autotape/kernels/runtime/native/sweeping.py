@@ -6,7 +6,9 @@ It takes entries from the end of their fields, until it meets one that needs mor
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from autotape.kernels.codegen.builder import FLOAT32, FLOAT64, INT64, Cell, Lanes
+import numpy as np
+
+from autotape.kernels.codegen.builder import INT64, Cell, Lanes
 from autotape.kernels.codegen.emitted import along
 from autotape.kernels.runtime.native import c_api as api
 from autotape.kernels.runtime.native.c_api import fields
@@ -142,7 +144,7 @@ def _added(
             py.test("PyDict_SetItem", totals, source, total.value)
             py.test("PySet_Add", own, source)
         with code.either(dtype == py["float32"]) as ways:
-            for way, element in zip(ways, (FLOAT32, FLOAT64), strict=True):
+            for way, element in zip(ways, map(np.dtype, "fd"), strict=True):
                 with way:
                     to, a, b = (
                         code.pointer(x[api.DATA], element) for x in (fields(total.value), first, second)
