@@ -29,7 +29,7 @@ lint: $(VENV)/.installed-dev
 docs: $(VENV)/.installed-docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
-# Rewrites the tables and the chart of docs/performance.md. It needs a quiet machine.
+# Rewrites the figures of README.md and docs/performance.md. It needs a quiet machine.
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/publish.py $(ARGS)
 

@@ -146,7 +146,7 @@ __all__ = [
 ]
 __all__ += _namespace.__all__
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __array_api_version__ = _API_VERSIONS[-1]
 __array_namespace_info__ = _NamespaceInfo
 

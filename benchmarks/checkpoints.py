@@ -64,7 +64,7 @@ def main():
             ratios = [a / b for a, b in zip(mine, theirs, strict=True)]
             peak = peak_bytes(pair[0])
             print(
-                f"{title}: autotape {statistics.median(mine):.3f} s, "
+                f"To {title}: autotape {statistics.median(mine):.3f} s, "
                 f"safetensors {statistics.median(theirs):.3f} s, "
                 f"ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}), "
                 f"peak extra memory {peak / 2**20:,.1f} MB ({peak / total:.2f} copies)"

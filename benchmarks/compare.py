@@ -1,4 +1,5 @@
-"""Times each workload in autotape, compiled and eager, in `jax.jit` and in PyTorch, and checks the results.
+"""Times each workload in autotape, compiled and eager, in `jax.jit`, and in PyTorch with and without
+`torch.compile`, and checks the results.
 
 The libraries take turns in short bursts, and each keeps its best median, which evens out a machine whose
 speed drifts.
@@ -15,6 +16,9 @@ from runner import Runner
 from workloads import WORKLOADS
 
 NAMES = ("compiled", "jax", "eager", "torch")
+# torch.compile unrolls loops, which takes it minutes for these, and makes no code for complex numbers.
+LONG_LOOPS, COMPLEX = {"predator_prey", "hidden_markov"}, {"split_step", "multislice", "thin_film"}
+TRANSFORMS = {"per_example_gradients", "tall_jacobian", "hessian", "hessian_vector"}
 BURST_SECONDS = 0.15
 
 
@@ -27,9 +31,9 @@ class Outcome(NamedTuple):
 
     @property
     def ratios(self):
-        """Compiled over the faster peer, and eager over PyTorch."""
+        """Compiled over the fastest peer, and eager over PyTorch."""
         compiled, jax, eager, torch = map(self.seconds.get, NAMES)
-        return min(jax, torch) / compiled, torch / eager
+        return min(jax, torch, self.seconds.get("torch.compile", jax)) / compiled, torch / eager
 
 
 def best_medians(runners, rounds):
@@ -53,7 +57,8 @@ def compare(workload, rounds):
         Runner(
             workload, "eager", AUTOTAPE_CACHE_DIR=cache
         ).shutdown()  # so that its memory is not the compiler's
-        runners = {n: stack.enter_context(Runner(workload, n, AUTOTAPE_CACHE_DIR=cache)) for n in NAMES}
+        names = NAMES if workload in LONG_LOOPS | COMPLEX | TRANSFORMS else (*NAMES, "torch.compile")
+        runners = {n: stack.enter_context(Runner(workload, n, AUTOTAPE_CACHE_DIR=cache)) for n in names}
         check(workload, runners)
         large = stack.enter_context(Runner(workload, "compiled", 10, AUTOTAPE_CACHE_DIR=cache))
         seconds = best_medians(runners | {"large": large}, rounds)
@@ -69,18 +74,26 @@ def table(header, rows):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def mean_ratios(outcomes):
+    return [statistics.geometric_mean(outcome.ratios[i] for outcome in outcomes.values()) for i in (0, 1)]
+
+
 def speed_table(outcomes):
     rows = []
     for workload, outcome in outcomes.items():
         times, ratios = (
-            [f"{outcome.seconds[n] * 1e6:,.0f}" for n in NAMES],
+            [
+                f"{outcome.seconds[n] * 1e6:,.0f}" if n in outcome.seconds else ""
+                for n in (*NAMES, "torch.compile")
+            ],
             [f"{r:.2f}" for r in outcome.ratios],
         )
         ratios = [f"**{ratio}**" if float(ratio) < 1 else ratio for ratio in ratios]
-        rows.append([workload, *times[:2], ratios[0], *times[2:], ratios[1]])
-    means = [f"{statistics.geometric_mean(o.ratios[i] for o in outcomes.values()):.2f}" for i in (0, 1)]
-    header = ["Workload", "Compiled", "`jax.jit`", "Over the faster peer", "Eager", "PyTorch", "Over PyTorch"]
-    return table(header, [*rows, ["Geometric mean", "", "", means[0], "", "", means[1]]])
+        rows.append([workload, *times[:2], times[4], ratios[0], *times[2:4], ratios[1]])
+    means = [f"{mean:.2f}" for mean in mean_ratios(outcomes)]
+    compiled = ["Compiled", "`jax.jit`", "`torch.compile`", "Over the fastest peer"]
+    header = ["Workload", *compiled, "Eager", "PyTorch", "Over PyTorch"]
+    return table(header, [*rows, ["Geometric mean", "", "", "", means[0], "", "", means[1]]])
 
 
 def cost_table(outcomes):
@@ -101,7 +114,7 @@ def cost_table(outcomes):
 def parser_for(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=f"of {', '.join(WORKLOADS)}")
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=6)
     return parser
 
 

@@ -87,11 +87,12 @@ class Jax(Library):
 class Torch(Library):
     module = "torch"
 
-    def __init__(self):
+    def __init__(self, compiled):
         import torch
         from torch import func
         from torch.nn import functional
 
+        self._compiled = torch.compile if compiled else lambda f: f
         self._torch, self._f, self.put = torch, functional, torch.tensor
         self.grad, self.vmap, self.jacobian, self.hessian = func.grad, func.vmap, func.jacfwd, func.hessian
         self.softplus, self.cross_entropy = functional.softplus, functional.cross_entropy
@@ -103,9 +104,10 @@ class Torch(Library):
 
     def value_and_grad(self, f):
         """Through plain autograd, which is faster than torch.func."""
+        forward = self._compiled(f)
 
         def both(parameters, *data):
-            loss = f([p.requires_grad_() for p in parameters], *data)
+            loss = forward([p.requires_grad_() for p in parameters], *data)
             return loss.detach(), self._torch.autograd.grad(loss, parameters)
 
         return both
@@ -135,4 +137,6 @@ def library(name, arrays):
     """JAX needs to know whether any of the arrays is float64."""
     if name == "jax":
         return Jax(any(array.dtype == np.float64 for array in arrays))
-    return Torch() if name == "torch" else Autotape(compiled=name == "compiled")
+    return (
+        Torch(name == "torch.compile") if name.startswith("torch") else Autotape(compiled=name == "compiled")
+    )

@@ -39,7 +39,8 @@ def product_work(graph):
         if node.op.name == "matmul":
             total += result.size * node.inputs[0].shape[-1] * result.dtype.itemsize / 2
         elif layer := node.attributes.get("layer"):
-            total += math.prod(layer.result) * math.prod(layer.filters[:3]) * result.dtype.itemsize / 2
+            direct = math.prod(layer.result) * math.prod(layer.filters[:3]) * result.dtype.itemsize / 2
+            total += direct * 16 / 36 if node.op.name == "nn.winograd" else direct
         elif node.op.name == "scan":
             total += node.attributes["length"] * product_work(node.attributes["body"])
     return total

@@ -1,17 +1,20 @@
-"""Runs the comparison, and writes its tables into docs/performance.md and its chart into docs/images."""
+"""Runs the benchmarks, and writes their figures into README.md and docs/performance.md."""
 
 import re
+import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from compare import compare, cost_table, parser_for, speed_table, table
+from compare import compare, cost_table, mean_ratios, parser_for, speed_table, table
 from limits import limit_of
 from matplotlib.figure import Figure
 
 import autotape as at
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+SCRIPTS = ["pretrained", "overheads", "frontend", "loops", "native", "solvers", "large_tables", "checkpoints"]
+LEAST_SHARE = 0.15  # further from it, a workload is bound by what the limit leaves out
 
 
 def machine():
@@ -26,15 +29,14 @@ def limit_table(outcomes):
     rows = []
     for workload, outcome in outcomes.items():
         (limit, cause), seconds = limit_of(workload), outcome.seconds["compiled"]
-        rows.append(
-            [workload, f"{seconds * 1e6:,.0f}", f"{limit * 1e6:,.1f}", cause, f"{limit / seconds:.0%}"]
-        )
+        if (share := limit / seconds) >= LEAST_SHARE:
+            rows.append([workload, f"{seconds * 1e6:,.0f}", f"{limit * 1e6:,.0f}", cause, f"{share:.0%}"])
     return table(["Workload", "Compiled", "Limit", "Set by", "Share of the limit's speed"], rows)
 
 
 def draw_chart(outcomes, path):
     figure = Figure((9, 1.2 + 0.24 * len(outcomes)), layout="constrained")
-    titles = "Compiled, over the faster of jax.jit and PyTorch", "Eager, over PyTorch"
+    titles = "Compiled, over the fastest peer", "Eager, over PyTorch"
     for side, axes in enumerate(figure.subplots(1, 2, sharex=True, sharey=True)):
         ratios = [outcome.ratios[side] for outcome in outcomes.values()]
         colours = ["#1f5fa8" if ratio >= 1 else "#b3261e" for ratio in ratios]
@@ -53,24 +55,52 @@ def draw_chart(outcomes, path):
     figure.savefig(path, dpi=110, metadata={"Software": None})
 
 
+def headline(outcomes):
+    compiled, eager = (
+        f"{mean:.1f} times as fast as {peer} (from {min(ratios):.2f} to {max(ratios):.1f})"
+        for mean, ratios, peer in zip(
+            mean_ratios(outcomes),
+            zip(*[outcome.ratios for outcome in outcomes.values()], strict=True),
+            ["the fastest of `jax.jit`, PyTorch and `torch.compile`", "PyTorch"],
+            strict=True,
+        )
+    )
+    return (
+        f"As a geometric mean over [{len(outcomes)} workloads](docs/performance.md) on {at.get_num_threads()} "
+        f"cores:\n\n- A step compiled with `at.function` is {compiled}.\n- Eager code is {eager}."
+    )
+
+
+def tables_of(script):
+    """A script prints a table, and lines of the form `what: figure`."""
+    printed = subprocess.check_output([sys.executable, ROOT / "benchmarks" / f"{script}.py"], text=True)
+    own = "\n".join(line for line in printed.splitlines() if line.startswith("|"))
+    rows = [line.split(": ", 1) for line in printed.splitlines() if ": " in line and line[0] != "|"]
+    return "\n\n".join(filter(None, [own, rows and table(["What", "Measured"], rows)]))
+
+
+def write(name, part, page=ROOT / "docs" / "performance.md"):
+    before, opening, rest = page.read_text(encoding="utf-8").partition(f"<!-- {name} -->")
+    page.write_text(f"{before}{opening}\n\n{part}\n\n{rest[rest.index('<!-- end -->') :]}", encoding="utf-8")
+
+
 def main():
-    options, outcomes = parser_for(__doc__).parse_args(), {}
-    for workload in options.workloads:
+    parser = parser_for(__doc__)
+    parser.add_argument("--only", nargs="+", choices=["compare", *SCRIPTS], default=["compare", *SCRIPTS])
+    options, outcomes = parser.parse_args(), {}
+    for workload in options.workloads if "compare" in options.only else ():
         outcomes[workload] = compare(workload, options.rounds)
         print(workload, *[f"{ratio:.2f}" for ratio in outcomes[workload].ratios], flush=True)
-    parts = {
-        "machine": machine(),
-        "speed": speed_table(outcomes),
-        "costs": cost_table(outcomes),
-        "limits": limit_table(outcomes),
-    }
-    page = DOCS / "performance.md"
-    text = page.read_text(encoding="utf-8")
-    for name, part in parts.items():
-        before, opening, rest = text.partition(f"<!-- {name} -->")
-        text = f"{before}{opening}\n\n{part}\n\n{rest[rest.index('<!-- end -->') :]}"
-    page.write_text(text, encoding="utf-8")
-    draw_chart(outcomes, DOCS / "images" / "speed.png")
+    if outcomes:
+        write("machine", machine())
+        write("speed", speed_table(outcomes))
+        write("costs", cost_table(outcomes))
+        write("limits", limit_table(outcomes))
+        write("speed", headline(outcomes), ROOT / "README.md")
+        draw_chart(outcomes, ROOT / "docs" / "images" / "speed.png")
+    for script in filter(options.only.__contains__, SCRIPTS):
+        write(script, tables_of(script))
+        print(script, flush=True)
 
 
 if __name__ == "__main__":

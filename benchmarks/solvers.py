@@ -51,18 +51,18 @@ def main():
         first, added = time.perf_counter() - start, megabytes("VmHWM:") - before
         later = seconds(functools.partial(slopes, u)) * 1e3
         print(
-            f"Jacobian with {entries:,} entries: first {first:.1f} s and {added:.0f} MB, then {later:.2f} ms"
+            f"Sparse Jacobian, {entries:,} entries: first {first:.1f} s and {added:.0f} MB, then {later:.2f} ms"
         )
-    for f, x in (
-        (predators, np.array([1.5, 1, 3, 1])),
-        (reaction, np.ones(3)),
-        (conduction, np.ones(120**2)),
+    for title, f, x in (
+        ("Predators and prey, RK45", predators, np.array([1.5, 1, 3, 1])),
+        ("Robertson's reaction, stiff", reaction, np.ones(3)),
+        ("`spsolve` with 14,400 unknowns", conduction, np.ones(120**2)),
     ):
         both, start = at.function(at.value_and_grad(f)), time.perf_counter()
         value, first = both(x)[0], time.perf_counter() - start
         assert np.isclose(value, f(x), rtol=1e-5)
         ours, theirs = (seconds(functools.partial(each, x)) * 1e3 for each in (both, f))
-        print(f"{f.__name__}: with gradient {ours:.2f} ms (first {first:.1f} s), SciPy {theirs:.1f} ms")
+        print(f"{title}: {ours:.2f} ms (first call {first:.1f} s); SciPy's value alone takes {theirs:.1f} ms")
 
 
 if __name__ == "__main__":

@@ -15,8 +15,9 @@ import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 from zlib_ng.zlib_ng import crc32  # the standard library's is slower than reading the page cache
 
-from autotape.checkpoint import header, holds, places, urls
+from autotape.checkpoint import header, places, urls
 from autotape.checkpoint.errors import CheckpointError, SaveError
+from autotape.core import holds
 from autotape.core.tensor import Array
 
 DRAFT_SUFFIX = ".draft"

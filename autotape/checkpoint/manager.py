@@ -12,11 +12,11 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from autotape.checkpoint import holds, locks, trees, urls
+from autotape.checkpoint import locks, trees, urls
 from autotape.checkpoint.errors import ChangedError, CheckpointError, DamagedError, MissingFileError
 from autotape.checkpoint.files import DRAFT_SUFFIX
 from autotape.checkpoint.places import Path, locate, within
-from autotape.core import job
+from autotape.core import holds, job
 from autotape.core.sizes import static_int
 from autotape.core.tree import flatten
 from autotape.errors import ArgumentError

@@ -10,8 +10,9 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from autotape.checkpoint import holds, places
+from autotape.checkpoint import places
 from autotape.checkpoint.errors import ChangedError
+from autotape.core import holds
 
 # A file in memory is one object, with one position, for all who open it.
 _seeking = threading.RLock()

@@ -3,21 +3,19 @@
 import contextlib
 import os
 import secrets
-import time
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from onnx import helper, numpy_helper
 
+from autotape.core.holds import patiently
 from autotape.core.symbolic import Size, symbol
 from autotape.errors import UnsupportedError
 from autotape.export.builder import Builder, Operator, Wire, as_text
 
 OPSET, _IR_VERSION = 20, 9  # the first with Gelu
 MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the operators
-# Windows moves no file that is open, and scanners open each new file for a moment.
-_PAUSES = [0.01 * 2**n for n in range(9)] if os.name == "nt" else []
 
 
 def serialised(root: Builder, title: str, axis_names: Sequence[str]) -> bytes:
@@ -75,17 +73,9 @@ def write(path: str, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        _replace(temporary, target)
+        patiently(lambda: os.replace(temporary, target))
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
     finally:
         with contextlib.suppress(OSError):
             os.remove(temporary)
-
-
-def _replace(temporary: str, target: str) -> None:
-    for pause in _PAUSES:
-        with contextlib.suppress(PermissionError):
-            return os.replace(temporary, target)
-        time.sleep(pause)
-    return os.replace(temporary, target)

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from autotape.checkpoint import CheckpointError, Manager, Reader, files, holds, places, restore, save
+from autotape.checkpoint import CheckpointError, Manager, Reader, files, places, restore, save
+from autotape.core import holds
 
 
 @pytest.fixture(autouse=True)

@@ -97,7 +97,7 @@ def test_mixed_dtypes(dtype):
         ((kernels.THIN, 203, 1601), "C", "thin"),
         ((kernels.THIN + 1, 203, 1601), "C", "multiply"),
         ((2, 9001, 37), "C", "thin"),
-        ((2, kernels._DEEP, 201), "F", "thin_transposed"),
+        ((2, kernels._DEEP, 301), "F", "thin_transposed"),
         ((2, kernels._DEEP - 1, 301), "F", "multiply"),
         ((7, 301, 203), "F", "thin_transposed"),
         ((kernels.THIN_TRANSPOSED, 301, 203), "F", "thin_transposed"),
