@@ -66,8 +66,9 @@ def headline(outcomes):
         )
     )
     return (
-        f"As a geometric mean over [{len(outcomes)} workloads](docs/performance.md) on {at.get_num_threads()} "
-        f"cores:\n\n- A step compiled with `at.function` is {compiled}.\n- Eager code is {eager}."
+        f"As a geometric mean over [{len(outcomes)} workloads](docs/performance.md) on "
+        f"{at.get_num_threads()} cores:\n\n- A step compiled with `at.function` is {compiled}.\n"
+        f"- Eager code is {eager}."
     )
 
 

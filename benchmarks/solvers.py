@@ -62,7 +62,7 @@ def main():
         value, first = both(x)[0], time.perf_counter() - start
         assert np.isclose(value, f(x), rtol=1e-5)
         ours, theirs = (seconds(functools.partial(each, x)) * 1e3 for each in (both, f))
-        print(f"{title}: {ours:.2f} ms (first call {first:.1f} s); SciPy's value alone takes {theirs:.1f} ms")
+        print(f"{title}: {ours:.2f} ms (first {first:.1f} s); SciPy's value, {theirs:.1f} ms")
 
 
 if __name__ == "__main__":

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.context import local
-from autotape.core.convert import cast
+from autotape.core.convert import cast, snapshot
 from autotape.core.dispatch import EAGER, IN_BACKWARD, active, interpreting, is_inspected, is_tracing
 from autotape.core.interpreter import Interpreter
 from autotape.core.placement import Placement, broadcast_over, is_placed, placement_of
+from autotape.core.sharing import SHARED
 from autotape.core.symbolic import in_general
 from autotape.core.tensor import Tensor, wrap
 from autotape.graph.guesses import may_not_be_finite, verified
@@ -158,6 +159,8 @@ def as_seed(upstream: Any, target: Tensor, record: Record) -> Upstream:
     """In the dtype of a cotangent, and placed if the target is."""
     if type(upstream) is DoubtedCotangent:
         return DoubtedCotangent(*[as_seed(part, target, record) for part in upstream])  # type: ignore[arg-type]
+    if SHARED:  # the sweep may give it back as a gradient
+        upstream = snapshot(upstream)
     if upstream._data.dtype.char == "e":
         upstream = cast(upstream, cotangent_dtype(HALF))
     if type(upstream._data) is type(target._data) is np.ndarray or target._id not in record.tracked:

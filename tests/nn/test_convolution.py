@@ -369,3 +369,25 @@ def test_winograd_keeps_each_pixel_to_its_window():
     reached = np.zeros((2, 10, 10), bool)
     reached[0, 3:6, 4:7] = reached[1, 2:5, 7:] = True
     np.testing.assert_array_equal(nn.conv2d(x, w, padding="same").numpy().any(-1), reached)
+
+
+@pytest.mark.parametrize("channels", [16, 19, 80])
+@pytest.mark.parametrize("case", ["infinite", "huge", "outlier", "masked", "tiny tap"])
+def test_winograd_gives_way_where_its_terms_would_not_cancel(case, channels, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, g = rng.uniform(1, 2, (2, 3, 8, 8, channels)).astype("f")
+    w = rng.uniform(1e-4, 2e-4, (3, 3, channels, channels)).astype("f")
+    x[1, 3, 4:6, -1] = {"infinite": -np.inf, "huge": 2e38}.get(case, 1e9)
+    if case == "masked":
+        w[1, 1:] = w[2] = 0
+    if case == "tiny tap":
+        w[0, 1] *= 2.0**-26
+        x[1, 3, 5, -1] = 1
+    if case != "infinite":
+        g[:] = 0
+        g[1, 2, 4] = 0.25
+    f = functools.partial(nn.conv2d, padding=1)
+    found = value_and_gradients(f, g, x, w)
+    monkeypatch.setattr(winograd, "suits", lambda layer: False)
+    for ours, direct in zip(found, value_and_gradients(f, g, x, w), strict=True):
+        np.testing.assert_allclose(ours, direct, rtol=1e-5)

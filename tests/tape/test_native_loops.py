@@ -107,3 +107,10 @@ def test_no_reference_is_lost_or_kept():
         assert tracemalloc.get_traced_memory()[0] < 200 * 24 * len(PROGRAMS)
     finally:
         tracemalloc.stop()
+
+
+def test_a_gradient_does_not_share_its_seeds_memory():
+    seed = at.asarray(memory := np.ones(3))
+    (gradient,) = at.vjp(lambda x: x.T + 1, np.zeros(3))[1](seed)
+    memory[:] = 5
+    np.testing.assert_array_equal(gradient, 1)

@@ -405,9 +405,9 @@ class Code:
     def when(self, condition: Lanes, likely: bool | None = None) -> Any:
         return self.builder.if_then(condition.ir, likely)
 
-    def either(self, condition: Lanes) -> Any:
+    def either(self, condition: Lanes, likely: bool | None = None) -> Any:
         """Gives two context managers, for the code to run if the condition holds and if it does not."""
-        return self.builder.if_else(condition.ir)
+        return self.builder.if_else(condition.ir, likely)
 
     @contextmanager
     def repeat(self, keep_going: Callable[[], Lanes]) -> Iterator[None]:

@@ -2,16 +2,24 @@
 
 Patches and filters are transformed, multiplied as matrices over the channels at each of the 16 positions,
 and transformed back. A task does all that for a block of channels, within the L2 cache.
+
+The transforms add terms that later cancel. That would turn an infinity into NaN, let pixels through taps of
+zero, and drown a small gradient beside a huge one. Where any of this may happen, a task works *directly*: it
+leaves its operands as they are, and does all 36 products.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from autotape.kernels.codegen import tiles
-from autotape.kernels.codegen.builder import Lanes, Pointer
+from autotape.kernels.codegen.builder import BOOL, INT64, Cell, Lanes, Pointer
 from autotape.kernels.codegen.emitted import Data, Emitted, Integers, Share, filled, lanes
 from autotape.kernels.codegen.host import cpu
 from autotape.kernels.codegen.workspace import workspace
@@ -19,6 +27,8 @@ from autotape.kernels.library.bodies.packing import transposed_block
 
 _Transform = Callable[..., Sequence[Lanes]]
 _GROUP, _GRADIENT_GROUP = 12, 32  # tiles at a time
+# Shares: of the largest tap of a filter, and of its gradient; and of the largest float, for a sum of squares.
+_LEAST_TAP, _LEAST_GRADIENT, _HEADROOM = 2.0**-24, 2.0**-10, 2.0**-12
 
 
 def _of_patch(a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> list[Lanes]:
@@ -86,7 +96,9 @@ class _Layer:
         self._tiles = plan[8] * self._down * self._across
 
     def tiles(self, part: Lanes) -> tuple[Lanes, Lanes]:
-        return Share(part, self.parts).bounds(self._tiles)
+        """In whole groups, since a tile's group decides how it is rounded."""
+        first, last = Share(part, self.parts).bounds((self._tiles + (_GROUP - 1)) // _GROUP)
+        return first * _GROUP, (last * _GROUP).at_most(self._tiles)
 
     def corner(self, tile: Lanes) -> tuple[Lanes, Lanes, Lanes]:
         """Its image, row and column among the outputs."""
@@ -111,41 +123,99 @@ class _Stack(NamedTuple):
     def apart(self) -> int:
         return self.rows * self.columns + 16  # or all 16 would fall into one set of the cache
 
-    def places(self, start: Pointer, row: Lanes) -> list[Pointer]:
-        first = start + row * self.columns
-        return [first + position * self.apart for position in range(16)]
+
+class _Rows(NamedTuple):
+    """Those of a square of pixels, taps or positions, each with `count` channels."""
+
+    starts: Sequence[Pointer]
+    count: Lanes
+    is_ragged: bool = False  # they may end within a vector
+
+    def mask(self, first: Lanes) -> Lanes | None:
+        return first.code.first_lanes(self.count - first, lanes(self.starts[0])) if self.is_ragged else None
 
 
-def _transform(
+def _moved(
+    sources: _Rows, targets: _Rows, change: Callable[[list[Lanes]], list[Lanes]], adds: Lanes | None = None
+) -> None:
+    code, width = sources.count.code, lanes(sources.starts[0])
+    with code.loop(0, sources.count, width) as i:
+        reading, writing = sources.mask(i), targets.mask(i)
+        loaded = [(source + i).load(width, reading) for source in sources.starts]
+        # Lanes past the end repeat the first, and so raise no doubts of their own.
+        values = change(loaded if reading is None else [reading.select(x, x.lane(0)) for x in loaded])
+        places = [target + i for target in targets.starts[: len(values)]]
+        if adds is not None:
+            totals = list(map(Cell, values))
+            with code.when(adds):
+                for place, total in zip(places, totals, strict=False):
+                    total.value += place.load(width, writing)
+            values = [total.value for total in totals]
+        for place, value in zip(places, values, strict=False):
+            place.store(value, writing)
+
+
+class _Doubts:
+    """Whether the transforms are unsafe for the values that they have met."""
+
+    def __init__(self, model: Pointer) -> None:
+        self._squares, self._is_uneven = Cell(filled(model, 0)), Cell(model.code.constant(False, BOOL))
+
+    def of_size(self, values: Sequence[Lanes]) -> None:
+        total = values[0] * values[0]
+        for value in values[1:]:
+            total = value.times_plus(value, total)
+        self._squares.value += total
+
+    def of_taps(self, taps: Sequence[Lanes]) -> None:
+        self.of_size(taps)
+        sizes = list(map(abs, taps))
+        least, most = functools.reduce(Lanes.at_most, sizes), functools.reduce(Lanes.at_least, sizes)
+        self._is_uneven.value |= (least <= most * _LEAST_TAP).any()
+
+    def of_gradients(self, taps: Sequence[Lanes]) -> None:
+        """A tap that is tiny for a whole vector of outputs is not so by chance."""
+        self.of_size(taps)
+        floor = functools.reduce(Lanes.at_least, map(abs, taps)) * _LEAST_GRADIENT
+        are_all_met = functools.reduce(Lanes.__and__, [(abs(tap) > floor).any() for tap in taps])
+        self._is_uneven.value |= ~are_all_met & (floor > 0).any()
+
+    @property
+    def exist(self) -> Lanes:
+        limit = float(np.finfo(self._squares.value.dtype).max) * _HEADROOM
+        return self._is_uneven.value | (~(self._squares.value < limit)).any()
+
+
+def _transformed(
     transform: _Transform,
-    sources: Sequence[Pointer],
-    targets: Sequence[Pointer],
-    count: Lanes,
-    masked: str,
+    is_direct: Lanes,
+    sources: _Rows,
+    targets: _Rows,
+    check: Callable[[Sequence[Lanes]], None] | None = None,
     adds: Lanes | None = None,
 ) -> None:
-    """For `count` channels. `masked` names the side, if any, whose rows may end within a vector."""
-    code, width = count.code, lanes(sources[0])
-    with code.loop(0, count, width) as i:
-        mask = code.first_lanes(count - i, width)
-        reading, writing = (mask if masked == side else None for side in ("sources", "targets"))
-        values = _both_ways(transform, [(source + i).load(width, reading) for source in sources])
-        if adds is not None:
-            with code.either(adds) as (if_adds, if_first):
-                with if_adds:
-                    for target, value in zip(targets, values, strict=True):
-                        (target + i).store((target + i).load(width, writing) + value, writing)
-                with if_first:
-                    for target, value in zip(targets, values, strict=True):
-                        (target + i).store(value, writing)
-        else:
-            for target, value in zip(targets, values, strict=True):
-                (target + i).store(value, writing)
+    """`check` sees the values on the side that is not in the workspace."""
+
+    def change(values: list[Lanes]) -> list[Lanes]:
+        changed = _both_ways(transform, values)
+        if check:
+            check(changed if transform is _to_taps else values)
+        return changed
+
+    with is_direct.code.either(is_direct, likely=False) as (if_direct, if_winograd):
+        with if_direct:
+            _moved(sources._replace(starts=sources.starts[: len(targets.starts)]), targets, list, adds)
+        with if_winograd:
+            _moved(sources, targets, change, adds)
 
 
 class _Operand(NamedTuple):
     start: Pointer
     stack: _Stack
+
+    def row(self, number: Lanes, count: Lanes, column: Lanes | int = 0) -> _Rows:
+        first = self.start + number * self.stack.columns + column
+        return _Rows([first + position * self.stack.apart for position in range(16)], count)
 
 
 def _multiply(
@@ -153,24 +223,31 @@ def _multiply(
     m: Lanes,
     depth: Lanes,
     tile: tuple[int, int],
+    is_direct: Lanes,
     is_gradient: bool,
 ) -> None:
-    """`c = a @ b` at each position; for the gradient, `c += a.T @ b`."""
+    """`c = a @ b` at each position. For the gradient, `c += a.T @ b`."""
     (c, a, b), code, (rows, vectors) = operands, m.code, tile
     a_row, a_step = (1, a.stack.columns) if is_gradient else (a.stack.columns, 1)
     span = b.stack.columns
-    with (
-        code.loop(0, 16) as position,
-        code.loop(0, span, vectors * lanes(c.start)) as j,
-        code.loop(0, m, rows) as i,
-    ):
-        result, left, right = (x.start + position * x.stack.apart for x in operands)
-        sums = tiles.Tile(filled(c.start, 0), rows, vectors, None)
-        sums.accumulate(
-            [left + i * a_row + row * a_row for row in range(rows)], a_step, right + j, span, depth
+    with code.loop(0, is_direct.select(code.integer(36), 16)) as number:
+        pixel, tap = number // 9, number % 9
+        seen = (pixel // 2 + tap // 3) * 4 + pixel % 2 + tap % 3
+        direct = (tap, seen, pixel) if is_gradient else (pixel, seen, tap)
+        result, left, right = (
+            x.start + is_direct.select(position, number) * x.stack.apart
+            for x, position in zip(operands, direct, strict=True)
         )
-        for row in range(rows):
-            sums.store_row(row, result + (i * span + j) + row * span, is_gradient)
+        with code.loop(0, span, vectors * lanes(c.start)) as j, code.loop(0, m, rows) as i:
+            sums = tiles.Tile(filled(c.start, 0), rows, vectors, None)
+            sums.accumulate(
+                [left + i * a_row + row * a_row for row in range(rows)], a_step, right + j, span, depth
+            )
+            with code.either((is_direct & (tap > 0)) | is_gradient) as ways:
+                for way, adds in zip(ways, (True, False), strict=True):
+                    with way:
+                        for row in range(rows):
+                            sums.store_row(row, result + (i * span + j) + row * span, adds)
 
 
 def _carved(space: Pointer, stacks: Sequence[_Stack]) -> list[_Operand]:
@@ -202,41 +279,67 @@ def convolve(
     inputs, outputs = layer.inputs.channels, layer.outputs.channels
     stacks = _Stack(depth, span), _Stack(_GROUP, depth), _Stack(_GROUP, span)
     tile = 12 if 13 * vectors < cpu().registers else 6, vectors
-    sources, targets = ("sources", "targets") if is_ragged else ("", "")
-    size = 16 * sum(stack.apart for stack in stacks)
+    size, blocks = 16 * sum(stack.apart for stack in stacks), (outputs + (span - 1)) // span
 
-    def transform_filters(weights: _Operand, k: Lanes, some: Lanes, c: Lanes, count: Lanes) -> None:
-        if not is_flipped:
+    def read_filters(is_direct: Lanes) -> Lanes:
+        """Tells whether they must be used directly."""
+        doubts = _Doubts(out)
+        if is_flipped:
+            turned = code.scratch(out.dtype, 9 * width * width)
+            with code.loop(0, some, width) as j, code.loop(0, count, width) as first:
+                with code.loop(0, 9) as tap:
+                    corner = filters + (((8 - tap) * outputs + k + j) * inputs + c + first)
+                    for row, vector in enumerate(transposed_block(corner, inputs, some - j, count - first)):
+                        (turned + (tap + 9 * row) * width).store(vector)
+                with code.loop(0, (count - first).at_most(width)) as i:
+                    taps = _Rows([turned + (9 * i + tap) * width for tap in range(9)], j.full(1))
+                    _transformed(
+                        _of_taps, is_direct, taps, weights.row(first + i, taps.count, j), doubts.of_taps
+                    )
+        else:
             with code.loop(0, count) as i:
-                taps = [filters + ((inputs * tap + c + i) * outputs + k) for tap in range(9)]
-                _transform(_of_taps, taps, weights.stack.places(weights.start, i), some, sources)
-            return
-        turned = code.scratch(out.dtype, 9 * width * width)
-        with code.loop(0, some, width) as j, code.loop(0, count, width) as first:
-            with code.loop(0, 9) as tap:
-                corner = filters + (((8 - tap) * outputs + k + j) * inputs + c + first)
-                for row, vector in enumerate(transposed_block(corner, inputs, some - j, count - first)):
-                    (turned + (tap + 9 * row) * width).store(vector)
-            with code.loop(0, width) as i:
-                taps = [turned + (9 * i + tap) * width for tap in range(9)]
-                _transform(_of_taps, taps, weights.stack.places(weights.start + j, first + i), j.full(1), "")
+                taps = _Rows(
+                    [filters + ((inputs * tap + c + i) * outputs + k) for tap in range(9)], some, is_ragged
+                )
+                _transformed(_of_taps, is_direct, taps, weights.row(i, some), doubts.of_taps)
+        return doubts.exist
 
-    blocks = (outputs + (span - 1)) // span
+    def read_patches(is_direct: Lanes) -> Lanes:
+        doubts = _Doubts(out)
+        with code.loop(0, m) as i:
+            patch = _Rows(layer.patch(start + i, c, zeros), count, is_ragged)
+            _transformed(_of_patch, is_direct, patch, patches.row(i, count), doubts.of_size)
+        return doubts.exist
+
     with workspace(out, size + depth + span) as space, share.of(layer.parts * blocks) as task:
         weights, patches, products = _carved(space, stacks)
         zeros, unused = _cleared(space + size, depth), space + (size + depth)
         k, (first, last) = task % blocks * span, layer.tiles(task // blocks)
         some = (outputs - k).at_most(span)
         with code.loop(0, inputs, depth) as c:
-            transform_filters(weights, k, some, c, count := (inputs - c).at_most(depth))
+            count, are_masked = (inputs - c).at_most(depth), Cell(code.constant(False, BOOL))
+            form_of_weights = Cell(code.integer(-1))  # 1 if direct, and -1 before they are read
             with code.loop(first, last, _GROUP) as start:
-                with code.loop(0, m := (last - start).at_most(_GROUP)) as i:
-                    places = patches.stack.places(patches.start, i)
-                    _transform(_of_patch, layer.patch(start + i, c, zeros), places, count, sources)
-                _multiply((products, patches, weights), m, count, tile, False)
+                m = (last - start).at_most(_GROUP)
+                with _attempts(are_masked.value) as (is_direct, is_doubted):
+                    with code.when(form_of_weights.value != is_direct.astype(INT64), likely=False):
+                        are_masked.value |= read_filters(is_direct)
+                        form_of_weights.value = is_direct.astype(INT64)
+                    is_doubted.value = read_patches(is_direct) | are_masked.value
+                is_direct = form_of_weights.value == 1
+                _multiply((products, patches, weights), m, count, tile, is_direct, False)
                 with code.loop(0, m) as i:
-                    places = products.stack.places(products.start, i)
-                    _transform(_to_pixels, places, layer.pixels(start + i, k, unused), some, targets, c > 0)
+                    pixels = _Rows(layer.pixels(start + i, k, unused), some, is_ragged)
+                    _transformed(_to_pixels, is_direct, products.row(i, some), pixels, adds=c > 0)
+
+
+@contextmanager
+def _attempts(starts_direct: Lanes) -> Iterator[tuple[Lanes, Cell]]:
+    """Runs the block once more, directly, if it has set the cell."""
+    code, number = starts_direct.code, Cell(starts_direct.astype(INT64))
+    with code.repeat(lambda: number.value < 2):
+        yield number.value == 1, (is_doubted := Cell(code.constant(False, BOOL)))
+        number.value = is_doubted.value.select(number.value + 1, 2)
 
 
 @Emitted
@@ -256,11 +359,14 @@ def filter_gradient(
     inputs, outputs = layer.inputs.channels, layer.outputs.channels
     stacks = _Stack(depth, span), _Stack(_GRADIENT_GROUP, depth), _Stack(_GRADIENT_GROUP, span)
     tile = 8 if 9 * vectors < cpu().registers else 4, vectors
-    sources, targets = ("sources", "targets") if is_ragged else ("", "")
     size = 16 * sum(stack.apart for stack in stacks)
     down, across = (inputs + (depth - 1)) // depth, (outputs + (span - 1)) // span
-    with workspace(out, size + depth + span) as space, share.of(layer.parts * down * across) as task:
-        sums, patches, upstreams = _carved(space, stacks)
+    with (
+        workspace(out, size + depth + span) as space,
+        share.of(layer.parts * down * across) as task,
+        _attempts(code.constant(False, BOOL)) as (is_direct, is_doubted),
+    ):
+        (sums, patches, upstreams), doubts = _carved(space, stacks), _Doubts(out)
         zeros, _ = _cleared(space + size, depth + span), _cleared(sums.start, 16 * sums.stack.apart)
         part, c, k = task // (down * across), task // across % down * depth, task % across * span
         (first, last), count, some = (
@@ -270,10 +376,14 @@ def filter_gradient(
         )
         with code.loop(first, last, _GRADIENT_GROUP) as start:
             with code.loop(0, m := (last - start).at_most(_GRADIENT_GROUP)) as i:
-                places = [x.stack.places(x.start, i) for x in (patches, upstreams)]
-                _transform(_of_patch, layer.patch(start + i, c, zeros), places[0], count, sources)
-                _transform(_of_upstream, layer.pixels(start + i, k, zeros), places[1], some, sources)
-            _multiply((sums, patches, upstreams), count, m, tile, True)
+                patch = _Rows(layer.patch(start + i, c, zeros), count, is_ragged)
+                _transformed(_of_patch, is_direct, patch, patches.row(i, count))
+                pixels = _Rows(layer.pixels(start + i, k, zeros), some, is_ragged)
+                _transformed(_of_upstream, is_direct, pixels, upstreams.row(i, some))
+            _multiply((sums, patches, upstreams), count, m, tile, is_direct, True)
         with code.loop(0, count) as i:
             taps = [out + (((part * 9 + tap) * inputs + c + i) * outputs + k) for tap in range(9)]
-            _transform(_to_taps, sums.stack.places(sums.start, i), taps, some, targets)
+            _transformed(
+                _to_taps, is_direct, sums.row(i, some), _Rows(taps, some, is_ragged), doubts.of_gradients
+            )
+        is_doubted.value = doubts.exist
