@@ -50,9 +50,7 @@ def main():
         start, entries = time.perf_counter(), slopes(u).nnz
         first, added = time.perf_counter() - start, megabytes("VmHWM:") - before
         later = seconds(functools.partial(slopes, u)) * 1e3
-        print(
-            f"Sparse Jacobian, {entries:,} entries: first {first:.1f} s and {added:.0f} MB, then {later:.2f} ms"
-        )
+        print(f"Jacobian, {entries:,} entries: first {first:.1f} s and {added:.0f} MB, then {later:.2f} ms")
     for title, f, x in (
         ("Predators and prey, RK45", predators, np.array([1.5, 1, 3, 1])),
         ("Robertson's reaction, stiff", reaction, np.ones(3)),
@@ -62,7 +60,7 @@ def main():
         value, first = both(x)[0], time.perf_counter() - start
         assert np.isclose(value, f(x), rtol=1e-5)
         ours, theirs = (seconds(functools.partial(each, x)) * 1e3 for each in (both, f))
-        print(f"{title}: {ours:.2f} ms (first {first:.1f} s); SciPy's value, {theirs:.1f} ms")
+        print(f"{title}: {ours:.2f} ms (first {first:.1f} s); SciPy: {theirs:.1f} ms")
 
 
 if __name__ == "__main__":

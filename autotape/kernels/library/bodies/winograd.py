@@ -125,21 +125,23 @@ class _Stack(NamedTuple):
 
 
 class _Rows(NamedTuple):
-    """Those of a square of pixels, taps or positions, each with `count` channels."""
+    """Those of a square of pixels, taps or positions."""
 
     starts: Sequence[Pointer]
-    count: Lanes
+    channels: Lanes
     is_ragged: bool = False  # they may end within a vector
 
     def mask(self, first: Lanes) -> Lanes | None:
-        return first.code.first_lanes(self.count - first, lanes(self.starts[0])) if self.is_ragged else None
+        return (
+            first.code.first_lanes(self.channels - first, lanes(self.starts[0])) if self.is_ragged else None
+        )
 
 
 def _moved(
     sources: _Rows, targets: _Rows, change: Callable[[list[Lanes]], list[Lanes]], adds: Lanes | None = None
 ) -> None:
-    code, width = sources.count.code, lanes(sources.starts[0])
-    with code.loop(0, sources.count, width) as i:
+    code, width = sources.channels.code, lanes(sources.starts[0])
+    with code.loop(0, sources.channels, width) as i:
         reading, writing = sources.mask(i), targets.mask(i)
         loaded = [(source + i).load(width, reading) for source in sources.starts]
         # Lanes past the end repeat the first, and so raise no doubts of their own.
@@ -294,7 +296,7 @@ def convolve(
                 with code.loop(0, (count - first).at_most(width)) as i:
                     taps = _Rows([turned + (9 * i + tap) * width for tap in range(9)], j.full(1))
                     _transformed(
-                        _of_taps, is_direct, taps, weights.row(first + i, taps.count, j), doubts.of_taps
+                        _of_taps, is_direct, taps, weights.row(first + i, taps.channels, j), doubts.of_taps
                     )
         else:
             with code.loop(0, count) as i:
