@@ -4,15 +4,12 @@ The code is made with the widths and tiles of NEON. It runs on this machine; App
 """
 
 import re
-import sys
 
 import pytest
 from llvmlite import binding as llvm
 
 from autotape.kernels.codegen import host
 
-own_cpu = host.cpu
-neon = own_cpu()._replace(vector_bytes=16, registers=32)
 MATH = "a?(sin|cos|tan)h?|atan2|hypot|cbrt|pow|exp(2|m1)?|log(2|10|1p)?|erfc?|[lt]gamma|fmod"
 MATH += "|nextafter|ldexp|frexp"
 # What libSystem exports, then Python's and our own.
@@ -24,9 +21,8 @@ called, modules = set(), []
 
 
 def pytest_configure():
-    for module in list(sys.modules.values()):
-        if getattr(module, "__name__", "").startswith("autotape") and getattr(module, "cpu", None) is own_cpu:
-            module.cpu = lambda: neon
+    assert not host.cpu.cache_info().currsize
+    host.Cpu = lambda name, features, *_, Cpu=host.Cpu: Cpu(name, features, 16, 32)
     from autotape.kernels.runtime import loader, symbols
 
     llvm.initialize_all_targets()

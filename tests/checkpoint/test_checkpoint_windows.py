@@ -42,7 +42,6 @@ def test_an_export_waits_for_a_brief_hold_but_not_for_good(tmp_path, monkeypatch
     pytest.importorskip("onnx")
     from autotape.export import writing
 
-    monkeypatch.setattr(writing, "_PAUSES", [0, 0])
     hold(monkeypatch, os, "replace", 2)
     writing.write(str(tmp_path / "a"), b"1")
     hold(monkeypatch, os, "replace", 3)

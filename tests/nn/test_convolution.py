@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from kernel_support import posing
 from network_support import (
     FLOATS,
     MODES,
@@ -205,15 +206,15 @@ def test_any_thread_count(compiled):
     ("environment", "prelude"),
     [
         ({"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+sse2"}, ""),
-        ({}, "posed = host.cpu()._replace(vector_bytes=32, registers=16); host.cpu = lambda: posed"),
-        ({}, "posed = host.cpu()._replace(vector_bytes=64, registers=32); host.cpu = lambda: posed"),
+        ({}, posing(32, 16)),
+        ({}, posing(64, 32)),
+        ({}, posing(16, 32)),
     ],
-    ids=["SSE2", "widths of AVX2", "widths of AVX-512"],
+    ids=["SSE2", "widths of AVX2", "widths of AVX-512", "widths of NEON"],
 )
 @pytest.mark.slow
 def test_other_processors(environment, prelude):
     code = f"""
-from autotape.kernels.codegen import host
 {prelude}
 from test_convolution import CASES, assert_convolves
 for images, filters, options in CASES.values():

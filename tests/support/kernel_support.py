@@ -65,12 +65,25 @@ WORKLOADS = {
     "reductions": lambda: [reduce(np.add, _random(701, 1501), axis, False) for axis in [(0,), (1,), (0, 1)]],
     "softmax": lambda: [rows.along_axis("softmax.softmax", 1, _random(1001, 301))],
     "scatter": lambda: [gathers.scatter_add(_random(20_000, 33), [np.arange(20_000) ** 2 % 50], (50, 33))],
+    "sparse": lambda: [
+        np.asarray(at.sparse.csr_array(_random(3001, 901) * (_random(3001, 901) > 1)) @ _random(901, 3))
+    ],
+    "decompositions": lambda: [np.asarray(at.function(np.linalg.eigh)(_random(5001, 3, 3).astype(float))[1])],
 }
 
 
 def digest(*names):
     results = [result for name in names or WORKLOADS for result in WORKLOADS[name]()]
     return hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()
+
+
+def posing(vector_bytes, registers):
+    """Code for the start of a process, after which kernels are made for other registers."""
+    return f"""
+from autotape.kernels.codegen import host
+assert not host.cpu.cache_info().currsize
+host.Cpu = lambda name, features, *_, Cpu=host.Cpu: Cpu(name, features, {vector_bytes}, {registers})
+"""
 
 
 def start_python(code, **environment):

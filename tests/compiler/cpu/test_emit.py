@@ -10,21 +10,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from compiler_support import assert_as_eager, kernels, numbers, source
+from kernel_support import posing
 
 import autotape as at
 
 X = numbers(40, 40)
-AVX512_WIDTHS = """
-from autotape.kernels.codegen import host
-wide = host.cpu()._replace(vector_bytes=64, registers=32)
-host.cpu = lambda: wide
-"""
 SSE2 = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+sse2"}
 each_cpu = pytest.mark.parametrize(
     ("prelude", "pose"),
     [
         pytest.param("", {}, id="this CPU"),
-        pytest.param(AVX512_WIDTHS, {}, id="AVX-512 widths"),
+        pytest.param(posing(64, 32), {}, id="AVX-512 widths"),
         pytest.param(
             "", SSE2, id="SSE2", marks=pytest.mark.skipif(platform.machine() != "x86_64", reason="not x86")
         ),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kernel_support import run_python
+from kernel_support import posing, run_python
 
 from autotape.kernels.codegen import elementwise_loop
 from autotape.kernels.codegen.host import cpu
@@ -101,8 +101,4 @@ def test_the_kernels_work_with_the_widths_and_tiles_of_avx512():
     """LLVM splits the vectors that are too wide for this CPU."""
     if cpu().vector_bytes == 64:
         pytest.skip("all the other tests use these widths")
-    pass_the_numerical_tests("""
-from autotape.kernels.codegen import host
-wide = host.cpu()._replace(vector_bytes=64, registers=32)
-host.cpu = lambda: wide
-""")
+    pass_the_numerical_tests(posing(64, 32))

@@ -9,11 +9,11 @@ from kernel_support import digest, output_of, run_python, start_python
 
 from autotape.kernels.runtime import cache
 
-# The runtime, two generated kernels and one from numba.
+# The runtime, three generated kernels and one from numba.
 WORK = """
 import sys
 from kernel_support import digest
-print(digest("maps", "softmax"), "numba" in sys.modules)
+print(digest("maps", "sparse"), "numba" in sys.modules)
 """
 
 
@@ -23,7 +23,7 @@ def contents(folder):
 
 @pytest.fixture(scope="module")
 def expected():
-    return digest("maps", "softmax")
+    return digest("maps", "sparse")
 
 
 @pytest.fixture(scope="module")
@@ -43,14 +43,14 @@ def folder(tmp_path, monkeypatch):
 
 def test_a_shared_cache_is_whole_and_spares_the_next_process_numba(filled, expected):
     before = {path: path.stat().st_ino for path in filled.iterdir()}
-    assert len(before) == 4
+    assert len(before) == 5
     assert run_python(WORK, AUTOTAPE_CACHE_DIR=filled) == f"{expected} False"
     assert {path: path.stat().st_ino for path in filled.iterdir()} == before
 
 
 @pytest.mark.slow
 def test_every_family_of_kernels_runs_from_the_cache_without_numba(tmp_path):
-    code = WORK.replace('"maps", "softmax"', "")
+    code = WORK.replace('"maps", "sparse"', "")
     cold, warm = (run_python(code, AUTOTAPE_CACHE_DIR=tmp_path) for _ in range(2))
     assert [cold, warm] == [f"{digest()} True", f"{digest()} False"]
 

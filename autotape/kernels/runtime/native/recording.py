@@ -112,9 +112,8 @@ def _operands(py: Objects, count: int) -> tuple[list[Lanes], list[Lanes]]:
 def _require_current(py: Objects, x: Lanes) -> None:
     """That it is a Variable, which the tape has then seen, or a tensor and no stale view."""
     with py.code.either(py.is_a(x, "Variable")) as (if_variable, if_other):
-        with if_variable:
-            with py.code.loop(0, py.size(records := py.slot(py.first, "Recorder.records"))) as i:
-                py.call(py["notice"], py.item(records, i), x)
+        with if_variable, py.code.loop(0, py.size(records := py.slot(py.first, "Recorder.records"))) as i:
+            py.call(py["notice"], py.item(records, i), x)
         with if_other:
             py.leave_if(~py.is_a(x, "Tensor"), "None")
             with py.code.when((view := py.slot(x, "Tensor._view")) != py["None"]):
