@@ -60,6 +60,7 @@ print(*set(ThreadPoolExecutor(8).map(work, range(8))))
     assert float(run_python(code)) == 20 * (256 + 1 / 256 + 1)
 
 
+@pytest.mark.filterwarnings("error")
 def test_other_objects_are_neither_remembered_nor_kept():
     class Option:
         pass

@@ -1,11 +1,11 @@
 """What generated code needs to know of Python's objects, NumPy's arrays and the entries of kernels."""
 
+import sys
 from typing import Any
 
 from llvmlite import ir
 
 from autotape.kernels.codegen.builder import ADDRESS, FLOAT64, INT32, INT64, Code, Lanes, Pointer, llvm_type
-from autotape.kernels.runtime.cores import FREE_THREADED
 from autotape.kernels.runtime.native.tables import PARALLEL
 
 WORD, INT, VOID = llvm_type(INT64), llvm_type(INT32), ir.VoidType()
@@ -54,7 +54,7 @@ def checked(item: Lanes, *held: Lanes) -> Lanes:
 def dict_item(table: Lanes, key: Lanes) -> Lanes:
     """A reference of our own, or null."""
     code = table.code
-    if not FREE_THREADED:
+    if sys.version_info < (3, 13):
         return retained(call_python(code, "PyDict_GetItem", table, key))
     found = code.scratch(INT64, 1)
     status = code.call("PyDict_GetItemRef", INT, table.ir, key.ir, found.as_integer().ir)
