@@ -66,7 +66,7 @@ def main():
             cold, warm = (
                 in_new_process(FIRST_CALL.format(ops=ops), AUTOTAPE_CACHE_DIR=cache) for _ in range(2)
             )
-        rows[f"First call of a compiled gradient of {ops:,} ops, empty and warm cache"] = (
+        rows[f"First call of a compiled gradient of {ops:,} ops in a loop, empty and warm cache"] = (
             f"{cold:.2f} s, {warm:.2f} s"
         )
     f, x = at.function(lambda a, b: a * b + a), at.ones(8)
