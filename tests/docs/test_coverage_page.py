@@ -11,6 +11,7 @@ from autotape.ops.declare import FUNCTIONS
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "coverage_page.py"))
 
 
+@pytest.mark.slow
 def test_the_page_is_current():
     assert SCRIPT["PAGE"].read_text(encoding="utf-8") == SCRIPT["page"](), "run python tools/coverage_page.py"
 

@@ -30,7 +30,9 @@ def test_forward_and_backward(shape, offset, dtype):
     x, g = normal(shape, dtype) + offset, normal(shape, dtype, 1)
     labels, rows, row_g = np.random.default_rng(2).integers(shape[1], size=shape[0]), range(shape[0]), g[:, 0]
     logs = log_softmax(x)
-    weights, hot = np.exp(logs), labels[:, None] == np.arange(shape[1])
+    # Not exp(logs), which loses four bits where long double is double.
+    powers = np.exp(x.astype(np.longdouble) - x.max(1, keepdims=True))
+    weights, hot = powers / powers.sum(1, keepdims=True), labels[:, None] == np.arange(shape[1])
     assert_close(kernels.along_axis("softmax.softmax", 1, x), weights, dtype)
     assert_close(kernels.along_axis("softmax.log_softmax", 1, x), logs, dtype, 1)
     assert_close(kernels.logsumexp(x, (1,)), x[:, 0] - logs[:, 0], dtype, 1)

@@ -30,9 +30,15 @@ def rows(share: Share, outer: Lanes, length: Lanes, segment: Lanes, out: Data, x
     row, start = Cell(first // segments), Cell(first % segments * segment)
     with code.loop(first, last) as task:
         source, count = x + (row.value * length + start.value), segment.at_most(length - start.value)
-        total, whole = Cell(filled(x, identity)), count // (4 * width) * (4 * width)
-        with code.loop(0, whole, 4 * width) as i:
-            _add_four(combine, total, [(source + (i + j * width)).load(width) for j in range(4)])
+        # At least four running sums, or each would grow long and lose digits.
+        total, *others = totals = [Cell(filled(x, identity)) for _ in range(max(1, 4 // width))]
+        step = 4 * width * len(totals)
+        with code.loop(0, whole := count // step * step, step) as i:
+            vectors = [(source + (i + j)).load(width) for j in range(0, step, width)]
+            for j, each in enumerate(totals):
+                _add_four(combine, each, vectors[4 * j : 4 * j + 4])
+        for other in others:
+            total.value = combine(total.value, other.value)
         with along(x, count - whole) as part:
             total.value = combine(total.value, part.load(source + whole, identity))
         out[task] = total.value.fold(combine)
