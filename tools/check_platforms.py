@@ -7,6 +7,7 @@ Each platform is set up once, in FOLDER.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -84,6 +85,8 @@ def arm(home, is_new):
 
 def apple(home, is_new):
     home.mkdir(parents=True, exist_ok=True)
+    if (home / "cache").exists():  # what comes from a cache is not compiled
+        shutil.rmtree(home / "cache")
     options = {"PYTEST_PLUGINS": "apple_silicon", "PYTEST_XDIST_AUTO_NUM_WORKERS": 0}
     return [sys.executable], {"PYTHONPATH": f"{ROOT}:{ROOT / 'tools'}", **options}
 

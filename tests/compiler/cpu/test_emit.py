@@ -79,7 +79,8 @@ def test_the_code_of_a_loop_does_not_depend_on_its_length():
         f = at.grad(lambda x: at.scan(lambda c, _: (np.sin(c) * x, None), x, length=length)[0].sum())
         return re.sub(r"\d+", "N", source(f, X[0]))
 
-    assert code(10) == code(10_000)
+    assert code(10) == code(1000)
+    assert code(10**5) == code(10**6)  # a long loop also looks out for Ctrl-C
     assert code(10**7) == code(10**8)  # these also look for Ctrl-C
 
 
