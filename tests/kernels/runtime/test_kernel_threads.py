@@ -68,16 +68,17 @@ done.set()
 def test_the_environment_sets_the_workers_and_a_child_gets_its_own():
     code = """
 import os
+before = len(os.listdir("/proc/self/task"))  # an emulator has threads too
 from kernel_support import digest
 
 digest("maps")
-print(len(os.listdir("/proc/self/task")), flush=True)
+print(len(os.listdir("/proc/self/task")) - before, flush=True)
 if os.fork() == 0:
-    print(len(os.listdir("/proc/self/task")), flush=True)
+    print(len(os.listdir("/proc/self/task")) - before, flush=True)
     os._exit(0)
 os.wait()
 """
-    assert run_python(code, AUTOTAPE_NUM_THREADS=5, OPENBLAS_NUM_THREADS=1).split() == ["5", "5"]
+    assert run_python(code, AUTOTAPE_NUM_THREADS=5, OPENBLAS_NUM_THREADS=1).split() == ["4", "4"]
 
 
 @pytest.mark.parametrize("count", [0, -1, 257, 2.0, "2", None])
