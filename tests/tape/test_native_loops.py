@@ -91,14 +91,16 @@ def test_an_error_leaves_the_tape_usable():
 
 
 def test_no_reference_is_lost_or_kept():
-    arrays = list(np.ones((2, 7)))
+    arrays, counted = list(np.ones((2, 7))), [at.multiply.op, at.Tensor]
+    if np.lib.NumpyVersion(np.__version__) < "2.5.0":  # later, even np.zeros keeps a reference to it
+        counted.append(arrays[0].dtype)
 
     def held_after(count):
         for f in PROGRAMS * count:
             outcome(f, arrays)
         _origin.cache_clear()
         gc.collect()
-        return np.array([*map(sys.getrefcount, (arrays[0].dtype, at.multiply.op, at.Tensor))])
+        return np.array([*map(sys.getrefcount, counted)])
 
     before = held_after(6)
     tracemalloc.start()
