@@ -135,7 +135,8 @@ def test_compiled_functions_see_restored_values(path):
 
 
 def test_memory_is_bounded(path):
-    tree = [at.Variable(np.ones(2**18)) for _ in range(8)]
+    # Large, since a thread of free-threaded Python takes a megabyte in a process with much code.
+    tree = [at.Variable(np.ones(2**20)) for _ in range(8)]
     for work, copies in (
         (lambda: save(path, tree), 0.1),
         (lambda: Reader(path).get("0"), 0.2),
@@ -145,7 +146,7 @@ def test_memory_is_bounded(path):
         work()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert peak < copies * 2**24
+        assert peak < copies * 2**26
 
 
 def test_safetensors_and_we_read_each_other(path):

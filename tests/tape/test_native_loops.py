@@ -100,12 +100,12 @@ def test_no_reference_is_lost_or_kept():
             outcome(f, arrays)
         _origin.cache_clear()
         gc.collect()
-        return np.array([*map(sys.getrefcount, counted)])
+        return list(map(sys.getrefcount, counted))
 
     before = held_after(6)
     tracemalloc.start()
     try:
-        np.testing.assert_array_equal(held_after(200), before)
+        assert held_after(200) == before
         assert tracemalloc.get_traced_memory()[0] < 200 * 24 * len(PROGRAMS)
     finally:
         tracemalloc.stop()
