@@ -43,6 +43,7 @@ def train():
     return [float(step(x, y)) for _ in range(30)]
 
 first = train()
+at.function(np.linalg.eigh)(np.eye(3))
 assert "numba" in sys.modules, "no numba kernel was compiled"
 state = {"model": model, "optimizer": optimizer}
 at.checkpoint.save("state.safetensors", state)
@@ -68,7 +69,7 @@ def build(clone, folder):
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
         assert any(name.endswith("/LICENSE") for name in archive.namelist()), "the wheel has no licence"
-    tracked = set(run("git", "ls-files", "autotape", cwd=clone).splitlines())
+    tracked = set(run("git", "ls-files", "autotape", "pytest_autotape.py", cwd=clone).splitlines())
     assert packed == tracked, f"the wheel and the package differ by {sorted(packed ^ tracked)}"
     return {"wheel": wheel, "sdist": sdist, "git": f"git+{clone.as_uri()}"}
 
