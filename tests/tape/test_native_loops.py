@@ -100,12 +100,13 @@ def test_no_reference_is_lost_or_kept():
             outcome(f, arrays)
         _origin.cache_clear()
         gc.collect()
-        return list(map(sys.getrefcount, counted))
+        return np.array([*map(sys.getrefcount, counted)])
 
     before = held_after(6)
     tracemalloc.start()
     try:
-        assert held_after(200) == before
+        # A fault shows in each of the 200 rounds. What earlier tests left in caches may go meanwhile.
+        assert abs(held_after(200) - before).max() < 100
         assert tracemalloc.get_traced_memory()[0] < 200 * 24 * len(PROGRAMS)
     finally:
         tracemalloc.stop()
