@@ -11,12 +11,12 @@ from autotape.core.convert import cast, operand, to_array
 from autotape.core.dispatch import is_tracing, run
 from autotape.core.op import ZERO_SLOPE, Attributes, Family, Gradient, Op
 from autotape.core.registry import add_op
-from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Array, Spec, Tensor, WeakTensor
 from autotape.core.tree import flatten, tree_map
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError, user_frame
 from autotape.introspection.environment import Environment
 from autotape.ops.declare import signature_of
+from autotape.sizes.shapes import broadcast_shapes
 
 _Parameter = inspect.Parameter
 

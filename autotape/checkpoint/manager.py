@@ -17,9 +17,9 @@ from autotape.checkpoint.errors import ChangedError, CheckpointError, DamagedErr
 from autotape.checkpoint.files import DRAFT_SUFFIX
 from autotape.checkpoint.places import Path, locate, within
 from autotape.core import holds, job
-from autotape.core.sizes import static_int
 from autotape.core.tree import flatten
 from autotape.errors import ArgumentError
+from autotape.sizes.shapes import static_int
 
 _NAME = re.compile(rf"step-(\d{{8}}|[1-9]\d{{8,}})\.safetensors(\.[0-9a-f]{{8}}{re.escape(DRAFT_SUFFIX)})?")
 # Where no lock shows that a draft's writer is gone, its age in seconds must.

@@ -22,7 +22,6 @@ from autotape.compiler.passes.checkpoints import with_checkpoints
 from autotape.compiler.passes.links import without_links
 from autotape.compiler.passes.simplify import simplify
 from autotape.compiler.workspace import IDLE, Workspace, drop_workspaces
-from autotape.core.symbolic import Values, assumed
 from autotape.core.tensor import Array
 from autotape.graph.guesses import WrongGuess
 from autotape.graph.inline import inlined
@@ -32,6 +31,7 @@ from autotape.graph.stack import BUDGET
 from autotape.kernels.library.strided import Strided, contiguous
 from autotape.kernels.runtime import loader, pool
 from autotape.kernels.runtime.launchers import Function, Output, launcher
+from autotape.sizes.symbolic import Values, assumed
 
 __all__ = ["Program", "optimise", "plan_for"]
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape.context import local
 from autotape.control.pullback import Upstreams, no_gradient
 from autotape.control.staging import Tensors, Trace
-from autotape.core.context import local
 from autotape.core.convert import cast
 from autotape.core.dispatch import IN_BACKWARD, run
 from autotape.core.op import Attributes, Inputs, Op

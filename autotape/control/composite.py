@@ -19,13 +19,13 @@ from autotape.core.op import Attributes
 from autotape.core.origins import pass_origin_on
 from autotape.core.placement import Placement, broadcast_over, is_placed, placement_of
 from autotape.core.registry import changes
-from autotape.core.sizes import upper_bound
-from autotape.core.symbolic import in_attempts
 from autotape.core.tensor import Spec, Tensor, TensorLike, wrap
 from autotape.core.tree import Structure, flatten
 from autotape.graph.elementwise_kernel import fuse
 from autotape.graph.ir import Value, specs_of
 from autotape.graph.tracer import trace_closed
+from autotape.sizes.shapes import upper_bound
+from autotape.sizes.symbolic import in_attempts
 
 T = TypeVar("T")
 # Below this many elements, the ops one by one cost less than compiling ever returns.

@@ -10,7 +10,6 @@ from autotape.control.staging import Tensors, Trace
 from autotape.control.steps import increments
 from autotape.core.convert import operand, snapshot
 from autotape.core.placement import is_placed
-from autotape.core.symbolic import assumed, formula, is_within
 from autotape.core.tensor import Tensor
 from autotape.graph.evaluate import replay
 from autotape.graph.ir import Graph, specs_of, with_graphs
@@ -19,6 +18,7 @@ from autotape.graph.prune import prune
 from autotape.graph.tracer import trace_closed
 from autotape.ops.numpy.elementwise import copy_op
 from autotape.ops.numpy.shapes import concatenate
+from autotape.sizes.symbolic import assumed, formula, is_within
 
 FEWEST_STEPS = 8  # that are worth running side by side
 MOST_ELEMENTS = 2**20  # of a temporary array, unless the loop's own arrays are as large

@@ -9,7 +9,6 @@ import numpy as np
 
 from autotape.control.callee import Callee
 from autotape.core.locks import Lock
-from autotape.core.symbolic import Assumptions, Values, assumed, formally, in_attempts, in_general
 from autotape.core.tensor import Array, Spec
 from autotape.core.tree import Structure
 from autotape.errors import NotCompilableError
@@ -17,6 +16,7 @@ from autotape.graph.ir import specs_of
 from autotape.graph.marks import chosen
 from autotape.graph.resizing import is_resizable, resized
 from autotape.kernels.library.strided import Strided
+from autotape.sizes.symbolic import Assumptions, Values, assumed, formally, in_attempts, in_general
 
 if TYPE_CHECKING:
     from autotape.compiler.program import Program

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from autotape.context import local
 from autotape.control.batching import replay_batch, traced_batch
 from autotape.control.bodies import FORWARD, Forward, Reversed, Source, link_shape, setting
 from autotape.control.pullback import Upstreams, both, placed_apart, present, pull_back
 from autotape.control.pushforward import Pushed, Slots, moving, push_through
 from autotape.control.staging import Staged, Tensors, Trace, trace
-from autotape.core.context import local
 from autotape.core.dispatch import run
 from autotape.core.op import Attributes, ControlFlow, Family, Op, Result
 from autotape.core.placement import is_placed

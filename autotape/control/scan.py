@@ -13,7 +13,6 @@ from autotape.control.staging import Staged, Tensors, Trace, trace
 from autotape.control.steps import reversed_loop, row_specs
 from autotape.core.convert import cast
 from autotape.core.op import ControlFlow, Family, Op, Result
-from autotape.core.sizes import upper_bound
 from autotape.core.tensor import Array, Spec, Tensor
 from autotape.forward.tangents import Carried
 from autotape.gradients.declare import gradient_of
@@ -32,6 +31,7 @@ from autotape.graph.tracer import Tracer
 from autotape.ops.batching import Batch
 from autotape.ops.declare import primitive
 from autotape.ops.numpy.shapes import swapaxes
+from autotape.sizes.shapes import upper_bound
 
 
 def _scan_specs(

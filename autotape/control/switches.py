@@ -12,7 +12,6 @@ from autotape.control.scan import scan_with
 from autotape.core.dispatch import active, beneath, interpreting
 from autotape.core.interpreter import Interpreter
 from autotape.core.op import ZERO_SLOPE, Attributes, ControlFlow, Family, Inputs, Op, Result
-from autotape.core.sizes import reduced_shape
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.tree import flatten
 from autotape.graph.evaluate import replay
@@ -21,6 +20,7 @@ from autotape.ops.nn.activations import relu
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.ops.numpy.shapes import stack
+from autotape.sizes.shapes import reduced_shape
 
 SLOTS = 16  # further switches share these
 

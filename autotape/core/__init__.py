@@ -1,1 +1,1 @@
-"""Tensors, the registry, the chain of interpreters, the tape and the tracer. They look ops up by name."""
+"""What every op needs: tensors, Variables, declarations, and the chain of interpreters."""

@@ -11,11 +11,11 @@ from autotape.core.interpreter import VariableLink
 from autotape.core.placement import sized_constant
 from autotape.core.primitives import ASTYPE, COUNT
 from autotape.core.sharing import SHARED, private
-from autotape.core.sizes import SIZE_TYPES, SymbolicSize
-from autotape.core.symbolic import Size, is_size, symbol
 from autotape.core.tensor import BORROWED, Array, Shape, Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.views import refreshed
 from autotape.errors import ArgumentTypeError
+from autotape.sizes.shapes import SIZE_TYPES, SymbolicSize
+from autotape.sizes.symbolic import Size, is_size, symbol
 
 PYTHON_NUMBERS = (float, int, bool, complex)
 _WEAK = frozenset([*PYTHON_NUMBERS, WeakTensor])

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from autotape.core.context import local
+from autotape.context import local
 from autotape.core.interpreter import ExampleLink, GuardLink, Interpreter, Listener, Reader, VariableLink
 from autotape.core.op import Attributes, Inputs, Op, Result
 from autotape.core.origins import pass_origin_on

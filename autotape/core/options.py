@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from autotape.core.sizes import static_int, static_shape
 from autotape.errors import ArgumentTypeError
+from autotape.sizes.shapes import static_int, static_shape
 
 _REMEDY = "If it was meant for another parameter, pass it by keyword."
 

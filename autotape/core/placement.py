@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from autotape.core.op import Attributes, Op, Result
-from autotape.core.sizes import SIZE_TYPES, SymbolicSize, symbolic_in
 from autotape.core.tensor import Array, Placeholder, Shape, Shaped, Spec, Tensor, wrap
 from autotape.errors import ArgumentError
+from autotape.sizes.shapes import SIZE_TYPES, SymbolicSize, symbolic_in
 
 T = TypeVar("T")
 

@@ -37,7 +37,7 @@ def _count(*, start: float, shape: Shape, dtype: np.dtype[Any]) -> Array:
     return (start + np.arange(math.prod(shape))).reshape(shape).astype(dtype)
 
 
-# The numbers from `start` on, in C order. It brings sizes that vary into a graph: see symbolic.py.
+# The numbers from `start` on, in C order. It brings sizes that vary into a graph: see sizes/symbolic.py.
 COUNT = Op(
     "count",
     _count,

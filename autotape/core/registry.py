@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from autotape.core.context import local
+from autotape.context import local
 from autotape.core.op import ZERO_SLOPE, Gradient, Op, Rule
 from autotape.errors import ArgumentError
 

@@ -22,10 +22,10 @@ from autotape.core.interpreter import GuardLink, VariableLink
 from autotape.core.layout import Witness, assumed_orders, is_in_c_order, note_reshape
 from autotape.core.op import Attributes, Family, Gradient, Inputs, Op
 from autotape.core.placement import placement_of
-from autotape.core.symbolic import assumed, formula, has_sizes
 from autotape.core.tensor import BORROWED, Array, Shape, Tensor, wrap
 from autotape.core.writable import LEAST_ELEMENTS, is_alone, writable_copy
 from autotape.errors import ArgumentError, ArgumentTypeError, NotCompilableError, user_line
+from autotape.sizes.symbolic import assumed, formula, has_sizes
 
 T = TypeVar("T")
 _Cuts = tuple[tuple[Op, Attributes, tuple[Shape, ...]], ...]  # the steps of a view, with its indices' shapes

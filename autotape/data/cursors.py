@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from autotape.core.context import local
+from autotape.context import local
 from autotape.core.dispatch import EAGER
 from autotape.core.tensor import Array
 from autotape.core.variable import Variable

@@ -6,11 +6,11 @@ from typing import Any
 from autotape.core.dispatch import run
 from autotape.core.op import Family, Op, Result, internal_op
 from autotape.core.placement import broadcast_over, placed_shape, placement_of
-from autotape.core.sizes import symbolic_in
 from autotape.core.tensor import Spec, Tensor
 from autotape.devices.sizes import joined, local
 from autotape.errors import ArgumentError, ReplicaError, user_line
 from autotape.ops.batching import Batch
+from autotape.sizes.shapes import symbolic_in
 
 
 def packed(parts: Sequence[Tensor], replicas: Any) -> Tensor:

@@ -6,9 +6,9 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from autotape.api.registry import find_op
+from autotape.context import local
 from autotape.control.callee import Callee
 from autotape.control.staging import trace
-from autotape.core.context import local
 from autotape.core.convert import operand, owned
 from autotape.core.dispatch import active, beneath, interpreting, leave, push, run
 from autotape.core.interpreter import DeviceLink, Interpreter

@@ -8,7 +8,6 @@ import numpy as np
 
 from autotape.core.convert import cast, owned, values
 from autotape.core.placement import PlacedSize, broadcast_over, is_placed
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tree import flatten, leaf_names
 from autotape.devices.collectives import packed, unpacked
@@ -19,6 +18,7 @@ from autotape.devices.threads import Threads
 from autotape.errors import ArgumentError, ArgumentTypeError, MissingExtraError
 from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.elementwise import where
+from autotape.sizes.shapes import static_int
 from autotape.transforms.boundary import is_numeric, tensors_of
 
 _MOST_THREADS = 1024

@@ -17,7 +17,6 @@ from autotape.core.dispatch import run
 from autotape.core.layout import is_in_c_order
 from autotape.core.op import Attributes, Op, Result
 from autotape.core.placement import Placement, axis_in, broadcast_over, is_placed, placed_shape
-from autotape.core.sizes import symbolic_in
 from autotape.core.tensor import Array, Placeholder, Shape, Shaped, Spec, Tensor, wrap
 from autotape.devices.collectives import REPLICATE, SUM
 from autotape.devices.graphs import local_attributes
@@ -25,6 +24,7 @@ from autotape.devices.shard_axis import shard_axis
 from autotape.devices.sizes import PerReplica, joined, local
 from autotape.errors import ArgumentError, ReplicaError, user_line
 from autotape.graph.shape_rules import plain_specs
+from autotape.sizes.shapes import symbolic_in
 
 # On fewer elements, a built-in op is done before another thread could start on it.
 _WORTH_A_THREAD = 2**15

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape.core.placement import Placed, PlacedShape, PlacedSize, Placement
-from autotape.core.sizes import NotOneSizeError, SymbolicSize
 from autotape.errors import ArgumentError, user_line
+from autotape.sizes.shapes import NotOneSizeError, SymbolicSize
 
 
 class PerReplica:

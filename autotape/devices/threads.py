@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.context import carried, local
+from autotape.context import carried, local
 from autotape.core.tensor import Array
 from autotape.devices.replicas import Replicas, name_replica
 from autotape.kernels.runtime.forks import at_fork

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.context import local
+from autotape.context import local
 from autotape.core.dispatch import active, is_tracing, leave, push
 from autotape.core.interpreter import Interpreter
 from autotape.core.op import Attributes, Inputs, Op

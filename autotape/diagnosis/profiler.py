@@ -15,12 +15,12 @@ from autotape.control.timing import TimingLink
 from autotape.core.dispatch import ACTIVE, EAGER, active, interpreting, is_tracing, leave, push
 from autotape.core.interpreter import Interpreter
 from autotape.core.op import Attributes, ControlFlow, Family, Inputs, Op
-from autotape.core.sizes import upper_bound
 from autotape.core.tensor import Array, Tensor, arrays_in
 from autotape.diagnosis.history import kept_bytes
 from autotape.diagnosis.report import Event, Profile, counted, duration
 from autotape.errors import TraceError, user_line
 from autotape.graph.ir import Node
+from autotape.sizes.shapes import upper_bound
 from autotape.tape.backward import Pass, SweepLink
 from autotape.tape.paths import leading_to
 from autotape.tape.record import Entries, Entry, Record, as_entry, as_ids

@@ -13,9 +13,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from autotape.control import composite
-from autotape.core import symbolic, views
+from autotape.core import views
 from autotape.core.convert import fits_a_word
-from autotape.core.symbolic import Assumptions, Size, Values, sum_of_products, symbol, symbols_in
 from autotape.errors import Line, UnsupportedError, is_internal, user_line
 from autotape.export.builder import BOOL
 from autotape.export.scope import Scope
@@ -23,6 +22,8 @@ from autotape.export.sizes import NoOperator
 from autotape.kernels.library.reductions import accumulator
 from autotape.nn import upsampling
 from autotape.ops.numpy import indexing, shapes, statistics
+from autotape.sizes import symbolic
+from autotape.sizes.symbolic import Assumptions, Size, Values, sum_of_products, symbol, symbols_in
 
 Bounds = tuple[float, float]
 # What these ask decides only on speed, on rounding, or between a view and a copy where no write shows it.

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autotape.core.dispatch import EAGER, interpreting
-from autotape.core.symbolic import NeedsNumber, Values, assuming, symbol, symbols_in
 from autotape.errors import UnsupportedError
 from autotape.export import rules as _rules  # noqa: F401 (fills the tables)
 from autotape.export.arguments import Arguments
@@ -13,6 +12,7 @@ from autotape.export.guards import Question, Questions, add_checks
 from autotape.export.scope import Scope, require_storable
 from autotape.export.sizes import NoOperator, Sizes
 from autotape.export.tracing import Traced, refuse, trace
+from autotape.sizes.symbolic import NeedsNumber, Values, assuming, symbol, symbols_in
 
 
 class _Attempt(NamedTuple):

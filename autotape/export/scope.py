@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from autotape.core.op import ControlFlow, Declared, Op
-from autotape.core.symbolic import NeedsNumber, Size
 from autotape.core.tensor import Shape, Tensor, wrap
 from autotape.errors import UnsupportedError, user_line
 from autotape.export.builder import INT64, Builder, Names, Wire
@@ -17,6 +16,7 @@ from autotape.export.sizes import NoOperator, Sizes
 from autotape.graph.ir import Graph, Node, Value, specs_of
 from autotape.graph.tracer import trace_closed
 from autotape.kernels import Dtype
+from autotape.sizes.symbolic import NeedsNumber, Size
 
 F = TypeVar("F", bound=Callable[..., Any])
 # A rule takes the scope, the node, its inputs as wires, and its attributes. A formula takes tensors and the

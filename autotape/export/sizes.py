@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.symbolic import Size, sum_of_products, symbol
 from autotape.export.builder import FLOAT64, INT64, Builder, Wire
+from autotape.sizes.symbolic import Size, sum_of_products, symbol
 
 _ARITHMETIC: dict[object, str] = {
     operator.add: "Add",

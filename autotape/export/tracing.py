@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from autotape.core.symbolic import symbol
 from autotape.core.tensor import Array, Tensor
 from autotape.core.variable import Position, Stateful
 from autotape.errors import UnsupportedError, user_line
@@ -15,6 +14,7 @@ from autotape.frontend.state.outside_calls import OutsideCalls
 from autotape.frontend.state.reads import Memory
 from autotape.graph.ir import Graph
 from autotape.introspection.libraries import title_of
+from autotape.sizes.symbolic import symbol
 from autotape.transforms.compiled import Compiled
 from autotape.transforms.retracing import MakesState, traced
 

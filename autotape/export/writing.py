@@ -10,9 +10,9 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from autotape.core.holds import patiently
-from autotape.core.symbolic import Size, symbol
 from autotape.errors import UnsupportedError
 from autotape.export.builder import Builder, Operator, Wire, as_text
+from autotape.sizes.symbolic import Size, symbol
 
 OPSET, _IR_VERSION = 20, 9  # the first with Gelu
 MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the operators

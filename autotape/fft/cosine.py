@@ -7,7 +7,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape.core.convert import operand
-from autotape.core.sizes import static_int, static_shape
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.fft.fourier import Norm, fft, irfft, norm_name, rfft
@@ -15,6 +14,7 @@ from autotape.ops.fft import OPPOSITE, resized
 from autotape.ops.numpy.accumulation import inexact, widened
 from autotape.ops.numpy.creation import asarray, zeros
 from autotape.ops.numpy.shapes import concatenate, moveaxis
+from autotape.sizes.shapes import static_int, static_shape
 
 Ints = int | Sequence[int] | None
 _INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}

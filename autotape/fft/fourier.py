@@ -8,7 +8,6 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from autotape.core.convert import operand
-from autotape.core.sizes import static_int, static_shape, static_size
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.gradients import fft as _gradients  # noqa: F401 (registers the rules)
@@ -16,6 +15,7 @@ from autotape.ops.declare import deliver
 from autotape.ops.fft import OPPOSITE, fft_op, ifft_op, irfft_op, resized, rfft_op
 from autotape.ops.numpy.creation import asarray
 from autotape.ops.numpy.shapes import along, concatenate
+from autotape.sizes.shapes import static_int, static_shape, static_size
 
 Ints = Sequence[int] | None
 Norm = str | None  # "backward", which None stands for, "ortho" or "forward"

@@ -13,7 +13,6 @@ import numpy as np
 from autotape.core.convert import is_array_like
 from autotape.core.dispatch import active, interpreting
 from autotape.core.interpreter import DeviceLink
-from autotape.core.symbolic import has_sizes
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, flatten
 from autotape.errors import NotCompilableError
@@ -35,6 +34,7 @@ from autotape.frontend.state.stores import read
 from autotape.graph.tracer import Tracer
 from autotape.introspection.environment import Environment
 from autotape.introspection.libraries import title_of
+from autotape.sizes.symbolic import has_sizes
 
 
 class FunctionTracer(Tracer):

@@ -13,8 +13,6 @@ import numpy as np
 from autotape.core.op import Op
 from autotape.core.placement import is_placed
 from autotape.core.primitives import ASTYPE, COUNT
-from autotape.core.sizes import broadcast_shapes
-from autotape.core.symbolic import Size, estimate, in_general
 from autotape.core.tensor import Array, Spec
 from autotape.graph.ir import Graph, Node, Value
 from autotape.graph.places import Places
@@ -31,6 +29,8 @@ from autotape.ops.numpy.windows import (
     flat_strides,
     sliced_window,
 )
+from autotape.sizes.shapes import broadcast_shapes
+from autotape.sizes.symbolic import Size, estimate, in_general
 
 _INTEGER = np.dtype(np.int64)
 # A slice is read as a window if its array is at least this many times as large, or it has so few elements.

@@ -12,10 +12,10 @@ import numpy as np
 
 from autotape.core.op import Attributes, ControlFlow, Op
 from autotape.core.placement import is_placed
-from autotape.core.sizes import upper_bound
 from autotape.core.tensor import Array, Placeholder, Shape, Shaped, Spec, Tensor
 from autotape.errors import TraceError, user_line
 from autotape.ops.custom import custom_rule
+from autotape.sizes.shapes import upper_bound
 
 
 class Value(Placeholder):

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from autotape.core.sizes import broadcast_shapes
-from autotape.core.symbolic import has_sizes
 from autotape.core.tensor import Array, Shape
 from autotape.graph.ir import Node
 from autotape.ops.numpy.indexing import Slices, getitem_op
 from autotape.ops.numpy.shapes import transpose_op
 from autotape.ops.numpy.windows import flat_strides, places, sliced_window
+from autotape.sizes.shapes import broadcast_shapes
+from autotape.sizes.symbolic import has_sizes
 
 
 class Places(NamedTuple):

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from autotape.core.op import Family
-from autotape.core.sizes import upper_bound
 from autotape.graph.ir import Node, Value
 from autotape.introspection.libraries import words
 from autotape.ops.numpy.windows import CHECKED_INDEX, WINDOW
+from autotape.sizes.shapes import upper_bound
 
 # These take less time than storing and loading their result.
 _CHEAP = words(

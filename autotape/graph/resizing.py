@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from autotape.core.placement import is_placed
-from autotape.core.symbolic import Size, Values, has_sizes
 from autotape.graph.ir import Graph, Node, Subgraph, Value
 from autotape.graph.stack import Frame
 from autotape.ops.custom import CustomRule
 from autotape.ops.numpy.checks import Again
 from autotape.ops.numpy.sparse.pattern import Pattern
+from autotape.sizes.symbolic import Size, Values, has_sizes
 
 # Attributes of these kinds hide no Size that compiled code would need.
 _PLAIN = (type(None), int, float, complex, str, type, enum.Enum, np.generic, np.dtype, np.ndarray, np.ufunc)

@@ -8,8 +8,8 @@ import numpy as np
 
 from autotape.core.op import Attributes, Family, Op
 from autotape.core.placement import is_placed, placed_shape, placement_of
-from autotape.core.sizes import broadcast_shapes, reduced_shape
 from autotape.core.tensor import Shaped, Spec
+from autotape.sizes.shapes import broadcast_shapes, reduced_shape
 
 
 def infer(op: Op, inputs: Sequence[Shaped], attributes: Attributes) -> Spec | list[Spec]:

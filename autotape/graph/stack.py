@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.context import local
+from autotape.context import local
 from autotape.core.dispatch import run
 from autotape.core.op import Family, Op
 from autotape.core.tensor import Array, Shape, Spec, Tensor

@@ -17,7 +17,6 @@ from autotape.core.op import Attributes, Family, Inputs, Op
 from autotape.core.origins import pass_origin_on
 from autotape.core.placement import Placement, placement_of
 from autotape.core.sharing import private
-from autotape.core.symbolic import has_sizes
 from autotape.core.tensor import (
     BORROWED,
     Shaped,
@@ -34,6 +33,7 @@ from autotape.errors import Line, TraceError, user_line
 from autotape.graph.ir import Graph, Node, Value
 from autotape.graph.shape_rules import infer
 from autotape.ops.custom import CustomRule, custom_op, custom_rule
+from autotape.sizes.symbolic import has_sizes
 
 _VAST = 2**16
 _TO_ORIGIN = CustomRule(lambda upstreams, wanted: [None, upstreams[0]], "to_variable")

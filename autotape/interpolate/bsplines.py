@@ -9,7 +9,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.linalg import LinAlgError
 
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tree import Record
 from autotape.errors import ArgumentError, UnsupportedError
@@ -34,6 +33,7 @@ from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.creation import ones, zeros
 from autotape.ops.numpy.logic import isnan
 from autotape.ops.numpy.shapes import broadcast_to, concatenate, moveaxis, stack
+from autotape.sizes.shapes import static_int
 
 Derivatives = Sequence[tuple[int, TensorLike]]  # each an order and a value
 Boundary = str | Derivatives | None

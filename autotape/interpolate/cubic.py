@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, UnsupportedError
 from autotape.interpolate.operands import (
@@ -29,6 +28,7 @@ from autotape.interpolate.slopes import (
 from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.creation import zeros
 from autotape.ops.numpy.shapes import stack
+from autotape.sizes.shapes import static_int
 
 Boundary = str | tuple[int, TensorLike]
 

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autotape.core.convert import cast, operand
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.ops.numpy import elementwise as ew
@@ -14,6 +13,7 @@ from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.logic import isfinite
 from autotape.ops.numpy.searching import searchsorted
 from autotape.ops.numpy.shapes import moveaxis
+from autotape.sizes.shapes import static_int
 
 Extrapolate = bool | str  # the string is "periodic"
 R = TypeVar("R")

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.core.tree import Record
 from autotape.errors import ArgumentError
@@ -27,6 +26,7 @@ from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.creation import zeros
 from autotape.ops.numpy.logic import isnan
 from autotape.ops.numpy.shapes import concatenate, moveaxis
+from autotape.sizes.shapes import static_int
 
 
 def _horner(c: Tensor, offsets: Tensor) -> Tensor:

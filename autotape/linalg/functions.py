@@ -6,7 +6,6 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from autotape.core.convert import cast, operand
-from autotape.core.sizes import broadcast_shapes, static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.operands import floating, matrices, square
@@ -18,6 +17,7 @@ from autotape.ops.linalg.spectra import hermitian_op, svdvals_op
 from autotape.ops.linalg.triangles import one_triangle
 from autotape.ops.numpy.creation import zeros
 from autotape.ops.numpy.shapes import broadcast_to
+from autotape.sizes.shapes import broadcast_shapes, static_int
 
 _NOT_GIVEN: Any = object()
 

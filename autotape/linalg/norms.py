@@ -6,7 +6,6 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape.core.convert import cast
-from autotape.core.sizes import reduced_shape, static_shape
 from autotape.core.tensor import Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.spectra import svdvals
@@ -15,6 +14,7 @@ from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.accumulation import inexact, narrowed, widened
 from autotape.ops.numpy.reductions import Axes
 from autotape.ops.numpy.shapes import moveaxis
+from autotape.sizes.shapes import reduced_shape, static_shape
 
 Order = float | str | None
 

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from autotape.core.convert import cast, operand
-from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.logic import isfinite
 from autotape.ops.numpy.shapes import broadcast_to, moveaxis
+from autotape.sizes.shapes import broadcast_shapes
 
 
 def floating(*arrays: TensorLike) -> list[Tensor]:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from numpy.linalg import LinAlgError
 
 from autotape.core.convert import operand
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.operands import floating, matrices, require_finite, solution, square, stacked
 from autotape.ops.linalg import solvers as ops
 from autotape.ops.linalg.triangles import one_triangle
 from autotape.ops.numpy.shapes import moveaxis
+from autotape.sizes.shapes import static_int
 
 
 class SlogdetResult(NamedTuple):

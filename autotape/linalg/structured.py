@@ -3,13 +3,13 @@
 import numpy as np
 
 from autotape.core.convert import cast, operand
-from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.linalg.operands import matrices, stacked
 from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.creation import zeros
 from autotape.ops.numpy.shapes import broadcast_to, concatenate
+from autotape.sizes.shapes import broadcast_shapes
 
 
 def vectors(x: TensorLike) -> Tensor:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from numpy.lib.array_utils import normalize_axis_index
 
 from autotape.core.convert import operand
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Shape, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.ndimage.arguments import ImageError, Ints, Output, chosen_axes, double, output_dtype, per_axis
@@ -13,6 +12,7 @@ from autotape.ndimage.boundaries import extended, rule_of
 from autotape.ndimage.integer_filters import integer_filter
 from autotape.ndimage.sliding import footprint_sums, window_sums
 from autotape.ops.numpy.arranging import flip
+from autotape.sizes.shapes import static_int
 
 
 def margins(window: Shape, origins: Sequence[int]) -> list[tuple[int, int]]:

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autotape.core.convert import operand, peek
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.ndimage.arguments import (
@@ -28,6 +27,7 @@ from autotape.ndimage.sliding import box_sums
 from autotape.ops.numpy.checks import checked
 from autotape.ops.numpy.elementwise import exp, where
 from autotape.ops.numpy.shapes import with_size
+from autotape.sizes.shapes import static_int
 
 _LEAST_SIGMA = 1e-15  # up to which SciPy leaves an axis as it is
 _SIZING = "Choosing the size of a Gaussian filter, for which you can pass radius=,"

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from autotape.core.convert import operand, peek
-from autotape.core.sizes import static_shape
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.errors import ArgumentTypeError
 from autotape.ndimage.arguments import ImageError, Output, double, output_dtype, per_axis
 from autotape.ndimage.sampling import Spline, rounded_to
 from autotape.ops.numpy.checks import checked
+from autotape.sizes.shapes import static_shape
 
 
 def _real(value: TensorLike, name: str) -> Tensor:

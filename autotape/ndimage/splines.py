@@ -7,12 +7,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autotape.core.convert import operand
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Array, Tensor, TensorLike
 from autotape.ndimage.arguments import ImageError, Output, double, output_dtype
 from autotape.ndimage.boundaries import folded, rule_of
 from autotape.ndimage.recurrence import recurrence
 from autotape.ops.numpy.shapes import concatenate, moveaxis
+from autotape.sizes.shapes import static_int
 
 _HORIZON = 48  # after this many samples, the powers of every pole are below the rounding error
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from autotape.control.composite import composite
 from autotape.core.convert import cast, owned
-from autotape.core.symbolic import is_within
 from autotape.core.tensor import Shape, Tensor, TensorLike
 from autotape.errors import ArgumentTypeError
 from autotape.nn.building import settings
@@ -16,6 +15,7 @@ from autotape.ops.numpy.accumulation import inexact, widened
 from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.indexing import take
+from autotape.sizes.symbolic import is_within
 
 ResultSize = int | tuple[int | None, ...]
 

@@ -9,8 +9,6 @@ import numpy as np
 from autotape.control.composite import composite
 from autotape.core.convert import cast, operand, owned
 from autotape.core.options import flag, refuse_boolean
-from autotape.core.sizes import broadcast_shapes, upper_bound
-from autotape.core.symbolic import exceeds
 from autotape.core.tensor import Tensor, TensorLike, wrap
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.kernels.runtime.probes import is_finite
@@ -19,6 +17,8 @@ from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.elementwise import minimum, where
 from autotape.ops.numpy.logic import isfinite
 from autotape.ops.numpy.shapes import concatenate, moveaxis
+from autotape.sizes.shapes import broadcast_shapes, upper_bound
+from autotape.sizes.symbolic import exceeds
 from autotape.transforms.control_flow import scan
 
 # Queries go in blocks of so many, unless all scores together are few.

@@ -8,7 +8,6 @@ import numpy as np
 from autotape.control.composite import composite
 from autotape.core.convert import cast, owned
 from autotape.core.options import flag, integers, refuse_boolean
-from autotape.core.symbolic import formula
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.nn.building import settings
@@ -19,6 +18,7 @@ from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.elementwise import clip
 from autotape.ops.numpy.indexing import take
 from autotape.ops.numpy.shapes import broadcast_to
+from autotape.sizes.symbolic import formula
 
 Scales = float | tuple[float, ...]
 # The numbers of spatial axes that each mode takes. The last two are PyTorch's names.

@@ -5,9 +5,9 @@ from typing import Any
 
 from autotape.core.convert import operand
 from autotape.core.options import integers
-from autotape.core.symbolic import formula
 from autotape.core.tensor import Shape, Tensor, TensorLike
 from autotape.errors import ArgumentError
+from autotape.sizes.symbolic import formula
 
 Sizes = int | tuple[int, ...]
 Padding = Any  # "valid", "same", or for all axes or for each: a number, or (before, after)

@@ -12,13 +12,13 @@ from autotape.core.convert import PYTHON_NUMBERS, cast, operand
 from autotape.core.dispatch import EAGER, LISTENERS, interpreting, run, unobserved
 from autotape.core.op import ZERO_SLOPE, Family, Op
 from autotape.core.origins import origin_of, set_origin
-from autotape.core.symbolic import estimate
 from autotape.core.tensor import Array, Shape, Spec, Tensor, TensorLike, next_id, wrap
 from autotape.kernels.library import gathers
 from autotape.kernels.library.strided import transfer
 from autotape.ops.numpy.creation import zeros_like
 from autotape.ops.numpy.indexing import gather, scatter_add
 from autotape.ops.numpy.shapes import concatenate
+from autotape.sizes.symbolic import estimate
 
 # A table is large from so many elements on, and rows are few if it has so many times as many.
 LARGE_TABLE, FEW_ROWS = 2**17, 4

@@ -5,13 +5,13 @@ import math
 from autotape.core.dispatch import active, run
 from autotape.core.placement import is_placed
 from autotape.core.primitives import ASTYPE, STOP_GRADIENT
-from autotape.core.symbolic import estimate
 from autotape.core.tensor import Tensor, wrap
 from autotape.graph.guesses import passes_on
 from autotape.graph.ir import Node, Value
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.indexing import scatter_add
 from autotape.ops.rows import LARGE_TABLE, Rows, RowTensor, are_few, held_rows
+from autotape.sizes.symbolic import estimate
 
 _DEEPEST = 32
 

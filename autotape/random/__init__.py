@@ -16,7 +16,6 @@ from autotape.core.options import holds_boolean
 from autotape.core.placement import (
     placement_in,
 )
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Shape, Tensor, TensorLike, wrap
 from autotape.core.variable import Position, Stateful, Variable
 from autotape.errors import (
@@ -48,6 +47,7 @@ from autotape.random.arguments import (
     shape_for_out,
 )
 from autotape.random.words import FLOAT32, FLOAT64, WORD
+from autotape.sizes.shapes import static_int
 
 __all__ = ["Generator"]
 

@@ -16,7 +16,6 @@ from autotape.core.placement import (
     placed_shape,
     placement_of,
 )
-from autotape.core.sizes import broadcast_shapes, static_int, static_shape, upper_bound
 from autotape.core.tensor import Shape, Tensor, TensorLike, WeakTensor
 from autotape.errors import (
     ArgumentError,
@@ -29,6 +28,7 @@ from autotape.kernels import Dtype
 from autotape.ops.numpy.checks import require
 from autotape.ops.numpy.elementwise import stop_gradient_op
 from autotape.random.words import FLOAT32, FLOAT64
+from autotape.sizes.shapes import broadcast_shapes, static_int, static_shape, upper_bound
 
 Size = Any  # None, an integer or a sequence of them
 FloatType = DTypeLike | None  # float32 or float64, or None for that of the parameters

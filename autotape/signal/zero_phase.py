@@ -5,13 +5,13 @@ from collections.abc import Callable
 from numpy.lib.array_utils import normalize_axis_index
 
 from autotape.core.convert import operand, peek
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.ndimage.boundaries import extended
 from autotape.ops.declare import refuse_options
 from autotape.ops.numpy.shapes import concatenate, moveaxis
 from autotape.signal.recursive import lfilter, lfilter_zi, sosfilt, sosfilt_zi
+from autotape.sizes.shapes import static_int
 
 
 def _padded(x: Tensor, padtype: str | None, width: int) -> Tensor:

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.context import local
+from autotape.context import local
 from autotape.core.convert import cast, snapshot
 from autotape.core.dispatch import EAGER, IN_BACKWARD, active, interpreting, is_inspected, is_tracing
 from autotape.core.interpreter import Interpreter
 from autotape.core.placement import Placement, broadcast_over, is_placed, placement_of
 from autotape.core.sharing import SHARED
-from autotape.core.symbolic import in_general
 from autotape.core.tensor import Tensor, wrap
 from autotape.graph.guesses import may_not_be_finite, verified
 from autotape.graph.marks import chosen
+from autotape.sizes.symbolic import in_general
 from autotape.tape.branches import MAY_BE_UNUSED, guarded_rules
 from autotape.tape.partials import with_partials
 from autotape.tape.record import Entries, Entry, Record, as_ids, has_unknown_poles

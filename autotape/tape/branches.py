@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
 
-from autotape.core.context import local
+from autotape.context import local
 from autotape.core.dispatch import run
 from autotape.core.op import ControlFlow, Family
 from autotape.core.placement import is_placed

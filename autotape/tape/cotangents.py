@@ -9,7 +9,6 @@ import numpy as np
 from autotape.core.convert import operand
 from autotape.core.dispatch import is_tracing, run_binary
 from autotape.core.placement import is_placed, placement_of
-from autotape.core.symbolic import estimating
 from autotape.core.tensor import Array, Shape, Tensor, wrap
 from autotape.kernels.library.strided import transfer
 from autotape.kernels.runtime.probes import has_finite_factors
@@ -20,6 +19,7 @@ from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import broadcast_to, transpose_op
 from autotape.ops.numpy.windows import add_window, flat_strides, sliced_window
 from autotape.ops.rows import RowTensor
+from autotape.sizes.symbolic import estimating
 from autotape.tape.deferred import Deferred, Pieces, Products, of_used_rows
 from autotape.tape.record import Entry
 from autotape.tape.rules import Parts, Piece, cotangent_dtype, fitted

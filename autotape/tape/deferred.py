@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import cast
-from autotape.core.sizes import upper_bound
-from autotape.core.symbolic import estimate
 from autotape.core.tensor import Array, Shape, Tensor, wrap
 from autotape.kernels.runtime.probes import has_finite_factors
 from autotape.ops.numpy.indexing import add_slices, scatter_add
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import broadcast_arrays, concatenate
 from autotape.ops.rows import Rows, are_few
+from autotape.sizes.shapes import upper_bound
+from autotape.sizes.symbolic import estimate
 from autotape.tape.rules import Piece
 
 _MOST_ROWS = 1024

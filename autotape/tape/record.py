@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.context import local
+from autotape.context import local
 from autotape.core.dispatch import LISTENERS, NO_ATTRIBUTES
 from autotape.core.op import ZERO_SLOPE, Attributes, Family, Gradient, Inputs, Op, Result, Rule, domain_of
 from autotape.core.placement import is_placed

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from autotape.core.context import local
+from autotape.context import local
 
 Caller = Callable[[str, Any, Callable[[], Any]], Any]  # like `call_rule`
 # Whether the ops that run now compute tangents. A backward rule then runs on a dummy upstream.

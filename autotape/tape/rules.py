@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.context import local
+from autotape.context import local
 from autotape.core.convert import cast, operand, owned
 from autotape.core.dispatch import is_tracing, run, run_binary, run_unary, unobserved
 from autotape.core.op import Family, Op, Rule
-from autotape.core.sizes import reduced_shape, stretched_axes
 from autotape.core.tensor import Shape, Spec, Tensor, wrap
 from autotape.errors import GradientError
 from autotape.graph.guesses import guess_kept, may_not_be_finite, verified
 from autotape.ops.numpy.elementwise import copy_op, zero_rule
 from autotape.ops.numpy.reductions import sum_op
 from autotape.ops.numpy.shapes import reshape_op
+from autotape.sizes.shapes import reduced_shape, stretched_axes
 from autotape.tape.record import Entry, RulePlan
 from autotape.tape.user_rules import Results, results_of
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.sizes import stretched_axes
 from autotape.core.tensor import Array, Shape, Tensor, wrap
 from autotape.kernels.library.reductions import reduce
 from autotape.kernels.runtime import tape_loops
 from autotape.kernels.runtime.cores import FREE_THREADED
 from autotape.ops.numpy.indexing import getitem_op
 from autotape.ops.numpy.products import matmul_op
+from autotape.sizes.shapes import stretched_axes
 from autotape.tape.array_rules import rules_on_arrays
 from autotape.tape.cotangents import ArrayCotangents, Cotangents
 from autotape.tape.deferred import Products

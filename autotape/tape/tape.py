@@ -12,7 +12,6 @@ import numpy as np
 from autotape.core.convert import cast, operand
 from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved, untransformed
 from autotape.core.origins import Origin, set_origin
-from autotape.core.sizes import upper_bound
 from autotape.core.tensor import Shape, Tensor, next_id, wrap
 from autotape.core.tree import Structure, flatten
 from autotape.core.variable import Variable
@@ -20,6 +19,7 @@ from autotape.errors import ArgumentError, GradientError
 from autotape.graph.ir import has_collective, widest_inside
 from autotape.ops.numpy.creation import zeros
 from autotape.ops.numpy.elementwise import copy_op
+from autotape.sizes.shapes import upper_bound
 from autotape.tape.backward import Upstream, as_seed, backward, is_plain
 from autotape.tape.branches import needed_anyway
 from autotape.tape.paths import find_gap, leading_to, reached_from

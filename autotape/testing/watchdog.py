@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from autotape.core.context import carried
+from autotape.context import carried
 
 P = ParamSpec("P")
 T = TypeVar("T")

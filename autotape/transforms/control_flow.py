@@ -14,7 +14,6 @@ from autotape.control.while_loop import staged_while_loop
 from autotape.core.convert import PYTHON_NUMBERS, cast, number_like, operand, snapshot
 from autotape.core.dispatch import is_tracing, run_unary
 from autotape.core.placement import broadcast_over, placement_of
-from autotape.core.sizes import static_size
 from autotape.core.tensor import Tensor, TensorLike, WeakTensor, wrap
 from autotape.core.tree import Structure, describe, flatten, flatten_like, leaf_names
 from autotape.errors import ArgumentError, ArgumentTypeError, TraceError
@@ -26,6 +25,7 @@ from autotape.ops.numpy.checks import Again, require
 from autotape.ops.numpy.creation import zeros
 from autotape.ops.numpy.indexing import getitem_op
 from autotape.ops.numpy.shapes import stack
+from autotape.sizes.shapes import static_size
 from autotape.transforms.boundary import Arguments, acts_as_array, fresh, tensors_of
 
 _LOOSE = (*PYTHON_NUMBERS, WeakTensor)

@@ -8,8 +8,8 @@ from autotape.core.dispatch import active, interpreting
 from autotape.core.interpreter import ExampleLink, Interpreter, Reader, VariableLink
 from autotape.core.op import ZERO_SLOPE, Attributes, Inputs, Op
 from autotape.core.primitives import STOP_GRADIENT
-from autotape.core.sizes import upper_bound
 from autotape.core.tensor import BORROWED, Tensor, next_id, wrap
+from autotape.sizes.shapes import upper_bound
 from autotape.tape.leaks import LeakWatch
 from autotape.tape.paths import leading_to
 from autotape.tape.record import CUT, FLAT, UNWATCHED, Entry, ids_of

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.context import local
+from autotape.context import local
 from autotape.core.dispatch import EAGER, active, interpreting, is_tracing, run
 from autotape.core.op import Family, Gradient, Op, Rule
 from autotape.core.sharing import memory_owner

@@ -6,7 +6,6 @@ from typing import Any
 
 from autotape.control.timing import preparing
 from autotape.control.varying import Axes
-from autotape.core.symbolic import in_attempts
 from autotape.errors import NeedsValuesError, NotCompilableError
 from autotape.frontend.effects.draws import Unrepeatable
 from autotape.frontend.flow.loops import TooLong
@@ -15,6 +14,7 @@ from autotape.frontend.state.outside_calls import OutsideCalls
 from autotape.frontend.state.provenance import ancestors
 from autotape.frontend.state.reads import Memory
 from autotape.introspection.libraries import title_of
+from autotape.sizes.symbolic import in_attempts
 from autotape.transforms.compiled import Call, Compiled
 
 # A warning comes when this many traces were needed within twice as many calls.

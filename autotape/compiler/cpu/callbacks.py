@@ -14,11 +14,11 @@ from autotape.compiler.cpu.function import Function
 from autotape.compiler.lowering.expressions import Layout
 from autotape.compiler.lowering.steps import Callback
 from autotape.core.op import Op
-from autotape.core.symbolic import formula
 from autotape.core.tensor import Array, Shape
 from autotape.errors import TraceError, is_internal
 from autotape.kernels import Dtype
 from autotape.kernels.codegen.builder import INT64, Lanes, Pointer, llvm_type
+from autotape.sizes.symbolic import formula
 
 
 class _View(NamedTuple):

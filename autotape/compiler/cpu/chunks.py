@@ -9,7 +9,7 @@ import numpy as np
 
 from autotape.compiler.lowering.expressions import Affine, Buffer, Expressions
 from autotape.compiler.lowering.steps import Kernel, Loops, Stage
-from autotape.core.symbolic import Size, estimate, exceeds, formula
+from autotape.sizes.symbolic import Size, estimate, exceeds, formula
 
 _GRAIN, _MOST_CHUNKS = 8_000, 64  # the first in cycles
 # Past this many terms in a row, a float32 sum is formed in float64.

@@ -10,8 +10,8 @@ from autotape.compiler.lowering.expressions import Buffer, Layout
 from autotape.compiler.lowering.memory import ALIGNMENT, home
 from autotape.compiler.lowering.steps import Callback, Control, Copy, Kernel, Native, Plan, Step
 from autotape.compiler.passes.checkpoints import Checkpoints
-from autotape.core.symbolic import formula
 from autotape.kernels.codegen.builder import BYTE, Pointer
+from autotape.sizes.symbolic import formula
 
 
 class Driver:

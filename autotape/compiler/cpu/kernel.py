@@ -14,9 +14,9 @@ from autotape.compiler.lowering.access import Tail
 from autotape.compiler.lowering.expressions import Affine, Buffer, Dtype, Expr
 from autotape.compiler.lowering.failures import BAD_INDEX, BAD_LABEL, NOT_MET
 from autotape.compiler.lowering.steps import Kernel, Loops, Stage
-from autotape.core.symbolic import Size, estimate, estimating, is_size, is_within
 from autotape.kernels.codegen.builder import INT32, INT64, Cell, Code, Lanes, Pointer
 from autotape.kernels.codegen.formulas import FORMULAS, apply_formula
+from autotape.sizes.symbolic import Size, estimate, estimating, is_size, is_within
 
 _STREAM_BYTES = 2**21
 Copy = tuple[int, ...]  # a position along each unrolled axis

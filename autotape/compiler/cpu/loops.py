@@ -8,10 +8,10 @@ from autotape.compiler.lowering.elements import cycles_of
 from autotape.compiler.lowering.expressions import Affine, Buffer, Expr, Expressions
 from autotape.compiler.lowering.steps import Kernel, Loops, Stage, Step
 from autotape.compiler.lowering.storing import SHORT
-from autotape.core.symbolic import estimate, estimating, is_size, is_within
 from autotape.core.tensor import Shape
 from autotape.kernels.codegen.host import cpu
 from autotape.ops.numpy.windows import flat_strides
+from autotape.sizes.symbolic import estimate, estimating, is_size, is_within
 
 _MOST_UNROLLED_NODES = 700
 _CACHED_BYTES = 2**18

@@ -21,12 +21,12 @@ from autotape.compiler.lowering.steps import Block, Item, Nest, Segment, nested_
 from autotape.compiler.lowering.storing import kind_of
 from autotape.compiler.passes.checkpoints import Checkpoints, LoopParts
 from autotape.core.op import ControlFlow
-from autotape.core.symbolic import formula, has_sizes
 from autotape.graph.ir import Node, Value
 from autotape.graph.residuals import nbytes
 from autotape.graph.stack import POP, PUSH, Frame
 from autotape.kernels.codegen.builder import BYTE, INT64, Cell, Lanes, Pointer
 from autotape.kernels.codegen.formulas import is_native
+from autotape.sizes.symbolic import formula, has_sizes
 
 _UNWATCHED_CYCLES = 5_000_000  # a loop that is sure to be shorter does not look for Ctrl-C itself
 Variable = Slot | list[Cell]  # holds a value across the steps of a loop, or the ends of branches

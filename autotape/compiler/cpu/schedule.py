@@ -9,10 +9,10 @@ import numpy as np
 
 from autotape.compiler.cpu.function import FAILED, Function
 from autotape.compiler.lowering.expressions import address_of
-from autotape.core.symbolic import Size, formula
 from autotape.core.tensor import Array
 from autotape.kernels.codegen.builder import BYTE, INT64, Cell, Code, Lanes, llvm_type
 from autotape.kernels.runtime.native.c_api import call_entry, call_parallel
+from autotape.sizes.symbolic import Size, formula
 
 _HEADER = 5  # words of a call: the kernel's number, its address, its chunks, its lap and its arguments' count
 

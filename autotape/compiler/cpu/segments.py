@@ -10,9 +10,9 @@ from autotape.compiler.lowering.expressions import Buffer, Layout
 from autotape.compiler.lowering.failures import CHECKING
 from autotape.compiler.lowering.memory import home
 from autotape.compiler.lowering.steps import Callback, Copy, Kernel, Native, Plan, Step
-from autotape.core.symbolic import is_size, is_within
 from autotape.kernels.codegen.builder import ADDRESS, BYTE, INT64, Lanes, Pointer, llvm_type
 from autotape.kernels.runtime.native.c_api import call_entry, call_parallel
+from autotape.sizes.symbolic import is_size, is_within
 
 _INLINED_NODES, _INLINED_CYCLES = 600, 1000  # of the plan, and of each kernel
 _TIMED_CYCLES = 5_000  # a shorter plan is timed as a part of its loop

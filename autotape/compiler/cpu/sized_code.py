@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from autotape.core.symbolic import Size, is_size
 from autotape.kernels import Dtype
 from autotape.kernels.codegen.builder import INT64, Code, Lanes, Pointer
+from autotape.sizes.symbolic import Size, is_size
 
 
 class SizedCode(Code):

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from autotape.compiler.lowering.memory import aligned
-from autotape.core.symbolic import is_within
 from autotape.kernels import Dtype
 from autotape.kernels.codegen.builder import ADDRESS, BYTE, Code, Lanes, Pointer
+from autotape.sizes.symbolic import is_within
 
 _ON_STACK_BYTES = 128
 

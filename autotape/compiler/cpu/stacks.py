@@ -10,11 +10,11 @@ from typing import Any
 
 from autotape.compiler.cpu.function import Function
 from autotape.compiler.lowering.failures import NO_MEMORY
-from autotape.core.symbolic import formula
 from autotape.graph.ir import Node
 from autotape.graph.residuals import nbytes
 from autotape.graph.stack import PUSH, Frame, Site, stack_nodes
 from autotape.kernels.codegen.builder import ADDRESS, BYTE, INT64, Code, Lanes, Pointer, llvm_type
+from autotape.sizes.symbolic import formula
 
 _LEAST_BYTES = 4096
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))

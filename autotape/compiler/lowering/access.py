@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from autotape.compiler.lowering.storing import SHORT
-from autotape.core.symbolic import is_within
 from autotape.kernels.codegen.builder import Lanes, Pointer
 from autotape.kernels.codegen.host import cpu
+from autotape.sizes.symbolic import is_within
 
 
 class Tail(NamedTuple):

@@ -11,10 +11,10 @@ from autotape.compiler.lowering.steps import Block, Item, Nest, Plan, Segment
 from autotape.compiler.lowering.storing import kind_of
 from autotape.compiler.passes.checkpoints import LoopParts, with_checkpoints
 from autotape.core.op import ControlFlow
-from autotape.core.symbolic import estimate, is_within
 from autotape.graph.ir import Graph, Node, Value
 from autotape.graph.stack import POP, PUSH, uses_stack
 from autotape.kernels.codegen.formulas import FORMULAS, is_native
+from autotape.sizes.symbolic import estimate, is_within
 
 TINY = 16  # elements
 _TINY_TERMS = 64  # of a sum, as in the product of two tiny matrices

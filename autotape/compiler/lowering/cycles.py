@@ -13,8 +13,8 @@ from autotape.compiler.lowering.steps import (
     Step,
 )
 from autotape.core.op import ControlFlow
-from autotape.core.symbolic import estimate, estimating
 from autotape.kernels.codegen.formulas import FORMULAS
+from autotape.sizes.symbolic import estimate, estimating
 
 CALL_CYCLES = 30_000  # into Python, apart from the work that is done there
 _WHILE_STEPS = 1000

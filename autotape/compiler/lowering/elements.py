@@ -22,12 +22,12 @@ from autotape.compiler.lowering.expressions import (
 from autotape.compiler.lowering.failures import requirement_number
 from autotape.compiler.passes.merging import split_axes
 from autotape.compiler.passes.rewrites import uniform
-from autotape.core.symbolic import formula, is_within
 from autotape.core.tensor import Shape
 from autotape.graph.ir import Node, Value
 from autotape.kernels.codegen.formulas import FORMULAS, is_native
 from autotape.ops.numpy.shapes import broadcast_op, reshape_op, transpose_op
 from autotape.ops.numpy.windows import flat_strides, is_position
+from autotape.sizes.symbolic import formula, is_within
 
 _BOOL = np.dtype(bool)
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.symbolic import formula
 from autotape.core.tensor import Array, Shape
 from autotape.ops.numpy.windows import flat_strides
+from autotape.sizes.symbolic import formula
 
 Dtype = np.dtype[Any]
 

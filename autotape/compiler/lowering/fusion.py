@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from autotape.compiler.lowering.expressions import Buffer, Expr, Expressions, walk
 from autotape.compiler.lowering.failures import CHECKING
 from autotape.compiler.lowering.steps import Kernel, Stage, Step
-from autotape.core.symbolic import estimate, estimating
 from autotape.core.tensor import Shape
+from autotape.sizes.symbolic import estimate, estimating
 
 Position = tuple[int, int]
 _SMALL = 256

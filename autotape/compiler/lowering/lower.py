@@ -17,7 +17,6 @@ from autotape.compiler.lowering.steps import Callback, Control, Copy, Plan, Stag
 from autotape.compiler.passes.checkpoints import LoopParts
 from autotape.compiler.passes.merging import split_axes
 from autotape.core.op import ControlFlow
-from autotape.core.symbolic import estimating, has_sizes
 from autotape.core.tensor import Shape
 from autotape.graph.ir import Graph, Node, Value
 from autotape.kernels.codegen.formulas import is_native
@@ -25,6 +24,7 @@ from autotape.kernels.library.strided import Strided
 from autotape.ops.numpy.indexing import Slices, sliced_shape
 from autotape.ops.numpy.shapes import reshape_op
 from autotape.ops.numpy.windows import ADD_WINDOW, sliced_window
+from autotape.sizes.symbolic import estimating, has_sizes
 
 Lowered = tuple[list[Buffer], list[Stage | Step], list[Buffer]]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from autotape.compiler.lowering.expressions import Buffer
 from autotape.compiler.lowering.steps import Copy, Kernel, Plan, Step
-from autotape.core.symbolic import formula
+from autotape.sizes.symbolic import formula
 
 ALIGNMENT = 64
 

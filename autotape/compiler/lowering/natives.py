@@ -9,11 +9,11 @@ import numpy as np
 from autotape.compiler.lowering.expressions import Buffer, Layout
 from autotape.compiler.lowering.steps import Native
 from autotape.core.op import Op
-from autotape.core.symbolic import Size, assumed, formula
 from autotape.core.tensor import Shape
 from autotape.graph.ir import Node, Value
 from autotape.kernels import Dtype
 from autotape.kernels.runtime.pool import NativeCall
+from autotape.sizes.symbolic import Size, assumed, formula
 
 
 def native_step(node: Node, outputs: list[Buffer], inputs: Sequence[Layout]) -> Native:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from autotape.compiler.lowering.expressions import Affine, Buffer, Expressions, Layout
 from autotape.compiler.lowering.natives import step_for
 from autotape.compiler.lowering.steps import Stage, Step
-from autotape.core.symbolic import estimating, formula, replaced
 from autotape.core.tensor import Shape
 from autotape.graph.ir import Value
 from autotape.kernels import Dtype
 from autotape.kernels.library import small_matmul
 from autotape.kernels.library.matmul import plan_product
 from autotape.kernels.runtime.pool import NativeCall, get_num_threads
+from autotape.sizes.symbolic import estimating, formula, replaced
 
 _Operand = tuple[Shape, Shape]  # a shape, and strides in elements
 

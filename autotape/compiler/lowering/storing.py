@@ -13,7 +13,6 @@ from autotape.compiler.passes.complex_parts import AS_PAIRS, FROM_PAIRS, is_comp
 from autotape.compiler.passes.merging import split_axes
 from autotape.core.op import ControlFlow, Family
 from autotape.core.primitives import COUNT
-from autotape.core.symbolic import estimate, estimating, is_within
 from autotape.graph.ir import Graph, Node, Value
 from autotape.kernels.codegen.formulas import FORMULAS, has_formula, is_native
 from autotape.kernels.runtime.pool import NativeCall
@@ -21,6 +20,7 @@ from autotape.ops.numpy.indexing import add_slices, gather, sliced_shape
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import broadcast_op, reshape_op
 from autotape.ops.numpy.windows import ADD_WINDOW, WINDOW, WITH_WINDOW
+from autotape.sizes.symbolic import estimate, estimating, is_within
 
 # An axis this short is unrolled: reducing over it is an expression, and broadcasting along it is free.
 SHORT = 4

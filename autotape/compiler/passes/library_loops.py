@@ -8,12 +8,12 @@ import numpy as np
 from autotape.core.convert import cast
 from autotape.core.dispatch import run
 from autotape.core.op import Family, Inputs, Op
-from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Spec, Tensor
 from autotape.graph.shape_rules import infer
 from autotape.kernels.codegen.formulas import has_formula
 from autotape.kernels.library.ufunc_loops import Operand, loop_of, planned
 from autotape.ops.numpy.shapes import broadcast_to
+from autotape.sizes.shapes import broadcast_shapes
 
 _CYCLES = 100  # for an element
 

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape.core.op import Attributes
-from autotape.core.symbolic import estimate
 from autotape.core.tensor import Tensor
 from autotape.graph.ir import Graph, Node, Value
 from autotape.ops.numpy.elementwise import add
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import transpose_op
+from autotape.sizes.symbolic import estimate
 
 Emit = Callable[[Sequence[Tensor], Attributes], Sequence[Tensor]]
 # What is moved out may take this many times the memory of the rows that the scan has anyway.

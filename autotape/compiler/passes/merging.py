@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from autotape.core.op import Attributes, Inputs, Op
-from autotape.core.sizes import broadcast_shapes
-from autotape.core.symbolic import estimate
 from autotape.core.tensor import Shape, Tensor
 from autotape.ops.numpy.shapes import reshape_op
+from autotape.sizes.shapes import broadcast_shapes
+from autotape.sizes.symbolic import estimate
 
 _WORTHWHILE = 4096
 

@@ -18,8 +18,6 @@ from autotape.core.convert import cast
 from autotape.core.dispatch import run
 from autotape.core.op import Declared, Family, Op
 from autotape.core.primitives import ASTYPE
-from autotape.core.sizes import broadcast_shapes, reduced_shape
-from autotape.core.symbolic import estimate, exceeds, is_within
 from autotape.core.tensor import Shape, Tensor, wrap
 from autotape.graph.guesses import REFUSE_NAN, WrongGuess
 from autotape.kernels.library.reductions import LONG_SUM, accumulator
@@ -49,6 +47,8 @@ from autotape.ops.numpy.windows import (
     sliced_window,
     with_window,
 )
+from autotape.sizes.shapes import broadcast_shapes, reduced_shape
+from autotape.sizes.symbolic import estimate, exceeds, is_within
 
 __all__ = ["REWRITES", "uniform"]
 

@@ -21,8 +21,6 @@ from autotape.compiler.passes.size_formulas import as_formula
 from autotape.core.dispatch import EAGER, interpreting
 from autotape.core.op import Attributes, ControlFlow, Declared, Family, Inputs, Op
 from autotape.core.primitives import COUNT
-from autotape.core.sizes import broadcast_shapes
-from autotape.core.symbolic import assumed, replaced
 from autotape.core.tensor import BORROWED, Array, Tensor, wrap
 from autotape.errors import Line
 from autotape.graph.complex_forms import Parts
@@ -36,6 +34,8 @@ from autotape.graph.tracer import Tracer
 from autotape.kernels.codegen.formulas import is_native
 from autotape.ops.custom import custom_op
 from autotape.ops.numpy.shapes import broadcast_op, concatenate_op
+from autotape.sizes.shapes import broadcast_shapes
+from autotape.sizes.symbolic import assumed, replaced
 
 
 def simplify(graph: Graph, known: Sequence[Array | None] = ()) -> Graph:

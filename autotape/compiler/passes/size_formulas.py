@@ -7,9 +7,9 @@ import numpy as np
 
 from autotape.core.op import Attributes, Family, Inputs, Op
 from autotape.core.primitives import ASTYPE, COUNT
-from autotape.core.symbolic import formula
 from autotape.core.tensor import Spec, Tensor, wrap
 from autotape.graph.shape_rules import infer
+from autotape.sizes.symbolic import formula
 
 
 def as_formula(simplifier: Any, op: Op, inputs: Inputs, attributes: Attributes) -> Tensor | None:

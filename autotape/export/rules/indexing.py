@@ -4,10 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from autotape.core import symbolic
 from autotape.core.convert import counted
 from autotape.core.primitives import COUNT
-from autotape.core.symbolic import Size
 from autotape.core.tensor import Shape, Tensor
 from autotape.export.builder import FLOAT64, INT64, Wire, working
 from autotape.export.scope import Scope, formula, rule
@@ -17,6 +15,8 @@ from autotape.ops.numpy import indexing, shapes, windows
 from autotape.ops.numpy.indexing import Slices, sliced_shape
 from autotape.ops.numpy.matrices import diagonal_op
 from autotape.ops.numpy.windows import is_position, sliced_window
+from autotape.sizes import symbolic
+from autotape.sizes.symbolic import Size
 
 _END = 2**63 - 1
 

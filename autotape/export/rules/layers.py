@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from autotape.core.symbolic import has_sizes
 from autotape.core.tensor import Shape
 from autotape.export.builder import FLOAT32, Wire
 from autotape.export.rules.windows import channels_first, channels_last
@@ -10,6 +9,7 @@ from autotape.export.scope import Scope, composite_rule, rule
 from autotape.graph.ir import Node
 from autotape.nn import activations, batch_normalisation, normalisation, rectifiers
 from autotape.ops.nn.activations import approximate_gelu
+from autotape.sizes.symbolic import has_sizes
 
 
 def _are_single(*wires: Wire) -> bool:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from autotape.control.scan import scan_op
-from autotape.core.symbolic import has_sizes, replaced
 from autotape.core.tensor import Spec
 from autotape.core.tree import flatten
 from autotape.export.builder import FLOAT32, Wire
@@ -17,6 +16,7 @@ from autotape.graph.tracer import Outside, trace_closed
 from autotape.nn.recurrent import GRU, LSTM
 from autotape.ops.numpy.elementwise import add
 from autotape.ops.numpy.products import matmul_op
+from autotape.sizes.symbolic import has_sizes, replaced
 
 # By the number of carries: the layer, its operator, and where each of the operator's gates lies in the layer.
 _LAYERS: dict[int, tuple[type[LSTM | GRU], str, list[int]]] = {

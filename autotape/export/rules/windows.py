@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from autotape.core.symbolic import has_sizes
 from autotape.core.tensor import Shape, Tensor
 from autotape.export.builder import FLOAT32, Wire
 from autotape.export.rules.indexing import is_same
@@ -19,6 +18,7 @@ from autotape.nn import adaptive_pooling, convolution, pooling, upsampling
 from autotape.ops.nn import convolution as ops
 from autotape.ops.numpy.indexing import Slices, add_slices, getitem_op
 from autotape.ops.numpy.shapes import stack
+from autotape.sizes.symbolic import has_sizes
 
 
 def channels_first(b: Scope, x: Wire) -> Wire:

@@ -15,7 +15,6 @@ import numpy as np
 
 from autotape.core.convert import number_like
 from autotape.core.dispatch import active
-from autotape.core.symbolic import Size, as_numbers, formula, has_sizes
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.core.variable import Stateful, Variable
 from autotape.frontend.calls.math_functions import to_integer
@@ -58,6 +57,7 @@ from autotape.frontend.state.places import WholePlace
 from autotape.frontend.state.provenance import is_tensor_in_python
 from autotape.frontend.state.session import Session
 from autotape.ops.numpy.elementwise import where
+from autotape.sizes.symbolic import Size, as_numbers, formula, has_sizes
 
 Builtin = Callable[..., Any]
 BUILTINS: dict[Any, Builtin] = {

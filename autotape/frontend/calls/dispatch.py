@@ -21,7 +21,6 @@ import numpy as np
 
 from autotape.core.dispatch import active, is_tracing
 from autotape.core.op import Op
-from autotape.core.symbolic import Size, formula
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Record
 from autotape.core.variable import Stateful, Variable
@@ -50,6 +49,7 @@ from autotape.frontend.state.stores import admit, is_outside, source_for
 from autotape.introspection.environment import Environment
 from autotape.introspection.libraries import is_users, title_of
 from autotape.introspection.purity import module_of
+from autotape.sizes.symbolic import Size, formula
 
 _CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__
 _SINGLE_DISPATCH = functools.singledispatch(iter).__code__  # type: ignore[attr-defined]

@@ -10,7 +10,6 @@ import numpy as np
 
 from autotape.core.convert import operand
 from autotape.core.dispatch import example_number, untransformed
-from autotape.core.symbolic import as_numbers, has_sizes, replaced
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.core.tree import Record, flatten, tree_map
 from autotape.core.variable import Stateful
@@ -32,6 +31,7 @@ from autotape.graph.ir import Value
 from autotape.introspection.libraries import words
 from autotape.introspection.purity import is_pure, is_report, is_source, module_of
 from autotape.ops.numpy.shapes import moveaxis
+from autotape.sizes.symbolic import as_numbers, has_sizes, replaced
 from autotape.tape.tape import Tape
 
 # These write into their first argument.

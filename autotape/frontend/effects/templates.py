@@ -14,7 +14,6 @@ import numpy as np
 
 from autotape.core.convert import operand, snapshot
 from autotape.core.origins import origin_of, set_origin
-from autotape.core.symbolic import Size, as_numbers, has_sizes
 from autotape.core.tensor import Spec, Tensor, WeakTensor, is_concrete, wrap
 from autotape.core.tree import tree_map
 from autotape.core.variable import Stateful, Variable
@@ -40,6 +39,7 @@ from autotape.frontend.state.provenance import is_tensor_in_python
 from autotape.frontend.state.session import Session
 from autotape.graph.ir import Value
 from autotape.ops.numpy.sparse.entries import is_sparse
+from autotape.sizes.symbolic import Size, as_numbers, has_sizes
 
 _DEEPEST = 100
 

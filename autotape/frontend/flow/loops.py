@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from autotape.core.symbolic import as_numbers, is_within
 from autotape.core.tensor import Tensor
 from autotape.errors import NotCompilableError, user_line
 from autotape.frontend.flow.branches import want
 from autotape.frontend.flow.rolling import UNROLLED_NODES, Unroll, roll
 from autotape.frontend.flow.steps import Loop
 from autotape.frontend.state.kinds import expect, refuse
+from autotape.sizes.symbolic import as_numbers, is_within
 
 _MOST_NODES = 40_000  # beyond these, compiling would take minutes
 _PATIENCE = 16  # the steps that a `while` with a known condition takes before it is tried as one op

@@ -11,7 +11,6 @@ from typing import Any
 from autotape.control.independent import run_steps
 from autotape.control.staging import Trace, trace
 from autotape.control.while_loop import staged_while_loop
-from autotape.core.symbolic import as_numbers, is_size
 from autotape.core.tensor import Tensor
 from autotape.errors import NotCompilableError
 from autotape.frontend.effects.deferred import repeated
@@ -24,6 +23,7 @@ from autotape.frontend.state.forms import Form, Rows, specs_in, tensors_for
 from autotape.frontend.state.kinds import Unknown, load, refuse
 from autotape.frontend.state.session import Region
 from autotape.graph.tracer import Tracer
+from autotape.sizes.symbolic import as_numbers, is_size
 
 UNROLLED_NODES = 600  # a loop that would come to no more nodes than this is better unrolled
 _MOST_INNER_STEPS = 24  # inside another loop, unrolling more gains no speed

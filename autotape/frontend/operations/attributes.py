@@ -9,7 +9,6 @@ import numpy as np
 
 from autotape.core.convert import operand
 from autotape.core.dispatch import active
-from autotape.core.symbolic import Size
 from autotape.core.tensor import Array, Tensor, WeakTensor
 from autotape.core.variable import Variable
 from autotape.core.versions import Versioned, own_attributes
@@ -39,6 +38,7 @@ from autotape.introspection.purity import GENERATORS, is_draw, is_pure
 from autotape.ops.numpy.flat import FlatView
 from autotape.ops.numpy.sparse.arrays import SparseArray
 from autotape.ops.numpy.sparse.entries import is_sparse
+from autotape.sizes.symbolic import Size
 
 _VIEWS = frozenset(["T", "mT", "real", "imag"])
 _OF_LAYOUTS = frozenset(["data", "nnz", "size", "indices", "indptr", "row", "col", "coords"])

@@ -8,7 +8,6 @@ import numpy as np
 
 from autotape.core.convert import cast, operand, peek
 from autotape.core.dispatch import run
-from autotape.core.symbolic import Size, has_sizes
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.errors import OutOfRangeError
 from autotape.frontend.operations.containers import items_of
@@ -28,6 +27,7 @@ from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.indexing import picked
 from autotape.ops.numpy.shapes import moveaxis
 from autotape.ops.numpy.windows import SLICE_POSITIONS
+from autotape.sizes.symbolic import Size, has_sizes
 
 _LARGE = (
     2**12

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import operand
-from autotape.core.symbolic import Size, is_size
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.core.variable import Variable
 from autotape.frontend.flow.loops import Indexed
@@ -30,6 +29,7 @@ from autotape.frontend.state.session import Session
 from autotape.frontend.state.stores import admit, is_outside, source_for
 from autotape.introspection.libraries import is_users
 from autotape.introspection.purity import is_pure
+from autotape.sizes.symbolic import Size, is_size
 
 SEQUENCES = frozenset(
     [

@@ -12,7 +12,6 @@ from typing import Any, Literal
 import numpy as np
 
 from autotape.core.convert import peek
-from autotape.core.symbolic import Size
 from autotape.core.tensor import Array, Tensor, WeakTensor
 from autotape.core.variable import Stateful
 from autotape.core.versions import Versioned
@@ -48,6 +47,7 @@ from autotape.introspection.purity import GENERATORS, is_pure
 from autotape.ops.numpy.flat import FlatView
 from autotape.ops.numpy.sparse.arrays import with_values
 from autotape.ops.numpy.sparse.entries import is_sparse
+from autotape.sizes.symbolic import Size
 
 _DEEPEST = 50
 

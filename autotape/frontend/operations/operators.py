@@ -10,7 +10,6 @@ import numpy as np
 
 from autotape.core.convert import is_array_like, peek
 from autotape.core.identity_list import IdentityList
-from autotape.core.symbolic import Size, as_numbers, has_sizes
 from autotape.core.tensor import Tensor, WeakTensor
 from autotape.core.variable import Variable
 from autotape.core.views import overwrite
@@ -50,6 +49,7 @@ from autotape.frontend.state.stores import is_outside, read
 from autotape.ops.numpy.logic import logical_not
 from autotape.ops.numpy.sparse.arrays import as_sparse, sparse_product
 from autotape.ops.numpy.sparse.entries import is_sparse
+from autotape.sizes.symbolic import Size, as_numbers, has_sizes
 
 # By the name of the node in a syntax tree: the method, and its reflection.
 _ARITHMETIC = {

@@ -10,7 +10,6 @@ import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, cast, snapshot
 from autotape.core.placement import broadcast_over, is_placed, placement_of
-from autotape.core.symbolic import Size
 from autotape.core.tensor import Spec, Tensor, WeakTensor, wrap
 from autotape.core.variable import Variable
 from autotape.errors import user_line
@@ -33,6 +32,7 @@ from autotape.frontend.state.kinds import (
 )
 from autotape.frontend.state.session import Session, current
 from autotape.ops.numpy.creation import zeros
+from autotape.sizes.symbolic import Size
 
 
 @dataclass(eq=False, slots=True)

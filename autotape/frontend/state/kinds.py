@@ -16,8 +16,6 @@ import numpy as np
 from autotape.core.convert import PYTHON_NUMBERS, operand
 from autotape.core.dispatch import active
 from autotape.core.identity_list import IdentityList
-from autotape.core.sizes import SymbolicSize
-from autotape.core.symbolic import Size
 from autotape.core.tensor import Placeholder, Shape, Tensor, WeakTensor
 from autotape.core.tree import Record
 from autotape.core.variable import Stateful, Variable
@@ -25,6 +23,8 @@ from autotape.errors import AutotapeError, NotCompilableError, user_line
 from autotape.introspection.libraries import is_users
 from autotape.ops.numpy.checks import require
 from autotape.ops.numpy.sparse.pattern import Pattern
+from autotape.sizes.shapes import SymbolicSize
+from autotape.sizes.symbolic import Size
 
 _ATOMS = (NoneType, EllipsisType, bool, int, float, complex, str, bytes, range, Fraction, Decimal)
 _ATOM_BASES = (

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from autotape.core.context import local
+from autotape.context import local
 from autotape.core.dispatch import active
 from autotape.core.interpreter import Interpreter
 from autotape.core.tensor import Array, Tensor, next_id

@@ -2,13 +2,13 @@
 
 import math
 
-from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Shape, Tensor
 from autotape.gradients.declare import gradient_of
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.creation import arange, zeros
 from autotape.ops.numpy.indexing import Slices, gather, getitem_op, scatter, setitem_op, sliced_shape
 from autotape.ops.numpy.shapes import broadcast_to
+from autotape.sizes.shapes import broadcast_shapes
 from autotape.tape.rules import Piece
 
 

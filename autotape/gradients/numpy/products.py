@@ -2,12 +2,12 @@
 
 import math
 
-from autotape.core.sizes import stretched_axes
 from autotape.core.tensor import Shape, Tensor
 from autotape.gradients.declare import gradient_of
 from autotape.graph.guesses import guess_kept, may_not_be_finite, without_unused
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import reshape_op, transpose_op
+from autotape.sizes.shapes import stretched_axes
 
 
 def _transposed(x: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Gradients of the reductions."""
 
-from autotape.core.sizes import map_sizes, reduced_shape
 from autotape.core.tensor import Shape, Tensor
 from autotape.gradients.declare import gradient_of
 from autotape.ops.numpy import elementwise as ew
@@ -8,6 +7,7 @@ from autotape.ops.numpy.creation import ones
 from autotape.ops.numpy.logic import isnan
 from autotape.ops.numpy.reductions import Axes, count_of
 from autotape.ops.numpy.shapes import broadcast_op, concatenate, moveaxis, reshape_op
+from autotape.sizes.shapes import map_sizes, reduced_shape
 
 
 def with_kept_axes(reduced: Tensor, shape: Shape, axis: Axes) -> Tensor:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from autotape.core.op import Case, Family
-from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Array, Spec, Tensor
 from autotape.ops.declare import ANY, POSITIVE, natively, primitive
 from autotape.ops.linalg.solvers import (
@@ -20,6 +19,7 @@ from autotape.ops.linalg.solvers import (
     real_dtype,
 )
 from autotape.ops.numpy.shapes import broadcast_to
+from autotape.sizes.shapes import broadcast_shapes
 
 RECTANGLES = [REGULAR, REGULAR[:2], np.stack([REGULAR[:, :2], REGULAR[:, 1:]])]
 _TRIANGLES = [Case(*case.inputs, UPLO=triangle) for case in ONE_BY_ONE for triangle in "LU"]

@@ -7,7 +7,6 @@ import numpy as np
 
 from autotape.core.dispatch import EAGER, interpreting, run
 from autotape.core.op import Case, Family, Op
-from autotape.core.symbolic import estimate, formula, has_sizes, is_within
 from autotape.core.tensor import Array, Shape, Spec, Tensor, wrap
 from autotape.kernels.library import convolution as kernels
 from autotape.kernels.library import winograd
@@ -18,6 +17,7 @@ from autotape.ops.batching import Batch
 from autotape.ops.declare import Primitive, natively, primitive
 from autotape.ops.numpy.elementary import complex_from_parts
 from autotape.ops.numpy.indexing import add_slices
+from autotape.sizes.symbolic import estimate, formula, has_sizes, is_within
 
 
 def _product_op(name: str, planned: Callable[..., NativeCall], partials: Callable[[Geometry], int]) -> Op:

@@ -10,7 +10,6 @@ from autotape.core.convert import operand
 from autotape.core.dispatch import run_binary
 from autotape.core.op import Case, Family
 from autotape.core.options import refuse_boolean
-from autotape.core.sizes import reduced_shape
 from autotape.core.tensor import Array, Axis, Spec, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.kernels.library import rows as kernels
@@ -21,6 +20,7 @@ from autotape.ops.numpy.creation import arange, full
 from autotape.ops.numpy.logic import isfinite
 from autotape.ops.numpy.reductions import Axes, axes_of, count_of
 from autotape.ops.numpy.shapes import reshape
+from autotape.sizes.shapes import reduced_shape
 
 __all__ = ["logsumexp"]
 

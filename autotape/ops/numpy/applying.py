@@ -10,13 +10,13 @@ from autotape.core.convert import cast, operand, peek
 from autotape.core.dispatch import ACTIVE, active
 from autotape.core.interpreter import Interpreter
 from autotape.core.op import Attributes, Family, Inputs, Op, Result
-from autotape.core.sizes import static_shape
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.creation import zeros
 from autotape.ops.numpy.indexing import with_item
 from autotape.ops.numpy.shapes import as_tensor, broadcast_to, expand_dims, moveaxis, stack
+from autotape.sizes.shapes import static_shape
 
 __all__ = ["apply_along_axis", "apply_over_axes", "piecewise"]
 

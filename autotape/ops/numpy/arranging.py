@@ -7,13 +7,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autotape.core.convert import cast, operand, peek, promote
-from autotape.core.sizes import SymbolicSize, static_int, static_shape
 from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.numpy import shapes
 from autotape.ops.numpy.creation import arange, asarray
 from autotape.ops.numpy.elementwise import in_order_of, where
 from autotape.ops.numpy.shapes import along, as_tensor, broadcast_to, concatenate, moveaxis, ravel, reshape
+from autotape.sizes.shapes import SymbolicSize, static_int, static_shape
 
 __all__ = [
     "append",

@@ -11,7 +11,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autotape.core.convert import cast, operand
 from autotape.core.op import Case, Family
-from autotape.core.sizes import static_int, static_shape
 from autotape.core.tensor import Array, Spec, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.ops.declare import deliver, primitive
@@ -21,6 +20,7 @@ from autotape.ops.numpy.indexing import add_slices
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import expand_dims, moveaxis, ravel, reshape, stack, transpose
 from autotape.ops.numpy.ufuncs import with_options
+from autotape.sizes.shapes import static_int, static_shape
 
 __all__ = [
     "convolve",

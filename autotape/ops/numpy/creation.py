@@ -11,14 +11,14 @@ from autotape.core.convert import cast, check_numeric, counted, holds_tensor, op
 from autotape.core.dispatch import IN_BACKWARD
 from autotape.core.placement import Placement, broadcast_over, placement_in, sized_constant
 from autotape.core.sharing import shared_view
-from autotape.core.sizes import static_shape
-from autotape.core.symbolic import Size, as_numbers, has_sizes
 from autotape.core.tensor import Array, Shape, Tensor, TensorLike, wrap
 from autotape.core.views import is_contiguous, note_copy_or_not
 from autotape.errors import ArgumentError
 from autotape.ops.declare import public, refuse_options
 from autotape.ops.numpy.elementwise import astype, copy_op, in_order_of
 from autotape.ops.numpy.shapes import broadcast_to, moveaxis, stack
+from autotape.sizes.shapes import static_shape
+from autotape.sizes.symbolic import Size, as_numbers, has_sizes
 
 __all__ = [
     "arange",

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import number_like, values
-from autotape.core.sizes import static_shape
 from autotape.core.tensor import Shape, Tensor, WeakTensor
 from autotape.errors import AutotapeError
 from autotape.ops.numpy.creation import asarray
+from autotape.sizes.shapes import static_shape
 
 __all__ = ["broadcast_shapes", "can_cast", "finfo", "from_dlpack", "iinfo", "isdtype", "result_type"]
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.convert import cast
-from autotape.core.sizes import static_int, upper_bound
 from autotape.core.tensor import Shape, Tensor
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import deliver
@@ -17,6 +16,7 @@ from autotape.ops.numpy.contractions import grouped
 from autotape.ops.numpy.matrices import diagonal_view
 from autotape.ops.numpy.products import matmul_op
 from autotape.ops.numpy.shapes import as_tensor, reshape, transpose
+from autotape.sizes.shapes import static_int, upper_bound
 
 __all__ = ["einsum"]
 

@@ -10,7 +10,6 @@ from autotape.core.layout import is_in_c_order
 from autotape.core.op import ALL_INPUTS, FIRST_INPUT, Case, Family
 from autotape.core.origins import set_origin
 from autotape.core.primitives import STOP_GRADIENT
-from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import BORROWED, Array, Tensor, TensorLike
 from autotape.core.tree import tree_map
 from autotape.core.views import note_view
@@ -20,6 +19,7 @@ from autotape.kernels.library.reductions import reduce
 from autotape.ops import declare
 from autotape.ops.declare import ANY, LARGE, POSITIVE, UNIT, deliver, primitive, public, refuse_options
 from autotape.ops.numpy.ufuncs import binary, unary, where_op, with_options
+from autotape.sizes.shapes import broadcast_shapes
 
 __all__ = [
     "abs",

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import cast, operand, peek, promote
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.numpy import elementwise as ew
@@ -18,6 +17,7 @@ from autotape.ops.numpy.indexing import scatter_add
 from autotape.ops.numpy.logic import isfinite
 from autotape.ops.numpy.searching import searchsorted
 from autotape.ops.numpy.shapes import concatenate, ravel
+from autotape.sizes.shapes import static_int
 
 __all__ = ["histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 

@@ -11,8 +11,6 @@ from numpy.lib.array_utils import normalize_axis_index
 from autotape.core.convert import cast, holds_tensor, operand, owned, peek, snapshot, to_array
 from autotape.core.dispatch import run
 from autotape.core.op import ALL_INPUTS, FIRST_INPUT, Case, Family, Op
-from autotape.core.sizes import NotOneSizeError, broadcast_shapes, map_sizes
-from autotape.core.symbolic import Size, assumed, has_sizes, is_size
 from autotape.core.tensor import Array, Shape, Spec, Tensor, TensorLike, wrap
 from autotape.core.views import Runner, note_view, overwrite, write
 from autotape.core.writable import detached, renewed
@@ -25,6 +23,8 @@ from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.elementwise import clip, where
 from autotape.ops.numpy.shapes import as_tensor, broadcast_to, ravel, reshape, transpose
 from autotape.ops.numpy.windows import is_position
+from autotape.sizes.shapes import NotOneSizeError, broadcast_shapes, map_sizes
+from autotape.sizes.symbolic import Size, assumed, has_sizes, is_size
 
 __all__ = ["nonzero", "take", "take_along_axis"]
 

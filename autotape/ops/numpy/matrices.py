@@ -7,8 +7,6 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape.core.convert import cast, check_numeric, operand
 from autotape.core.op import FIRST_INPUT, Case, Family
-from autotape.core.sizes import static_int, static_size
-from autotape.core.symbolic import has_sizes
 from autotape.core.tensor import BORROWED, Array, Spec, Tensor, TensorLike, wrap
 from autotape.core.views import note_view
 from autotape.errors import ArgumentError, ArgumentTypeError
@@ -17,6 +15,8 @@ from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.indexing import add_slices
 from autotape.ops.numpy.shapes import as_tensor, broadcast_to, moveaxis, ravel, reshape
+from autotape.sizes.shapes import static_int, static_size
+from autotape.sizes.symbolic import has_sizes
 
 __all__ = ["diag", "diagflat", "diagonal", "fill_diagonal", "trace", "tri", "tril", "triu"]
 

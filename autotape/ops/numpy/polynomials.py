@@ -10,7 +10,6 @@ import numpy as np
 
 from autotape.core.convert import cast, operand, peek, values
 from autotape.core.dispatch import untransformed
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from autotape.ops.numpy import elementwise as ew
@@ -20,6 +19,7 @@ from autotape.ops.numpy.contractions import convolve
 from autotape.ops.numpy.creation import ones, zeros
 from autotape.ops.numpy.cumulative import cumprod
 from autotape.ops.numpy.shapes import broadcast_to, concatenate
+from autotape.sizes.shapes import static_int
 
 __all__ = [
     "poly",

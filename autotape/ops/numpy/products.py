@@ -8,7 +8,6 @@ import numpy as np
 from autotape.core.convert import operand
 from autotape.core.dispatch import NO_ATTRIBUTES, active, run, run_binary
 from autotape.core.op import Case, Family, Op
-from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import Array, Shape, Shaped, Spec, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.kernels.library import matmul as kernels
@@ -18,6 +17,7 @@ from autotape.ops.numpy.shapes import moveaxis, reshape_op
 from autotape.ops.numpy.sparse.arrays import sparse_product
 from autotape.ops.numpy.sparse.entries import is_sparse
 from autotape.ops.numpy.ufuncs import with_options
+from autotape.sizes.shapes import broadcast_shapes
 
 __all__ = ["dot", "matmul"]
 

@@ -10,7 +10,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autotape.core.convert import cast, operand
 from autotape.core.op import FIRST_INPUT, Case, Family
-from autotape.core.sizes import reduced_shape
 from autotape.core.tensor import Array, Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError
 from autotape.kernels.library.reductions import reduce
@@ -19,6 +18,7 @@ from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.accumulation import narrowed, scale_for_squares, squares_fit, widened
 from autotape.ops.numpy.creation import arange
 from autotape.ops.numpy.shapes import broadcast_to, ravel, reshape
+from autotape.sizes.shapes import reduced_shape
 
 __all__ = [
     "all",

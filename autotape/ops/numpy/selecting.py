@@ -8,7 +8,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autotape.core.convert import cast, operand, owned, peek, promote
-from autotape.core.sizes import broadcast_shapes, static_shape
 from autotape.core.tensor import Axis, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import deliver, public, refuse_options
@@ -18,6 +17,7 @@ from autotape.ops.numpy.creation import arange, zeros
 from autotape.ops.numpy.indexing import picked, take, take_along_axis
 from autotape.ops.numpy.shapes import broadcast_to, moveaxis, ravel, stack
 from autotape.ops.numpy.sorting import sort
+from autotape.sizes.shapes import broadcast_shapes, static_shape
 
 __all__ = ["choose", "compress", "extract", "resize", "sliding_window_view", "sort_complex", "trim_zeros"]
 

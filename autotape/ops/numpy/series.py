@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, operand, peek
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Tensor, TensorLike, WeakTensor
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import public
@@ -17,6 +16,7 @@ from autotape.ops.numpy.accumulation import inexact
 from autotape.ops.numpy.creation import ones, zeros
 from autotape.ops.numpy.polynomials import fit_samples, least_squares, weighted
 from autotape.ops.numpy.shapes import stack
+from autotape.sizes.shapes import static_int
 
 # From k to the (a, b, c) of P[k + 1] = (a * x + b) * P[k] - c * P[k - 1], where P[0] = 1.
 Recurrence = Callable[[int], tuple[float, float, float]]

@@ -12,7 +12,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from autotape.core.convert import cast, operand, owned, peek
 from autotape.core.op import ALL_INPUTS, Case, Family
 from autotape.core.placement import broadcast_over, placement_of
-from autotape.core.sizes import (
+from autotape.core.tensor import Array, Axis, Shape, Spec, Tensor, TensorLike
+from autotape.core.views import is_contiguous, note_copy_or_not, reshape_copies
+from autotape.errors import ArgumentError, ArgumentTypeError
+from autotape.kernels.library.strided import contiguous
+from autotape.ops.batching import along_next_axis
+from autotape.ops.declare import LARGE, deliver, primitive, public, refuse_options
+from autotape.sizes.shapes import (
     broadcast_shapes,
     map_sizes,
     static_int,
@@ -20,13 +26,7 @@ from autotape.core.sizes import (
     symbolic_in,
     upper_bound,
 )
-from autotape.core.symbolic import has_sizes
-from autotape.core.tensor import Array, Axis, Shape, Spec, Tensor, TensorLike
-from autotape.core.views import is_contiguous, note_copy_or_not, reshape_copies
-from autotape.errors import ArgumentError, ArgumentTypeError
-from autotape.kernels.library.strided import contiguous
-from autotape.ops.batching import along_next_axis
-from autotape.ops.declare import LARGE, deliver, primitive, public, refuse_options
+from autotape.sizes.symbolic import has_sizes
 
 __all__ = [
     "array_split",

@@ -6,7 +6,6 @@ import numpy as np
 
 from autotape.core.convert import operand, peek
 from autotape.core.op import Case, Family
-from autotape.core.symbolic import exceeds, has_sizes
 from autotape.core.tensor import Array, Spec, Tensor, TensorLike
 from autotape.errors import ArgumentError, ArgumentTypeError
 from autotape.ops.declare import primitive, refuse_options
@@ -16,6 +15,7 @@ from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.indexing import take_along_axis
 from autotape.ops.numpy.shapes import broadcast_to, moveaxis
 from autotape.ops.numpy.windows import with_window
+from autotape.sizes.symbolic import exceeds, has_sizes
 
 __all__ = ["argpartition", "argsort", "partition", "sort"]
 

@@ -7,7 +7,6 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from autotape.core.convert import cast, operand
-from autotape.core.sizes import reduced_shape
 from autotape.core.tensor import Axis, Tensor, TensorLike, WeakTensor
 from autotape.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
 from autotape.ops.declare import deliver
@@ -20,6 +19,7 @@ from autotape.ops.numpy.logic import isfinite, isinf, isnan
 from autotape.ops.numpy.reductions import Axes, axes_of, count_of
 from autotape.ops.numpy.shapes import broadcast_to, concatenate, moveaxis, transpose
 from autotape.ops.numpy.sorting import argsort, sort
+from autotape.sizes.shapes import reduced_shape
 
 __all__ = [
     "average",

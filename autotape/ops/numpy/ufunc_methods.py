@@ -7,7 +7,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autotape.core.convert import cast, operand, peek, promote
-from autotape.core.sizes import reduced_shape
 from autotape.core.tensor import Axis, Tensor, TensorLike, wrap
 from autotape.core.views import overwrite
 from autotape.ops.declare import FUNCTIONS, deliver
@@ -21,6 +20,7 @@ from autotape.ops.numpy.nan_functions import nanmax, nanmin
 from autotape.ops.numpy.shapes import broadcast_to, concatenate, moveaxis, stack
 from autotape.ops.numpy.statistics import merged_in_front
 from autotape.ops.numpy.writing import into_array
+from autotape.sizes.shapes import reduced_shape
 
 _EXTREMA = {"maximum": reductions.max, "minimum": reductions.min, "fmax": nanmax, "fmin": nanmin}
 _TOTALS = {"add": reductions.sum, "multiply": reductions.prod}

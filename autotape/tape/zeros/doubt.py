@@ -15,16 +15,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.core.context import local
+from autotape.context import local
 from autotape.core.dispatch import is_tracing, run
 from autotape.core.op import Family, internal_op
-from autotape.core.sizes import reduced_shape
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.graph.guesses import guess, if_guessing, with_verified_gradient
 from autotape.ops.custom import custom_op, custom_rule
 from autotape.ops.numpy.elementwise import divide, power, stop_gradient, where
 from autotape.ops.numpy.logic import isfinite
 from autotape.ops.numpy.shapes import broadcast_to
+from autotape.sizes.shapes import reduced_shape
 from autotape.tape.cotangents import Cotangents
 from autotape.tape.record import Entry, RulePlan, as_ids, plan_for, pole_values
 from autotape.tape.rules import Parts, apply_rules, bare_rules, with_zero_rule

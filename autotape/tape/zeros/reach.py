@@ -13,7 +13,6 @@ import numpy as np
 
 from autotape.core.convert import cast
 from autotape.core.op import Family
-from autotape.core.sizes import reduced_shape
 from autotape.core.tensor import BORROWED, Tensor, wrap
 from autotape.graph.guesses import guess
 from autotape.ops.custom import custom_op
@@ -22,6 +21,7 @@ from autotape.ops.numpy.cumulative import cumprod_op
 from autotape.ops.numpy.elementwise import divide
 from autotape.ops.numpy.logic import isinf
 from autotape.ops.numpy.shapes import broadcast_to
+from autotape.sizes.shapes import reduced_shape
 from autotape.tape.record import Entry, RulePlan, as_ids, has_unknown_poles
 from autotape.tape.rules import Parts, Piece, bare_rules
 from autotape.tape.zeros.poles import at_singularity, is_bounded, saved_tensors

@@ -13,10 +13,10 @@ import numpy as np
 from autotape.core.dispatch import run
 from autotape.core.op import Family
 from autotape.core.primitives import ASTYPE
-from autotape.core.sizes import broadcast_shapes
 from autotape.core.tensor import BORROWED, Tensor, next_id, wrap
 from autotape.ops.numpy import elementwise as ew
 from autotape.ops.numpy.ufuncs import where_op
+from autotape.sizes.shapes import broadcast_shapes
 from autotape.tape.record import Entries, Entry, RulePlan, plan_for
 from autotape.tape.rerecording import copying, recorded
 from autotape.tape.zeros.poles import saved_tensors

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape.core.convert import holds_tensor, operand, peek, snapshot
-from autotape.core.sizes import static_int
 from autotape.core.tensor import Array, Tensor, TensorLike, wrap
 from autotape.errors import ArgumentError, UnsupportedError
 from autotape.ops.numpy.elementwise import where
 from autotape.ops.numpy.shapes import concatenate
 from autotape.ops.numpy.sparse.pattern import Pattern, full_pattern, pattern_of
 from autotape.ops.numpy.sparse.products import compressed
+from autotape.sizes.shapes import static_int
 
 
 class Entries(NamedTuple):

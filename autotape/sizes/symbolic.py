@@ -20,11 +20,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from autotape.core import polynomials
-from autotape.core.context import local
-from autotape.core.polynomials import Polynomial
-from autotape.core.sizes import SymbolicSize
+from autotape.context import local
 from autotape.errors import Line, TraceError, is_internal, is_users_call, user_line
+from autotape.sizes import polynomials
+from autotape.sizes.polynomials import Polynomial
+from autotape.sizes.shapes import SymbolicSize
 
 T = TypeVar("T")
 Function = Callable[..., Any]

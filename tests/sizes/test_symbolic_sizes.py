@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotape.core.symbolic import (
+from autotape.errors import TraceError
+from autotape.sizes.symbolic import (
     Assumptions,
     NeedsNumber,
     Values,
@@ -16,7 +17,6 @@ from autotape.core.symbolic import (
     in_attempts,
     symbol,
 )
-from autotape.errors import TraceError
 
 OPERATORS = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
 FORMULAS = st.recursive(

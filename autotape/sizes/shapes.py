@@ -1,4 +1,4 @@
-"""Sizes that are not one known number, and the shapes that are made of sizes."""
+"""Shapes, whose sizes may be numbers or symbolic."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
-from autotape.core.tensor import Shape
 from autotape.errors import ArgumentError, ArgumentTypeError, ReplicaError
+from autotape.kernels import Shape
 
 # The classes of such sizes, and of other stand-ins for a Python integer.
 SIZE_TYPES: set[type] = set()
