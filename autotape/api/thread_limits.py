@@ -16,7 +16,8 @@ class _Controller(threadpoolctl.LibController):
         return pool.get_num_threads()
 
     def set_num_threads(self, num_threads: int) -> None:
-        pool.set_num_threads(min(num_threads, MAX_THREADS))
+        if num_threads > 0:  # to other libraries, anything else means no limit
+            pool.set_num_threads(min(num_threads, MAX_THREADS))
 
     def get_version(self) -> None:
         return None

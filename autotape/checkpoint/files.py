@@ -12,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from zlib_ng.zlib_ng import crc32  # the standard library's is slower than reading the page cache
 
@@ -77,7 +78,8 @@ def write(
     fs, target = places.locate(path)
     title, local = urls.shown(path), isinstance(fs, LocalFileSystem)
     target = os.path.realpath(target) if local else target
-    if local and os.path.exists(target) and not os.path.isfile(target):
+    # A store would move the draft into the folder.
+    if os.path.exists(target) and not os.path.isfile(target) if local else fs.isdir(target):
         raise SaveError(f"cannot save {title}: it is a directory or a special file. Give the path of a file.")
     stem = target if local else re.sub(r"\?.*=.*", "", target)  # a query may be a signature
     draft = f"{stem}.{os.urandom(4).hex()}{DRAFT_SUFFIX}"
@@ -102,6 +104,10 @@ def write(
             fs.rm_file(draft)
         else:
             fs.mv(draft, target)
+        if isinstance(fs, CachingFileSystem):
+            fs.pop_from_cache(target)  # or a restore would find the old copy
+            with contextlib.suppress(FileNotFoundError):  # `simplecache` has no record to pop
+                os.remove(os.path.join(fs.storage[-1], fs.hash_name(target)))
     except BaseException as error:
         with contextlib.suppress(Exception):  # which would hide the first failure
             holds.patiently(lambda: fs.rm_file(draft))

@@ -14,6 +14,7 @@ from autotape.checkpoint import header, streams
 from autotape.control.vmap_axis import Batched
 from autotape.core.convert import PYTHON_NUMBERS, is_array_like, peek
 from autotape.core.dispatch import is_tracing
+from autotape.core.locks import between_steps
 from autotape.core.tensor import Array, Tensor
 from autotape.core.tree import flatten
 from autotape.core.variable import Stateful, Variable
@@ -248,7 +249,8 @@ def to_save(inventory: Inventory) -> tuple[dict[str, Array], dict[str, header.No
     for name in escaped:
         del items[name]
     notes = {name: header.Note(attribute_kind(item), aliases.get(name, "")) for name, item in items.items()}
-    arrays = {name: array_of(name, item) for name, item in items.items()}
+    locks = [item.value._lock for item in items.values() if isinstance(item.value, Variable)]
+    arrays = between_steps(locks, lambda: {name: array_of(name, item) for name, item in items.items()})
     return arrays | _without_read_ahead(items), notes, escaped
 
 

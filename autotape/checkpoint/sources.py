@@ -3,10 +3,12 @@
 import contextlib
 import os
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from fsspec import AbstractFileSystem
+from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
@@ -16,6 +18,7 @@ from autotape.core import holds
 
 # A file in memory is one object, with one position, for all who open it.
 _seeking = threading.RLock()
+_channels: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()  # by SSH client
 # What fsspec's stores call the facts that tell two versions apart. Others, such as a redirect, vary anyway.
 _VERSION_FACTS = (
     "size", "ETag", "etag", "generation", "blob_id", "mtime", "modify", "LastModified", "Last-Modified",
@@ -141,6 +144,18 @@ class _Sftp(Source):
             status = self._file.stat()
         return status.st_size, status.st_mtime
 
+    def close(self) -> None:
+        with _seeking:
+            super().close()
+
+
+def _open_sftp(fs: AbstractFileSystem, place: str, title: str) -> Source:
+    """On a channel for Readers. Any thread may use one, while the thread that owns `fs` saves."""
+    with _seeking:
+        if fs.client not in _channels:
+            _channels[fs.client] = fs.client.open_sftp()
+        return _Sftp(_channels[fs.client].open(place, "rb"), title)
+
 
 class _Stored(Source):
     """An object in a store. Each request gets whatever has the name at that moment."""
@@ -171,7 +186,9 @@ class _Stored(Source):
 def open_source(fs: AbstractFileSystem, place: str, title: str) -> Source:
     if isinstance(fs, LocalFileSystem):
         return _Reopened(place, title) if holds.OPEN_FILES_ARE_HELD else _Local(fs.open(place, "rb"), title)
+    if places.is_sftp(fs) and not isinstance(fs, CachingFileSystem):
+        return _open_sftp(fs, place, title)
     file = fs.open(place, "rb", cache_type="none")  # fsspec would read megabytes ahead at each seek
     if isinstance(file, AbstractBufferedFile):
         return _Stored(file, title)
-    return _Sftp(file, title) if places.is_sftp(fs) else Source(file, title)
+    return Source(file, title)

@@ -17,7 +17,7 @@ from autotape.checkpoint.places import Path
 from autotape.checkpoint.reading import Reader
 from autotape.core import job
 from autotape.core.convert import PYTHON_NUMBERS
-from autotape.core.locks import to_completion
+from autotape.core.locks import between_steps, to_completion
 from autotape.core.tensor import Array, Tensor, wrap
 from autotape.core.variable import Variable
 from autotape.core.versions import note_change
@@ -64,7 +64,7 @@ class Restoration:
     changes: list[Change] = dataclasses.field(default_factory=list)  # to attributes, containers, generators
 
     def apply(self) -> None:
-        to_completion(self._apply)
+        between_steps([v._lock for v, _ in self.assignments], lambda: to_completion(self._apply))
 
     def _apply(self) -> None:
         for variable, value in self.assignments:

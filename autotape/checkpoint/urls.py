@@ -45,7 +45,7 @@ def scrubbed(text: str, path: str) -> str:
         if found[0].startswith("?"):  # whose short values, such as 1, are not the signature
             pieces.update(re.findall("=([^&]{8,})", found[1]))
         else:
-            pieces.update(re.findall("[^/?#@:]+", found[1]))
+            pieces.update(re.findall(r"[^][/?#@:]+", found[1]))
     for piece in sorted({*pieces, *map(unquote, pieces)}, key=len, reverse=True):
         text = text.replace(piece, _HIDDEN)
     return re.sub(r"(?<=\?)\S+|(?<=://)[^\s/]+(?=@)", _HIDDEN, text)

@@ -165,6 +165,13 @@ def outside_listeners(top: Interpreter) -> list[Listener]:
     return [listener for listener in listeners if listener is not None and listener not in top.records]
 
 
+def report_derivatives(origins: Sequence[Tensor | None], derivatives: Sequence[Tensor | None]) -> None:
+    """To the tapes of other threads, which have seen no ops lead from the ones to the others."""
+    for listener in outside_listeners(active()):
+        before, after = (tuple([x for x in some if x is not None]) for some in (origins, derivatives))
+        listener.overhear_derivatives(before, after)
+
+
 def release(tensor: Tensor, action: str, on_purpose: bool) -> None:
     """Tell every tape, in any thread, that the tensor's values go where no gradient can follow."""
     top = active()

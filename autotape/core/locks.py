@@ -1,5 +1,6 @@
 """Keeps updates of Variables whole, against other threads and against Ctrl-C."""
 
+import functools
 import threading
 from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
@@ -61,6 +62,13 @@ def merged(locks: Iterable[Lock]) -> Lock:
         for root in roots[1:]:
             root.holding(root._join, roots[0])
     return roots[0]
+
+
+def between_steps(locks: Iterable[Lock], work: Callable[[], T]) -> T:
+    """Runs `work` while nothing updates several of these locks' Variables together. It merges none."""
+    for root in sorted({lock._root() for lock in locks if lock._parent is not None}, key=id):
+        work = functools.partial(root.holding, work)
+    return work()
 
 
 def to_completion(work: Callable[[], None]) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from autotape.core.convert import to_array
 from autotape.core.options import flag, integer
+from autotape.core.tensor import Array
 from autotape.core.tree import flatten, leaf_names
 from autotape.core.variable import Stateful, Variable
 from autotape.data.cursors import Cursor, Position
@@ -46,13 +47,17 @@ class batches(Stateful):
         return self
 
     def __next__(self) -> Any:
+        rows = self._cursor.position._lock.holding(self._take_rows)
+        return self._structure.unflatten([leaf[rows] for leaf in self._leaves])
+
+    def _take_rows(self) -> Array:
         order, position = self._cursor.place()
         start = int(position)
         rows = order[start : start + self._batch_size]
         if not len(rows):
             raise StopIteration
         self._cursor.move(Position(order, np.array(start + len(rows), np.int64)))
-        return self._structure.unflatten([leaf[rows] for leaf in self._leaves])
+        return rows
 
 
 def _count_rows(leaves: list[Any], names: list[str]) -> int:

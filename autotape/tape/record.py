@@ -389,14 +389,22 @@ class Record:
             for tensor in inputs:
                 self.refuse_if_result(tensor)
         ids = [tensor._id for tensor in inputs]
-        related = any(
-            i in self.tracked or i in self.strays or (i < 0 and self.watches_variables) for i in ids
-        )
-        if related and why_not_recorded(op, result) is None:
+        if self._concerns(ids) and why_not_recorded(op, result) is None:
             self.note_gap(op, ids, ids_of(result), OTHER_THREAD if self.is_open else WHILE_CLOSED)
             if not self.is_open and len(self.strays) > _PATIENCE:
                 self.lost_count = True
                 self.stop_listening()
+
+    def overhear_derivatives(self, origins: Inputs, derivatives: Inputs) -> None:
+        if self.is_open and not self.muted and self._concerns(ids := [x._id for x in origins]):
+            self.note_gap(None, ids, tuple([x._id for x in derivatives]), OTHER_THREAD)
+
+    def _concerns(self, ids: Iterable[int]) -> bool:
+        return any(i in self.tracked or i in self.strays or (i < 0 and self.watches_variables) for i in ids)
+
+    def has_missed(self, tensor: Tensor) -> bool:
+        """Whether it is open, and another thread has computed the tensor from what it watches."""
+        return self.is_open and tensor._id in self.strays
 
     def refuse_if_result(self, tensor: Tensor) -> None:
         if self.is_recording(tensor) and tensor._id not in self.watched:

@@ -10,7 +10,16 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from autotape.core.convert import cast, operand
-from autotape.core.dispatch import ACTIVE, active, interpreting, run, unobserved, untransformed
+from autotape.core.dispatch import (
+    ACTIVE,
+    LISTENERS,
+    active,
+    interpreting,
+    report_derivatives,
+    run,
+    unobserved,
+    untransformed,
+)
 from autotape.core.origins import Origin, set_origin
 from autotape.core.tensor import Shape, Tensor, next_id, wrap
 from autotape.core.tree import Structure, flatten
@@ -182,7 +191,7 @@ class Tape:
                     set_origin(g, _origin(source._id, source.name, source._data.shape, may_be_unused))
         finally:
             self._finish(token)
-        if self._persistent:
+        if LISTENERS:
             self._note_results([*targets, *upstreams], gradients)
         return structure.unflatten(gradients)
 
@@ -273,6 +282,8 @@ class Tape:
             self._record.tracked = set()
 
     def _note_results(self, origins: Sequence[Tensor | None], results: Sequence[Tensor | None]) -> None:
+        if len(LISTENERS) > self._record.is_listening:
+            report_derivatives(origins, results)
         if self._persistent and self._record.is_listening:
             before, after = ([x._id for x in some if x is not None] for some in (origins, results))
             self._record.note_gap(None, before, tuple(after), OWN_GRADIENT)

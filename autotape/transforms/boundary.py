@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import PYTHON_NUMBERS, has_own_rules, is_array_like, operand, owned, snapshot
-from autotape.core.dispatch import LISTENERS, run, unobserved, untransformed
+from autotape.core.dispatch import LISTENERS, active, outside_listeners, run, unobserved, untransformed
 from autotape.core.placement import is_placed
 from autotape.core.tensor import Tensor, WeakTensor, wrap
 from autotape.core.tree import Structure, flatten, leaf_names, tree_map
@@ -83,6 +83,10 @@ def wants_arrays(leaves: Iterable[Any]) -> bool:
 
 
 def to_arrays(tree: Any) -> Any:
+    """Unless a tape in another thread must still recognise a tensor, or would lose a gradient in silence."""
+    for listener in outside_listeners(active()) if LISTENERS else ():
+        if any(isinstance(leaf, Tensor) and listener.has_missed(leaf) for leaf in flatten(tree)[0]):
+            return tree
     return tree_map(
         lambda leaf: leaf.numpy() if isinstance(leaf, Tensor) and not is_placed(leaf) else leaf, tree
     )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape.core.convert import cast
+from autotape.core.dispatch import report_derivatives
 from autotape.core.placement import broadcast_over, is_placed, placement_of
 from autotape.core.tensor import Tensor
 from autotape.core.tree import Structure, flatten, flatten_like, leaf_names
@@ -38,6 +39,7 @@ def _pushed(f: Callable[..., Any], trees: Sequence[Any], directions: Sequence[Te
         with link.working():
             tangents = [fresh(finished(table.get(y._id), y)) for y in outputs]
     check_tangents(tangents)
+    report_derivatives([*outputs, *directions], tangents)
     return shape.unflatten(map(fresh, outputs)), shape.unflatten(tangents)
 
 

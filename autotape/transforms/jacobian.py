@@ -129,6 +129,7 @@ def _jacobian(
         inner = flatten(tuple(trees) if isinstance(argnums, Sequence) else trees[0])[1]
         with tape._pullbacks(outputs, sources, "zero") as pullback:
             blocks = _blocks(tape, pullback, outputs, sources, 0, goes_forward)
+        tape._note_results(outputs, [block for row in blocks for block in row])
         result: Any = structure.unflatten(map(inner.unflatten, blocks))
         result = (result, *extras) if has_aux else result
         return to_arrays(result) if wants_arrays(flatten((args, kwargs))[0]) else result

@@ -116,3 +116,11 @@ def test_a_manager_follows_a_run_that_moves_on(server, monkeypatch):
     run.save(1, {"n": 1})
     monkeypatch.setattr(trees, "prepare", prepare)
     assert (Manager("s3://bucket/moving [1]").restore(tree), tree) == (2, {"n": 2})
+
+
+def test_a_name_that_is_also_a_folder_is_refused(server):
+    save("s3://bucket/model", 1)
+    save("s3://bucket/model/average", 9)
+    with pytest.raises(OSError, match="directory"):
+        save("s3://bucket/model", 2)
+    assert restore("s3://bucket/model", 0) == 1

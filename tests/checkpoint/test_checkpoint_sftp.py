@@ -1,6 +1,7 @@
 """Checkpoints on an SFTP server."""
 
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -72,3 +73,22 @@ def test_failures_name_the_file_but_not_the_password(url, tmp_path):
         Reader(f"{url}/missing")
     with pytest.raises(OSError, match="Authentication"):
         Manager(url.replace(PASSWORD, "mistyped")).restore({})
+
+
+def test_another_thread_reads_while_this_one_saves(url):
+    ones, totals = np.ones(100_000), []
+
+    def work():
+        save(f"{url}/a", [ones])
+        with Reader(f"{url}/a") as reader:
+            other = threading.Thread(
+                target=lambda: totals.extend(reader.get("0").sum().item() for _ in range(8)), daemon=True
+            )
+            other.start()
+            for _ in range(4):
+                save(f"{url}/b", ones)
+            other.join()
+
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    thread.join(120)
+    assert not thread.is_alive() and totals == [ones.size] * 8

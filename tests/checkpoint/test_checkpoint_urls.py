@@ -134,3 +134,15 @@ def test_a_signed_url_serves_shards_and_its_failure_has_no_signature():
         assert reader.get("0")[0] == 7
         files.clear()
         failure(lambda: reader.get("1"), OSError)
+
+
+def test_a_password_with_brackets():
+    failure(lambda: Reader(f"sftp://me:x[{SECRET}]@127.0.0.1:1/a"), CheckpointError)
+
+
+@pytest.mark.parametrize("cache", ["simplecache", "filecache"])
+def test_a_cache_does_not_hide_a_save(cache, monkeypatch):
+    monkeypatch.setattr(MemoryFileSystem, "store", {})
+    for number in (1, 2):
+        save(f"{cache}::memory://folder/a", number)
+        assert restore(f"{cache}::memory://folder/a", 0) == number

@@ -1,3 +1,6 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,3 +101,14 @@ def test_bad_input_raises_at_once_and_draws_nothing(tree, size, error, message):
         batches(tree, size, rng=rng)
     assert isinstance(caught.value, at.AutotapeError)
     assert order(rng=rng) == order(rng=0)
+
+
+def test_threads_share_an_epoch():
+    epoch, interval = at.data.batches(np.arange(4000), 2, rng=0), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            shares = list(pool.map(list, [epoch] * 4))
+    finally:
+        sys.setswitchinterval(interval)
+    assert sorted(row for share in shares for batch in share for row in batch) == list(range(4000))

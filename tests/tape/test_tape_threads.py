@@ -59,6 +59,46 @@ def test_work_on_a_source_in_another_thread_is_not_lost_in_silence(make):
     assert tape.gradient(cut, x).item() == 5
 
 
+def by_own_tape(v):
+    with at.GradientTape() as tape:
+        y = v * v * v
+    return tape.gradient(y, v)
+
+
+ONE = np.ones(1)
+TRANSFORMS = {
+    "vmap": lambda v: at.vmap(lambda a: a * v * v)(ONE),
+    "grad": lambda v: at.grad(lambda a: a * v * v)(1.0),
+    "value": lambda v: at.value_and_grad(lambda a: a * v * v)(1.0)[0],
+    "vjp": lambda v: at.vjp(lambda a: a * v * v, ONE)[1](ONE)[0],
+    "upstream": lambda v: at.vjp(np.sin, 1.0)[1](v)[0],
+    "primal": lambda v: at.jvp(lambda a: a * v * v, (1.0,), (1.0,))[0],
+    "tangent": lambda v: at.jvp(lambda a: a * v * v, (1.0,), (1.0,))[1],
+    "direction": lambda v: at.jvp(np.sin, (1.0,), (v,))[1],
+    "jacobian": lambda v: at.jacobian(lambda a: a * v * v)(ONE),
+    "hessian": lambda v: at.hessian(lambda a: a * a * v)(1.0),
+    "hvp": lambda v: at.hvp(lambda a: a * a * v, 1.0, 1.0),
+    "compiled": lambda v: at.function(at.grad(lambda a: a * v * v))(1.0),
+    "tape": by_own_tape,
+}
+
+
+@pytest.mark.parametrize("f", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_a_transform_in_another_thread_is_not_lost_in_silence(f):
+    v = at.Variable(2.0)
+    with at.GradientTape(persistent=True) as tape:
+        elsewhere = in_thread(f, v)
+        broken, cut = np.sum(elsewhere) + 3 * v, np.sum(at.stop_gradient(elsewhere)) + 3 * v
+    with pytest.raises(at.GradientError, match="another thread"):
+        tape.gradient(broken, v)
+    assert tape.gradient(cut, v).item() == 3
+
+
+def test_an_unrelated_transform_in_another_thread_gives_arrays():
+    with at.GradientTape():
+        assert type(in_thread(at.vmap(at.grad(np.sin)), ONE)) is np.ndarray
+
+
 def test_a_closed_tape_gives_its_gradient_in_any_thread():
     w = at.Variable(2.0)
     with at.GradientTape() as tape:

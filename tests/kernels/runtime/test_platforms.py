@@ -89,6 +89,13 @@ def test_threadpoolctl_limits_the_threads(user_api):
     assert at.get_num_threads() == before
 
 
+@pytest.mark.parametrize("limit", [-1, 0, 1])
+def test_a_limit_below_one_is_no_limit(limit):
+    expected = 1 if limit == 1 else at.get_num_threads()
+    with threadpoolctl.threadpool_limits(limit, "autotape"):
+        assert at.get_num_threads() == expected
+
+
 def in_thread(work):
     (thread := threading.Thread(target=work)).start()
     thread.join()
