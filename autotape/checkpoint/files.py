@@ -78,8 +78,8 @@ def write(
     fs, target = places.locate(path)
     title, local = urls.shown(path), isinstance(fs, LocalFileSystem)
     target = os.path.realpath(target) if local else target
-    # A store would move the draft into the folder.
-    if os.path.exists(target) and not os.path.isfile(target) if local else fs.isdir(target):
+    is_no_file = (os.path.exists(target) and not os.path.isfile(target)) if local else fs.isdir(target)
+    if is_no_file:  # a store would move the draft into the folder
         raise SaveError(f"cannot save {title}: it is a directory or a special file. Give the path of a file.")
     stem = target if local else re.sub(r"\?.*=.*", "", target)  # a query may be a signature
     draft = f"{stem}.{os.urandom(4).hex()}{DRAFT_SUFFIX}"

@@ -167,8 +167,8 @@ def outside_listeners(top: Interpreter) -> list[Listener]:
 
 def report_derivatives(origins: Sequence[Tensor | None], derivatives: Sequence[Tensor | None]) -> None:
     """To the tapes of other threads, which have seen no ops lead from the ones to the others."""
+    before, after = (tuple([x for x in some if x is not None]) for some in (origins, derivatives))
     for listener in outside_listeners(active()):
-        before, after = (tuple([x for x in some if x is not None]) for some in (origins, derivatives))
         listener.overhear_derivatives(before, after)
 
 

@@ -20,9 +20,8 @@ class Share(NamedTuple):
     chunks: Lanes
 
     def bounds(self, total: Lanes) -> tuple[Lanes, Lanes]:
-        return self.chunk * total // self.chunks.at_least(1), (
-            self.chunk + 1
-        ) * total // self.chunks.at_least(1)
+        chunks = self.chunks.at_least(1)
+        return self.chunk * total // chunks, (self.chunk + 1) * total // chunks
 
     def of(self, total: Lanes) -> AbstractContextManager[Lanes]:
         """A loop over its part of `total` items."""

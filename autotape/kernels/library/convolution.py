@@ -73,11 +73,16 @@ def _grid(*axes: tuple[Any, int]) -> Array:
     return functools.reduce(np.add.outer, parts).ravel()
 
 
+def evenly(count: int, most: int) -> int:
+    """The size of the fewest equal pieces."""
+    return -(-count // -(-count // most))
+
+
 def _segments(a: Array, b: Array, length: int, a_step: int, b_row: int) -> Array:
     """Runs that are too long for one packed panel are cut evenly. With no runs, an empty one writes zeros."""
     if not a.size:
         return np.zeros((1, 3), np.int64)
-    starts = np.arange(0, length, -(-length // -(-length // DEPTH)))
+    starts = np.arange(0, length, evenly(length, DEPTH))
     cuts = np.stack([starts * a_step, starts * b_row, np.diff(starts, append=length)], axis=1)
     return (np.stack([a, b, 0 * a], axis=1)[:, None] + cuts).reshape(-1, 3)
 

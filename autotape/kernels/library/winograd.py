@@ -11,7 +11,7 @@ import numpy as np
 
 from autotape.kernels import Dtype
 from autotape.kernels.codegen.host import cpu
-from autotape.kernels.library.convolution import Geometry
+from autotape.kernels.library.convolution import Geometry, evenly
 from autotape.kernels.library.handwritten import kernel
 from autotape.kernels.runtime.pool import NativeCall, chunks_for
 
@@ -35,11 +35,6 @@ def partials(layer: Geometry) -> int:
     return max(1, min(_TASKS // blocks, _tiles(layer) // _TILES_OF_A_PART))
 
 
-def _evenly(count: int, most: int) -> int:
-    """The size of the fewest equal pieces."""
-    return -(-count // -(-count // most))
-
-
 @functools.lru_cache(maxsize=64)
 def planned(what: str, layer: Geometry, dtype: Dtype, threads: int) -> NativeCall:
     """Like `convolution.planned`, but for operands with no padding."""
@@ -47,10 +42,10 @@ def planned(what: str, layer: Geometry, dtype: Dtype, threads: int) -> NativeCal
     if what == "images":
         given, made, front = made, given, [2 - before for before in front]
     width = cpu().lanes(dtype.itemsize)
-    block = _evenly(-(-made[3] // width), _BLOCK_BYTES // cpu().vector_bytes)
-    vectors = _evenly(block, cpu().tile_vectors)
+    block = evenly(-(-made[3] // width), _BLOCK_BYTES // cpu().vector_bytes)
+    vectors = evenly(block, cpu().tile_vectors)
     span = -(-block // vectors) * vectors * width
-    depth = 16 * _evenly(-(-given[3] // 16), _DEPTH // 16)
+    depth = 16 * evenly(-(-given[3] // 16), _DEPTH // 16)
     variant = depth, span, vectors, bool(given[3] % width or made[3] % width)
     tasks = -(-made[3] // span)
     if what == "filters":
